@@ -1,0 +1,1 @@
+"""The bus, keys and sealing."""

@@ -1,0 +1,1 @@
+"""Server 0: keeps the jobs and deals correlated randomness."""

@@ -1,0 +1,1 @@
+"""The users' way in to a cluster."""

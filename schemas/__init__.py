@@ -1,0 +1,1 @@
+"""Messages, job settings and the wire format."""

@@ -1,0 +1,1 @@
+"""Arithmetic on shares. No I/O."""

@@ -1,0 +1,60 @@
+"""What a training run needs from its arithmetic, and the version of that in floating point."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..schemas.errors import RangeError
+from .circuits import STORED_LIMIT
+
+Stored = Any
+"""An array between circuits: numpy's under the plain engine, and a `Shared` under the others.
+Only its shape and indexing are open to a learner."""
+
+Values = dict[str, Stored]
+
+
+class Engine(Protocol):
+    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
+        """Call a pure function of arrays. On shares it is traced once for each set of shapes."""
+        ...
+
+    def constant(self, values: np.ndarray) -> Stored:
+        """Public numbers, as the starting value of something secret."""
+        ...
+
+    def stack(self, parts: Sequence[Stored], bound: float) -> Stored:
+        """Join arrays along their first axis. The caller vouches for the bound."""
+        ...
+
+    def decide(self, bit: Stored) -> bool:
+        """Tell every server one bit, such as whether to stop."""
+        ...
+
+    def release(self, step: int, values: Values, final: bool = False) -> None:
+        """Send values to the job's submitter, unless a range guard has failed."""
+        ...
+
+
+class PlainEngine:
+    def __init__(self, on_release: Callable[[int, Values, bool], None] = lambda *_: None) -> None:
+        self._on_release = on_release
+
+    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
+        results = {name: np.asarray(value, np.float64) for name, value in function(*arguments).items()}
+        if not all((np.abs(value) <= STORED_LIMIT).all() for value in results.values()):
+            raise RangeError("A value left its range.")
+        return results
+
+    def constant(self, values: np.ndarray) -> Stored:
+        return np.asarray(values, np.float64)
+
+    def stack(self, parts: Sequence[Stored], bound: float) -> Stored:
+        return np.concatenate(parts)
+
+    def decide(self, bit: Stored) -> bool:
+        return bool(bit.item())
+
+    def release(self, step: int, values: Values, final: bool = False) -> None:
+        self._on_release(step, values, final)

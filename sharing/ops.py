@@ -1,0 +1,61 @@
+"""The functions that learners use beside numpy's operators. Each works on floats and on secrets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..schemas.errors import RangeError
+from . import curves, lookups, ordering, secret
+from .secret import Secret
+
+Array = Any
+"""A numpy array or a `Secret`."""
+
+
+def within(x: Array, limit: float) -> Array:
+    """x, after making sure that it is within `limit`, a power of two. On shares three times that may pass."""
+    if isinstance(x, Secret):
+        x.guard(limit)
+    elif not (np.abs(x) <= limit).all():
+        raise RangeError("A value left its range.")
+    return x
+
+
+def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:
+    return secret.concatenate(parts, axis) if isinstance(parts[0], Secret) else np.concatenate(parts, axis)
+
+
+def sigmoid(x: Array) -> Array:
+    if isinstance(x, Secret):
+        return curves.sigmoid(x)
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+def exp(x: Array) -> Array:
+    """On shares, for x from -4,096 to 1."""
+    if isinstance(x, Secret):
+        return curves.exp(x)
+    return np.exp(x)
+
+
+def negative(x: Array) -> Array:
+    """1 where x < 0, else 0."""
+    return ordering.negative(x) if isinstance(x, Secret) else (x < 0).astype(np.int64)
+
+
+def ranks(x: Array) -> Array:
+    """Each element's place in ascending order of the last axis. Ties go to the lower index."""
+    if isinstance(x, Secret):
+        return ordering.ranks(x)
+    return x.argsort(axis=-1, kind="stable").argsort(axis=-1)
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """table[index], for a public table and a count or a rank that lies inside it."""
+    return lookups.lookup(table, index) if isinstance(index, Secret) else table[index]
+
+
+def smallest(x: Array) -> Array:
+    """1 at the first minimum of the last axis, and 0 elsewhere."""
+    return lookup((np.arange(x.shape[-1]) == 0).astype(np.int64), ranks(x))

@@ -1,0 +1,1 @@
+"""Reading and encoding users' tables, and model files."""

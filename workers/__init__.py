@@ -1,0 +1,1 @@
+"""The servers that hold shares and compute on them."""
