@@ -53,9 +53,9 @@ def ranks(x: Array) -> Array:
 
 def lookup(table: Array, index: Array) -> Array:
     """table[index], for a public table and a count or a rank that lies inside it."""
-    return lookups.lookup(table, index) if isinstance(index, Secret) else table[index]
+    return lookups.lookup(table, index) if isinstance(index, Secret) else np.asarray(table, np.float64)[index]
 
 
 def smallest(x: Array) -> Array:
     """1 at the first minimum of the last axis, and 0 elsewhere."""
-    return lookup((np.arange(x.shape[-1]) == 0).astype(np.int64), ranks(x))
+    return lookup(np.arange(x.shape[-1]) == 0, ranks(x))

@@ -109,7 +109,7 @@ class WorkerEngine(_Party):
         return Shared(encode(values) if self._index == 0 else blank(values.shape), STORED_BOUND)
 
     def stack(self, parts: Sequence[Shared], bound: float) -> Shared:
-        return Shared(np.concatenate([part.words for part in parts]), bound)
+        return Shared(np.concatenate([part.words for part in parts]) if parts[1:] else parts[0].words, bound)
 
     def _is_zero(self, word: np.ndarray) -> bool:
         return bool(self._execute(_zero_test(), [word.reshape(1)])["zero"][0])

@@ -43,6 +43,9 @@ class Public:
     def whole(self) -> bool:
         return self.node.dtype.kind != "f"
 
+    def __getitem__(self, index: Any) -> "Public":
+        return Public(self.node[index], self.bound)
+
     def words(self, scale: int) -> Node:
         return apply(encode, self.node, scale)
 
@@ -207,7 +210,7 @@ class Secret:
             bound *= 1 if public.whole else 1 + 4 * _LAST_PLACE
             return self._linear(self.share * words, lambda f: f.times(words), self.scale + extra_bits, bound)
         if public.bound > 2.0**13:
-            raise RangeError("A factor above 8,192 cannot be applied to shares. Lower the learning rate.")
+            raise RangeError("A factor above 8,192 cannot be applied to shares.")
         self._guard_bound(_PRODUCT_ROOM * _LAST_PLACE / max(public.bound, 1))
         form = self.opening().rescaled(public.node.astype(np.float64), self.scale - PRECISION)
         return Secret(self.faults, form, PRECISION, self.bound * public.bound * (1 + 2e-9) + _LAST_PLACE)

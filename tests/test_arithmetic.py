@@ -87,7 +87,7 @@ def test_public_factor_keeps_thirty_bits(workers, seed, power, sign):
 
 
 def test_absurd_public_factor_is_refused(workers):
-    with pytest.raises(RangeError, match="learning rate"):
+    with pytest.raises(RangeError, match="8,192"):
         compute(lambda a, factor: a * factor, [1.0], workers=workers, public=[1e9])
 
 

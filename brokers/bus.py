@@ -1,0 +1,43 @@
+"""What the parties need from a message bus. It moves bytes, and is trusted with nothing."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+USERS = "users"
+"""The name that all users send under."""
+ALL_WORKERS = "workers"
+"""On a line, every worker but the sender."""
+
+Receiver = Callable[[bytes], None]
+"""Raises `BadMessageError` to have a message set aside."""
+
+
+class Mailbox(Protocol):
+    """Control traffic. A service's mailbox keeps its messages while the service or the broker is down."""
+
+    def send(self, to: str, body: bytes) -> None:
+        """Returns once the bus has the message safe. Raises `UnreachableError` if it has not."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class Line(Protocol):
+    """The rounds of one attempt: fast, in order for each sender, and gone with the connection.
+
+    One thread uses a line at a time.
+    """
+
+    def send(self, to: str, body: bytes) -> None: ...
+
+    def receive(self, timeout_seconds: float) -> bytes | None: ...
+
+    def close(self) -> None: ...
+
+
+class Bus(Protocol):
+    def mailbox(self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> Mailbox:
+        """A user's mailbox, which sends as `USERS`, lasts only while it is open."""
+        ...
+
+    def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line: ...

@@ -1,0 +1,120 @@
+"""The sealed, numbered streams of one attempt, on top of a line."""
+
+import os
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..schemas.cluster import COORDINATOR
+from ..schemas.control import Refusal
+from ..schemas.errors import BadMessageError, UnreachableError, WarifuError
+from ..schemas.rounds import Frame, Signal, Topic
+from ..schemas.wire import WIRE_VERSION, unpack
+from .bus import ALL_WORKERS, Line
+from .handshake import AttemptKeys
+from .keys import derive
+
+_GLANCE_SECONDS = 0.2
+_NONCE = struct.Struct("<Q4x")
+_MOST_EARLY_FRAMES = 64
+
+
+class AbandonedError(WarifuError):
+    """This party was told to stop the attempt."""
+
+
+@dataclass
+class _Stream:
+    """One direction and topic. It has its own key, so its positions serve as nonces."""
+
+    cipher: AESGCM
+    position: int = 0
+    arrived: deque[bytes] = field(default_factory=deque)
+
+
+class Channel:
+    def __init__(self, line: Line, keys: AttemptKeys, abandoned: threading.Event, deadline_seconds: float) -> None:
+        self._line, self.keys, self._abandoned, self._deadline_seconds = line, keys, abandoned, deadline_seconds
+        self._outgoing: dict[tuple[str, Topic], _Stream] = {}
+        self._incoming: dict[tuple[str, Topic], _Stream] = {}
+        self._early_openings: deque[Frame] = deque(maxlen=_MOST_EARLY_FRAMES)
+        for peer in keys.peers:
+            for topic in ("key-part", "corrections", "signal"):
+                self._outgoing[peer, topic] = _stream(keys.link_key(keys.name, peer), topic)
+                self._incoming[peer, topic] = _stream(keys.link_key(peer, keys.name), topic)
+
+    def join_workers(self) -> bytes:
+        """Agree with the other workers on a secret that the coordinator cannot derive.
+
+        It keys the openings. Returns a second seed from it, for whatever else only workers may know.
+        """
+        name, peers = self.keys.name, [peer for peer in self.keys.peers if peer != COORDINATOR]
+        parts = {name: os.urandom(32)}
+        for peer in peers:
+            self.send(peer, "key-part", parts[name])
+        parts |= zip(peers, self.receive(peers, "key-part"), strict=True)
+        secret = derive(b"".join(parts[worker] for worker in sorted(parts)), ("workers", self.keys.transcript))
+        self._outgoing[ALL_WORKERS, "opening"] = _stream(secret, name)
+        self._incoming |= {(peer, "opening"): _stream(secret, peer) for peer in peers}
+        for frame in list(self._early_openings):
+            self._accept(frame)
+        return derive(secret, ("seed",))
+
+    def send(self, to: str, topic: Topic, payload: bytes) -> None:
+        stream = self._outgoing[to, topic]
+        position, stream.position = stream.position, stream.position + 1
+        sealed = stream.cipher.encrypt(_NONCE.pack(position), payload, None)
+        frame = Frame(version=WIRE_VERSION, sender=self.keys.name, topic=topic, position=position, sealed=sealed)
+        self._line.send(to, frame.pack())
+
+    def receive(self, senders: Sequence[str], topic: Topic) -> list[bytes]:
+        """The next payload from each of the senders."""
+        streams = [self._incoming[sender, topic] for sender in senders]
+        deadline = time.monotonic() + self._deadline_seconds
+        while not all(stream.arrived for stream in streams):
+            self.listen(deadline, [name for name, stream in zip(senders, streams, strict=True) if not stream.arrived])
+        return [stream.arrived.popleft() for stream in streams]
+
+    def arrived(self, sender: str, topic: Topic) -> deque[bytes]:
+        return self._incoming[sender, topic].arrived
+
+    def listen(self, deadline: float | None = None, awaited: Sequence[str] = ()) -> bool:
+        """Take in one frame. Without a deadline, only if it is already there."""
+        if self._abandoned.is_set():
+            raise AbandonedError("The attempt was stopped.")
+        body = self._line.receive(0 if deadline is None else _GLANCE_SECONDS)
+        if body is not None:
+            with suppress(BadMessageError):
+                self._accept(Frame.unpack(body))
+        if deadline is not None and time.monotonic() > deadline and body is None:
+            raise UnreachableError(f"{self.keys.name} waited in vain for {' and '.join(awaited)}.")
+        return body is not None
+
+    def _accept(self, frame: Frame) -> None:
+        stream = self._incoming.get((frame.sender, frame.topic))
+        if not stream:
+            self._early_openings.append(frame)
+            return
+        if frame.version != WIRE_VERSION or frame.position < stream.position:
+            return
+        try:
+            payload = stream.cipher.decrypt(_NONCE.pack(frame.position), frame.sealed, None)
+        except InvalidTag:
+            return
+        if frame.position > stream.position:
+            raise UnreachableError(f"A message from {frame.sender} to {self.keys.name} was lost.")
+        stream.position += 1
+        if frame.topic == "signal" and isinstance(signal := unpack(Signal, payload), Refusal):
+            raise signal.error()
+        stream.arrived.append(payload)
+
+
+def _stream(secret: bytes, label: str) -> _Stream:
+    return _Stream(AESGCM(derive(secret, ("stream", label))))

@@ -1,0 +1,52 @@
+"""Cuts long messages to fit the broker, and joins them again."""
+
+import os
+import struct
+from collections.abc import Iterator
+
+from ..schemas.errors import BadMessageError, InputError
+
+FRAGMENT_BYTES = 8 << 20
+"""RabbitMQ 4 refuses a message over 16 MiB by default."""
+MOST_MESSAGE_BYTES = 256 << 20
+_MOST_UNFINISHED = 64
+
+_HEADER = struct.Struct("<8sHH")  # message, index, count
+
+
+def fragments(body: bytes) -> Iterator[bytes]:
+    if len(body) > MOST_MESSAGE_BYTES:
+        raise InputError(f"A message of {len(body) >> 20} MB is over the limit of {MOST_MESSAGE_BYTES >> 20} MB.")
+    message, starts = os.urandom(8), range(0, len(body) or 1, FRAGMENT_BYTES)
+    for index, start in enumerate(starts):
+        yield _HEADER.pack(message, index, len(starts)) + memoryview(body)[start : start + FRAGMENT_BYTES]
+
+
+class Joiner:
+    """Fragments of one message come in order, but may lie between those of others."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[bytes, list[bytes]] = {}
+
+    def add(self, fragment: bytes) -> bytes | None:
+        """The whole message, if this fragment completes it."""
+        if not _HEADER.size <= len(fragment) <= _HEADER.size + FRAGMENT_BYTES:
+            raise BadMessageError("A message has an impossible length.")
+        message, index, count = _HEADER.unpack_from(fragment)
+        if not index < count <= MOST_MESSAGE_BYTES // FRAGMENT_BYTES:
+            raise BadMessageError("A message has an impossible header.")
+        parts = self._unfinished.get(message, [])
+        if index != len(parts):
+            return None
+        parts.append(fragment[_HEADER.size :])
+        if len(parts) == count:
+            self._unfinished.pop(message, None)
+            return b"".join(parts)
+        self._unfinished[message] = parts
+        # A sender that died midway must not hold memory for ever, so the oldest gives way.
+        while len(self._unfinished) > _MOST_UNFINISHED or self._held_bytes() > 2 * MOST_MESSAGE_BYTES:
+            del self._unfinished[next(iter(self._unfinished))]
+        return None
+
+    def _held_bytes(self) -> int:
+        return sum(len(part) for parts in self._unfinished.values() for part in parts)

@@ -1,0 +1,110 @@
+"""A party's private keys, and what it can sign, verify, seal and unseal with them."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from ..schemas.cluster import Member, Membership, Role
+from ..schemas.errors import BadMessageError, NotPermittedError
+from ..schemas.wire import Record, Signed, pack
+
+R = TypeVar("R", bound=Record)
+Context = tuple[str | int | float | bytes, ...]
+"""What sealed bytes are for. They open only under the same context."""
+
+_SALT_BYTES, _NONCE_BYTES = 16, 12
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def derive(secret: bytes, context: Context) -> bytes:
+    return HKDF(SHA256(), 32, salt=b"warifu", info=pack(context)).derive(secret)
+
+
+def agree(private: X25519PrivateKey, public: bytes) -> bytes:
+    return private.exchange(X25519PublicKey.from_public_bytes(public))
+
+
+@dataclass(frozen=True)
+class PrivateKeys:
+    signing: Ed25519PrivateKey
+    exchange: X25519PrivateKey
+
+    @classmethod
+    def generate(cls) -> "PrivateKeys":
+        return cls(Ed25519PrivateKey.generate(), X25519PrivateKey.generate())
+
+    def member(self, name: str, role: Role) -> Member:
+        signing, exchange = (key.public_key().public_bytes_raw() for key in (self.signing, self.exchange))
+        return Member(name=name, role=role, signing_key=signing, exchange_key=exchange)
+
+    def sign(self, signer: str, cluster: str, record: Record) -> Signed:
+        content = record.pack()
+        signature = self.signing.sign(_to_sign(type(record), signer, cluster, content))
+        return Signed(signer=signer, content=content, signature=signature)
+
+
+def _to_sign(kind: type[Record], signer: str, cluster: str, content: bytes) -> bytes:
+    return pack(("warifu", kind.__name__, cluster, signer, content))
+
+
+def verify(kind: type[R], signed: Signed, cluster: str, signing_key: bytes) -> R:
+    try:
+        Ed25519PublicKey.from_public_bytes(signing_key).verify(
+            signed.signature, _to_sign(kind, signed.signer, cluster, signed.content)
+        )
+    except InvalidSignature:
+        raise NotPermittedError(f"The {kind.__name__.lower()} does not bear {signed.signer}'s signature.") from None
+    return kind.unpack(signed.content)
+
+
+class Keyring:
+    def __init__(self, name: str, keys: PrivateKeys, membership: Membership) -> None:
+        self.name, self.membership, self._keys = name, membership, keys
+        self.cluster, self.workers = membership.cluster, membership.names("worker")
+        self._members = {member.name: member for member in membership.members}
+        self._pair_secrets: dict[str, bytes] = {}
+
+    def member(self, name: str) -> Member:
+        if name not in self._members:
+            raise NotPermittedError(f"{name} is not a member of this cluster.")
+        return self._members[name]
+
+    def sign(self, record: Record) -> Signed:
+        return self._keys.sign(self.name, self.cluster, record)
+
+    def verify(self, kind: type[R], signed: Signed) -> R:
+        return verify(kind, signed, self.cluster, self.member(signed.signer).signing_key)
+
+    def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
+        """Only these two can derive the key, so it also proves the sender. The salt makes it one message's."""
+        other = recipient if sender == self.name else sender
+        if other not in self._pair_secrets:
+            self._pair_secrets[other] = agree(self._keys.exchange, self.member(other).exchange_key)
+        return AESGCM(derive(self._pair_secrets[other], ("pair", self.cluster, sender, recipient, salt)))
+
+    def seal(self, recipient: str, context: Context, plain: bytes) -> bytes:
+        salt, nonce = os.urandom(_SALT_BYTES), os.urandom(_NONCE_BYTES)
+        return salt + nonce + self._cipher(self.name, recipient, salt).encrypt(nonce, plain, pack(context))
+
+    def unseal(self, sender: str, context: Context, sealed: bytes) -> bytes:
+        salt, rest = sealed[:_SALT_BYTES], memoryview(sealed)[_SALT_BYTES:]
+        try:
+            cipher = self._cipher(sender, self.name, salt)
+            return cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], pack(context))
+        except (InvalidTag, ValueError, NotPermittedError):
+            raise BadMessageError(f"Data said to come from {sender} is forged or damaged.") from None

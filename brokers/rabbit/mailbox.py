@@ -1,0 +1,146 @@
+"""Control traffic on RabbitMQ: quorum queues, persistent messages and confirms.
+
+`pika.Connection` has an I/O thread of its own, so heartbeats go on while the service computes.
+"""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import pika
+from pika.exceptions import AMQPError
+from pika.spec import Basic
+
+from ...schemas.errors import BadMessageError, UnreachableError
+from ..bus import USERS, Receiver
+from ..fragments import Joiner, fragments
+from ..keys import new_id
+from .broker import Broker
+
+log = logging.getLogger(__name__)
+
+_FAILURES = (AMQPError, OSError)  # TimeoutError is an OSError
+_PREFETCH = 16
+_CONFIRM_SECONDS = 15
+_KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
+_SET_ASIDE = "set-aside"
+
+
+class _Publisher:
+    """Has its own connection, because a broker short of resources stops reading from one that publishes."""
+
+    def __init__(self, connection: pika.Connection, exchange: str) -> None:
+        self._exchange, self.channel = exchange, connection.channel()
+        self._unconfirmed: dict[int, tuple[str, Future[bool]]] = {}
+        self._returned: set[str] = set()
+        self.channel.add_on_return_callback(lambda _c, _m, properties, _b: self._returned.add(properties.message_id))
+        self.channel.confirm_delivery(self._on_confirm)
+
+    def _on_confirm(self, frame: Any) -> None:
+        # An unroutable message is returned first, and then confirmed like any other.
+        last = frame.method.delivery_tag
+        for tag in [tag for tag in list(self._unconfirmed) if tag <= last] if frame.method.multiple else [last]:
+            if entry := self._unconfirmed.pop(tag, None):
+                message, outcome = entry
+                outcome.set_result(isinstance(frame.method, Basic.Ack) and message not in self._returned)
+                self._returned.discard(message)
+
+    def publish(self, key: str, body: bytes) -> Future[bool]:
+        message, outcome = new_id(), Future[bool]()
+        properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message)
+
+        def remember(tag: int) -> None:
+            self._unconfirmed[tag] = (message, outcome)
+
+        self.channel.basic_publish(self._exchange, key, body, properties, mandatory=True, on_publish=remember)
+        return outcome
+
+
+class RabbitMailbox:
+    def __init__(
+        self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver
+    ) -> None:
+        self._broker, self._name, self._sends_as = broker, name, sends_as
+        self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
+        self._connections: list[pika.Connection] = []
+        self._closed = threading.Event()
+        self._connect()
+        self._watcher = threading.Thread(target=self._stay_connected, name=f"{name} reconnect", daemon=True)
+        self._watcher.start()
+
+    def _connect(self) -> None:
+        try:
+            for _ in ("publishing", "consuming"):
+                self._connections.append(pika.Connection(self._broker.parameters()))
+            self._publisher = _Publisher(self._connections[0], self._broker.exchange(self._sends_as))
+            self._channel = self._connections[1].channel()
+            self._consuming = True
+            self._channel.add_on_cancel_callback(lambda _: setattr(self, "_consuming", False))
+            self._declare()
+            self._channel.basic_qos(prefetch_count=_PREFETCH)
+            self._channel.basic_consume(self._broker.queue(self._name), self._on_delivery)
+        except Exception as error:  # pika's errors while connecting share no base class
+            self._disconnect()
+            raise self._broker.unreachable(error) from None
+
+    def _declare(self) -> None:
+        broker, channel, inbox = self._broker, self._channel, self._broker.queue(self._name)
+        for sender in (self._sends_as, *self._hears_from):
+            channel.exchange_declare(broker.exchange(sender), "direct", durable=True)
+        if self._sends_as == USERS:
+            channel.queue_declare(inbox, exclusive=True)
+        else:
+            kept = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
+            channel.queue_declare(inbox, durable=True, arguments=kept)
+            bounded = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
+            channel.queue_declare(broker.set_aside, durable=True, arguments=bounded)
+            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), _SET_ASIDE)
+        for sender in self._hears_from:
+            channel.queue_bind(inbox, broker.exchange(sender), self._name)
+
+    def _disconnect(self) -> None:
+        while self._connections:
+            self._connections.pop().abort(timeout=2)
+
+    def _stay_connected(self) -> None:
+        pause = 0.2
+        while not self._closed.wait(pause):
+            if self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open:
+                continue
+            self._disconnect()
+            try:
+                self._connect()
+                log.info("%s is connected again.", self._name)
+                pause = 0.2
+            except UnreachableError as error:
+                log.warning("%s", error)
+                pause = min(2 * pause, 5)
+
+    def _on_delivery(self, channel: Any, method: Any, _properties: Any, fragment: bytes) -> None:
+        try:
+            if (body := self._joiner.add(fragment)) is not None:
+                self._receiver(body)
+        except BadMessageError as error:
+            log.warning("%s set a message aside. %s", self._name, error)
+            with suppress(*_FAILURES):
+                self._publisher.publish(_SET_ASIDE, fragment)
+        finally:
+            with suppress(*_FAILURES):
+                channel.basic_ack(method.delivery_tag)
+
+    def send(self, to: str, body: bytes) -> None:
+        try:
+            outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
+            accepted = all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
+        except _FAILURES as error:
+            raise self._broker.unreachable(error) from None
+        if not accepted:
+            raise UnreachableError(f"{to} has no mailbox. Start it with `warifu serve`.")
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watcher.join()
+        self._disconnect()

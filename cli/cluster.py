@@ -1,0 +1,63 @@
+"""`init`, `serve`, `up` and `status`."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..schemas.errors import WarifuError
+from .display import log_to_stderr, say, show_json, show_table
+from .options import Json, cluster_client
+
+Directory = Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]
+
+
+def init(
+    directory: Directory,
+    workers: Annotated[int, typer.Option(metavar="Q", help="2 to 10.")] = 3,
+    gateways: Annotated[int, typer.Option(metavar="N")] = 3,
+    broker: Annotated[str, typer.Option(metavar="URL")] = "amqp://guest:guest@localhost:5672/%2F",
+    redis: Annotated[str | None, typer.Option(metavar="URL", help="Kept for the coordinator alone.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a folder with keys for each party, and the profile `admin`."""
+    from ..brokers.rabbit.broker import check_url
+    from ..local.setup import init_cluster
+
+    check_url(broker)
+    names = init_cluster(directory, workers, gateways, broker, redis)
+    if as_json:
+        show_json({name: str(directory / name) for name in names})
+    say(f"Wrote {', '.join(names)} in {directory}.")
+    say(f"Start them with `warifu up {directory}`, and then try `warifu --profile {directory / 'admin'} demo`.")
+
+
+def serve(folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_default=False)]) -> None:
+    """Run the party that a folder holds."""
+    from ..local import serving
+
+    log_to_stderr(logging.INFO)
+    serving.serve(folder)
+
+
+def up(directory: Directory) -> None:
+    """Run every party in a folder, each as its own process, until Ctrl-C."""
+    from ..local.processes import run_all
+
+    # -P keeps the working directory off the module path.
+    run_all(directory, [sys.executable, "-P", "-m", __package__ or "", "serve"])
+
+
+def status(context: typer.Context, as_json: Json = False) -> None:
+    """Ask every party whether it is up. Exits 0 when all answer."""
+    with cluster_client(context) as client:
+        parties = client.status()
+    if as_json:
+        show_json([party.model_dump() for party in parties])
+    else:
+        show_table((party.party, "up" if party.answers else "no answer", party.version or "") for party in parties)
+    if silent := [party.party for party in parties if not party.answers]:
+        hint = " Workers answer through the coordinator, and it through a gateway." * ("coordinator" in silent)
+        raise WarifuError(f"No answer from {', '.join(silent)}.{hint} Start what is down with `warifu serve`.")

@@ -1,0 +1,66 @@
+"""`job list`, `show`, `wait` and `cancel`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..schemas.errors import WarifuError
+from .display import show_json, show_table
+from .options import Json, ModelOut, Plot, cluster_client
+
+if TYPE_CHECKING:
+    from ..schemas.jobs import JobStatus
+
+app = typer.Typer(help="Follow, collect and cancel your jobs on a cluster.", no_args_is_help=True)
+
+JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
+
+
+def _show_statuses(statuses: "list[JobStatus]") -> None:
+    rows = [("id", "state", "learner", "rows", "step", "submitted", "")]
+    for job in statuses:
+        submitted = datetime.fromtimestamp(job.submitted_at).isoformat(" ", "seconds")
+        rows.append((job.id, job.state, job.learner, f"{job.rows:,}", f"{job.step}/{job.steps}", submitted, job.note))
+    show_table(rows)
+
+
+def _show_status(status: "JobStatus", as_json: bool) -> None:
+    show_json(status.model_dump()) if as_json else _show_statuses([status])
+
+
+@app.command("list")
+def list_jobs(context: typer.Context, as_json: Json = False) -> None:
+    """Your jobs, newest first."""
+    with cluster_client(context) as client:
+        statuses = client.jobs()
+    show_json([status.model_dump() for status in statuses]) if as_json else _show_statuses(statuses)
+
+
+@app.command()
+def show(context: typer.Context, job: JobId, as_json: Json = False) -> None:
+    """A job's state and step."""
+    with cluster_client(context) as client:
+        _show_status(client.job(job).status(), as_json)
+
+
+@app.command()
+def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = None, as_json: Json = False) -> None:
+    """Wait for a job, and open its model."""
+    from ..tables.files import check_writable
+    from .outcome import collect
+
+    for path in filter(None, (out, plot)):
+        check_writable(path)
+    with cluster_client(context) as client:
+        collect(client.job(job), out, plot, as_json)
+
+
+@app.command()
+def cancel(context: typer.Context, job: JobId, as_json: Json = False) -> None:
+    """Stop a job, and delete the table that was uploaded for it."""
+    with cluster_client(context) as client:
+        status = client.job(job).cancel()
+    if status.state != "cancelled":
+        raise WarifuError(f"Job {job} had already ended: its state is {status.state}.")
+    _show_status(status, as_json)

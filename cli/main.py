@@ -1,0 +1,52 @@
+"""The `warifu` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..schemas.errors import WarifuError
+from . import cluster, jobs, training
+from .display import say, show
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from ..schemas.wire import software_version
+
+        show(f"warifu {software_version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", envvar="WARIFU_PROFILE", help="Act as this user on a cluster."),
+    ] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    """Train models on data that no server can read. Without a profile, all parties run in this process."""
+
+
+for command in (training.demo, training.train, training.predict):
+    app.command()(command)
+app.add_typer(jobs.app, name="job")
+for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
+    app.command(rich_help_panel="Running a cluster")(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="warifu")
+    except WarifuError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        say(f"Error: {error.filename or 'The system'}: {error.strerror or error}.")
+        sys.exit(1)
+    except MemoryError:
+        say("Error: This machine ran out of memory. Use fewer rows or a smaller model.")
+        sys.exit(1)

@@ -1,0 +1,29 @@
+"""Options and lookups that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from ..client import Client
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
+Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps.")]
+Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where 1,234 is ambiguous.")]
+Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
+
+
+def profile_of(context: typer.Context) -> str | None:
+    return context.find_root().params["profile"]
+
+
+def cluster_client(context: typer.Context) -> "Client":
+    from ..client import connect
+
+    if not (profile := profile_of(context)):
+        raise InputError("This command needs a cluster. Put --profile DIR before it, or set WARIFU_PROFILE.")
+    return connect(profile)

@@ -1,0 +1,78 @@
+"""The coordinator's part in one attempt: it deals ahead of the workers, and collects what they release."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ..brokers.channel import Channel
+from ..learning.data import cell_bound
+from ..learning.training import train
+from ..schemas.jobs import Job, TableUse
+from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
+from ..schemas.wire import unpack
+from ..sharing.circuits import STORED_BOUND
+from ..sharing.parties import DealerEngine
+from ..sharing.ring import Shared, blank
+
+OnRelease = Callable[[int, dict[str, bytes], bool], None]
+"""Takes the step, each worker's sealed share, and whether this is the job's result."""
+
+
+class Dealing:
+    def __init__(self, channel: Channel, workers: Sequence[str], on_release: OnRelease, patience_seconds: float) -> None:
+        self._channel, self._workers, self._on_release = channel, workers, on_release
+        self._patience_seconds = patience_seconds
+        self._sent_bytes = self._used_bytes = 0
+        self._decisions: deque[bool] = deque()
+        self._released: dict[str, deque[Released]] = {worker: deque() for worker in workers}
+        self._finished = False
+
+    def run(self, job: Job) -> None:
+        engine = DealerEngine([self._channel.keys.dealer_seed(worker) for worker in self._workers], self)
+        train(engine, job.training, [_blank_table(use) for use in job.tables])
+        self._wait(lambda: self._finished)
+
+    def send_corrections(self, payload: bytes) -> None:
+        self._wait(lambda: self._sent_bytes - self._used_bytes < LEAD_BYTES)
+        self._channel.send(self._workers[-1], "corrections", payload)
+        self._sent_bytes += len(payload)
+
+    def decision(self) -> bool:
+        self._wait(lambda: bool(self._decisions))
+        return self._decisions.popleft()
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        while self._channel.listen():
+            pass
+        self._take_signals()
+        deadline = time.monotonic() + self._patience_seconds
+        while not ready():
+            behind = [worker for worker, released in self._released.items() if not released]
+            self._channel.listen(deadline, behind)
+            if self._take_signals():
+                deadline = time.monotonic() + self._patience_seconds
+
+    def _take_signals(self) -> bool:
+        heard = False
+        for worker in self._workers:
+            arrived = self._channel.arrived(worker, "signal")
+            while arrived:
+                heard = True
+                match signal := unpack(Signal, arrived.popleft()):
+                    case Credit():
+                        self._used_bytes = signal.used_bytes
+                    case Decision():
+                        self._decisions.append(signal.bit)
+                    case Released():
+                        self._released[worker].append(signal)
+        while all(self._released.values()):
+            parts = {worker: released.popleft() for worker, released in self._released.items()}
+            first = parts[self._workers[0]]
+            self._on_release(first.step, {worker: part.sealed for worker, part in parts.items()}, first.final)
+            self._finished = first.final
+        return heard
+
+
+def _blank_table(use: TableUse) -> tuple[Shared, Shared | None]:
+    rescaling = None if use.rescaling is None else Shared(blank((2, len(use.columns))), STORED_BOUND)
+    return Shared(blank((use.rows, len(use.columns))), cell_bound(use.rows)), rescaling

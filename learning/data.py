@@ -1,0 +1,69 @@
+"""A job's rows, and the public choice of which rows each model sees."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..sharing.engine import Engine, Stored
+from ..sharing.ops import Array
+
+_RESCALED_CELLS = 1 << 19
+
+
+def cell_bound(rows: int) -> float:
+    """No number in a standardised column of this many rows is larger."""
+    return 2.0 ** math.ceil(math.log2(rows) / 2)
+
+
+def _rescale(rows: Array, rescaling: Array) -> dict[str, Array]:
+    return {"rows": rows * rescaling[0] + rescaling[1]}
+
+
+def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]]) -> Stored:
+    """One table from stored ones, each with the factors and shifts that bring it to the job's scaling."""
+    parts = []
+    for rows, rescaling in tables:
+        if rescaling is None:
+            parts.append(rows)
+            continue
+        block = max(1, _RESCALED_CELLS // rows.shape[1])
+        parts += [engine.run(_rescale, rows[at : at + block], rescaling)["rows"] for at in range(0, len(rows), block)]
+    return engine.stack(parts, cell_bound(sum(map(len, parts))))
+
+
+@dataclass(frozen=True)
+class Data:
+    engine: Engine
+    table: Stored
+    folds: list[np.ndarray]
+    """The row numbers that each fold's models may use."""
+
+    @property
+    def fewest_rows(self) -> int:
+        return min(map(len, self.folds))
+
+    def sample(self, most: int, random: np.random.RandomState) -> "Data":
+        folds = [random.permutation(rows)[:most] if len(rows) > most else rows for rows in self.folds]
+        return Data(self.engine, self.table, folds)
+
+    def batches(self, size: int, random: np.random.RandomState) -> Iterator[Stored]:
+        """Without end. Each pass over a fold's rows has a new order, and leaves out an incomplete last batch."""
+
+        def row_numbers(rows: np.ndarray) -> Iterator[np.ndarray]:
+            while True:
+                yield from random.permutation(rows)[: len(rows) - len(rows) % size].reshape(-1, size)
+
+        for numbers in zip(*map(row_numbers, self.folds), strict=True):
+            yield self.table[np.stack(numbers)[:, None]]
+
+    def blocks(self, most: int) -> Iterator[tuple[Stored, np.ndarray]]:
+        """Every row once, in blocks of one shape, with 1 for each real row and 0 for padding."""
+        longest = max(map(len, self.folds))
+        count = math.ceil(longest / most)
+        width = count * math.ceil(longest / count)
+        numbers = np.stack([np.resize(rows, width) for rows in self.folds])[:, None]
+        real = np.stack([np.arange(width) < len(rows) for rows in self.folds])[:, None].astype(np.int64)
+        for block, flags in zip(np.split(numbers, count, -1), np.split(real, count, -1), strict=True):
+            yield self.table[block], flags

@@ -1,0 +1,64 @@
+"""Runs the party that a folder holds."""
+
+import fcntl
+import logging
+import signal
+import threading
+from contextlib import closing
+from pathlib import Path
+
+from ..brokers.bus import Bus
+from ..brokers.folders import Folder, read_folder
+from ..brokers.service import Service
+from ..schemas.errors import InputError, UnreachableError
+
+log = logging.getLogger(__name__)
+
+
+def rabbit_bus(folder: Folder) -> Bus:
+    from ..brokers.rabbit import RabbitBus
+
+    return RabbitBus(folder.settings.broker, folder.keyring.cluster, folder.settings.deadline_seconds)
+
+
+def start_service(folder: Folder, bus: Bus) -> Service:
+    match folder.role:
+        case "coordinator":
+            from ..coordinator.service import Coordinator as Kind
+        case "worker":
+            from ..workers.service import Worker as Kind
+        case "gateway":
+            from ..csp_gateway.service import Gateway as Kind
+        case "user":
+            raise InputError(f"{folder.path} is a user's profile. Use it with --profile, and serve the other folders.")
+    service = Kind(folder, bus)
+    service.start()
+    return service
+
+
+def stop_requests() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def serve(path: Path) -> None:
+    """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
+    folder, stop = read_folder(path), stop_requests()
+    with (path / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path} is being served already. Stop that process first.") from None
+        pause = 0.5
+        while not stop.is_set():
+            try:
+                service = start_service(folder, rabbit_bus(folder))
+            except UnreachableError as error:
+                log.warning("%s", error)
+                stop.wait(pause := min(2 * pause, 8))
+                continue
+            with closing(service):
+                log.info("%s is ready.", folder.settings.name)
+                stop.wait()

@@ -1,0 +1,45 @@
+"""Writes a trial cluster: one folder for each party, and the admin's profile."""
+
+from pathlib import Path
+
+from ..brokers.folders import write_folder
+from ..brokers.keys import PrivateKeys, new_id
+from ..schemas.cluster import (
+    ADMIN,
+    COORDINATOR,
+    FEWEST_WORKERS,
+    MOST_GATEWAYS,
+    MOST_WORKERS,
+    Membership,
+    PartySettings,
+    Role,
+)
+from ..schemas.errors import InputError
+
+
+def init_cluster(directory: Path, workers: int, gateways: int, broker: str, redis: str | None = None) -> list[str]:
+    """Returns the folders' names."""
+    if not FEWEST_WORKERS <= workers <= MOST_WORKERS:
+        raise InputError(f"--workers must be from {FEWEST_WORKERS} to {MOST_WORKERS}.")
+    if not 1 <= gateways <= MOST_GATEWAYS:
+        raise InputError(f"--gateways must be from 1 to {MOST_GATEWAYS}.")
+    roles: dict[str, Role] = {COORDINATOR: "coordinator"}
+    roles |= {f"worker-{number}": "worker" for number in range(1, workers + 1)}
+    roles |= {f"gateway-{number}": "gateway" for number in range(1, gateways + 1)}
+    roles[ADMIN] = "user"
+    for name in roles:
+        if any((directory / name).glob("*")):
+            raise InputError(f"{directory / name} is not empty, and its keys must not be lost. Choose a new folder.")
+    keys = {name: PrivateKeys.generate() for name in roles}
+    members = tuple(keys[name].member(name, role) for name, role in roles.items())
+    membership = Membership(cluster=new_id()[:16], members=members)
+    signed = keys[ADMIN].sign(ADMIN, membership.cluster, membership)
+    for name in roles:
+        settings = PartySettings(
+            name=name,
+            admin_key=members[-1].signing_key.hex(),
+            broker=broker,
+            redis=redis if name == COORDINATOR else None,
+        )
+        write_folder(directory / name, settings, keys[name], signed)
+    return list(roles)

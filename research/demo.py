@@ -1,0 +1,60 @@
+"""The demonstration: a real table trained on shares, beside the same training in floats."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..client import connect
+from ..client.jobs import OnProgress
+from ..client.connection import Connection
+from ..local.embedded import EmbeddedCluster
+from ..workers.store import ShareStore
+from contextlib import closing
+from ..tables.encoding import encode_table
+from ..tables.model import Report
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 3, 4
+
+
+@dataclass(frozen=True)
+class Demo:
+    train_rows: int
+    test_rows: int
+    columns: list[str]
+    rows: np.ndarray
+    shares: np.ndarray
+    """What one worker holds for those rows."""
+    secure: Report
+    plain: Report
+
+
+def _held_by_a_worker(matrix: np.ndarray) -> np.ndarray:
+    """Upload the table to an embedded cluster, and read a worker's disk with that worker's keys."""
+    with closing(EmbeddedCluster(3)) as cluster, closing(Connection(cluster.admin, cluster.bus)) as connection:
+        use = connection.upload(matrix)
+        with closing(ShareStore(cluster.folders["worker-1"])) as store:
+            return store.read(use)
+
+
+def run_demo(profile: str | None, on_progress: OnProgress) -> Demo:
+    from sklearn.datasets import load_breast_cancer
+
+    bunch: Any = load_breast_cancer()
+    order = np.random.RandomState(0).permutation(len(bunch.data))
+    columns = dict(zip(map(str, bunch.feature_names), bunch.data.T, strict=True))
+    columns["diagnosis"] = bunch.target_names[bunch.target]
+    train, test = ({name: cells[rows] for name, cells in columns.items()} for rows in np.split(order, [427]))
+    with connect(profile) as client:
+        secure = client.train(train, "diagnosis", test=test).result(on_progress=on_progress)
+        plain = client.train(train, "diagnosis", test=test, protocol="plain").result()
+    names = list(columns)[:_SHOWN_COLUMNS]
+    return Demo(
+        train_rows=secure.report.rows,
+        test_rows=len(test["diagnosis"]),
+        columns=names,
+        rows=np.column_stack([train[name][:_SHOWN_ROWS] for name in names]),
+        shares=_held_by_a_worker(encode_table(train, "diagnosis").matrix)[:_SHOWN_ROWS, :_SHOWN_COLUMNS],
+        secure=secure.report,
+        plain=plain.report,
+    )

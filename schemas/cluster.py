@@ -1,0 +1,45 @@
+"""Who belongs to a cluster, and what each party's folder says about it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .wire import Id, Name, Record
+
+COORDINATOR = "coordinator"
+ADMIN = "admin"
+FEWEST_WORKERS, MOST_WORKERS = 2, 10
+MOST_GATEWAYS = 100
+
+Role = Literal["coordinator", "worker", "gateway", "user"]
+PublicKey = Annotated[bytes, Field(min_length=32, max_length=32)]
+
+
+class Member(Record):
+    name: Name
+    role: Role
+    signing_key: PublicKey
+    exchange_key: PublicKey
+
+
+class Membership(Record):
+    """Signed by the admin."""
+
+    cluster: Id
+    members: tuple[Member, ...]
+
+    def names(self, role: Role) -> tuple[str, ...]:
+        return tuple(member.name for member in self.members if member.role == role)
+
+
+class PartySettings(Record):
+    """The `settings.json` of a party's folder. Its operator may edit it."""
+
+    format_version: Literal[1] = 1
+    name: Name
+    admin_key: str
+    """The admin's public signing key in hex, which is all that a party takes on trust."""
+    broker: str
+    redis: str | None = None
+    deadline_seconds: Annotated[float, Field(gt=0)] = 60.0
+    """How long to wait for another party before giving up on it."""

@@ -1,0 +1,71 @@
+"""The messages of one attempt at a job. They are transient: if one is lost, the attempt is given up."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .cluster import PublicKey
+from .control import Index, Refusal
+from .wire import Id, Name, Record
+
+LEAD_BYTES = 4 << 20
+"""The dealer sends no more corrections while this many are unused."""
+
+Topic = Literal["key-part", "opening", "corrections", "signal"]
+
+
+class Hello(Record):
+    """A participant's fresh key for one attempt. It is signed, and then discarded with the attempt."""
+
+    job_digest: bytes
+    attempt: Id
+    exchange_key: PublicKey
+    version: str
+
+
+class Frame(Record):
+    """What the broker carries. An opening or corrections are raw words in the order of their circuit."""
+
+    version: int
+    sender: Name
+    topic: Topic
+    position: Annotated[int, Field(ge=0, lt=2**63)]
+    sealed: bytes
+
+
+class Credit(Record):
+    """The last worker has used this many bytes of corrections in all."""
+
+    kind: Literal["credit"] = "credit"
+    used_bytes: Index
+
+
+class Decision(Record):
+    kind: Literal["decision"] = "decision"
+    bit: bool
+
+
+class Released(Record):
+    kind: Literal["released"] = "released"
+    step: Index
+    final: bool
+    sealed: bytes
+
+
+Signal = Annotated[Credit | Decision | Released | Refusal, Field(discriminator="kind")]
+
+
+class Words(Record):
+    shape: tuple[Index, ...]
+    data: bytes
+
+
+class ReleasedShare(Record):
+    """One worker's part of a result. All but `arrays` must agree between the workers."""
+
+    transcript: bytes
+    position: Index
+    step: Index
+    final: bool
+    rounds: Index
+    arrays: dict[str, Words]

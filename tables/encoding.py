@@ -1,0 +1,116 @@
+"""A table's encoding: which columns are used, and how each becomes features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..schemas.errors import InputError
+from ..schemas.jobs import Task
+from ..schemas.wire import Record
+from .columns import Category, Column, Constant, Number, Warn
+from .inference import LeftOut, infer_input, infer_target
+from .numbers import NumberReader
+from .reading import Source, read_sheet
+from .sheet import Sheet, check_size, present, quoted
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a user can say about a file where it is ambiguous."""
+
+    decimal: str | None = None
+    sheet: str | None = None
+
+
+class Encoding(Record):
+    inputs: tuple[Column, ...]
+    target: Number | Category
+
+    @property
+    def features(self) -> list[str]:
+        return [feature for column in self.inputs for feature in column.features]
+
+    @property
+    def task(self) -> Task:
+        return "regression" if isinstance(self.target, Number) else "classification"
+
+    def read(self, source: Source, reading: Reading) -> tuple[Sheet, NumberReader]:
+        sheet = read_sheet(source, [column.name for column in self.inputs], reading.sheet)
+        check_size(f"{sheet.source}, once encoded,", len(sheet), len(self.features))
+        return sheet, NumberReader(sheet, reading.decimal)
+
+
+def encode(columns: Sequence[Number | Category | Constant], sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
+    matrix, end = np.empty((len(sheet), sum(len(column.features) for column in columns))), 0
+    for column in columns:
+        matrix[:, end : (end := end + len(column.features))] = column.encode(sheet, numbers, warn)
+    return matrix
+
+
+class Summary(Record):
+    """How a table was read, for its user to check."""
+
+    rows: int
+    rows_without_target: int
+    columns: dict[str, str]
+
+
+@dataclass(frozen=True)
+class EncodedTable:
+    encoding: Encoding
+    matrix: np.ndarray
+    """The features, and then the targets."""
+    summary: Summary
+
+
+def with_target(sheet: Sheet, target: str) -> Sheet:
+    has_target = present(sheet.columns[sheet.find(target)])
+    if not has_target.any():
+        raise InputError(f"{sheet.source}, column {quoted(target)} is empty. Choose another --target.")
+    return sheet if has_target.all() else sheet.where(has_target)
+
+
+def encode_table(
+    source: Source,
+    target: str,
+    task: Task | None = None,
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    reading: Reading = Reading(),
+) -> EncodedTable:
+    whole = read_sheet(source, [target, *ignore, *categorical], reading.sheet)
+    target, ignored, as_text = whole.find(target), set(map(whole.find, ignore)), set(map(whole.find, categorical))
+    if target in ignored:
+        raise InputError(f"{quoted(target)} is the target, so it cannot be ignored.")
+    sheet = with_target(whole, target)
+    numbers = NumberReader(sheet, reading.decimal)
+    kinds = {
+        name: LeftOut("ignored") if name in ignored else infer_input(sheet, numbers, name, name in as_text)
+        for name in sheet.columns
+        if name != target
+    }
+    inputs = tuple(kind for kind in kinds.values() if not isinstance(kind, LeftOut))
+    encoding = Encoding(inputs=inputs, target=infer_target(sheet, numbers, target, task, target in as_text))
+    if all(isinstance(column, Constant) for column in inputs):
+        raise InputError(f"{sheet.source} has no column to learn from: each is constant, ignored or an identifier.")
+    columns = [*inputs, encoding.target]
+    check_size(f"{sheet.source}, once encoded,", len(sheet), sum(len(column.features) for column in columns))
+    described = {name: _describe(kind, sheet, name) for name, kind in kinds.items()}
+    described[target] = f"target ({encoding.task}): {_describe(encoding.target, sheet, target)}"
+    summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=described)
+    return EncodedTable(encoding, encode(columns, sheet, numbers, lambda _: None), summary)
+
+
+def _describe(kind: Number | Category | Constant | LeftOut, sheet: Sheet, name: str) -> str:
+    missing = f", {count:,} missing" if (count := sheet.columns[name].null_count) else ""
+    match kind:
+        case LeftOut():
+            return f"left out: {kind.reason}"
+        case Constant():
+            return "constant, so it has no effect"
+        case Number():
+            return f"number{missing}"
+        case Category():
+            shown = ", ".join(map(quoted, kind.categories[:4])) + ", ..." * (len(kind.categories) > 4)
+            return f"{len(kind.categories)} categories ({shown}){missing}"

@@ -1,0 +1,33 @@
+"""Writes a user's output files whole or not at all."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from ..schemas.errors import InputError
+
+
+def check_writable(path: Path, *inputs: Path) -> None:
+    """For use before a long job, so that its result has somewhere to go."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists and that you may write to.")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input, and would be lost. Choose another name.")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+            path.write_bytes(content)
+            return
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".warifu-") as scratch:
+            draft = Path(scratch) / target.name
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None

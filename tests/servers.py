@@ -1,0 +1,167 @@
+"""Real RabbitMQ and Redis servers, and real clusters of processes, for the tests and the benchmarks."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from warifu.client import WarifuError, connect
+
+WARIFU = [sys.executable, "-P", "-m", "warifu.cli"]
+
+
+class NoServersError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Servers:
+    rabbit_url: str
+    redis_url: str
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def wait_until(ready, seconds=30, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while not (result := ready()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.05)
+    return result
+
+
+def _listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+        return True
+    return False
+
+
+@contextmanager
+def _process(command, log, **options):
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _rabbit_script():
+    # Debian's wrapper on the PATH insists on running as the rabbitmq user.
+    debian = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+    return os.environ.get("RABBITMQ_SERVER") or (str(debian) if debian.exists() else shutil.which("rabbitmq-server"))
+
+
+@contextmanager
+def private_rabbit(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    amqp, distribution, epmd = free_ports(3)
+    (folder / "plugins").write_text("[].\n")
+    (folder / "env.conf").touch()
+    # The limit is that of RabbitMQ 4, so that an older server holds us to it too.
+    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{amqp}\nmax_message_size = {16 << 20}\n")
+    script = _rabbit_script()
+    environment = os.environ | {
+        "PATH": f"{Path(script).parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(folder),
+        "ERL_EPMD_ADDRESS": "127.0.0.1",
+        "ERL_EPMD_PORT": str(epmd),
+        "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+        "RABBITMQ_NODENAME": f"warifu{amqp}@localhost",
+        "RABBITMQ_DIST_PORT": str(distribution),
+        "RABBITMQ_CONF_ENV_FILE": str(folder / "env.conf"),
+        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+        "RABBITMQ_LOG_BASE": str(folder / "logs"),
+    }
+    options = {"env": environment, "cwd": folder}
+    with _process(["epmd", "-port", str(epmd)], folder / "epmd.log", **options):
+        wait_until(lambda: _listens(epmd), what="epmd")
+        with _process([script], folder / "server.log", **options):
+            wait_until(lambda: _listens(amqp), 90, f"RabbitMQ; see {folder}")
+            yield f"amqp://guest:guest@127.0.0.1:{amqp}/%2F"
+
+
+@contextmanager
+def _private_servers(folder):
+    (port,) = free_ports(1)
+    redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--appendonly", "yes", "--dir", str(folder)]
+    with private_rabbit(folder / "rabbit") as rabbit_url, _process(redis, folder / "redis.log"):
+        wait_until(lambda: _listens(port), what="Redis")
+        yield Servers(rabbit_url, f"redis://127.0.0.1:{port}")
+
+
+@contextmanager
+def _containers():
+    from testcontainers.community.rabbitmq import RabbitMqContainer
+    from testcontainers.community.redis import RedisContainer
+
+    with RabbitMqContainer("rabbitmq:4") as rabbit, RedisContainer("redis:7") as redis:
+        yield Servers(
+            f"amqp://guest:guest@{rabbit.get_container_host_ip()}:{rabbit.get_exposed_port(5672)}/%2F",
+            f"redis://{redis.get_container_host_ip()}:{redis.get_exposed_port(6379)}",
+        )
+
+
+def _docker_answers():
+    import docker
+
+    try:
+        return docker.from_env(timeout=5).ping()
+    except docker.errors.DockerException:
+        return False
+
+
+def real_servers(folder):
+    if _docker_answers():
+        return _containers()
+    if _rabbit_script() and shutil.which("redis-server"):
+        return _private_servers(folder)
+    raise NoServersError("Start Docker, or install the servers: apt-get install rabbitmq-server redis-server")
+
+
+def all_answer(profile):
+    with suppress(WarifuError), connect(profile) as client:
+        return all(party.answers for party in client.status())
+    return False
+
+
+def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None):
+    sizes = ["--workers", str(workers), "--gateways", str(gateways)]
+    subprocess.run([*WARIFU, "init", folder, "--broker", broker, *sizes], check=True, capture_output=True)
+    for path in folder.glob("*/settings.json") if deadline_seconds else ():
+        if path.parent.name != "admin":
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"deadline_seconds": deadline_seconds}))
+
+
+@contextmanager
+def running_cluster(folder, broker, workers=3):
+    """`init` and `up`. Yields the admin's profile."""
+    init_cluster(folder, broker, workers)
+    with _process([*WARIFU, "up", folder], folder / "up.log"):
+        wait_until(lambda: all_answer(folder / "admin"), 90, f"the cluster; see {folder / 'up.log'}")
+        yield folder / "admin"
+
+
+def serving(folder):
+    return _process([*WARIFU, "serve", folder], folder.with_suffix(".log"))

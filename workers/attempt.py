@@ -1,0 +1,87 @@
+"""A worker's part in one attempt at a job."""
+
+import logging
+import threading
+from concurrent.futures import Future
+from contextlib import closing, suppress
+
+from ..brokers import contexts
+from ..brokers.bus import Bus
+from ..brokers.channel import AbandonedError, Channel
+from ..brokers.endpoint import log_unexpected
+from ..brokers.folders import Folder
+from ..brokers.handshake import AttemptKeys, Handshake
+from ..brokers.keys import digest
+from ..learning.data import cell_bound
+from ..learning.training import train
+from ..schemas.cluster import COORDINATOR
+from ..schemas.control import Refusal
+from ..schemas.errors import WarifuError
+from ..schemas.jobs import Job, TableUse
+from ..schemas.wire import Signed
+from ..sharing.circuits import STORED_BOUND
+from ..sharing.parties import WorkerEngine
+from ..sharing.ring import Shared, expand
+from .link import ChannelLink
+from .store import ShareStore
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, signed: Signed, job: Job, attempt: str) -> None:
+        self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)
+        self._deadline_seconds = folder.settings.deadline_seconds
+        self._handshake = Handshake(self._keyring, signed, attempt)
+        self.hello = self._handshake.hello
+        self._keys: Future[AttemptKeys | None] = Future()
+        self._lock, self._abandoned = threading.Lock(), threading.Event()
+        peers = [COORDINATOR, *(name for name in self._keyring.workers if name != self._keyring.name)]
+        # The line exists before the hello leaves, so no round is sent to a missing queue.
+        self._line = bus.line(attempt, self._keyring.name, peers)
+        self.thread = threading.Thread(target=self._run, name=f"{self._keyring.name} {job.id}", daemon=True)
+        self.thread.start()
+
+    def begin(self, hellos: tuple[Signed, ...]) -> None:
+        """Only the first call counts, so one handshake never keys two runs."""
+        self._settle(self._handshake.finish(hellos))
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        self._settle(None)
+
+    def _settle(self, keys: AttemptKeys | None) -> None:
+        with self._lock:
+            if not self._keys.done():
+                self._keys.set_result(keys)
+
+    def _run(self) -> None:
+        with closing(self._line), suppress(TimeoutError):
+            if keys := self._keys.result(2 * self._deadline_seconds):
+                self._take_part(Channel(self._line, keys, self._abandoned, self._deadline_seconds))
+
+    def _take_part(self, channel: Channel) -> None:
+        name, workers = self._keyring.name, self._keyring.workers
+        link = ChannelLink(channel, self._keyring, self.job.submitter, self._job_digest)
+        try:
+            seeds = channel.keys.dealer_seed(name), channel.join_workers()
+            engine = WorkerEngine(workers.index(name), len(workers), *seeds, link)
+            train(engine, self.job.training, [self._read(use) for use in self.job.tables])
+            log.info("%s finished job %s.", name, self.job.id)
+        except AbandonedError:
+            log.info("%s left job %s.", name, self.job.id)
+        except Exception as error:
+            if not isinstance(error, WarifuError):
+                log_unexpected(error)
+            refusal = Refusal.of(error)
+            log.warning("%s gave up job %s. %s", name, self.job.id, refusal.text)
+            with suppress(WarifuError):
+                link.signal(refusal)
+
+    def _read(self, use: TableUse) -> tuple[Shared, Shared | None]:
+        rows = Shared(self._store.read(use), cell_bound(use.rows))
+        if use.rescaling is None:
+            return rows, None
+        context = contexts.rescaling(self.job.id, use.table)
+        share = self._keyring.unseal(self.job.submitter, context, use.rescaling[self._keyring.name])
+        return rows, Shared(expand(share, (2, len(use.columns))), STORED_BOUND)

@@ -1,0 +1,50 @@
+"""Connects a worker's engine to the other workers, the dealer and the job's submitter."""
+
+import numpy as np
+
+from ..brokers import contexts
+from ..brokers.bus import ALL_WORKERS
+from ..brokers.channel import Channel
+from ..brokers.keys import Keyring
+from ..schemas.cluster import COORDINATOR
+from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
+
+
+class ChannelLink:
+    def __init__(self, channel: Channel, keyring: Keyring, submitter: str, job_digest: bytes) -> None:
+        self._channel, self._keyring, self._submitter, self._job_digest = channel, keyring, submitter, job_digest
+        self._peers = [name for name in keyring.workers if name != keyring.name]
+        self._rounds = self._releases = self._used_bytes = self._credited_bytes = 0
+
+    def signal(self, signal: Signal) -> None:
+        self._channel.send(COORDINATOR, "signal", signal.pack())
+
+    def exchange(self, payload: bytes) -> list[bytes]:
+        self._rounds += 1
+        self._channel.send(ALL_WORKERS, "opening", payload)
+        return self._channel.receive(self._peers, "opening")
+
+    def corrections(self) -> bytes:
+        (payload,) = self._channel.receive([COORDINATOR], "corrections")
+        self._used_bytes += len(payload)
+        if self._used_bytes - self._credited_bytes >= LEAD_BYTES // 2:
+            self._credited_bytes = self._used_bytes
+            self.signal(Credit(used_bytes=self._used_bytes))
+        return payload
+
+    def announce(self, bit: bool) -> None:
+        if self._keyring.name == self._keyring.workers[-1]:
+            self.signal(Decision(bit=bit))
+
+    def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
+        share = ReleasedShare(
+            transcript=self._channel.keys.transcript,
+            position=self._releases,
+            step=step,
+            final=final,
+            rounds=self._rounds,
+            arrays={name: Words(shape=words.shape, data=words.tobytes()) for name, words in shares.items()},
+        )
+        self._releases += 1
+        sealed = self._keyring.seal(self._submitter, contexts.release(self._job_digest), share.pack())
+        self.signal(Released(step=step, final=final, sealed=sealed))
