@@ -1,7 +1,7 @@
 """Times warifu over a real RabbitMQ and SPU on the same workloads, in alternating runs.
 
-    python -m venv /tmp/spu && /tmp/spu/bin/pip install spu==0.9.5
-    python benchmarks/against_spu.py --spu-python /tmp/spu/bin/python
+python -m venv /tmp/spu && /tmp/spu/bin/pip install spu==0.9.5
+python benchmarks/against_spu.py --spu-python /tmp/spu/bin/python
 """
 
 import argparse
@@ -79,7 +79,9 @@ def main() -> None:
             print(f"{workload.name}: warifu {summary(ours)}, {ours[0]['rounds'] / workload.steps:.2f} rounds a step")
             if theirs:
                 medians = [statistics.median(run["seconds"] for run in runs) for runs in (theirs, ours)]
-                print(f"{workload.name}: SPU {summary(theirs)}, {medians[0] / medians[1]:.1f} times as long", flush=True)
+                print(
+                    f"{workload.name}: SPU {summary(theirs)}, {medians[0] / medians[1]:.1f} times as long", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Refusal
 from ..schemas.errors import BadMessageError, UnreachableError, WarifuError
 from ..schemas.rounds import Frame, Signal, Topic
-from ..schemas.wire import WIRE_VERSION, unpack
+from ..schemas.wire import WIRE_VERSION, pack, unpack
 from .bus import ALL_WORKERS, Line
 from .handshake import AttemptKeys
 from .keys import derive
@@ -71,8 +71,7 @@ class Channel:
         stream = self._outgoing[to, topic]
         position, stream.position = stream.position, stream.position + 1
         sealed = stream.cipher.encrypt(_NONCE.pack(position), payload, None)
-        frame = Frame(version=WIRE_VERSION, sender=self.keys.name, topic=topic, position=position, sealed=sealed)
-        self._line.send(to, frame.pack())
+        self._line.send(to, pack(Frame(WIRE_VERSION, self.keys.name, topic, position, sealed)))
 
     def receive(self, senders: Sequence[str], topic: Topic) -> list[bytes]:
         """The next payload from each of the senders."""
@@ -92,7 +91,7 @@ class Channel:
         body = self._line.receive(0 if deadline is None else _GLANCE_SECONDS)
         if body is not None:
             with suppress(BadMessageError):
-                self._accept(Frame.unpack(body))
+                self._accept(unpack(Frame, body))
         if deadline is not None and time.monotonic() > deadline and body is None:
             raise UnreachableError(f"{self.keys.name} waited in vain for {' and '.join(awaited)}.")
         return body is not None

@@ -15,8 +15,6 @@ from .fragments import Joiner, fragments
 
 log = logging.getLogger(__name__)
 
-_TURN_SECONDS = 0.02
-
 
 @dataclass
 class _Queue:
@@ -28,7 +26,6 @@ class EmbeddedBus:
     def __init__(self) -> None:
         self.mailboxes: dict[str, _Queue] = {}
         self.lines: dict[tuple[str, str], _Queue] = {}
-        self.turn = threading.RLock()
         self.set_aside: deque[bytes] = deque(maxlen=100)
 
     def mailbox(self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> Mailbox:
@@ -70,13 +67,9 @@ class _Mailbox:
 
 
 class _Line:
-    """Parties take turns to compute. Threads that fight over the interpreter at each small numpy call
-    take three times as long. A turn is waited for only briefly, so large steps still overlap."""
-
     def __init__(self, bus: EmbeddedBus, attempt: str, name: str) -> None:
         self._bus, self._attempt, self._name = bus, attempt, name
         self._inbox, self._joiner = bus.lines[attempt, name], Joiner()
-        self._has_turn = False
 
     def send(self, to: str, body: bytes) -> None:
         names = [name for name in self._inbox.hears_from if name != COORDINATOR] if to == ALL_WORKERS else [to]
@@ -87,19 +80,6 @@ class _Line:
                     target.fragments.put(fragment)
 
     def receive(self, timeout_seconds: float) -> bytes | None:
-        if not timeout_seconds or not self._inbox.fragments.empty():
-            return self._next(timeout_seconds)
-        self._end_turn()
-        body = self._next(timeout_seconds)
-        self._has_turn = body is not None and self._bus.turn.acquire(timeout=_TURN_SECONDS)
-        return body
-
-    def _end_turn(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self._bus.turn.release()
-
-    def _next(self, timeout_seconds: float) -> bytes | None:
         with suppress(queue.Empty):
             while fragment := self._inbox.fragments.get(timeout=timeout_seconds):
                 with suppress(BadMessageError):
@@ -108,5 +88,4 @@ class _Line:
         return None
 
     def close(self) -> None:
-        self._end_turn()
         self._bus.lines.pop((self._attempt, self._name), None)

@@ -32,7 +32,9 @@ def train(
     target: Annotated[str | None, _option(_TABLE, "COLUMN", "The column to predict.")] = None,
     ignore: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Leave a column out. Repeatable.")] = None,
     categorical: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Read as categories. Repeatable.")] = None,
-    task: Annotated[str | None, _option(_TABLE, "TASK", "classification or regression. Default: by the target.")] = None,
+    task: Annotated[
+        str | None, _option(_TABLE, "TASK", "classification or regression. Default: by the target.")
+    ] = None,
     decimal: Decimal = None,
     sheet: Worksheet = None,
     learner: Annotated[str, _option(_LEARNING, "NAME", "mlp (default).")] = "mlp",

@@ -33,8 +33,8 @@ class Client:
     def connection(self) -> Connection:
         """Made at first use, so that a plain job or a bad file needs no servers."""
         if self._connection is None:
-            embedded = self.profile is None
-            self._connection = Connection.embedded(self._workers) if embedded else Connection.to_cluster(self.profile)
+            profile = self.profile
+            self._connection = Connection.embedded(self._workers) if profile is None else Connection.to_cluster(profile)
         return self._connection
 
     def __enter__(self) -> Self:
@@ -71,7 +71,9 @@ class Client:
             raise InputError("Name the column to predict, with --target.")
         table = encode_table(data, str(target), options.task, _names(ignore), _names(categorical), reading)
         encoding = table.encoding
-        training = settle(options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.target.features))
+        training = settle(
+            options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.target.features)
+        )
         test_rows = None if test is None else TestRows.read(test, encoding, reading, warn)
         description = Description(encoding=encoding, summary=table.summary)
         if protocol == "plain":

@@ -19,7 +19,9 @@ OnRelease = Callable[[int, dict[str, bytes], bool], None]
 
 
 class Dealing:
-    def __init__(self, channel: Channel, workers: Sequence[str], on_release: OnRelease, patience_seconds: float) -> None:
+    def __init__(
+        self, channel: Channel, workers: Sequence[str], on_release: OnRelease, patience_seconds: float
+    ) -> None:
         self._channel, self._workers, self._on_release = channel, workers, on_release
         self._patience_seconds = patience_seconds
         self._sent_bytes = self._used_bytes = 0

@@ -50,7 +50,10 @@ class Ledger:
 
     def add_table(self, table: Table) -> None:
         self._database.query(
-            "INSERT OR IGNORE INTO tables (id, owner, temporary) VALUES (?, ?, ?)", table.id, table.owner, table.temporary
+            "INSERT OR IGNORE INTO tables (id, owner, temporary) VALUES (?, ?, ?)",
+            table.id,
+            table.owner,
+            table.temporary,
         )
         self.touch_table(table.id, table.owner)
 
@@ -109,7 +112,9 @@ class Ledger:
         return Signed.unpack(self._database.query("SELECT signed FROM jobs WHERE id = ?", job_id)[0]["signed"])
 
     def next_queued(self) -> str | None:
-        rows = self._database.query("SELECT id FROM jobs WHERE state = ? ORDER BY submitted_at LIMIT 1", JobState.QUEUED)
+        rows = self._database.query(
+            "SELECT id FROM jobs WHERE state = ? ORDER BY submitted_at LIMIT 1", JobState.QUEUED
+        )
         return rows[0]["id"] if rows else None
 
     def move(self, job_id: str, state: JobState, note: str = "") -> bool:
@@ -149,7 +154,8 @@ def _move(database: sqlite3.Connection, job_id: str, state: JobState, note: str)
     database.execute("UPDATE jobs SET state = ?, note = ? WHERE id = ?", (state, note, job_id))
     if state.ended:
         database.execute(
-            "UPDATE tables SET doomed = 1 WHERE temporary AND id IN (SELECT table_id FROM uses WHERE job = ?)", (job_id,)
+            "UPDATE tables SET doomed = 1 WHERE temporary AND id IN (SELECT table_id FROM uses WHERE job = ?)",
+            (job_id,),
         )
         database.execute("DELETE FROM uses WHERE job = ?", (job_id,))
     return True

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 JOBS_AT_ONCE = 2
 MOST_ATTEMPTS = 4
+_RETRY_SECONDS = 5
 
 
 class Runner:
@@ -66,7 +67,7 @@ class Runner:
         signed, note = self._ledger.signed_job(job_id), ""
         for attempt in range(MOST_ATTEMPTS):
             # The pause gives a broker that went down the time to come back.
-            if abandoned.wait(attempt * self._deadline_seconds / 12):
+            if abandoned.wait(attempt * min(_RETRY_SECONDS, self._deadline_seconds / 4)):
                 return
             try:
                 self._ledger.restart(job_id, note)

@@ -1,20 +1,21 @@
 """The demonstration: a real table trained on shares, beside the same training in floats."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..client import connect
-from ..client.jobs import OnProgress
 from ..client.connection import Connection
+from ..client.jobs import OnProgress
 from ..local.embedded import EmbeddedCluster
-from ..workers.store import ShareStore
-from contextlib import closing
 from ..tables.encoding import encode_table
 from ..tables.model import Report
+from ..workers.store import ShareStore
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 3, 4
+_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def run_demo(profile: str | None, on_progress: OnProgress) -> Demo:
     columns["diagnosis"] = bunch.target_names[bunch.target]
     train, test = ({name: cells[rows] for name, cells in columns.items()} for rows in np.split(order, [427]))
     with connect(profile) as client:
-        secure = client.train(train, "diagnosis", test=test).result(on_progress=on_progress)
-        plain = client.train(train, "diagnosis", test=test, protocol="plain").result()
+        secure = client.train(train, "diagnosis", test=test, steps=_STEPS).result(on_progress=on_progress)
+        plain = client.train(train, "diagnosis", test=test, steps=_STEPS, protocol="plain").result()
     names = list(columns)[:_SHOWN_COLUMNS]
     return Demo(
         train_rows=secure.report.rows,

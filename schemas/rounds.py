@@ -1,6 +1,6 @@
 """The messages of one attempt at a job. They are transient: if one is lost, the attempt is given up."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -23,8 +23,11 @@ class Hello(Record):
     version: str
 
 
-class Frame(Record):
-    """What the broker carries. An opening or corrections are raw words in the order of their circuit."""
+class Frame(NamedTuple):
+    """What the broker carries. An opening or corrections are raw words in the order of their circuit.
+
+    There are thousands a second, so it travels as an array. pydantic still validates each one.
+    """
 
     version: int
     sender: Name

@@ -1,5 +1,6 @@
 """Records and their bytes: strict pydantic models in msgpack."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from typing import Annotated, Any, Self, TypeVar
@@ -43,15 +44,17 @@ def pack(value: Any) -> bytes:
 
 
 @cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _validator(kind: Any) -> Callable[[Any], Any]:
+    adapter = TypeAdapter(kind)
+    adapter.rebuild()
+    return adapter.validator.validate_python
 
 
 def unpack(kind: type[T] | Any, data: bytes) -> T:
     """A record, or one of a union of records."""
     try:
         fields = msgpack.unpackb(data, use_list=False, max_array_len=1 << 16, max_map_len=1 << 13, max_ext_len=0)
-        return _adapter(kind).validate_python(fields)
+        return _validator(kind)(fields)
     except (ValueError, TypeError):
         # The reason could quote the bytes, and those may be secret.
         raise BadMessageError("A message could not be decoded.") from None

@@ -41,7 +41,9 @@ class Encoding(Record):
         return sheet, NumberReader(sheet, reading.decimal)
 
 
-def encode(columns: Sequence[Number | Category | Constant], sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
+def encode(
+    columns: Sequence[Number | Category | Constant], sheet: Sheet, numbers: NumberReader, warn: Warn
+) -> np.ndarray:
     matrix, end = np.empty((len(sheet), sum(len(column.features) for column in columns))), 0
     for column in columns:
         matrix[:, end : (end := end + len(column.features))] = column.encode(sheet, numbers, warn)

@@ -27,7 +27,9 @@ class LeftOut:
     reason: str
 
 
-def infer_input(sheet: Sheet, numbers: NumberReader, name: str, categorical: bool) -> Number | Category | Constant | LeftOut:
+def infer_input(
+    sheet: Sheet, numbers: NumberReader, name: str, categorical: bool
+) -> Number | Category | Constant | LeftOut:
     cells = sheet.columns[name]
     filled = present(cells)
     if not filled.any():
@@ -60,7 +62,9 @@ def infer_input(sheet: Sheet, numbers: NumberReader, name: str, categorical: boo
     return Category(name=name, categories=_in_order(texts.spellings))
 
 
-def infer_target(sheet: Sheet, numbers: NumberReader, name: str, task: Task | None, categorical: bool) -> Number | Category:
+def infer_target(
+    sheet: Sheet, numbers: NumberReader, name: str, task: Task | None, categorical: bool
+) -> Number | Category:
     texts_wanted = categorical or task == "classification"
     if task == "regression" or (not texts_wanted and _is_numeric(sheet, numbers, name)):
         values = numbers.strictly(name, "Correct or empty the cell, or pass --task classification.")

@@ -72,7 +72,7 @@ class Model:
         learner, starts = learner_for(self.training), range(0, len(features), _BLOCK_ROWS)
         return np.concatenate([learner.answer(self.parameters, features[at : at + _BLOCK_ROWS]) for at in starts])
 
-    def answers_for(self, rows: Source, reading: Reading = Reading(), warn: Warn = _python_warning) -> np.ndarray:
+    def answers_for(self, rows: Source, reading: Reading, warn: Warn = _python_warning) -> np.ndarray:
         return self.answers(encode(self.encoding.inputs, *self.encoding.read(rows, reading), warn))
 
     def predict(self, rows: Source, *, decimal: str | None = None, sheet: str | None = None) -> np.ndarray:

@@ -29,7 +29,9 @@ Source = Any
 
 def read_sheet(source: Source, expected: Sequence[str] = (), worksheet: str | None = None) -> Sheet:
     """`expected` names some of the columns, which helps to find the header."""
-    sheet = _read_file(Path(source), expected, worksheet) if isinstance(source, str | os.PathLike) else _read_frame(source)
+    sheet = (
+        _read_file(Path(source), expected, worksheet) if isinstance(source, str | os.PathLike) else _read_frame(source)
+    )
     if not len(sheet):
         raise InputError(f"{sheet.source} has a header but no rows.")
     return sheet
@@ -162,7 +164,9 @@ def _typed_sheet(source: str, names: Sequence[str], arrays: Sequence[Cells]) -> 
         try:
             return text_cells(array.cast(pa.string()))
         except pa.ArrowException:
-            raise InputError(f"{source}, column {quoted(name)}: {array.type} is neither number nor text. Remove it.") from None
+            raise InputError(
+                f"{source}, column {quoted(name)}: {array.type} is neither number nor text. Remove it."
+            ) from None
 
     columns = Sheet.named(source, names, list(map(cells, names, arrays)))
     return Sheet(source, columns, np.arange(len(arrays[0]) if arrays else 0) + 1, typed=True)

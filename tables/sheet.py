@@ -42,7 +42,11 @@ def text_cells(array: Cells) -> Cells:
 
 
 def check_size(source: str, rows: int, columns: int) -> None:
-    for count, limit, unit in ((columns, MOST_COLUMNS, "columns"), (rows, MOST_ROWS, "rows"), (rows * columns, MOST_CELLS, "cells")):
+    for count, limit, unit in (
+        (columns, MOST_COLUMNS, "columns"),
+        (rows, MOST_ROWS, "rows"),
+        (rows * columns, MOST_CELLS, "cells"),
+    ):
         if count > limit:
             raise InputError(f"{source} has more than {limit:,} {unit}, which is the limit. Use a part of it.")
 

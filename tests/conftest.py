@@ -1,6 +1,59 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
 from hypothesis import HealthCheck, settings
+from samples import dataset
+from servers import WARIFU, NoServersError, real_servers, running_cluster
 
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+os.environ.pop("WARIFU_PROFILE", None)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """A real RabbitMQ and a real Redis."""
+    try:
+        starting = real_servers(tmp_path_factory.mktemp("servers"))
+    except NoServersError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    with starting as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def profile(servers, tmp_path_factory):
+    """The admin's profile for a cluster on RabbitMQ, with every party its own process."""
+    with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url) as admin:
+        yield admin
+
+
+@pytest.fixture(scope="session")
+def iris_csv(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "iris.csv"
+    dataset("iris").to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture
+def warifu(tmp_path):
+    """Runs the command in an empty folder, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        done = subprocess.run(
+            [*WARIFU, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True, timeout=200
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parent.parent

@@ -66,7 +66,9 @@ class ShareStore:
         table, version = self.find(use.table)
         words = np.empty((table.rows, len(use.columns)), WORD)
         for index in range(table.chunks):
-            rows = self._database.query("SELECT sealed FROM chunks WHERE table_id = ? AND position = ?", table.id, index)
+            rows = self._database.query(
+                "SELECT sealed FROM chunks WHERE table_id = ? AND position = ?", table.id, index
+            )
             if not rows:
                 raise WarifuError(f"{self._keyring.name} lacks part of table {table.id}. Upload it again.")
             chunk = self._open(table, version, index, rows[0]["sealed"])

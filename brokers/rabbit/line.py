@@ -19,6 +19,8 @@ from ..bus import ALL_WORKERS
 from ..fragments import Joiner, fragments
 from .broker import Broker
 
+_TICK_SECONDS = 0.1
+
 
 class RabbitLine:
     def __init__(self, broker: Broker, attempt: str, name: str, hears_from: Sequence[str]) -> None:
@@ -34,6 +36,7 @@ class RabbitLine:
         )
         self._loop: Any = self._connection.ioloop
         self._loop.activate_poller()
+        self._tick()
         try:
             self._open(name, hears_from)
         except UnreachableError:
@@ -70,19 +73,21 @@ class RabbitLine:
                 self._arrived.append(body)
 
     def _turn_until(self, ready: Callable[[], bool], timeout_seconds: float) -> bool:
-        if ready():
-            return True
         deadline = time.monotonic() + timeout_seconds
-        alarm = self._loop.call_later(timeout_seconds, _ignore)
-        try:
-            while not self._failure:
-                self._loop.poll()
-                self._loop.process_timeouts()
-                if ready() or time.monotonic() >= deadline:
-                    return ready()
-        finally:
-            self._loop.remove_timeout(alarm)
-        raise self._broker.unreachable(self._failure)
+        if not timeout_seconds and not ready():
+            self._loop.call_later(0, _ignore)
+        while not ready():
+            if self._failure:
+                raise self._broker.unreachable(self._failure)
+            self._loop.poll()
+            self._loop.process_timeouts()
+            if time.monotonic() >= deadline:
+                return ready()
+        return True
+
+    def _tick(self) -> None:
+        """Wakes the poll, so that a wait needs no timer of its own."""
+        self._loop.call_later(_TICK_SECONDS, self._tick)
 
     def send(self, to: str, body: bytes) -> None:
         try:

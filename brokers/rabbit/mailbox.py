@@ -60,9 +60,7 @@ class _Publisher:
 
 
 class RabbitMailbox:
-    def __init__(
-        self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver
-    ) -> None:
+    def __init__(self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> None:
         self._broker, self._name, self._sends_as = broker, name, sends_as
         self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
         self._connections: list[pika.Connection] = []

@@ -1,0 +1,109 @@
+"""The commands against real RabbitMQ, with every party its own process."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import dataset
+from servers import all_answer, init_cluster, serving, wait_until
+
+from warifu.client import Model, WarifuError, connect
+
+PARTIES = ["coordinator", "worker-1", "worker-2", "gateway-1", "gateway-2"]
+
+
+def test_status_lists_every_party(warifu, profile):
+    parties = json.loads(warifu("--profile", profile, "status", "--json").stdout)
+    assert len(parties) == 7
+    assert all(party["answers"] for party in parties)
+
+
+def test_train_and_predict(warifu, profile, iris_csv, tmp_path):
+    train = ["train", iris_csv, "--target", "target", "--epochs", 100, "--json"]
+    result = json.loads(warifu("--profile", profile, *train, "--out", "secure").stdout)
+    assert (result["rows"], result["steps"]) == (150, 100)
+    assert 10 * 100 < result["rounds"] <= 12 * 100
+    assert result["metrics"]["train_accuracy"] > 0.95
+    warifu(*train, "--protocol", "plain", "--out", "plain")
+    secure, plain = Model.load(tmp_path / "secure"), Model.load(tmp_path / "plain")
+    assert np.abs(secure.predict_proba(iris_csv) - plain.predict_proba(iris_csv)).max() < 0.01
+    warifu("predict", "secure", iris_csv, "--out", "labels.csv")
+    assert (pd.read_csv(tmp_path / "labels.csv").prediction == dataset("iris").target).mean() > 0.95
+
+
+def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
+    def ask(*arguments, **options):
+        return json.loads(warifu("--profile", profile, *arguments, "--json", **options).stdout)
+
+    job = ask("train", iris_csv, "--target", "target", "--steps", 30, "--detach")["job"]
+    assert ask("job", "wait", job, "--out", "model")["steps"] == 30
+    assert ask("job", "show", job).items() >= {"state": "done", "step": 30}.items()
+    assert ask("job", "list")[0]["id"] == job
+    assert list(Model.load(tmp_path / "model").classes) == ["setosa", "versicolor", "virginica"]
+    assert "already ended" in warifu("--profile", profile, "job", "cancel", job, status=1).stderr
+    assert "job list" in warifu("--profile", profile, "job", "show", "0" * 16, status=2).stderr
+
+
+def test_cancelled_jobs_free_the_cluster(profile):
+    with connect(profile) as client:
+        endless = [client.train(dataset("iris"), "target", steps=10**6) for _ in range(3)]
+        wait_until(lambda: endless[0].status().step)
+        assert endless[2].status().state == "queued"
+        with pytest.raises(TimeoutError):
+            endless[0].result(timeout=0.1)
+        assert [job.cancel().state for job in endless] == ["cancelled"] * 3
+        with pytest.raises(WarifuError, match="cancelled"):
+            endless[0].result()
+        assert client.train(dataset("iris"), "target", steps=20).result(timeout=60).report.steps == 20
+
+
+def test_table_of_many_chunks_arrives_whole(profile):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(60_000, 30))).add_prefix("x")
+    table["y"] = table.x0 - table.x29
+    with connect(profile) as client:
+        secure, plain = (client.train(table, "y", steps=40, hidden=8, protocol=p).result() for p in ("secure", "plain"))
+    assert np.abs(secure.parameters - plain.parameters).max() < 5e-3
+
+
+def test_producer_example(profile, repository, tmp_path):
+    environment = os.environ | {"WARIFU_PROFILE": str(profile)}
+    command = [sys.executable, repository / "examples" / "producer.py"]
+    output = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert float(output.split("Held-out accuracy: ")[1].split("%")[0]) > 90
+
+
+def test_serving_a_folder_twice_is_refused(warifu, profile):
+    assert "already" in warifu("serve", profile.parent / "worker-1", status=2).stderr
+
+
+def test_job_outlives_killed_parties_and_missing_ones_are_named(warifu, servers, tmp_path):
+    init_cluster(tmp_path / "c", servers.rabbit_url, workers=2, gateways=2, deadline_seconds=4)
+    admin = tmp_path / "c" / "admin"
+    with ExitStack() as stack, connect(admin) as client:
+        running = {name: stack.enter_context(serving(tmp_path / "c" / name)) for name in PARTIES}
+
+        def kill(name):
+            running[name].kill()
+            running[name].wait()
+
+        wait_until(lambda: all_answer(admin), 60)
+        job = client.train(dataset("iris"), "target", steps=300, hidden=8)
+        for name in ("worker-1", "coordinator"):
+            wait_until(lambda: job.status().step in range(10, 150) and not job.status().note, 60)
+            kill(name)
+            running[name] = stack.enter_context(serving(tmp_path / "c" / name))
+            wait_until(lambda: job.status().step < 10 or job.status().note, 60)
+        kill("gateway-1")
+        assert job.result(timeout=90).metrics["train_accuracy"] > 0.95
+        kill("worker-2")
+        assert "worker-2, gateway-1" in warifu("--profile", admin, "status", status=1).stderr
+        with pytest.raises(WarifuError, match="No answer from worker-2"):
+            client.train(dataset("iris"), "target")
+        running["worker-1"].terminate()
+        assert running["worker-1"].wait(15) == 0

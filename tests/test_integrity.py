@@ -1,0 +1,238 @@
+"""Forged, altered and replayed messages do nothing, and workers check jobs for themselves."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import dataset
+from servers import wait_until
+from views import TappedBus, client_on, record_job
+
+from warifu.brokers import letters
+from warifu.brokers.endpoint import Endpoint
+from warifu.brokers.folders import read_folder
+from warifu.brokers.handshake import Handshake
+from warifu.brokers.keys import Keyring, PrivateKeys, new_id
+from warifu.client import connect
+from warifu.client.results import open_release
+from warifu.learning.defaults import Options, settle
+from warifu.local.embedded import EmbeddedCluster
+from warifu.local.serving import start_service
+from warifu.local.setup import init_cluster
+from warifu.schemas import control
+from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
+from warifu.schemas.jobs import Job
+from warifu.schemas.rounds import Frame
+from warifu.schemas.wire import pack, unpack
+
+IRIS = dataset("iris")
+QUICK = {"steps": 10, "hidden": 4}
+
+
+@pytest.fixture
+def cluster():
+    with closing(EmbeddedCluster(2, TappedBus())) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def keyrings(cluster):
+    return {name: folder.keyring for name, folder in cluster.folders.items()}
+
+
+def job_on(use, **changes):
+    training = settle(Options(steps=2), "regression", use.rows, 2, 1)
+    return Job(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"").but(**changes)
+
+
+def test_sealed_bytes_open_only_for_their_sender_recipient_and_context(keyrings):
+    sealed = keyrings["admin"].seal("worker-1", ("chunk", 1), b"secret")
+    assert keyrings["worker-1"].unseal("admin", ("chunk", 1), sealed) == b"secret"
+    assert sealed != keyrings["admin"].seal("worker-1", ("chunk", 1), b"secret")
+    wrong = [
+        ("worker-2", "admin", ("chunk", 1), sealed),
+        ("worker-1", "coordinator", ("chunk", 1), sealed),
+        ("admin", "worker-1", ("chunk", 1), sealed),
+        ("worker-1", "admin", ("chunk", 2), sealed),
+        ("worker-1", "stranger", ("chunk", 1), sealed),
+        ("worker-1", "admin", ("chunk", 1), b""),
+        *(("worker-1", "admin", ("chunk", 1), flipped(sealed, at)) for at in range(len(sealed))),
+    ]
+    for recipient, sender, context, data in wrong:
+        with pytest.raises(BadMessageError):
+            keyrings[recipient].unseal(sender, context, data)
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+def test_letter_with_any_byte_changed_does_not_open(keyrings):
+    body = letters.seal_letter(keyrings["coordinator"], "worker-1", control.Letter(message=control.Ping())).pack()
+    assert letters.open_letter(keyrings["worker-1"], body)[1].message == control.Ping()
+    for at in range(len(body)):
+        with pytest.raises(BadMessageError):
+            letters.open_letter(keyrings["worker-1"], flipped(body, at))
+
+
+def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
+    init_cluster(tmp_path, 2, 1, "embedded")
+    bus, handled = TappedBus(), []
+
+    def worker():
+        endpoint = Endpoint(read_folder(tmp_path / "worker-1"), bus, lambda _, m: handled.append(m) or control.Done())
+        endpoint.serve()
+        return closing(endpoint)
+
+    with closing(Endpoint(read_folder(tmp_path / "coordinator"), bus)) as coordinator:
+        with worker():
+            coordinator.request("worker-1", control.Ping(), control.Done, 20)
+        request = bus.letters[0]
+        with worker():
+            coordinator.mailbox.send(*request)
+            coordinator.request("worker-1", control.ListJobs(), control.Done, 20)
+    assert handled == [control.Ping(), control.ListJobs()]
+
+
+def test_stale_request_is_refused(tmp_path, keyrings):
+    envelope = letters.seal_letter(keyrings["coordinator"], "worker-1", control.Letter(message=control.Ping()))
+    with closing(letters.ReplayGuard(tmp_path)) as guard, pytest.raises(WarifuError, match="clocks"):
+        guard.is_new(envelope.but(sent_at=envelope.sent_at - 301))
+
+
+@given(junk=st.lists(st.binary(max_size=200), min_size=1, max_size=5))
+def test_services_set_junk_aside_and_go_on(cluster, junk):
+    with client_on(cluster) as client, closing(cluster.bus.mailbox("user-x", "users", [], print)) as stranger:
+        cluster.bus.set_aside.clear()
+        for body in junk:
+            stranger.send("gateway-1", body)
+        assert all(party.answers for party in client.status())
+        assert len(cluster.bus.set_aside) == len(junk)
+
+
+def test_stranger_with_the_admins_name_gets_no_answer(cluster):
+    impostor = replace(
+        cluster.admin, keyring=Keyring("admin", PrivateKeys.generate(), cluster.admin.keyring.membership)
+    )
+    with closing(Endpoint(impostor, cluster.bus)) as endpoint, pytest.raises(UnreachableError):
+        endpoint.request("coordinator", control.ListJobs(), control.JobList, 0.3)
+    assert cluster.bus.set_aside
+
+
+def test_forged_and_replayed_rounds_change_nothing():
+    earlier = record_job(IRIS, "target", **QUICK)
+    old_frames = {(to, *unpack(Frame, body)[1:4]): body for to, body in earlier.bus.rounds}
+
+    def meddle(send, to, body):
+        frame = unpack(Frame, body)
+        send(to, pack(frame._replace(sealed=flipped(frame.sealed, 0))))
+        send(to, pack(frame._replace(position=frame.position + 1)))
+        send(to, pack(frame._replace(sender="worker-2" if frame.sender == "worker-1" else "worker-1")))
+        send(to, pack(frame._replace(topic="signal" if frame.topic != "signal" else "corrections")))
+        send(to, old_frames.get((to, *frame[1:4]), os.urandom(40)))
+        send(to, body)
+        send(to, body)
+
+    attacked = record_job(IRIS, "target", meddle, **QUICK)
+    assert np.abs(attacked.model.parameters - earlier.model.parameters).max() < 2e-3
+    assert attacked.model.report.rounds == earlier.model.report.rounds
+
+
+def test_lost_round_is_retried_with_fresh_keys_and_masks(monkeypatch):
+    monkeypatch.setattr("warifu.coordinator.runner._RETRY_SECONDS", 0)
+    openings = []
+
+    def lose_one(send, to, body):
+        frame = unpack(Frame, body)
+        if (frame.sender, frame.topic, frame.position) == ("worker-1", "opening", 30):
+            openings.append(frame.sealed)
+            if len(openings) == 1:
+                return
+        send(to, body)
+
+    retried = record_job(IRIS, "target", lose_one, **QUICK)
+    with connect() as client:
+        plain = client.train(IRIS, "target", protocol="plain", **QUICK).result()
+    assert np.abs(retried.model.parameters - plain.parameters).max() < 5e-3
+    begins = {m.hellos for m in retried.letters("worker-1") if isinstance(m, control.Begin)}
+    assert len(openings) == len(begins) == 2
+    assert not set.intersection(*map(set, begins))
+
+
+def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
+    job, attempt, parties = keyrings["admin"].sign(control.Ping()), new_id(), ["coordinator", "worker-1", "worker-2"]
+    shakes = [Handshake(keyrings[name], job, attempt) for name in parties]
+    hellos = [shake.hello for shake in shakes]
+    seed = shakes[1].finish(hellos).dealer_seed("worker-1")
+    assert seed == shakes[0].finish(hellos).dealer_seed("worker-1")
+    restarted = Handshake(keyrings["worker-2"], job, attempt)
+    assert shakes[1].finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
+    posing = Handshake(keyrings["coordinator"], job, attempt).hello.but(signer="worker-2")
+    other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Done()), attempt).hello
+    for shake, last in ((restarted, hellos[2]), (shakes[1], posing), (shakes[1], other_job)):
+        with pytest.raises(NotPermittedError):
+            shake.finish([*hellos[:2], last])
+
+
+def test_worker_verifies_a_job_itself(cluster, keyrings):
+    with client_on(cluster) as client:
+        use = client.connection.upload(np.zeros((5, 3)))
+    job = job_on(use)
+    signed = keyrings["admin"].sign(job)
+    refused = [
+        (NotPermittedError, signed.but(content=job.but(training=job.training.but(steps=3)).pack())),
+        (NotPermittedError, keyrings["coordinator"].sign(job)),
+        (NotPermittedError, keyrings["coordinator"].sign(job).but(signer="admin")),
+        (NotPermittedError, keyrings["coordinator"].sign(job.but(submitter="coordinator"))),
+        (InputError, keyrings["admin"].sign(job_on(use.but(version=b"older")))),
+        (InputError, keyrings["admin"].sign(job_on(use.but(columns=(0, 1, 3))))),
+        (InputError, keyrings["admin"].sign(job.but(training=job.training.but(hidden=(4096, 4096))))),
+    ]
+    worker = start_service(cluster.folders["worker-1"], TappedBus())
+    with closing(worker):
+        coordinator = keyrings["admin"].member("coordinator")
+        for error, bad in refused:
+            with pytest.raises(error):
+                worker.handle(coordinator, control.Prepare(job=bad, attempt=new_id()))
+        assert worker.handle(coordinator, control.Prepare(job=signed, attempt=new_id())).hello.signer == "worker-1"
+
+
+def test_shares_of_different_releases_are_not_added_up(cluster):
+    with client_on(cluster) as client:
+        job = client.train(IRIS, "target", steps=20, hidden=4)
+        job.result()
+        first, second, _ = client.connection.ask(
+            control.ShowJob(job=job.id, releases_after=0), control.JobReport
+        ).releases
+        mixed = first.but(shares=first.shares | {"worker-2": second.shares["worker-2"]})
+        with pytest.raises(BadMessageError):
+            open_release(cluster.admin.keyring, job._digest, mixed)
+
+
+def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):
+    with client_on(cluster) as client:
+        client.train(IRIS, "target", **QUICK).result()
+    letters_to_worker = [
+        letters.open_letter(cluster.folders[to].keyring, body)[1].message
+        for to, body in list(cluster.bus.letters)
+        if to.startswith("worker")
+    ]
+    shares = [share for m in letters_to_worker if isinstance(m, control.PutChunk) for share in m.shares.values()]
+    assert len(shares) == 2
+
+    def stored():
+        return b"".join(path.read_bytes() for path in cluster.directory.glob("worker-*/shares.*"))
+
+    wait_until(lambda: not any(share[:40] in stored() for share in shares))
+
+
+def test_altered_membership_is_refused(tmp_path):
+    init_cluster(tmp_path, 2, 1, "embedded")
+    path = tmp_path / "worker-1" / "membership"
+    path.write_bytes(path.read_bytes().replace(b"gateway-1", b"gateway-9"))
+    with pytest.raises(InputError, match="signature"):
+        read_folder(path.parent)
