@@ -39,6 +39,7 @@ for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # pyright: ignore[reportAttributeAccessIssue]
     try:
         app(prog_name="warifu")
     except WarifuError as error:

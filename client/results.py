@@ -50,7 +50,8 @@ class _Scores:
     loss: float
     variance: float
     """The loss of always answering with the targets' mean."""
-    accuracy: float | None
+    accuracy: float
+    largest_class: float
 
     @classmethod
     def of(cls, values: dict[str, np.ndarray], prefix: str, folds: int | slice) -> "_Scores":
@@ -60,13 +61,13 @@ class _Scores:
 
         rows = total("rows")
         variance = total("squares") / rows - np.square(total("sums") / rows).sum()
-        accuracy = float(total("correct") / rows) if f"{prefix}_correct" in values else None
-        return cls(max(0.0, float(total("loss") / rows)), float(variance), accuracy)
+        accuracy = float(total("correct") / rows) if f"{prefix}_correct" in values else 0.0
+        return cls(max(0.0, float(total("loss") / rows)), float(variance), accuracy, float(total("sums").max() / rows))
 
     def metrics(self, encoding: Encoding) -> dict[str, float]:
         if isinstance(encoding.target, Number):
             return regression_metrics(self.loss, self.variance, encoding.target) | {"loss": self.loss}
-        return {"accuracy": self.accuracy or 0.0, "loss": self.loss}
+        return {"accuracy": self.accuracy, "largest_class": self.largest_class, "loss": self.loss}
 
 
 def prefixed(prefix: str, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -76,11 +77,12 @@ def prefixed(prefix: str, metrics: dict[str, Any]) -> dict[str, Any]:
 def checked_metrics(values: dict[str, np.ndarray], training: Training, encoding: Encoding) -> dict[str, Any]:
     """Refuses a model that training has left useless."""
     scores = _Scores.of(values, "train", 0)
-    hasty = training.learning_rate > 2 * usual_rate(training.task, training.hidden)
-    if scores.loss > (0.5 if hasty else 1.5) * scores.variance + 0.01:
-        remedy = "Lower --learning-rate." if hasty else "Train for more steps, or lower --learning-rate."
+    haste = training.learning_rate / usual_rate(training)
+    remedy = "Lower --learning-rate." if haste > 2 else "Raise --learning-rate." if haste < 0.02 else None
+    # At a usual rate, learning little is a finding about the data. At an odd one it is a failure.
+    if scores.loss > (0.9 if remedy else 1.5) * scores.variance + 0.005:
         raise WarifuError(
-            f"Training did not converge: the loss is {scores.loss:.3g}, "
-            f"and guessing the mean would give {scores.variance:.3g}. {remedy}"
+            f"Training did not converge: the loss is {scores.loss:.3g}, and guessing the mean would give "
+            f"{scores.variance:.3g}. {remedy or 'Train for more --epochs.'}"
         )
     return prefixed("train", scores.metrics(encoding))

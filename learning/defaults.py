@@ -48,7 +48,7 @@ def settle(options: Options, task: Task, rows: int, features: int, outputs: int)
     batch_size = min(rows, options.batch_size or (128 if rows <= 200_000 else 512))
     steps_a_pass = rows // batch_size
     # Small tables need many passes and large ones few, but every row should be seen once.
-    steps = max(400, steps_a_pass, min(10 * steps_a_pass, 2000))
+    steps = max(400, steps_a_pass, min(40 * steps_a_pass, 2000))
     steps = options.steps or (options.epochs * steps_a_pass if options.epochs else steps)
     if steps > MOST_STEPS:
         raise InputError(f"That is {steps:,} steps, and the limit is {MOST_STEPS:,}. Lower --epochs.")
@@ -61,17 +61,18 @@ def settle(options: Options, task: Task, rows: int, features: int, outputs: int)
         hidden=hidden,
         steps=steps,
         batch_size=batch_size,
-        learning_rate=options.learning_rate or usual_rate(task, hidden),
+        learning_rate=1.0,
         decay=0.1 / rows,
         seed=options.seed,
     )
     check_size(training)
-    return training
+    return training.but(learning_rate=options.learning_rate or usual_rate(training))
 
 
-def usual_rate(task: Task, hidden: tuple[int, ...]) -> float:
-    # The loss curves more sharply the more units feed an output.
-    return (0.5 if task == "classification" else 0.05) * min(1.0, 32 / max(hidden))
+def usual_rate(training: Training) -> float:
+    # The loss curves more sharply the more units feed an output, and small batches are noisy.
+    caution = min(1.0, 32 / max(training.hidden)) * min(1.0, training.batch_size / 16)
+    return (0.5 if training.task == "classification" else 0.05) * caution
 
 
 def check_size(training: Training) -> None:

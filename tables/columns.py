@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -23,6 +24,11 @@ _FARTHEST = 1e30  # keeps the squares of absurd rows finite
 def category_key(text: str) -> str:
     """A spreadsheet may write the code 1 as 1.0."""
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", tidy(text))
+
+
+def likeness_key(text: str) -> str:
+    """Equal for categories that are probably one, typed in two ways."""
+    return category_key(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 
 @dataclass(frozen=True)
@@ -106,9 +112,9 @@ class Category(Record):
         name = sheet.find(self.name)
         texts = Texts.of(sheet.columns[name])
         exact = {category_key(category): code for code, category in enumerate(self.categories)}
-        folded = {key.casefold(): code for key, code in exact.items()}
+        folded = {likeness_key(key): code for key, code in exact.items()}
         keys = map(category_key, texts.spellings)
-        known = [exact.get(key, folded.get(key.casefold(), -1) if len(folded) == len(exact) else -1) for key in keys]
+        known = [exact.get(key, folded.get(likeness_key(key), -1) if len(folded) == len(exact) else -1) for key in keys]
         codes = np.array([*known, -1])[texts.codes]
         if (unknown := (codes < 0) & (texts.codes >= 0)).any():
             warn(f"{sheet.first(name, unknown)} did not occur in training. {unknown.sum():,} rows have such a value.")

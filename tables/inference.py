@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..schemas.errors import InputError
 from ..schemas.jobs import Task
-from .columns import Category, Constant, LabelType, Number, Texts, category_key
+from .columns import Category, Constant, LabelType, Number, Texts, category_key, likeness_key
 from .numbers import NumberReader
 from .sheet import Sheet, present, quoted
 
@@ -58,7 +58,7 @@ def infer_input(
                 f"{sheet.source}, column {quoted(name)} has {distinct:,} different texts, and categories stop at "
                 f"{MOST_CATEGORIES}. Name it in --ignore, or in --categorical to use them all."
             )
-        _refuse_case_variants(sheet, name, texts)
+        _refuse_look_alikes(sheet, name, texts)
     return Category(name=name, categories=_in_order(texts.spellings))
 
 
@@ -82,7 +82,7 @@ def infer_target(
             "That is too many classes. Choose another --target."
         )
     if not categorical:
-        _refuse_case_variants(sheet, name, texts)
+        _refuse_look_alikes(sheet, name, texts)
     return Category(name=name, categories=_in_order(texts.spellings), spelled_as=_label_type(sheet, name, texts))
 
 
@@ -100,12 +100,12 @@ def _are_whole(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all())
 
 
-def _refuse_case_variants(sheet: Sheet, name: str, texts: Texts) -> None:
+def _refuse_look_alikes(sheet: Sheet, name: str, texts: Texts) -> None:
     seen: dict[str, str] = {}
     for code, text in enumerate(texts.spellings):
-        if (earlier := seen.setdefault(category_key(text).casefold(), text)) != text:
+        if (earlier := seen.setdefault(likeness_key(text), text)) != text:
             raise InputError(
-                f"{sheet.first(name, texts.codes == code)} differs from {quoted(earlier)} only in case. "
+                f"{sheet.first(name, texts.codes == code)} looks like another spelling of {quoted(earlier)}. "
                 "Spell them alike, or name the column in --categorical if they do differ."
             )
 

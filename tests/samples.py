@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 from sklearn import datasets
+from sklearn.model_selection import KFold, StratifiedKFold
 
 BUNDLED = ["iris", "wine", "digits", "breast_cancer", "diabetes"]
 
@@ -20,3 +21,10 @@ def dataset(name):
         return frame.rename(columns={frame.columns[-1]: "target"})
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
     return bunch.frame.assign(target=bunch.target_names[bunch.target]) if name == "iris" else bunch.frame
+
+
+def folds(name):
+    """Five pairs of training and test rows."""
+    table = dataset(name)
+    splitter = (KFold if name == "diabetes" else StratifiedKFold)(5, shuffle=True, random_state=0)
+    return ((table.iloc[train], table.iloc[test]) for train, test in splitter.split(table, table.target))
