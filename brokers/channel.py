@@ -23,7 +23,7 @@ from .keys import derive
 
 _GLANCE_SECONDS = 0.2
 _NONCE = struct.Struct("<Q4x")
-_MOST_EARLY_FRAMES = 64
+_MOST_EARLY_FRAMES = 16
 
 
 class AbandonedError(WarifuError):
@@ -41,10 +41,10 @@ class _Stream:
 
 class Channel:
     def __init__(self, line: Line, keys: AttemptKeys, abandoned: threading.Event, deadline_seconds: float) -> None:
-        self._line, self.keys, self._abandoned, self._deadline_seconds = line, keys, abandoned, deadline_seconds
+        self._line, self.keys, self._abandoned, self.deadline_seconds = line, keys, abandoned, deadline_seconds
         self._outgoing: dict[tuple[str, Topic], _Stream] = {}
         self._incoming: dict[tuple[str, Topic], _Stream] = {}
-        self._early_openings: deque[Frame] = deque(maxlen=_MOST_EARLY_FRAMES)
+        self._early_openings: dict[str, deque[Frame]] = {}
         for peer in keys.peers:
             for topic in ("key-part", "corrections", "signal"):
                 self._outgoing[peer, topic] = _stream(keys.link_key(keys.name, peer), topic)
@@ -56,6 +56,7 @@ class Channel:
         It keys the openings. Returns a second seed from it, for whatever else only workers may know.
         """
         name, peers = self.keys.name, [peer for peer in self.keys.peers if peer != COORDINATOR]
+        self._early_openings = {peer: deque(maxlen=_MOST_EARLY_FRAMES) for peer in peers}
         parts = {name: os.urandom(32)}
         for peer in peers:
             self.send(peer, "key-part", parts[name])
@@ -63,8 +64,9 @@ class Channel:
         secret = derive(b"".join(parts[worker] for worker in sorted(parts)), ("workers", self.keys.transcript))
         self._outgoing[ALL_WORKERS, "opening"] = _stream(secret, name)
         self._incoming |= {(peer, "opening"): _stream(secret, peer) for peer in peers}
-        for frame in list(self._early_openings):
-            self._accept(frame)
+        for peer in peers:
+            for frame in self._early_openings.pop(peer):
+                self._accept(frame)
         return derive(secret, ("seed",))
 
     def send(self, to: str, topic: Topic, payload: bytes) -> None:
@@ -76,7 +78,7 @@ class Channel:
     def receive(self, senders: Sequence[str], topic: Topic) -> list[bytes]:
         """The next payload from each of the senders."""
         streams = [self._incoming[sender, topic] for sender in senders]
-        deadline = time.monotonic() + self._deadline_seconds
+        deadline = time.monotonic() + self.deadline_seconds
         while not all(stream.arrived for stream in streams):
             self.listen(deadline, [name for name, stream in zip(senders, streams, strict=True) if not stream.arrived])
         return [stream.arrived.popleft() for stream in streams]
@@ -85,34 +87,37 @@ class Channel:
         return self._incoming[sender, topic].arrived
 
     def listen(self, deadline: float | None = None, awaited: Sequence[str] = ()) -> bool:
-        """Take in one frame. Without a deadline, only if it is already there."""
+        """Take in one frame, and say whether it was genuine. Without a deadline, only if it is already there."""
         if self._abandoned.is_set():
             raise AbandonedError("The attempt was stopped.")
-        body = self._line.receive(0 if deadline is None else _GLANCE_SECONDS)
-        if body is not None:
+        if (body := self._line.receive(0 if deadline is None else _GLANCE_SECONDS)) is not None:
             with suppress(BadMessageError):
-                self._accept(unpack(Frame, body))
-        if deadline is not None and time.monotonic() > deadline and body is None:
+                if self._accept(unpack(Frame, body, flat=True)):
+                    return True
+        if deadline is not None and time.monotonic() > deadline:
             raise UnreachableError(f"{self.keys.name} waited in vain for {' and '.join(awaited)}.")
-        return body is not None
+        return False
 
-    def _accept(self, frame: Frame) -> None:
+    def _accept(self, frame: Frame) -> bool:
         stream = self._incoming.get((frame.sender, frame.topic))
         if not stream:
-            self._early_openings.append(frame)
-            return
+            # A quicker worker can be one round ahead of this one's key.
+            if frame.topic == "opening" and frame.sender in self._early_openings:
+                self._early_openings[frame.sender].append(frame)
+            return False
         if frame.version != WIRE_VERSION or frame.position < stream.position:
-            return
+            return False
         try:
             payload = stream.cipher.decrypt(_NONCE.pack(frame.position), frame.sealed, None)
         except InvalidTag:
-            return
+            return False
         if frame.position > stream.position:
             raise UnreachableError(f"A message from {frame.sender} to {self.keys.name} was lost.")
         stream.position += 1
         if frame.topic == "signal" and isinstance(signal := unpack(Signal, payload), Refusal):
             raise signal.error()
         stream.arrived.append(payload)
+        return True
 
 
 def _stream(secret: bytes, label: str) -> _Stream:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from ..schemas.cluster import COORDINATOR
-from ..schemas.errors import NotPermittedError, WarifuError
+from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.rounds import Hello
 from ..schemas.wire import Signed, pack, software_version
 from .keys import Keyring, agree, derive, digest
@@ -43,8 +43,10 @@ class Handshake:
     def finish(self, hellos: Sequence[Signed]) -> AttemptKeys:
         """`hellos` are the coordinator's, and then each worker's in order."""
         name, own = self._keyring.name, self._hello
-        if [hello.signer for hello in hellos] != [COORDINATOR, *self._keyring.workers] or self.hello not in hellos:
+        if [hello.signer for hello in hellos] != [COORDINATOR, *self._keyring.workers]:
             raise NotPermittedError("The attempt does not have this cluster's participants.")
+        if self.hello not in hellos:
+            raise UnreachableError(f"{name} restarted as the job began.")
         secrets = {}
         for signed in hellos:
             hello = self._keyring.verify(Hello, signed)

@@ -13,6 +13,7 @@ from ..brokers.bus import Bus
 from ..brokers.endpoint import Endpoint
 from ..brokers.folders import Folder, read_folder
 from ..brokers.keys import digest, new_id
+from ..learning.data import cell_bound
 from ..local.serving import rabbit_bus
 from ..schemas import control
 from ..schemas.cluster import COORDINATOR
@@ -70,6 +71,9 @@ class Connection:
     def upload(self, matrix: np.ndarray) -> TableUse:
         """Split a table into shares, seal each to its worker, and store them for one job."""
         rows, columns = matrix.shape
+        # The workers cannot see the numbers, and rely on this bound.
+        if not max(matrix.max(), -matrix.min()) <= cell_bound(rows):
+            raise InputError("A table must be standardised before it is uploaded.")
         table = Table(
             id=new_id(), owner=self.keyring.name, rows=rows, columns=columns, chunk_rows=CHUNK_CELLS // columns,
             temporary=True,

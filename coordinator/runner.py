@@ -48,20 +48,25 @@ class Runner:
                 self._running[job_id].set()
 
     def _serve(self) -> None:
+        claim = None
         while not self._stopping:
             try:
-                self._ledger.wait_for(lambda: self._stopping or self._ledger.next_queued(), 60)
-                with self._lock:
-                    job_id = self._ledger.next_queued()
-                    if self._stopping or not job_id or not self._ledger.move(job_id, JobState.RUNNING):
-                        continue
-                    abandoned = self._running[job_id] = threading.Event()
-                self._run(job_id, abandoned)
-                with self._lock:
-                    del self._running[job_id]
-            except Exception as error:  # the ledger failed, as on a full disk
+                if claim := claim or self._claim():
+                    self._run(*claim)
+                    with self._lock:
+                        del self._running[claim[0]]
+                    claim = None
+            except Exception as error:  # the ledger failed, as on a full disk, so keep the job and try again
                 log_unexpected(error)
                 time.sleep(1)
+
+    def _claim(self) -> tuple[str, threading.Event] | None:
+        self._ledger.wait_for(lambda: self._stopping or self._ledger.next_queued(), 60)
+        with self._lock:
+            job_id = self._ledger.next_queued()
+            if self._stopping or not job_id or not self._ledger.move(job_id, JobState.RUNNING):
+                return None
+            return job_id, self._running.setdefault(job_id, threading.Event())
 
     def _run(self, job_id: str, abandoned: threading.Event) -> None:
         signed, note = self._ledger.signed_job(job_id), ""

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..sharing import ops
 from ..sharing.engine import Engine, Stored
+from ..sharing.guards import SLACK
 from ..sharing.ops import Array
 
 _RESCALED_CELLS = 1 << 19
@@ -17,20 +19,26 @@ def cell_bound(rows: int) -> float:
     return 2.0 ** math.ceil(math.log2(rows) / 2)
 
 
-def _rescale(rows: Array, rescaling: Array) -> dict[str, Array]:
-    return {"rows": rows * rescaling[0] + rescaling[1]}
+@dataclass(frozen=True)
+class _Rescaler:
+    limit: float
+
+    def rescale(self, rows: Array, rescaling: Array) -> dict[str, Array]:
+        return {"rows": ops.within(rows * rescaling[0] + rescaling[1], self.limit)}
 
 
 def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]]) -> Stored:
     """One table from stored ones, each with the factors and shifts that bring it to the job's scaling."""
-    parts = []
+    parts, limit = [], cell_bound(sum(len(rows) for rows, _ in tables))
     for rows, rescaling in tables:
         if rescaling is None:
             parts.append(rows)
             continue
         block = max(1, _RESCALED_CELLS // rows.shape[1])
-        parts += [engine.run(_rescale, rows[at : at + block], rescaling)["rows"] for at in range(0, len(rows), block)]
-    return engine.stack(parts, cell_bound(sum(map(len, parts))))
+        for at in range(0, len(rows), block):
+            parts.append(engine.run(_Rescaler(limit).rescale, rows[at : at + block], rescaling)["rows"])
+    guarded = any(rescaling is not None for _, rescaling in tables)
+    return engine.stack(parts, limit * SLACK if guarded else limit)
 
 
 @dataclass(frozen=True)

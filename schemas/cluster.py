@@ -41,5 +41,5 @@ class PartySettings(Record):
     """The admin's public signing key in hex, which is all that a party takes on trust."""
     broker: str
     redis: str | None = None
-    deadline_seconds: Annotated[float, Field(gt=0)] = 60.0
-    """How long to wait for another party before giving up on it."""
+    deadline_seconds: Annotated[float, Field(gt=0, le=240)] = 60.0
+    """How long to wait for another party before giving up on it. A request goes stale after 300."""

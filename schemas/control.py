@@ -1,13 +1,13 @@
 """Control messages: requests and their replies. A request is sent again until it is answered,
 so handling one twice must change nothing."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from .errors import InputError, NotPermittedError, RangeError, UnreachableError, WarifuError
 from .jobs import JobStatus
-from .wire import Id, Name, Record, Signed
+from .wire import Id, Name, Record, Signed, unpack
 
 Index = Annotated[int, Field(ge=0)]
 
@@ -21,6 +21,10 @@ class Envelope(Record):
     id: Id
     sent_at: float
     sealed: bytes
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        return unpack(cls, data, flat=True)
 
 
 class Done(Record):

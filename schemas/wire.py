@@ -16,6 +16,7 @@ Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16,64}$")]
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 
 T = TypeVar("T")
+_LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "max_ext_len": 0}
 
 
 @cache
@@ -50,10 +51,22 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
     return adapter.validator.validate_python
 
 
-def unpack(kind: type[T] | Any, data: bytes) -> T:
-    """A record, or one of a union of records."""
+def unpack(kind: type[T] | Any, data: bytes, flat: bool = False) -> T:
+    """A record, or one of a union of records.
+
+    Bytes that nobody has vouched for must be `flat`, because nested containers take 70 times their size.
+    """
+    outermost = [True]
+
+    def only_container(container: Any) -> Any:
+        if not outermost:
+            raise ValueError
+        outermost.clear()
+        return container
+
+    hook = only_container if flat else None
     try:
-        fields = msgpack.unpackb(data, use_list=False, max_array_len=1 << 16, max_map_len=1 << 13, max_ext_len=0)
+        fields = msgpack.unpackb(data, use_list=False, list_hook=hook, object_hook=hook, **_LIMITS)
         return _validator(kind)(fields)
     except (ValueError, TypeError):
         # The reason could quote the bytes, and those may be secret.

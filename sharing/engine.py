@@ -37,18 +37,22 @@ class Engine(Protocol):
         ...
 
 
+def storable(values: Any) -> np.ndarray:
+    array = np.asarray(values, np.float64)
+    if not (np.abs(array) <= STORED_LIMIT).all():
+        raise RangeError("A value left its range.")
+    return array
+
+
 class PlainEngine:
     def __init__(self, on_release: Callable[[int, Values, bool], None] = lambda *_: None) -> None:
         self._on_release = on_release
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
-        results = {name: np.asarray(value, np.float64) for name, value in function(*arguments).items()}
-        if not all((np.abs(value) <= STORED_LIMIT).all() for value in results.values()):
-            raise RangeError("A value left its range.")
-        return results
+        return {name: storable(value) for name, value in function(*arguments).items()}
 
     def constant(self, values: np.ndarray) -> Stored:
-        return np.asarray(values, np.float64)
+        return storable(values)
 
     def stack(self, parts: Sequence[Stored], bound: float) -> Stored:
         return np.concatenate(parts)

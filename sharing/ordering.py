@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 
-from ..schemas.errors import RangeError
 from .forms import Form, open_bits
 from .graph import Dealt, Node, apply, open_masked
 from .lookups import SignTable
@@ -18,15 +17,14 @@ from .ring import PRECISION, WORD
 from .secret import Secret
 
 _DIGIT_BITS = 6
-_MOST_DIGITS = 8
 LIMIT = 2.0**29
-"""Numbers that may be larger than this are guarded before they are compared."""
+"""Numbers that may be larger than this are guarded before they are compared. It keeps them to 8 digits."""
 
 
 def negative(x: Secret) -> Secret:
     """1 where x < 0, else 0. Exact, except that a product within 2^-16 below zero may count as zero."""
-    public, mask, span = _at_precision(x)
-    return Secret(x.faults, _is_below(public, mask, span), 0, 1)
+    public, mask, digits = _digits_of(x)
+    return Secret(x.faults, _is_below(public, mask, digits), 0, 1)
 
 
 def ranks(x: Secret) -> Secret:
@@ -35,9 +33,9 @@ def ranks(x: Secret) -> Secret:
     All pairs are compared on the same openings, so rounding cannot make the order circular.
     """
     count = x.shape[-1]
-    public, mask, span = _at_precision(x)
+    public, mask, digits = _digits_of(x)
     earlier, later = np.triu_indices(count, 1)
-    overtakes = _is_below(public[..., later] - public[..., earlier], mask[..., later] - mask[..., earlier], 2 * span)
+    overtakes = _is_below(public[..., later] - public[..., earlier], mask[..., later] - mask[..., earlier], digits)
 
     def tally(bits: np.ndarray) -> np.ndarray:
         square = np.zeros((*bits.shape[:-1], count, count), WORD)
@@ -47,20 +45,19 @@ def ranks(x: Secret) -> Secret:
     return Secret(x.faults, apply(tally, overtakes.share), 0, count) + np.arange(count)
 
 
-def _at_precision(x: Secret) -> tuple[Node, Node, float]:
-    """Opening and mask without the bits below the working precision, and a bound on their difference."""
-    x.guard(LIMIT)
+def _digits_of(x: Secret) -> tuple[Node, Node, int]:
+    """Opening and mask without the bits below the working precision, and how many digits a difference needs."""
+    x.guard(min(LIMIT, 2.0 ** (60 - x.scale)))
     dropped = max(x.scale - PRECISION, 0)
+    # The top digit is signed, and needs one unit to spare.
+    digits = 1 + max(0, math.ceil(math.log2((2 * x.bound * 2.0 ** (x.scale - dropped) + 2) / 62) / _DIGIT_BITS))
+    # It must also lie wholly inside the word, or a wrapped opening would flip its sign.
+    dropped = min(dropped, 63 - digits * _DIGIT_BITS)
     opening = x.opening()
-    return opening.public >> dropped, opening.mask.value >> dropped, x.bound * 2.0 ** (x.scale - dropped) + 1
+    return opening.public >> dropped, opening.mask.value >> dropped, digits
 
 
-def _is_below(public: Node, mask: Node, span: float) -> Form:
-    # The top digit is signed and needs one unit to spare.
-    digits = 1 + max(0, math.ceil(math.log2(span / 62) / _DIGIT_BITS))
-    if digits > _MOST_DIGITS:
-        raise RangeError("These numbers are too large to compare. Scale them down.")
-
+def _is_below(public: Node, mask: Node, digits: int) -> Form:
     def split(words: np.ndarray) -> np.ndarray:
         shifts = np.arange(digits - 1, -1, -1, dtype=WORD).reshape(-1, *[1] * words.ndim) * np.uint64(_DIGIT_BITS)
         parts = words >> shifts

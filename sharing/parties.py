@@ -12,7 +12,7 @@ import numpy as np
 
 from ..schemas.errors import BadMessageError, RangeError
 from .circuits import FAULTS, STORED_BOUND, Circuit, Layout, circuit_for
-from .engine import Values
+from .engine import Values, storable
 from .graph import Side, reveal, shared_input
 from .lookups import is_zero
 from .ring import WORD, Shared, Stream, blank, encode
@@ -106,7 +106,8 @@ class WorkerEngine(_Party):
         return {name: np.array(routine.load(slots, node)) for name, node in circuit.outputs.items()}
 
     def constant(self, values: np.ndarray) -> Shared:
-        return Shared(encode(values) if self._index == 0 else blank(values.shape), STORED_BOUND)
+        words = encode(storable(values))
+        return Shared(words if self._index == 0 else blank(words.shape), STORED_BOUND)
 
     def stack(self, parts: Sequence[Shared], bound: float) -> Shared:
         return Shared(np.concatenate([part.words for part in parts]) if parts[1:] else parts[0].words, bound)

@@ -109,9 +109,8 @@ class Secret:
 
     def stored(self) -> "Secret":
         """The same value at exactly the working precision."""
-        if self.precision > PRECISION:
-            return Secret(self.faults, self.share, self.scale, self.bound).reduced()
-        return self.reduced().at_scale(PRECISION)
+        ordinary = self if self.precision == PRECISION else Secret(self.faults, self.share, self.scale, self.bound)
+        return ordinary.reduced().at_scale(PRECISION)
 
     def at_scale(self, scale: int) -> "Secret":
         """The same value with more fractional bits."""
@@ -122,6 +121,8 @@ class Secret:
 
     def guard(self, limit: float) -> None:
         """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
+        if math.frexp(limit)[0] != 0.5:
+            raise ValueError("a guard's limit must be a power of two")
         if self.bound > limit * SLACK:
             self.faults.require_within(self.opening(), round(math.log2(limit)) + self.scale)
             self.bound = limit * SLACK

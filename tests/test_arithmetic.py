@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from parties import ZERO_TEST_ROUNDS, compute
+from parties import ZERO_TEST_ROUNDS, compute, run_parties
 from scipy.special import expit
 
+from warifu.learning.data import assemble
 from warifu.schemas.errors import InputError, RangeError
 from warifu.sharing import ops, ring
 
@@ -180,3 +181,23 @@ def test_oversized_step_is_refused(workers, monkeypatch):
     monkeypatch.setattr("warifu.sharing.circuits.MOST_DEALT_BYTES", 1 << 20)
     with pytest.raises(InputError, match="smaller batch"):
         compute(ops.sigmoid, np.zeros(10_000), workers=workers)
+
+
+@pytest.mark.parametrize("size", [2000, 4000, 8000, 16000])
+def test_large_products_compare_exactly(workers, size):
+    a = np.tile([size, -size, 1], (4000, 1))
+    value, _ = compute(lambda a, b: ops.negative(a * b), a, np.abs(a), bound=size, workers=workers)
+    assert np.array_equal(value, a < 0)
+    value, _ = compute(lambda a, b: ops.ranks(a * b), a, np.abs(a), bound=size, workers=workers)
+    assert (value == [2, 0, 1]).all()
+
+
+def test_rescaled_table_is_right_or_fails(workers):
+    def program(engine, rows, rescaling):
+        engine.release(0, {"rows": assemble(engine, [(rows, rescaling), (rows, None)])})
+
+    rows = np.array([[1.0, -1], [0.5, 1]])
+    run = run_parties(program, [rows, [[0.5, -1], [1, 0]]], [2, 2.0**27], workers)
+    assert run.opened()["rows"].tolist() == [[1.5, 1], [1.25, -1], *rows.tolist()]
+    with pytest.raises(RangeError):
+        run_parties(program, [rows, [[7e4, 1], [0, 0]]], [2, 2.0**27], workers)

@@ -1,6 +1,9 @@
 """Forged, altered and replayed messages do nothing, and workers check jobs for themselves."""
 
+import gc
 import os
+import threading
+import tracemalloc
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,9 +16,10 @@ from servers import wait_until
 from views import TappedBus, client_on, record_job
 
 from warifu.brokers import letters
+from warifu.brokers.channel import Channel
 from warifu.brokers.endpoint import Endpoint
 from warifu.brokers.folders import read_folder
-from warifu.brokers.handshake import Handshake
+from warifu.brokers.handshake import AttemptKeys, Handshake
 from warifu.brokers.keys import Keyring, PrivateKeys, new_id
 from warifu.client import connect
 from warifu.client.results import open_release
@@ -173,9 +177,11 @@ def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
     assert shakes[1].finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
     posing = Handshake(keyrings["coordinator"], job, attempt).hello.but(signer="worker-2")
     other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Done()), attempt).hello
-    for shake, last in ((restarted, hellos[2]), (shakes[1], posing), (shakes[1], other_job)):
+    with pytest.raises(UnreachableError):
+        restarted.finish(hellos)
+    for last in (posing, other_job):
         with pytest.raises(NotPermittedError):
-            shake.finish([*hellos[:2], last])
+            shakes[1].finish([*hellos[:2], last])
 
 
 def test_worker_verifies_a_job_itself(cluster, keyrings):
@@ -236,3 +242,34 @@ def test_altered_membership_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"gateway-1", b"gateway-9"))
     with pytest.raises(InputError, match="signature"):
         read_folder(path.parent)
+
+
+def test_nested_junk_is_refused_before_it_is_built():
+    junk = pack([[{}] * 1000] * 1000)
+    tracemalloc.start()
+    with pytest.raises(BadMessageError):
+        control.Envelope.unpack(junk)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(junk)
+
+
+def test_junk_does_not_put_off_a_deadline():
+    class NoisyLine:
+        def receive(self, timeout_seconds):
+            return b"junk"
+
+    channel = Channel(NoisyLine(), AttemptKeys("worker-1", b"", {"worker-2": b"secret"}), threading.Event(), 0.1)
+    with pytest.raises(UnreachableError, match="worker-2"):
+        channel.receive(["worker-2"], "key-part")
+
+
+def test_attempts_keys_end_with_it(cluster):
+    def live_keys():
+        gc.collect()
+        return {id(each) for each in gc.get_objects() if type(each) in (AttemptKeys, Handshake)}
+
+    before = live_keys()
+    with client_on(cluster) as client:
+        client.train(IRIS, "target", **QUICK).result()
+    wait_until(lambda: live_keys() <= before)

@@ -1,8 +1,8 @@
 """A worker's part in one attempt at a job."""
 
 import logging
+import queue
 import threading
-from concurrent.futures import Future
 from contextlib import closing, suppress
 
 from ..brokers import contexts
@@ -32,9 +32,9 @@ class Attempt:
     def __init__(self, folder: Folder, bus: Bus, store: ShareStore, signed: Signed, job: Job, attempt: str) -> None:
         self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)
         self._deadline_seconds = folder.settings.deadline_seconds
-        self._handshake = Handshake(self._keyring, signed, attempt)
+        self._handshake: Handshake | None = Handshake(self._keyring, signed, attempt)
         self.hello = self._handshake.hello
-        self._keys: Future[AttemptKeys | None] = Future()
+        self._keys: queue.SimpleQueue[AttemptKeys | None] = queue.SimpleQueue()
         self._lock, self._abandoned = threading.Lock(), threading.Event()
         peers = [COORDINATOR, *(name for name in self._keyring.workers if name != self._keyring.name)]
         # The line exists before the hello leaves, so no round is sent to a missing queue.
@@ -44,20 +44,19 @@ class Attempt:
 
     def begin(self, hellos: tuple[Signed, ...]) -> None:
         """Only the first call counts, so one handshake never keys two runs."""
-        self._settle(self._handshake.finish(hellos))
+        with self._lock:
+            if self._handshake:
+                self._keys.put(self._handshake.finish(hellos))
+                self._handshake = None
 
     def abandon(self) -> None:
         self._abandoned.set()
-        self._settle(None)
-
-    def _settle(self, keys: AttemptKeys | None) -> None:
-        with self._lock:
-            if not self._keys.done():
-                self._keys.set_result(keys)
+        self._keys.put(None)
 
     def _run(self) -> None:
-        with closing(self._line), suppress(TimeoutError):
-            if keys := self._keys.result(2 * self._deadline_seconds):
+        """The attempt's keys live in this call alone, and so end with it."""
+        with closing(self._line), suppress(queue.Empty):
+            if keys := self._keys.get(timeout=2 * self._deadline_seconds):
                 self._take_part(Channel(self._line, keys, self._abandoned, self._deadline_seconds))
 
     def _take_part(self, channel: Channel) -> None:

@@ -1,5 +1,7 @@
 """Connects a worker's engine to the other workers, the dealer and the job's submitter."""
 
+import time
+
 import numpy as np
 
 from ..brokers import contexts
@@ -14,6 +16,8 @@ class ChannelLink:
     def __init__(self, channel: Channel, keyring: Keyring, submitter: str, job_digest: bytes) -> None:
         self._channel, self._keyring, self._submitter, self._job_digest = channel, keyring, submitter, job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
+        self._is_last = keyring.name == keyring.workers[-1]
+        self._credited_at = time.monotonic()
         self._rounds = self._releases = self._used_bytes = self._credited_bytes = 0
 
     def signal(self, signal: Signal) -> None:
@@ -21,6 +25,9 @@ class ChannelLink:
 
     def exchange(self, payload: bytes) -> list[bytes]:
         self._rounds += 1
+        # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
+        if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
+            self._credit()
         self._channel.send(ALL_WORKERS, "opening", payload)
         return self._channel.receive(self._peers, "opening")
 
@@ -28,12 +35,15 @@ class ChannelLink:
         (payload,) = self._channel.receive([COORDINATOR], "corrections")
         self._used_bytes += len(payload)
         if self._used_bytes - self._credited_bytes >= LEAD_BYTES // 2:
-            self._credited_bytes = self._used_bytes
-            self.signal(Credit(used_bytes=self._used_bytes))
+            self._credit()
         return payload
 
+    def _credit(self) -> None:
+        self._credited_bytes, self._credited_at = self._used_bytes, time.monotonic()
+        self.signal(Credit(used_bytes=self._used_bytes))
+
     def announce(self, bit: bool) -> None:
-        if self._keyring.name == self._keyring.workers[-1]:
+        if self._is_last:
             self.signal(Decision(bit=bit))
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
