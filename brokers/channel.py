@@ -6,7 +6,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidTag
@@ -77,26 +76,30 @@ class Channel:
 
     def receive(self, senders: Sequence[str], topic: Topic) -> list[bytes]:
         """The next payload from each of the senders."""
-        streams = [self._incoming[sender, topic] for sender in senders]
-        deadline = time.monotonic() + self.deadline_seconds
-        while not all(stream.arrived for stream in streams):
-            self.listen(deadline, [name for name, stream in zip(senders, streams, strict=True) if not stream.arrived])
-        return [stream.arrived.popleft() for stream in streams]
+        deadline, payloads = time.monotonic() + self.deadline_seconds, []
+        for sender in senders:
+            arrived = self._incoming[sender, topic].arrived
+            while not arrived:
+                if not self.listen(wait=True) and time.monotonic() > deadline:
+                    raise self.missing([name for name in senders[len(payloads) :] if not self.arrived(name, topic)])
+            payloads.append(arrived.popleft())
+        return payloads
+
+    def missing(self, parties: Sequence[str]) -> UnreachableError:
+        return UnreachableError(f"{self.keys.name} waited in vain for {' and '.join(parties)}.")
 
     def arrived(self, sender: str, topic: Topic) -> deque[bytes]:
         return self._incoming[sender, topic].arrived
 
-    def listen(self, deadline: float | None = None, awaited: Sequence[str] = ()) -> bool:
-        """Take in one frame, and say whether it was genuine. Without a deadline, only if it is already there."""
+    def listen(self, wait: bool) -> bool:
+        """Take in one frame, and say whether a genuine one came. A wait lasts only a moment."""
         if self._abandoned.is_set():
             raise AbandonedError("The attempt was stopped.")
-        if (body := self._line.receive(0 if deadline is None else _GLANCE_SECONDS)) is not None:
-            with suppress(BadMessageError):
-                if self._accept(unpack(Frame, body, flat=True)):
-                    return True
-        if deadline is not None and time.monotonic() > deadline:
-            raise UnreachableError(f"{self.keys.name} waited in vain for {' and '.join(awaited)}.")
-        return False
+        body = self._line.receive(_GLANCE_SECONDS if wait else 0)
+        try:
+            return body is not None and self._accept(unpack(Frame, body, flat=True))
+        except BadMessageError:
+            return False
 
     def _accept(self, frame: Frame) -> bool:
         stream = self._incoming.get((frame.sender, frame.topic))

@@ -33,6 +33,8 @@ class Joiner:
         if not _HEADER.size <= len(fragment) <= _HEADER.size + FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible length.")
         message, index, count = _HEADER.unpack_from(fragment)
+        if (index, count) == (0, 1):
+            return fragment[_HEADER.size :]
         if not index < count <= MOST_MESSAGE_BYTES // FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible header.")
         parts = self._unfinished.get(message, [])

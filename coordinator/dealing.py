@@ -44,15 +44,16 @@ class Dealing:
         return self._decisions.popleft()
 
     def _wait(self, ready: Callable[[], bool]) -> None:
-        while self._channel.listen():
+        while self._channel.listen(wait=False):
             pass
         self._take_signals()
         deadline = time.monotonic() + self._patience_seconds
         while not ready():
-            behind = [worker for worker, released in self._released.items() if not released]
-            self._channel.listen(deadline, behind)
+            self._channel.listen(wait=True)
             if self._take_signals():
                 deadline = time.monotonic() + self._patience_seconds
+            elif time.monotonic() > deadline:
+                raise self._channel.missing([worker for worker, released in self._released.items() if not released])
 
     def _take_signals(self) -> bool:
         heard = False

@@ -2,9 +2,10 @@
 
 import fcntl
 import logging
+import os
 import signal
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ..brokers.bus import Bus
@@ -46,6 +47,10 @@ def stop_requests() -> threading.Event:
 def serve(path: Path) -> None:
     """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
     folder, stop = read_folder(path), stop_requests()
+    if hasattr(os, "SCHED_BATCH"):
+        # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with (path / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,7 +1,7 @@
 """Trace a function of secret arrays, and schedule it so that independent openings share a round."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 from ..schemas.errors import InputError
 from .graph import Kind, Node, Side, public_input, shared_input
 from .guards import SLACK, Faults
-from .ring import PRECISION, Shape, Shared, blank
+from .ring import PRECISION, Shape, Shared
+from .routines import Layout, Routine, ancestors
 from .secret import Public, Secret
 
 STORED_LIMIT = 2.0**27
@@ -21,101 +22,12 @@ STORED_BOUND = STORED_LIMIT * SLACK
 MOST_DEALT_BYTES = 240 << 20
 
 
-class Layout:
-    """Places for some nodes in one buffer, grouped by how their shares combine."""
-
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self.places: dict[Node, slice] = {}
-        self.sections: list[tuple[slice, np.dtype, bool]] = []
-        groups: dict[tuple[np.dtype, bool], list[Node]] = {}
-        for node in nodes:
-            groups.setdefault((node.dtype, node.xor), []).append(node)
-        end = 0
-        for (dtype, xor), members in sorted(groups.items(), key=lambda group: -group[0][0].itemsize):
-            start = end
-            for node in members:
-                self.places[node] = slice(end, end := end + math.prod(node.shape) * dtype.itemsize)
-            self.sections.append((slice(start, end), dtype, xor))
-        self.size = end
-
-    def views(self, buffer: np.ndarray) -> dict[Node, np.ndarray]:
-        return {node: buffer[place].view(node.dtype).reshape(node.shape) for node, place in self.places.items()}
-
-    def combine(self, total: np.ndarray, part: np.ndarray, arithmetic: np.ufunc) -> None:
-        for place, dtype, xor in self.sections:
-            target = total[place].view(dtype)
-            (np.bitwise_xor if xor else arithmetic)(target, part[place].view(dtype), out=target)
-
-
-class Routine:
-    """One party's straight-line code, in stages. It works on a list of slots, one for each value."""
-
-    def __init__(self, stages: list[list[Node]], first_worker: bool) -> None:
-        """`stages` lists what must be known at the end of each stage."""
-        self._slot_of: dict[Node, int] = {}
-        self._initial: list[Any] = []
-        self._stages: list[list[tuple[Callable[..., Any], list[int], int, list[int]]]] = []
-
-        def computed(node: Node) -> bool:
-            return node.kind is Kind.COMPUTED or (node.kind is Kind.FIRST_ONLY and first_worker)
-
-        for wanted in stages:
-            steps = []
-            for node in _ancestors(wanted, lambda node: computed(node) and node not in self._slot_of):
-                if node in self._slot_of:
-                    continue
-                self._slot_of[node] = self._new_slot(blank(node.shape, node.dtype))
-                if computed(node) and node.function:
-                    sources = [self._slot_of[a] if isinstance(a, Node) else self._new_slot(a) for a in node.arguments]
-                    steps.append((node.function, sources, self._slot_of[node], []))
-            self._stages.append(steps)
-        # Dropping each value after its last use keeps the working set in the cache.
-        kept = {self._slot_of[node] for wanted in stages for node in wanted}
-        for steps in reversed(self._stages):
-            for _, sources, _, dropped in reversed(steps):
-                dropped.extend(set(sources) - kept)
-                kept.update(sources)
-
-    def _new_slot(self, value: Any) -> int:
-        self._initial.append(value)
-        return len(self._initial) - 1
-
-    def slots(self) -> list[Any]:
-        return self._initial.copy()
-
-    def store(self, slots: list[Any], values: Mapping[Node, np.ndarray]) -> None:
-        for node, value in values.items():
-            if (slot := self._slot_of.get(node)) is not None:
-                slots[slot] = value
-
-    def load(self, slots: list[Any], node: Node) -> np.ndarray:
-        return slots[self._slot_of[node]]
-
-    def run(self, slots: list[Any], stage: int) -> None:
-        for function, sources, target, dropped in self._stages[stage]:
-            slots[target] = function(*[slots[source] for source in sources])
-            for slot in dropped:
-                slots[slot] = None
-
-
-def _ancestors(nodes: Iterable[Node], follow: Callable[[Node], bool]) -> list[Node]:
-    """The nodes and what they depend on, in the order of their making."""
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        node = pending.pop()
-        if follow(node):
-            new = set(node.parents) - found
-            found |= new
-            pending += new
-    return sorted(found, key=lambda node: node.serial)
-
-
 class Circuit:
     """What each party computes, draws and sends to get from `inputs` to `outputs`."""
 
     def __init__(self, inputs: list[Node], outputs: dict[str, Node]) -> None:
         self.inputs, self.outputs = inputs, outputs
-        live = _ancestors(list(outputs.values()), lambda _: True)
+        live = ancestors(list(outputs.values()), lambda _: True)
         self.masks = Layout(node for node in live if node.kind is Kind.MASK)
         self.dealt = Layout(node for node in live if node.kind is Kind.DEALT_SHARE)
         if self.dealt.size > MOST_DEALT_BYTES:

@@ -11,11 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..schemas.errors import BadMessageError, RangeError
-from .circuits import FAULTS, STORED_BOUND, Circuit, Layout, circuit_for
+from .circuits import FAULTS, STORED_BOUND, Circuit, circuit_for
 from .engine import Values, storable
 from .graph import Side, reveal, shared_input
 from .lookups import is_zero
 from .ring import WORD, Shared, Stream, blank, encode
+from .routines import Layout, Routine
 
 
 class WorkerLink(Protocol):
@@ -44,27 +45,52 @@ def _zero_test() -> Circuit:
     return Circuit([word], {"zero": reveal(is_zero(word))})
 
 
-def _received(payload: bytes, layout: Layout) -> np.ndarray:
-    if len(payload) != layout.size:
+def _check_size(payload: bytes, buffer: np.ndarray) -> None:
+    if len(payload) != len(buffer):
         raise BadMessageError("The parties' calculations are out of step. Run the same version everywhere.")
-    return np.frombuffer(payload, np.uint8)
 
 
-class _Buffers:
-    """One circuit's memory at one party. Each run overwrites it."""
+class _Round:
+    """A worker's shares go into one buffer, and the others' are added to it there."""
 
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, layout: Layout, routine: Routine) -> None:
+        self._total = np.empty(layout.size, np.uint8)
+        self.views = layout.views(self._total)
+        self._sources = [(view, routine.slot_of[opened.parents[0]]) for opened, view in self.views.items()]
+        self._sections = [
+            (np.bitwise_xor if xor else np.add, self._total[place].view(dtype), place.start)
+            for place, dtype, xor in layout.sections
+        ]
+
+    def open(self, slots: list[Any], link: WorkerLink) -> None:
+        for view, slot in self._sources:
+            view[...] = slots[slot]
+        for payload in link.exchange(self._total.tobytes()):
+            _check_size(payload, self._total)
+            for add, total, start in self._sections:
+                add(total, np.frombuffer(payload, total.dtype, len(total), start), total)
+
+
+class _Memory:
+    """One circuit's buffers at one party. Each run overwrites them."""
+
+    def __init__(self, circuit: Circuit, side: Side, first_worker: bool = False) -> None:
+        self.routine = circuit.routine(side, first_worker)
         self.masks, self.dealt = np.empty(circuit.masks.size, np.uint8), np.empty(circuit.dealt.size, np.uint8)
-        self.mask_views, self.dealt_views = circuit.masks.views(self.masks), circuit.dealt.views(self.dealt)
-        self.share_views = {share: self.mask_views[mask] for share, mask in circuit.mask_shares.items()}
-        self.rounds = [np.empty(layout.size, np.uint8) for layout in circuit.rounds]
-        self.round_views = [layout.views(each) for layout, each in zip(circuit.rounds, self.rounds, strict=True)]
+        masks, self.dealt_views = circuit.masks.views(self.masks), circuit.dealt.views(self.dealt)
+        self.rounds = [_Round(layout, self.routine) for layout in circuit.rounds if side is Side.WORKERS]
+        views = masks | self.dealt_views | {share: masks[mask] for share, mask in circuit.mask_shares.items()}
+        self._base = self.routine.slots(views | {n: view for each in self.rounds for n, view in each.views.items()})
+        self._inputs = circuit.inputs
+
+    def slots(self, inputs: list[np.ndarray]) -> list[Any]:
+        return self.routine.slots(dict(zip(self._inputs, inputs, strict=True)), self._base)
 
 
 class _Party:
     def __init__(self) -> None:
         self._faults = np.zeros(1, WORD)
-        self._buffers = lru_cache(maxsize=4)(_Buffers)
+        self._memory = lru_cache(maxsize=4)(_Memory)
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         raise NotImplementedError
@@ -85,25 +111,19 @@ class WorkerEngine(_Party):
         self._stream, self._workers_stream = Stream(seed), Stream(workers_seed)
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        routine, buffers = circuit.routine(Side.WORKERS, self._index == 0), self._buffers(circuit)
-        self._stream.fill(buffers.masks)
+        memory = self._memory(circuit, Side.WORKERS, self._index == 0)
+        self._stream.fill(memory.masks)
         if self._index == self._workers - 1:
-            buffers.dealt[:] = _received(self._link.corrections(), circuit.dealt)
+            _check_size(corrections := self._link.corrections(), memory.dealt)
+            memory.dealt.data[:] = corrections
         else:
-            self._stream.fill(buffers.dealt)
-        slots = routine.slots()
-        for values in (dict(zip(circuit.inputs, inputs, strict=True)), buffers.share_views, buffers.dealt_views):
-            routine.store(slots, values)
-        for stage, layout in enumerate(circuit.rounds):
+            self._stream.fill(memory.dealt)
+        routine, slots = memory.routine, memory.slots(inputs)
+        for stage, opening in enumerate(memory.rounds):
             routine.run(slots, stage)
-            total, views = buffers.rounds[stage], buffers.round_views[stage]
-            for opened, view in views.items():
-                view[...] = routine.load(slots, opened.parents[0])
-            for payload in self._link.exchange(total.tobytes()):
-                layout.combine(total, _received(payload, layout), np.add)
-            routine.store(slots, views)
-        routine.run(slots, len(circuit.rounds))
-        return {name: np.array(routine.load(slots, node)) for name, node in circuit.outputs.items()}
+            opening.open(slots, self._link)
+        routine.run(slots, len(memory.rounds))
+        return {name: np.array(slots[routine.slot_of[node]]) for name, node in circuit.outputs.items()}
 
     def constant(self, values: np.ndarray) -> Shared:
         words = encode(storable(values))
@@ -144,19 +164,17 @@ class DealerEngine(_Party):
         self._scratch = np.empty(0, np.uint8)
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        routine, buffers = circuit.routine(Side.DEALER), self._buffers(circuit)
-        self._streams[0].fill(buffers.masks)
+        memory = self._memory(circuit, Side.DEALER)
+        self._streams[0].fill(memory.masks)
         for stream in self._streams[1:]:
-            circuit.masks.combine(buffers.masks, self._draw(stream, circuit.masks.size), np.add)
-        slots = routine.slots()
-        routine.store(slots, dict(zip(circuit.inputs, inputs, strict=True)))
-        routine.store(slots, buffers.mask_views)
+            circuit.masks.combine(memory.masks, self._draw(stream, circuit.masks.size), np.add)
+        routine, slots = memory.routine, memory.slots(inputs)
         routine.run(slots, 0)
-        for share, view in buffers.dealt_views.items():
-            view[...] = routine.load(slots, share.parents[0])
+        for share, view in memory.dealt_views.items():
+            view[...] = slots[routine.slot_of[share.parents[0]]]
         for stream in self._streams[:-1]:
-            circuit.dealt.combine(buffers.dealt, self._draw(stream, circuit.dealt.size), np.subtract)
-        self._link.send_corrections(buffers.dealt.tobytes())
+            circuit.dealt.combine(memory.dealt, self._draw(stream, circuit.dealt.size), np.subtract)
+        self._link.send_corrections(memory.dealt.tobytes())
         return {name: blank(node.shape) for name, node in circuit.outputs.items()}
 
     def _draw(self, stream: Stream, size: int) -> np.ndarray:

@@ -60,7 +60,7 @@ class RabbitLine:
     def _call(self, start: Callable[..., Any], keyword: str = "callback") -> Any:
         replies: list[Any] = []
         start(**{keyword: replies.append})
-        if not self._turn_until(lambda: bool(replies), self._broker.deadline_seconds):
+        if not self._turn_until(replies.__len__, self._broker.deadline_seconds):
             raise self._broker.unreachable("no answer")
         return replies[0]
 
@@ -68,11 +68,13 @@ class RabbitLine:
         self._failure = self._failure or reason
 
     def _on_delivery(self, _channel: Any, _method: Any, _properties: Any, fragment: bytes) -> None:
-        with suppress(BadMessageError):
+        try:
             if (body := self._joiner.add(fragment)) is not None:
                 self._arrived.append(body)
+        except BadMessageError:
+            return
 
-    def _turn_until(self, ready: Callable[[], bool], timeout_seconds: float) -> bool:
+    def _turn_until(self, ready: Callable[[], object], timeout_seconds: float) -> bool:
         deadline = time.monotonic() + timeout_seconds
         if not timeout_seconds and not ready():
             self._loop.call_later(0, _ignore)
@@ -80,9 +82,11 @@ class RabbitLine:
             if self._failure:
                 raise self._broker.unreachable(self._failure)
             self._loop.poll()
+            if ready():
+                break
             self._loop.process_timeouts()
             if time.monotonic() >= deadline:
-                return ready()
+                return bool(ready())
         return True
 
     def _tick(self) -> None:
@@ -100,7 +104,7 @@ class RabbitLine:
             raise self._broker.unreachable("it takes no more messages")
 
     def receive(self, timeout_seconds: float) -> bytes | None:
-        return self._arrived.popleft() if self._turn_until(lambda: bool(self._arrived), timeout_seconds) else None
+        return self._arrived.popleft() if self._turn_until(self._arrived.__len__, timeout_seconds) else None
 
     def close(self) -> None:
         with suppress(AMQPError, UnreachableError):
