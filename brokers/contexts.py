@@ -7,8 +7,12 @@ def chunk(table_version: bytes, index: int) -> Context:
     return "chunk", table_version, index
 
 
-def rescaling(job: str, table: str) -> Context:
-    return "rescaling", job, table
+def attached(job: str, purpose: str) -> Context:
+    return "attached", job, purpose
+
+
+def kept_model(job: str, transcript: bytes) -> Context:
+    return "kept model", job, transcript
 
 
 def description(job: str) -> Context:

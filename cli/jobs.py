@@ -1,4 +1,4 @@
-"""`job list`, `show`, `wait` and `cancel`."""
+"""`job list`, `show`, `wait`, `cancel` and `forget`."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from .display import show_json, show_table
+from .display import say, show_json, show_table
 from .options import Json, ModelOut, Plot, cluster_client
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def list_jobs(context: typer.Context, as_json: Json = False) -> None:
 def show(context: typer.Context, job: JobId, as_json: Json = False) -> None:
     """A job's state and step."""
     with cluster_client(context) as client:
-        _show_status(client.job(job).status(), as_json)
+        _show_status(client.handle(job).status(), as_json)
 
 
 @app.command()
@@ -60,7 +60,15 @@ def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = 
 def cancel(context: typer.Context, job: JobId, as_json: Json = False) -> None:
     """Stop a job, and delete the table that was uploaded for it."""
     with cluster_client(context) as client:
-        status = client.job(job).cancel()
+        status = client.handle(job).cancel()
     if status.state != "cancelled":
         raise WarifuError(f"Job {job} had already ended: its state is {status.state}.")
     _show_status(status, as_json)
+
+
+@app.command()
+def forget(context: typer.Context, job: JobId) -> None:
+    """Delete the model that a --keep-shared job left with the workers."""
+    with cluster_client(context) as client:
+        client.handle(job).forget()
+    say(f"No worker keeps a model from job {job} now.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, jobs, training
+from . import cluster, jobs, models, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -31,7 +31,7 @@ def _options(
     """Train models on data that no server can read. Without a profile, all parties run in this process."""
 
 
-for command in (training.demo, training.train, training.predict):
+for command in (training.demo, training.train, models.predict, models.rules, models.export):
     app.command()(command)
 app.add_typer(jobs.app, name="job")
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):

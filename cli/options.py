@@ -27,3 +27,8 @@ def cluster_client(context: typer.Context) -> "Client":
     if not (profile := profile_of(context)):
         raise InputError("This command needs a cluster. Put --profile DIR before it, or set WARIFU_PROFILE.")
     return connect(profile)
+
+
+def cluster_beside(model: Path) -> Path:
+    """Where the embedded default keeps its parties, if a model is to stay in shares."""
+    return model.with_name(f"{model.name}.cluster")

@@ -1,11 +1,11 @@
 """Waits for a job, and shows and saves what comes of it."""
 
-import io
 from pathlib import Path
+from typing import Any
 
 from ..client import Job, Model
+from ..tables import explaining, plots
 from ..tables.encoding import Summary
-from ..tables.files import write_whole
 from .display import aligned, progress_bar, say, show, show_json, show_table
 
 _MOST_NAMES_A_LINE = 6
@@ -35,23 +35,43 @@ def collect(job: Job, out: Path | None, plot: Path | None, as_json: bool) -> Non
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
     if plot:
-        _plot_losses(model, plot)
+        plots.plot_losses(model, plot)
+    findings = _findings(model)
     if as_json:
-        show_json(report.model_dump() | job.summary.model_dump())
+        show_json(report.model_dump() | job.summary.model_dump() | findings)
         return
     show(f"Job {report.job}: {report.steps:,} steps and {report.rounds:,} rounds in {report.train_seconds:.1f} s")
     show_table((name.replace("_", " "), f"{value:.4g}") for name, value in report.metrics.items())
+    if "coefficients" in findings:
+        _show_coefficients(findings["coefficients"], model)
+    if "centres" in findings:
+        columns = [
+            {"share of the rows": share} | centre
+            for share, centre in zip(report.shares, findings["centres"], strict=True)
+        ]
+        _show_columns("cluster", {str(number): column for number, column in enumerate(columns)})
 
 
-def _plot_losses(model: Model, path: Path) -> None:
-    from matplotlib.figure import Figure
+def _findings(model: Model) -> dict[str, Any]:
+    if model.training.learner == "fuzzy":
+        return {"rules": model.training.rules[0]}
+    if model.kept_as or model.training.learner == "mlp":
+        return {}
+    if model.encoding.target:
+        return {"coefficients": explaining.coefficients(model)}
+    return {"centres": explaining.centres(model)}
 
-    figure, picture = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
-    axes = figure.subplots()
-    steps, losses = zip(*model.report.losses, strict=True)
-    axes.plot(steps, losses, marker=".")
-    axes.set(xlabel="Step", ylabel="Mean squared error on the batches", yscale="log" if min(losses) > 0 else "linear")
-    axes.set_title(f"{model.training.learner}, {model.report.protocol} protocol")
-    axes.grid(alpha=0.3)
-    figure.savefig(picture, format="png", dpi=130)
-    write_whole(path, picture.getvalue())
+
+def _show_coefficients(coefficients: dict[str, Any], model: Model) -> None:
+    # With two classes one column is the other negated.
+    shown = list(coefficients.items())[len(coefficients) == 2 :]
+    title = "log-odds of" if model.training.task == "classification" else "change in"
+    _show_columns(title, {name: {"(intercept)": each["intercept"]} | each["slopes"] for name, each in shown})
+
+
+def _show_columns(title: str, columns: dict[str, dict[str, float]]) -> None:
+    names = next(iter(columns.values()))
+    show()
+    show_table(
+        [(title, *columns), *((name, *(f"{column[name]:.5g}" for column in columns.values())) for name in names)]
+    )

@@ -1,22 +1,37 @@
-"""`train`, `predict` and `demo`."""
+"""`train` and `demo`."""
 
-import csv
-import io
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..schemas.errors import InputError
-from .display import printable, progress_bar, say, show, show_json, show_table, spreadsheet_text
-from .options import Decimal, Json, ModelOut, Plot, Worksheet, profile_of
+from .display import progress_bar, say, show, show_json, show_table
+from .options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, profile_of
 
-_TABLE, _LEARNING, _RUNNING = "Reading the table", "Learning", "Running"
+_TABLE, _MODEL, _LEARNING, _JUDGING, _RUNNING = "The table", "The model", "Learning", "Testing and stopping", "Running"
 
 
 def _option(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def _flag(panel: str, name: str, text: str) -> typer.models.OptionInfo:
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
+    """Shares must outlive this command, so the parties get a folder beside the model's file."""
+    from ..client.api import DEFAULT_WORKERS
+    from ..local.setup import init_cluster
+    from ..schemas.cluster import ADMIN, EMBEDDED
+
+    if not model:
+        raise InputError("--keep-shared needs --out, for the file that names the shared model.")
+    if not (directory := cluster_beside(model)).exists() or workers:
+        init_cluster(directory, workers or DEFAULT_WORKERS, 1, EMBEDDED)
+    say(f"The workers' shares stay in {directory}. Keep it beside the model.")
+    return directory / ADMIN
 
 
 def _layers(text: str | None) -> list[int] | None:
@@ -37,17 +52,30 @@ def train(
     ] = None,
     decimal: Decimal = None,
     sheet: Worksheet = None,
-    learner: Annotated[str, _option(_LEARNING, "NAME", "mlp (default).")] = "mlp",
-    hidden: Annotated[str | None, _option(_LEARNING, "N[,N...]", "Hidden layers. Default: 32.")] = None,
+    learner: Annotated[str, _option(_MODEL, "NAME", "mlp (default), linear, fuzzy, kmeans or neural-gas.")] = "mlp",
+    hidden: Annotated[str | None, _option(_MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None,
+    clusters: Annotated[int | None, _option(_MODEL, "K", "How many clusters to find.")] = None,
+    same_units: Annotated[bool, _flag(_MODEL, "--same-units", "Cluster without standardising each column.")] = False,
+    rules: Annotated[int | None, _option(_MODEL, "N", "Fuzzy rules to start with. Default: by the columns.")] = None,
+    search: Annotated[str | None, _option(_LEARNING, "NAME", "pso or hpso: search with a particle swarm.")] = None,
+    particles: Annotated[int | None, _option(_LEARNING, "N", "Of the swarm. Default: 10.")] = None,
+    iterations: Annotated[int | None, _option(_LEARNING, "N", "Of the swarm. Default: 10, or 200 for pso.")] = None,
+    restarts: Annotated[int | None, _option(_LEARNING, "N", "Train this many at once, and keep the best.")] = None,
     epochs: Annotated[int | None, _option(_LEARNING, "N", "Passes over the rows. Default: by the size.")] = None,
     steps: Annotated[int | None, _option(_LEARNING, "N", "Batches to train on, in place of --epochs.")] = None,
     batch_size: Annotated[int | None, _option(_LEARNING, "N", "Rows a step. Default: by the size.")] = None,
     learning_rate: Annotated[float | None, _option(_LEARNING, "R", "Default: by the learner.")] = None,
+    momentum: Annotated[float | None, _option(_LEARNING, "M", "Default: 0.9.")] = None,
+    decay: Annotated[float | None, _option(_LEARNING, "D", "Weight decay. Default: by the learner.")] = None,
     seed: Annotated[int, _option(_LEARNING, "N", "Fixes first weights and batch order. Default: 0.")] = 0,
-    test: Annotated[Path | None, _option(_LEARNING, "FILE", "Score the model on these rows.")] = None,
+    test: Annotated[Path | None, _option(_JUDGING, "FILE", "Score the model on these rows.")] = None,
+    folds: Annotated[int | None, _option(_JUDGING, "K", "Cross-validate in the same run.")] = None,
+    stop_at: Annotated[float | None, _option(_JUDGING, "LOSS", "Stop at this mean squared error.")] = None,
+    patience: Annotated[int | None, _option(_JUDGING, "N", "Stop when held-out loss stalls for N checks.")] = None,
+    keep_shared: Annotated[bool, _flag(_RUNNING, "--keep-shared", "Leave the model split among the workers.")] = False,
     protocol: Annotated[str, _option(_RUNNING, "NAME", "secure (default), or plain floats here.")] = "secure",
     workers: Annotated[int | None, _option(_RUNNING, "Q", "Of the embedded default, 2 to 10. Default: 3.")] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Only submit.", rich_help_panel=_RUNNING)] = False,
+    detach: Annotated[bool, _flag(_RUNNING, "--detach", "Only submit, and print the job's id.")] = False,
     out: ModelOut = None,
     plot: Plot = None,
     as_json: Json = False,
@@ -64,11 +92,17 @@ def train(
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
     for path in filter(None, (out, plot)):
         check_writable(path, *filter(None, (data, test)))
-    with connect(profile, workers=workers) as client:
+    if test and folds:
+        raise InputError("Give --test or --folds, not both.")
+    lasting = keep_shared and not profile and protocol == "secure"
+    with connect(_lasting_embedded_profile(out, workers)) if lasting else connect(profile, workers=workers) as client:
         job = client.train(
             data, target, protocol=protocol, ignore=ignore or (), categorical=categorical or (), test=test,
             decimal=decimal, sheet=sheet, warn=say, learner=learner, task=task, hidden=_layers(hidden), epochs=epochs,
-            steps=steps, batch_size=batch_size, learning_rate=learning_rate, seed=seed,
+            steps=steps, batch_size=batch_size, learning_rate=learning_rate, seed=seed, clusters=clusters,
+            same_units=same_units, rules=rules, search=search, particles=particles, iterations=iterations,
+            restarts=restarts, momentum=momentum, decay=decay, folds=folds, stop_at=stop_at, patience=patience,
+            keep_shared=keep_shared,
         )  # fmt: skip
         say_summary(job.summary)
         if detach:
@@ -77,47 +111,6 @@ def train(
         if profile and protocol == "secure":
             say(f"Submitted. If you leave, the job goes on, and `warifu job wait {job.id}` collects it.")
         collect(job, out, plot, as_json)
-
-
-def predict(
-    model: Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)],
-    data: Annotated[Path, typer.Argument(help="Rows with the columns that the model knows.", show_default=False)],
-    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, not to standard output.")] = None,
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
-    as_json: Json = False,
-) -> None:
-    """Label new rows: one line of CSV for each, in order."""
-    from ..tables.columns import Category
-    from ..tables.encoding import Reading
-    from ..tables.files import check_writable, write_whole
-    from ..tables.model import Model, probabilities
-
-    if out:
-        check_writable(out, model, data)
-    loaded = Model.load(model)
-    answers, target = loaded.answers_for(data, Reading(decimal, sheet), say), loaded.encoding.target
-    if isinstance(target, Category):
-        escaped = [spreadsheet_text(label) for label in target.categories]
-        on_terminal = not out and sys.stdout.isatty()
-        labels = target.categories if as_json and not out else list(map(printable, escaped)) if on_terminal else escaped
-        columns = {
-            "prediction": [labels[code] for code in answers.argmax(-1)],
-            "probability": probabilities(answers).max(-1).round(4).tolist(),
-        }
-    else:
-        columns = {"prediction": target.decode(answers[:, 0]).tolist()}
-    rows = zip(*columns.values(), strict=True)
-    if as_json and not out:
-        show_json([dict(zip(columns, row, strict=True)) for row in rows])
-        return
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *rows])
-    if out:
-        write_whole(out, text.getvalue().encode())
-        show_json({"rows": len(answers)}) if as_json else say(f"Wrote {len(answers):,} predictions to {out}.")
-    else:
-        sys.stdout.write(text.getvalue())
 
 
 def demo(context: typer.Context, as_json: Json = False) -> None:

@@ -2,22 +2,27 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from ..brokers import contexts
-from ..brokers.keys import new_id
-from ..learning.defaults import Options, settle
+from ..learning.defaults import settle
+from ..learning.options import CLUSTERING, Options
+from ..learning.stopping import THRESHOLD_ROWS
 from ..schemas import control, jobs
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
-from ..tables.columns import Warn
-from ..tables.encoding import Reading, encode_table
-from ..tables.model import TestRows
+from ..tables.columns import Number, Warn
+from ..tables.encoding import EncodedTable, Encoding, Reading, encode_table
+from ..tables.model import Model, TestRows, python_warning
 from ..tables.reading import Source
-from .connection import Connection
-from .jobs import Description, Job, PlainJob, SecureJob
+from ..tables.scaling import rescale
+from .connection import Connection, new_job_id
+from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
 
 DEFAULT_WORKERS = 3
 
@@ -60,41 +65,51 @@ class Client:
         test: Source | None = None,
         decimal: str | None = None,
         sheet: str | None = None,
-        warn: Warn = warnings.warn,
+        warn: Warn = python_warning,
         **settings: Any,
     ) -> Job:
         """Upload a file or a DataFrame as shares, and publish a job on it. `settings` are `Options`."""
         options, reading = Options.checked(**settings), Reading(decimal, sheet)
         if protocol not in ("secure", "plain"):
             raise InputError("--protocol must be secure or plain.")
-        if target is None:
-            raise InputError("Name the column to predict, with --target.")
-        table = encode_table(data, str(target), options.task, _names(ignore), _names(categorical), reading)
-        encoding = table.encoding
-        training = settle(
-            options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.target.features)
-        )
-        test_rows = None if test is None else TestRows.read(test, encoding, reading, warn)
-        description = Description(encoding=encoding, summary=table.summary)
+        if options.keep_shared and protocol != "secure":
+            raise InputError("--keep-shared needs the secure protocol.")
+        table, training = _prepare(data, target, options, _names(ignore), _names(categorical), reading)
+        if test is not None and options.keep_shared and not table.encoding.target:
+            raise InputError("Centres that stay in shares cannot be scored on --test. Use --folds.")
+        test_rows = None if test is None else TestRows.read(test, training, table.encoding, reading, warn)
+        description = Description(encoding=table.encoding, summary=table.summary)
+        threshold = _threshold(options.stop_at, table.encoding) if options.stop_at else None
         if protocol == "plain":
-            return PlainJob(training, description, test_rows, table.matrix)
-        connection, job_id = self.connection, new_id()[:16]
-        keyring = connection.keyring
+            return PlainJob(training, description, test_rows, table.matrix, threshold)
+        connection, job_id = self.connection, new_job_id()
+        keyring, context = connection.keyring, contexts.attached(job_id, "threshold")
         job = jobs.Job(
             id=job_id,
             submitter=keyring.name,
             training=training,
             tables=(connection.upload(table.matrix),),
+            threshold=None if threshold is None else connection.sealed_shares(threshold, context),
             description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
         )
-        connection.ask(control.SubmitJob(job=keyring.sign(job)), control.Done)
+        connection.submit(job)
         return SecureJob(connection, job_id, test_rows)
 
+    def load(self, path: str | os.PathLike[str]) -> Model:
+        """A model's file. If the model stays in shares, it predicts through this client."""
+        model = Model.load(path)
+        if model.kept_as and (self.profile is not None or self._connection):
+            return replace(model, oracle=partial(ask_workers, self.connection))
+        return model
+
     def job(self, job_id: str) -> SecureJob:
-        """A job that this user submitted earlier, from anywhere."""
+        """A training job that this user submitted earlier, from anywhere."""
+        return SecureJob(self.connection, self.handle(job_id).id)
+
+    def handle(self, job_id: str) -> JobHandle:
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):
             raise InputError(f"{job_id!r} is not a job's id. `warifu job list` shows the jobs.")
-        return SecureJob(self.connection, job_id)
+        return JobHandle(self.connection, job_id)
 
     def jobs(self) -> list[jobs.JobStatus]:
         """Newest first."""
@@ -102,6 +117,27 @@ class Client:
 
     def status(self) -> list[PartyStatus]:
         return self.connection.status()
+
+
+def _prepare(
+    data: Source, target: str | None, options: Options, ignore: list[str], categorical: list[str], reading: Reading
+) -> tuple[EncodedTable, jobs.Training]:
+    target = None if target is None else str(target)
+    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
+        target, ignore = None, [*ignore, *filter(None, [target])]
+    elif not target:
+        raise InputError("Name the column to predict, with --target.")
+    table = encode_table(data, target, options.task, ignore, categorical, reading)
+    encoding = table.encoding
+    numeric = all(isinstance(column, Number) and not column.flags_missing for column in encoding.inputs)
+    training = settle(options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.outputs), numeric)
+    return rescale(table, training, options.same_units), training
+
+
+def _threshold(stop_at: float, encoding: Encoding) -> np.ndarray:
+    """A number's squared error is given in the user's units, and the workers have it standardised."""
+    unit = encoding.target.unit if isinstance(encoding.target, Number) else 1.0
+    return np.array([min(stop_at / unit / unit * THRESHOLD_ROWS, 2.0**24)])
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

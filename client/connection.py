@@ -16,17 +16,21 @@ from ..brokers.keys import digest, new_id
 from ..learning.data import cell_bound
 from ..local.serving import rabbit_bus
 from ..schemas import control
-from ..schemas.cluster import COORDINATOR
+from ..schemas.cluster import COORDINATOR, EMBEDDED
 from ..schemas.control import Done, Message, PartyStatus
 from ..schemas.errors import InputError, WarifuError
-from ..schemas.jobs import CHUNK_CELLS, Table, TableUse
-from ..schemas.wire import Record
+from ..schemas.jobs import CHUNK_CELLS, Job, Table, TableUse
+from ..schemas.wire import Record, Signed
 from ..sharing.ring import split
 
 R = TypeVar("R", bound=Record)
 
 _CHUNKS_IN_FLIGHT = 3
 _PING_SECONDS = 2.0
+
+
+def new_job_id() -> str:
+    return new_id()[:16]
 
 
 class Connection:
@@ -41,14 +45,16 @@ class Connection:
     @classmethod
     def to_cluster(cls, profile: str | os.PathLike[str]) -> "Connection":
         folder = read_folder(Path(profile))
+        if folder.settings.broker == EMBEDDED:
+            return cls.embedded(folder.path.resolve().parent)
         return cls(folder, rabbit_bus(folder))
 
     @classmethod
-    def embedded(cls, workers: int) -> "Connection":
+    def embedded(cls, workers_or_directory: int | Path) -> "Connection":
         from ..local.embedded import EmbeddedCluster
 
         stack = ExitStack()
-        cluster = stack.enter_context(closing(EmbeddedCluster(workers)))
+        cluster = stack.enter_context(closing(EmbeddedCluster(workers_or_directory)))
         return cls(cluster.admin, cluster.bus, stack)
 
     def close(self) -> None:
@@ -68,15 +74,16 @@ class Connection:
                 servers = list(self.ask(control.GetStatus(), control.ClusterStatus, 3 * _PING_SECONDS).parties)
         return servers + [PartyStatus.of(name, pongs.get(name)) for name in gateways]
 
-    def upload(self, matrix: np.ndarray) -> TableUse:
+    def upload(self, matrix: np.ndarray, bound: float | None = None) -> TableUse:
         """Split a table into shares, seal each to its worker, and store them for one job."""
         rows, columns = matrix.shape
-        # The workers cannot see the numbers, and rely on this bound.
-        if not max(matrix.max(), -matrix.min()) <= cell_bound(rows):
+        bound = bound or cell_bound(rows)
+        # The workers cannot see the numbers, and rely on the bound.
+        if not max(matrix.max(), -matrix.min()) <= bound * (1 + 1e-9):
             raise InputError("A table must be standardised before it is uploaded.")
         table = Table(
             id=new_id(), owner=self.keyring.name, rows=rows, columns=columns, chunk_rows=CHUNK_CELLS // columns,
-            temporary=True,
+            bound=bound, temporary=True,
         )  # fmt: skip
         signed = self.keyring.sign(table)
         version = digest(signed.content)
@@ -89,7 +96,12 @@ class Connection:
         self.ask(control.CreateTable(table=signed), Done)
         with ThreadPoolExecutor(_CHUNKS_IN_FLIGHT) as pool:
             list(pool.map(put, range(table.chunks)))
-        return TableUse(table=table.id, version=version, rows=rows, columns=tuple(range(columns)))
+        return TableUse(table=table.id, version=version, rows=rows, bound=bound, columns=tuple(range(columns)))
+
+    def submit(self, job: Job) -> Signed:
+        signed = self.keyring.sign(job)
+        self.ask(control.SubmitJob(job=signed), Done)
+        return signed
 
     def sealed_shares(self, values: np.ndarray, context: contexts.Context, turn: int = 0) -> dict[str, bytes]:
         """Workers take turns at holding the one share that is not a seed."""

@@ -4,21 +4,24 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..brokers import contexts
-from ..brokers.keys import digest, new_id
+from ..learning.answering import QUERY_BOUND
+from ..learning.learners import stages
 from ..learning.training import train
 from ..schemas import control, jobs
-from ..schemas.errors import BadMessageError, WarifuError
-from ..schemas.jobs import JobState, JobStatus, Training
+from ..schemas.errors import BadMessageError, InputError
+from ..schemas.jobs import JobStatus, Training
 from ..schemas.wire import Record
 from ..sharing.engine import PlainEngine
 from ..tables.encoding import Encoding, Summary
 from ..tables.model import Model, Report, TestRows
-from .connection import Connection
-from .results import Opened, checked_metrics, open_release, prefixed
+from .connection import Connection, new_job_id
+from .metrics import checked_metrics, prefixed, row_shares
+from .results import Follower, Opened
 
 
 class Description(Record):
@@ -41,6 +44,20 @@ class Progress:
 OnProgress = Callable[[Progress], None]
 
 
+def ask_workers(connection: Connection, model: Model, features: np.ndarray) -> np.ndarray:
+    """A kept model's answers. The rows go out as shares, and only the answers are opened."""
+    job = jobs.Job(
+        id=new_job_id(),
+        submitter=connection.keyring.name,
+        training=model.training,
+        tables=(connection.upload(features, QUERY_BOUND),),
+        model=jobs.KeptModel(job=model.report.job, transcript=bytes.fromhex(model.kept_as or "")),
+        description=b"",
+    )
+    (final,) = Follower(connection, connection.submit(job)).releases(None, lambda _: None)
+    return final.values["answers"]
+
+
 class Job(ABC):
     protocol: str
 
@@ -53,30 +70,33 @@ class Job(ABC):
     def result(self, timeout: float | None = None, on_progress: OnProgress | None = None) -> Model:
         """Wait for the model. After a `TimeoutError` the job goes on, and this can be called again."""
         if self._model is None:
-            final, seconds = self._wait(timeout, on_progress or (lambda _: None))
-            report = Report(
-                job=self.id,
-                protocol=self.protocol,
-                rows=self.summary.rows,
-                steps=final.step,
-                rounds=final.rounds,
-                train_seconds=seconds,
-                metrics=checked_metrics(final.values, self.training, self._encoding),
-                losses=tuple(self._losses),
-            )
-            model = Model(self.training, self._encoding, report, final.values["parameters"])
+            model = self._wait(timeout, on_progress or (lambda _: None))
             tested = prefixed("test", model.score(self._test)) if self._test else {}
-            self._model = replace(model, report=report.but(metrics=report.metrics | tested))
+            self._model = replace(model, report=model.report.but(metrics=model.metrics | tested))
         return self._model
 
     @abstractmethod
-    def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
-        """The final release, and the seconds that training took."""
+    def _wait(self, timeout: float | None, on_progress: OnProgress) -> Model: ...
 
     def _note_progress(self, opened: Opened, on_progress: OnProgress) -> None:
         # A retried job starts its steps again.
         self._losses = [*(entry for entry in self._losses if entry[0] < opened.step), (opened.step, opened.loss)]
-        on_progress(Progress(opened.step, self.training.steps, opened.loss))
+        on_progress(Progress(opened.step, self.training.most_steps, opened.loss))
+
+    def _model_from(self, final: Opened, seconds: float) -> Model:
+        training = stages(self.training)[round(final.values["stage"].item())]
+        report = Report(
+            job=self.id,
+            protocol=self.protocol,
+            rows=self.summary.rows,
+            steps=final.step,
+            rounds=final.rounds,
+            train_seconds=seconds,
+            metrics=checked_metrics(final.values, training, self._encoding),
+            losses=tuple(self._losses),
+            shares=row_shares(final.values),
+        )
+        return Model(training, self._encoding, report, final.values.get("parameters"))
 
 
 class PlainJob(Job):
@@ -84,33 +104,34 @@ class PlainJob(Job):
 
     protocol = "plain"
 
-    def __init__(self, training: Training, description: Description, test: TestRows | None, matrix: np.ndarray) -> None:
-        super().__init__(new_id()[:16], training, description, test)
-        self._matrix = matrix
+    def __init__(
+        self,
+        training: Training,
+        description: Description,
+        test: TestRows | None,
+        matrix: np.ndarray,
+        threshold: np.ndarray | None,
+    ) -> None:
+        super().__init__(new_job_id(), training, description, test)
+        self._matrix, self._threshold = matrix, threshold
 
-    def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
+    def _wait(self, timeout: float | None, on_progress: OnProgress) -> Model:
         finals: list[Opened] = []
 
         def on_release(step: int, values: dict[str, np.ndarray], final: bool) -> None:
-            opened = Opened(step, final, 0, values)
+            opened = Opened(step, final, values)
             finals.append(opened) if final else self._note_progress(opened, on_progress)
 
         started = time.perf_counter()
-        train(PlainEngine(on_release), self.training, [(self._matrix, None)])
-        return finals[0], time.perf_counter() - started
+        train(PlainEngine(on_release), self.training, [(self._matrix, None)], self._threshold)
+        return self._model_from(finals[0], time.perf_counter() - started)
 
 
-class SecureJob(Job):
-    protocol = "secure"
+class JobHandle:
+    """Any of the user's jobs on a cluster."""
 
-    def __init__(self, connection: Connection, job_id: str, test: TestRows | None = None) -> None:
-        keyring = connection.keyring
-        signed = connection.ask(control.ShowJob(job=job_id, with_job=True), control.JobReport).job
-        if not signed or signed.signer != keyring.name or (job := keyring.verify(jobs.Job, signed)).id != job_id:
-            raise BadMessageError(f"The coordinator answered with another job than {job_id}.")
-        description = keyring.unseal(keyring.name, contexts.description(job_id), job.description)
-        super().__init__(job_id, job.training, Description.unpack(description), test)
-        self._connection, self._digest, self._last_serial = connection, digest(signed.content), 0
+    def __init__(self, connection: Connection, job_id: str) -> None:
+        self._connection, self.id = connection, job_id
 
     def status(self) -> JobStatus:
         return self._connection.ask(control.ShowJob(job=self.id), control.JobReport).status
@@ -119,23 +140,35 @@ class SecureJob(Job):
         """A job that has ended stays as it is."""
         return self._connection.ask(control.CancelJob(job=self.id), control.JobReport).status
 
-    def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
-        started = time.monotonic()
-        while True:
-            request = control.ShowJob(job=self.id, releases_after=self._last_serial)
-            report = self._connection.ask(request, control.JobReport)
-            status = report.status
-            for release in report.releases:
-                opened = open_release(self._connection.keyring, self._digest, release)
-                if opened.final:
-                    return opened, status.train_seconds
-                self._last_serial = release.serial
-                self._note_progress(opened, on_progress)
-            if status.state.ended and not report.releases:
-                outcome = "was cancelled." if status.state is JobState.CANCELLED else f"failed. {status.note}"
-                raise WarifuError(f"Job {self.id} {outcome}")
-            if status.note:
-                on_progress(Progress(status.step, status.steps, None, status.note))
-            if timeout is not None and time.monotonic() - started > timeout:
-                raise TimeoutError(f"Job {self.id} is {status.state}, at step {status.step} of {status.steps}.")
-            time.sleep(min(0.1, (time.monotonic() - started) / 10))  # asking costs the servers time too
+    def forget(self) -> None:
+        """Delete the model that the job left with the workers."""
+        order = self._connection.keyring.sign(jobs.Forget(job=self.id))
+        self._connection.ask(control.ForgetModel(order=order), control.Done)
+
+
+class SecureJob(Job, JobHandle):
+    protocol = "secure"
+
+    def __init__(self, connection: Connection, job_id: str, test: TestRows | None = None) -> None:
+        keyring = connection.keyring
+        signed = connection.ask(control.ShowJob(job=job_id, with_job=True), control.JobReport).job
+        if not signed or signed.signer != keyring.name or (job := keyring.verify(jobs.Job, signed)).id != job_id:
+            raise BadMessageError(f"The coordinator answered with another job than {job_id}.")
+        if job.model:
+            raise InputError(f"Job {job_id} made predictions, not a model. Run `warifu predict` again.")
+        description = keyring.unseal(keyring.name, contexts.description(job_id), job.description)
+        Job.__init__(self, job_id, job.training, Description.unpack(description), test)
+        JobHandle.__init__(self, connection, job_id)
+        self._follower = Follower(connection, signed)
+
+    def _wait(self, timeout: float | None, on_progress: OnProgress) -> Model:
+        def on_note(status: JobStatus) -> None:
+            on_progress(Progress(status.step, status.steps, None, status.note))
+
+        releases = self._follower.releases(timeout, on_note)
+        while not (opened := next(releases)).final:
+            self._note_progress(opened, on_progress)
+        model = self._model_from(opened, self._follower.train_seconds)
+        if not self.training.keep_shared:
+            return model
+        return replace(model, kept_as=opened.transcript.hex(), oracle=partial(ask_workers, self._connection))

@@ -1,33 +1,34 @@
-"""Opens what a job releases, and turns it into a model."""
+"""Follows a job on a cluster, and opens what its workers release."""
 
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..brokers import contexts
-from ..brokers.keys import Keyring
-from ..learning.defaults import usual_rate
+from ..brokers.keys import Keyring, digest
+from ..schemas import control
 from ..schemas.control import Release
 from ..schemas.errors import BadMessageError, WarifuError
-from ..schemas.jobs import Training
+from ..schemas.jobs import Job, JobState, JobStatus
 from ..schemas.rounds import ReleasedShare
+from ..schemas.wire import Signed
 from ..sharing.ring import WORD, decode
-from ..tables.columns import Number
-from ..tables.encoding import Encoding
-from ..tables.model import regression_metrics
+from .connection import Connection
 
 
 @dataclass(frozen=True)
 class Opened:
     step: int
     final: bool
-    rounds: int
     values: dict[str, np.ndarray]
+    rounds: int = 0
+    transcript: bytes = b""
 
     @property
     def loss(self) -> float:
-        return max(0.0, float(self.values["loss"].min() / self.values["rows"].item()))
+        return max(0.0, self.values["loss"].item() / self.values["rows"].item())
 
 
 def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opened:
@@ -42,47 +43,32 @@ def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opene
     for name, words in first.arrays.items():
         total = np.sum([np.frombuffer(share.arrays[name].data, WORD) for share in shares], axis=0)
         values[name] = decode(total).reshape(words.shape)
-    return Opened(first.step, first.final, first.rounds, values)
+    return Opened(first.step, first.final, values, first.rounds, first.transcript)
 
 
-@dataclass(frozen=True)
-class _Scores:
-    loss: float
-    variance: float
-    """The loss of always answering with the targets' mean."""
-    accuracy: float
-    largest_class: float
+class Follower:
+    def __init__(self, connection: Connection, signed: Signed) -> None:
+        self._connection, self.digest = connection, digest(signed.content)
+        self._job_id, self._last_serial = Job.unpack(signed.content).id, 0
+        self.train_seconds = 0.0
 
-    @classmethod
-    def of(cls, values: dict[str, np.ndarray], prefix: str, folds: int | slice) -> "_Scores":
-        def total(name: str) -> np.ndarray:
-            chosen = values[f"{prefix}_{name}"][folds]
-            return chosen.sum(0) if isinstance(folds, slice) else chosen
-
-        rows = total("rows")
-        variance = total("squares") / rows - np.square(total("sums") / rows).sum()
-        accuracy = float(total("correct") / rows) if f"{prefix}_correct" in values else 0.0
-        return cls(max(0.0, float(total("loss") / rows)), float(variance), accuracy, float(total("sums").max() / rows))
-
-    def metrics(self, encoding: Encoding) -> dict[str, float]:
-        if isinstance(encoding.target, Number):
-            return regression_metrics(self.loss, self.variance, encoding.target) | {"loss": self.loss}
-        return {"accuracy": self.accuracy, "largest_class": self.largest_class, "loss": self.loss}
-
-
-def prefixed(prefix: str, metrics: dict[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}_{name}": value for name, value in metrics.items()}
-
-
-def checked_metrics(values: dict[str, np.ndarray], training: Training, encoding: Encoding) -> dict[str, Any]:
-    """Refuses a model that training has left useless."""
-    scores = _Scores.of(values, "train", 0)
-    haste = training.learning_rate / usual_rate(training)
-    remedy = "Lower --learning-rate." if haste > 2 else "Raise --learning-rate." if haste < 0.02 else None
-    # At a usual rate, learning little is a finding about the data. At an odd one it is a failure.
-    if scores.loss > (0.9 if remedy else 1.5) * scores.variance + 0.005:
-        raise WarifuError(
-            f"Training did not converge: the loss is {scores.loss:.3g}, and guessing the mean would give "
-            f"{scores.variance:.3g}. {remedy or 'Train for more --epochs.'}"
-        )
-    return prefixed("train", scores.metrics(encoding))
+    def releases(self, timeout: float | None, on_note: Callable[[JobStatus], None]) -> Iterator[Opened]:
+        """Up to the final one. After a `TimeoutError` a new call goes on from there."""
+        started = time.monotonic()
+        while True:
+            request = control.ShowJob(job=self._job_id, releases_after=self._last_serial)
+            report = self._connection.ask(request, control.JobReport)
+            status, self.train_seconds = report.status, report.status.train_seconds
+            for release in report.releases:
+                yield (opened := open_release(self._connection.keyring, self.digest, release))
+                if opened.final:
+                    return
+                self._last_serial = release.serial
+            if status.state.ended and not report.releases:
+                outcome = "was cancelled." if status.state is JobState.CANCELLED else f"failed. {status.note}"
+                raise WarifuError(f"Job {status.id} {outcome}")
+            if status.note:
+                on_note(status)
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise TimeoutError(f"Job {status.id} is {status.state}, at step {status.step} of {status.steps}.")
+            time.sleep(min(0.1, (time.monotonic() - started) / 10))  # asking costs the servers time too

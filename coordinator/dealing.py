@@ -4,15 +4,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ..brokers.channel import Channel
-from ..learning.data import cell_bound
-from ..learning.training import train
-from ..schemas.jobs import Job, TableUse
+from ..learning.jobs import run_job
+from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ..schemas.wire import unpack
-from ..sharing.circuits import STORED_BOUND
 from ..sharing.parties import DealerEngine
-from ..sharing.ring import Shared, blank
+from ..sharing.ring import Shape, blank
 
 OnRelease = Callable[[int, dict[str, bytes], bool], None]
 """Takes the step, each worker's sealed share, and whether this is the job's result."""
@@ -31,7 +31,7 @@ class Dealing:
 
     def run(self, job: Job) -> None:
         engine = DealerEngine([self._channel.keys.dealer_seed(worker) for worker in self._workers], self)
-        train(engine, job.training, [_blank_table(use) for use in job.tables])
+        run_job(engine, job, _Blanks())
         self._wait(lambda: self._finished)
 
     def send_corrections(self, payload: bytes) -> None:
@@ -76,6 +76,12 @@ class Dealing:
         return heard
 
 
-def _blank_table(use: TableUse) -> tuple[Shared, Shared | None]:
-    rescaling = None if use.rescaling is None else Shared(blank((2, len(use.columns))), STORED_BOUND)
-    return Shared(blank((use.rows, len(use.columns))), cell_bound(use.rows)), rescaling
+class _Blanks:
+    def table(self, use: TableUse) -> np.ndarray:
+        return blank((use.rows, len(use.columns)))
+
+    def attached(self, purpose: str, sealed: dict[str, bytes], shape: Shape) -> np.ndarray:
+        return blank(shape)
+
+    def model(self, kept: KeptModel, size: int) -> np.ndarray:
+        return blank((size,))

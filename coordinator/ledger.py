@@ -82,6 +82,7 @@ class Ledger:
     # Jobs.
 
     def add_job(self, job: Job, signed: Signed) -> None:
+        learner, steps = ("predict", 0) if job.model else (job.training.learner, job.training.most_steps)
         with self._database.transaction() as database:
             if known := database.execute("SELECT signed FROM jobs WHERE id = ?", (job.id,)).fetchone():
                 if known["signed"] != signed.pack():
@@ -93,9 +94,8 @@ class Ledger:
             database.execute(
                 "INSERT INTO jobs (id, submitter, signed, state, learner, rows, steps, submitted_at) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (job.id, job.submitter, signed.pack(), JobState.QUEUED, job.training.learner, job.rows,
-                 job.training.steps, time.time()),
-            )  # fmt: skip
+                (job.id, job.submitter, signed.pack(), JobState.QUEUED, learner, job.rows, steps, time.time()),
+            )
         self.notify()
 
     def status(self, job_id: str, submitter: str) -> JobStatus:

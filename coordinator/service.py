@@ -6,12 +6,12 @@ from ..brokers.bus import Bus
 from ..brokers.endpoint import log_unexpected
 from ..brokers.folders import Folder
 from ..brokers.service import Service
-from ..learning.defaults import check_job
+from ..learning.limits import check_job
 from ..schemas import control
 from ..schemas.cluster import COORDINATOR, Member
 from ..schemas.control import Done, JobReport, Message, PartyStatus
 from ..schemas.errors import InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import Job, Table, check_table
+from ..schemas.jobs import Forget, Job, Table, check_table
 from ..schemas.wire import Signed, software_version
 from .ledger import Ledger
 from .runner import Runner
@@ -64,6 +64,10 @@ class Coordinator(Service):
             case control.CancelJob():
                 self._runner.cancel(self._ledger.status(message.job, user).id)
                 return JobReport(status=self._ledger.status(message.job, user))
+            case control.ForgetModel():
+                if not self._ledger.status(self.keyring.verify(Forget, message.order).job, user).state.ended:
+                    raise InputError("That job has not ended. Cancel it first.")
+                self._ask_workers(dict.fromkeys(self.keyring.workers, message))
             case _:
                 raise self.not_served(sender, message)
         return Done()

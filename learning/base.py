@@ -19,6 +19,10 @@ from ..sharing.ring import Shape
 from .data import Data
 
 State = dict[str, Array]
+Schedule = dict[str, np.ndarray | float]
+
+_BLOCK_WORK = 30_000
+_TIE = 2.0**-14
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,22 @@ class Learner(ABC):
 
     training: Training
 
-    limit: ClassVar[float] = 64.0
-    """On standardised data, only a diverging run has a parameter this large."""
     remedy: ClassVar[str] = "Lower --learning-rate, and check the table for extreme values."
+
+    @property
+    def limit(self) -> float:
+        """On standardised data, only a diverging run has a parameter this large. A swarm's strays get room."""
+        return 512.0 if self.training.search else 64.0
+
+    @property
+    def fence(self) -> float:
+        """A swarm keeps its particles within this, because one that left the range would fail the job for all."""
+        return 16.0
+
+    @property
+    def reach(self) -> float:
+        """An input beyond this counts as this when the model predicts."""
+        return math.inf
 
     @property
     @abstractmethod
@@ -37,37 +54,55 @@ class Learner(ABC):
         """The named arrays that lie end to end in the parameters."""
 
     @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.layout.values()))
+
+    @property
     @abstractmethod
     def work_a_row(self) -> int:
         """What one model's step costs for each row, counted in sigmoids."""
 
-    @property
-    def rows_a_block(self) -> int:
+    def rows_a_block(self, models: int) -> int:
         """How many rows to score at once. Small models take many, which saves rounds."""
-        return max(self.training.batch_size, 30_000 // self.work_a_row)
+        return max(self.training.batch_size, _BLOCK_WORK // (models * self.work_a_row))
 
     @abstractmethod
     def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
         """The first parameters."""
 
-    def fresh_state(self, data: Data, parameters: Array) -> Values:
+    def fresh_state(self, data: Data, parameters: Stored) -> Values:
         return {"parameters": parameters}
 
     @abstractmethod
-    def schedule(self, step: int, steps: int, batch_size: int) -> dict[str, np.ndarray | float]:
+    def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """The public numbers of one step."""
 
     @abstractmethod
-    def step(self, state: State, rows: Array, schedule: dict[str, Array]) -> State:
-        """The next state, and as "loss" the batch's summed loss."""
+    def step(self, state: State, rows: Array, schedule: State) -> State:
+        """What changes in the state, and as "loss" the batch's summed loss."""
 
     @abstractmethod
     def answer(self, parameters: Array, x: Array) -> Array:
-        """For each row: a score for each class, or its value."""
+        """For each row: its value, or a score for each class or cluster, of which the highest wins."""
 
     @abstractmethod
-    def losses(self, answers: Array, y: Array) -> Array:
-        """Each row's loss."""
+    def judge(self, parameters: Array, x: Array, y: Array) -> State:
+        """For each row: its "loss", and whatever else is summed for the metrics. All are [..., rows, n]."""
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Each class's sigmoid, scaled to add up to one."""
+        logarithms = -np.logaddexp(0, -scores)
+        shares = np.exp(logarithms - logarithms.max(-1, keepdims=True))
+        return shares / shares.sum(-1, keepdims=True)
+
+    def against_targets(self, answers: Array, errors: Array, y: Array) -> State:
+        """`judge` for a learner with a target."""
+        verdict = {"loss": squared_length(errors), "sums": y, "squares": squared_length(y)}
+        if self.training.task == "classification":
+            lead = (answers * y).sum(-1, keepdims=True) - answers + y - _TIE
+            beaten_by = ops.negative(lead).sum(-1, keepdims=True)
+            verdict["correct"] = ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
+        return verdict
 
     def columns(self, rows: Array) -> tuple[Array, Array]:
         return rows[..., : self.training.features], rows[..., self.training.features :]
@@ -84,3 +119,7 @@ class Learner(ABC):
         for name, shape in self.layout.items():
             flat.append(arrays[name].reshape(*arrays[name].shape[: -len(shape)], math.prod(shape)))
         return ops.concatenate(flat)
+
+
+def squared_length(vectors: Array) -> Array:
+    return (vectors * vectors).sum(-1, keepdims=True)

@@ -36,9 +36,9 @@ def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]]) -> 
             continue
         block = max(1, _RESCALED_CELLS // rows.shape[1])
         for at in range(0, len(rows), block):
-            parts.append(engine.run(_Rescaler(limit).rescale, rows[at : at + block], rescaling)["rows"])
-    guarded = any(rescaling is not None for _, rescaling in tables)
-    return engine.stack(parts, limit * SLACK if guarded else limit)
+            rescaled = engine.run(_Rescaler(limit).rescale, rows[at : at + block], rescaling)["rows"]
+            parts.append(engine.join([rescaled], axis=0, bound=limit * SLACK))
+    return engine.join(parts, axis=0)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,16 @@ class Data:
     @property
     def fewest_rows(self) -> int:
         return min(map(len, self.folds))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([[len(rows)] for rows in self.folds])
+
+    def split(self, share: float, most: int, random: np.random.RandomState) -> tuple["Data", "Data"]:
+        """A random share of each fold's rows, and the rest."""
+        parts = [np.split(random.permutation(rows), [min(most, math.ceil(share * len(rows)))]) for rows in self.folds]
+        taken, rest = zip(*parts, strict=True)
+        return Data(self.engine, self.table, list(taken)), Data(self.engine, self.table, list(rest))
 
     def sample(self, most: int, random: np.random.RandomState) -> "Data":
         folds = [random.permutation(rows)[:most] if len(rows) > most else rows for rows in self.folds]

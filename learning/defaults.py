@@ -1,99 +1,112 @@
 """From the options that a user gave, and a table's size, to a job's exact settings."""
 
-import math
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
 from ..schemas.errors import InputError
-from ..schemas.jobs import MOST_CELLS, MOST_STEPS, Count, Hidden, Job, Learner, Rate, Seed, Steps, Task, Training
-from .training import learner_for
+from ..schemas.jobs import MOST_STEPS, Task, Training
+from .learners import learner_for
+from .limits import check_size
+from .options import CLUSTERING, Options
 
-MOST_PARAMETERS = 2_000_000
-MOST_UNITS_A_STEP = 600_000
-
-
-class Options(BaseModel):
-    """None leaves the choice to `settle`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    learner: Learner = "mlp"
-    task: Task | None = None
-    hidden: Hidden | None = None
-    epochs: Count | None = None
-    steps: Steps | None = None
-    batch_size: Count | None = None
-    learning_rate: Rate | None = None
-    seed: Seed = 0
-
-    @classmethod
-    def checked(cls, **given: Any) -> "Options":
-        if isinstance(given.get("hidden"), int):
-            given["hidden"] = (given["hidden"],)
-        try:
-            options = cls(**{name: value for name, value in given.items() if value is not None})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            option = "--" + str(problem["loc"][0]).replace("_", "-")
-            raise InputError(f"{option} cannot be {problem['input']!r}. {problem['msg']}.") from None
-        if options.epochs and options.steps:
-            raise InputError("Give --epochs or --steps, not both.")
-        if options.hidden == ():
-            raise InputError("--hidden needs at least one layer.")
-        return options
+_USUAL_GRID_RULES, _MOST_GRID_RULES, _MOST_SETS = 81, 625, 16
+_USUAL_SCATTERED_RULES, _MOST_SCATTERED_RULES = 24, 128
+_CLUSTERING_WORK = 150_000
 
 
-def settle(options: Options, task: Task, rows: int, features: int, outputs: int) -> Training:
-    batch_size = min(rows, options.batch_size or (128 if rows <= 200_000 else 512))
-    steps_a_pass = rows // batch_size
-    # Small tables need many passes and large ones few, but every row should be seen once.
-    steps = max(400, steps_a_pass, min(40 * steps_a_pass, 2000))
-    steps = options.steps or (options.epochs * steps_a_pass if options.epochs else steps)
-    if steps > MOST_STEPS:
-        raise InputError(f"That is {steps:,} steps, and the limit is {MOST_STEPS:,}. Lower --epochs.")
-    hidden = options.hidden or (32,)
-    training = Training(
-        learner=options.learner,
-        task=task,
-        features=features,
-        outputs=outputs,
-        hidden=hidden,
-        steps=steps,
-        batch_size=batch_size,
-        learning_rate=1.0,
-        decay=0.1 / rows,
-        seed=options.seed,
+def settle(options: Options, task: Task, rows: int, features: int, outputs: int, numeric: bool = True) -> Training:
+    """`numeric` says that every feature is a number, as a grid of fuzzy rules needs."""
+    draft = Training(
+        learner=options.learner, task=task, rows=rows, features=features, outputs=outputs, search=options.search,
+        patience=options.patience or 0, folds=options.folds, keep_shared=options.keep_shared, seed=options.seed,
+        momentum=0.9 if options.momentum is None else options.momentum, steps=1, batch_size=1, learning_rate=1.0,
+    )  # fmt: skip
+    draft = draft.but(**_shape(options, draft, numeric))
+    draft = draft.but(copies=options.particles or options.restarts or _copies(draft))
+    draft = draft.but(batch_size=min(rows, options.batch_size or _batch_size(draft)))
+    steps_a_pass = rows // draft.batch_size
+    steps = options.steps or (options.epochs * steps_a_pass if options.epochs else _steps(draft, steps_a_pass))
+    iterations = options.iterations or {None: 1, "pso": 200, "hpso": 10}[options.search]
+    if steps * iterations > MOST_STEPS:
+        raise InputError(f"That is {steps * iterations:,} steps, and the limit is {MOST_STEPS:,}. Lower --epochs.")
+    training = draft.but(
+        iterations=iterations,
+        steps=steps * iterations,
+        learning_rate=options.learning_rate or usual_rate(draft),
+        decay=_decay(draft) if options.decay is None else options.decay,
     )
     check_size(training)
-    return training.but(learning_rate=options.learning_rate or usual_rate(training))
+    return training
+
+
+def _shape(options: Options, draft: Training, numeric: bool) -> dict[str, Any]:
+    if draft.learner == "mlp":
+        return {"hidden": options.hidden or (10 if draft.search else 32,)}
+    if draft.learner != "fuzzy":
+        return {"clusters": options.clusters or 1}
+    grids = [sets**draft.features for sets in range(2, _MOST_SETS + 1)] if numeric else []
+    usual_grids = [rules for rules in grids[1:4] if rules <= _USUAL_GRID_RULES]
+    # With a threshold the system starts small, because fewer rules are easier to read.
+    if options.rules in grids or (usual_grids and not options.rules):
+        first = options.rules or (grids[0] if options.stop_at else usual_grids[-1])
+        larger, grid = [rules for rules in grids if first < rules <= _MOST_GRID_RULES][:5], True
+    else:
+        first = options.rules or max(2, min(8 if options.stop_at else _USUAL_SCATTERED_RULES, draft.rows // 4))
+        most = min(_MOST_SCATTERED_RULES, draft.rows // 4)
+        larger, grid = [first << doublings for doublings in range(1, 6) if first << doublings <= most], False
+    return {"rules": (first, *larger) if options.stop_at else (first,), "grid": grid}
+
+
+def _copies(draft: Training) -> int:
+    if draft.search:
+        return 10
+    # Comparisons grow with the square of the clusters, so many clusters get fewer restarts.
+    return min(10, max(2, 120 // draft.clusters)) if draft.learner in CLUSTERING else 1
+
+
+def _batch_size(draft: Training) -> int:
+    models = draft.copies * (2 if draft.search == "hpso" else 1) * (1 + (draft.folds or 0))
+    work = models * learner_for(draft.but(rules=draft.rules[-1:])).work_a_row
+    if draft.learner in CLUSTERING:
+        return max(64, min(1000, _CLUSTERING_WORK * 2 // work))
+    if draft.learner == "linear":
+        return max(128, min(4096, 100_000 // work))
+    return 32 if draft.search else 128 if draft.rows <= 200_000 else 512
+
+
+def _steps(draft: Training, steps_a_pass: int) -> int:
+    """With a search, those of one iteration."""
+    if draft.search == "pso":
+        return 1
+    if draft.learner in CLUSTERING:
+        steps = (30 if draft.batch_size == draft.rows else 60) * (2 if draft.learner == "neural-gas" else 1)
+        return steps // 5 if draft.search else steps
+    if draft.search:
+        return 100 if draft.task == "classification" else 300
+    if draft.learner == "linear":
+        return max(300, 3 * steps_a_pass)
+    # Small tables need many passes and large ones few, but every row should be seen once.
+    return max(200 if draft.learner == "fuzzy" else 400, steps_a_pass, min(40 * steps_a_pass, 2000))
 
 
 def usual_rate(training: Training) -> float:
-    # The loss curves more sharply the more units feed an output, and small batches are noisy.
-    caution = min(1.0, 32 / max(training.hidden)) * min(1.0, training.batch_size / 16)
-    return (0.5 if training.task == "classification" else 0.05) * caution
-
-
-def check_size(training: Training) -> None:
-    """Refuse, before anything is allocated, a job that no server should be asked to hold."""
-    learner = learner_for(training)
-    parameters = sum(map(math.prod, learner.layout.values()))
-    if parameters > MOST_PARAMETERS:
-        raise InputError(
-            f"The model would have {parameters:,} parameters, and the limit is {MOST_PARAMETERS:,}. Lower --hidden."
+    classifying = training.task == "classification"
+    if training.learner in CLUSTERING:
+        return 1.0
+    # Small batches are noisy.
+    if training.learner == "linear":
+        return (6.0 if classifying else 0.25) * min(
+            1.0, training.batch_size / min(training.rows, 8 * training.features)
         )
-    units = training.batch_size * learner.work_a_row
-    if units > MOST_UNITS_A_STEP:
-        raise InputError(
-            f"One step would compute {units:,} units, and the limit is {MOST_UNITS_A_STEP:,}. Lower --batch-size."
-        )
+    caution = min(1.0, training.batch_size / 16)
+    if training.learner == "fuzzy":
+        # Scattered rules overlap widely, and at a grid's rate they soon learn the noise.
+        return (0.5 if training.grid else 0.05) * caution
+    # The loss curves more sharply the more units feed an output.
+    return (0.5 if classifying else 0.05) * caution * min(1.0, 32 / max(training.hidden))
 
 
-def check_job(job: Job) -> None:
-    training = job.training
-    if any(len(use.columns) != training.features + training.outputs for use in job.tables):
-        raise InputError("The job's tables do not have the columns that its settings need.")
-    if job.rows * (training.features + training.outputs) > MOST_CELLS:
-        raise InputError(f"A job's tables may hold {MOST_CELLS:,} numbers in all.")
-    check_size(training)
+def _decay(draft: Training) -> float:
+    if draft.learner == "mlp":
+        return (0.5 if draft.search and draft.task == "classification" else 0.1) / draft.rows
+    # This is scikit-learn's C = 1. Without it, separable classes have no finite coefficients.
+    return 1 / draft.rows if (draft.learner, draft.task) == ("linear", "classification") else 0.0

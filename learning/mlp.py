@@ -14,6 +14,7 @@ from ..sharing import ops
 from ..sharing.engine import Stored
 from ..sharing.ops import Array
 from ..sharing.ring import Shape
+from .base import State, squared_length
 from .data import Data
 from .descent import Descent
 
@@ -44,6 +45,8 @@ class Network(Descent):
             weights = random.normal(0, gain / math.sqrt(inputs), (*models, inputs, units))
             # Sigmoid inputs average a half, and the bias takes that out.
             bias = -weights.sum(-2, keepdims=True) * (0.5 if layer else 0.0)
+            if self.training.search and not layer:
+                bias = random.normal(0, 1 / math.sqrt(inputs), bias.shape)  # sets the particles further apart
             arrays |= {f"weights_{layer}": weights, f"bias_{layer}": bias}
         if self.training.task == "classification":
             arrays[f"bias_{last}"] -= math.log(self.training.outputs - 1)
@@ -60,7 +63,7 @@ class Network(Descent):
     def _errors(self, sums: Array, y: Array) -> Array:
         return (ops.sigmoid(sums) if self.training.task == "classification" else sums) - y
 
-    def gradient(self, parameters: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    def gradient(self, parameters: Array, x: Array, y: Array) -> tuple[Array, State]:
         arrays = self.unpack(parameters)
         inputs, sums = self._forward(arrays, x)
         delta = errors = self._errors(sums, y)
@@ -70,11 +73,11 @@ class Network(Descent):
             gradients[f"bias_{layer}"] = delta.sum(-2, keepdims=True)
             if layer:
                 delta = (delta @ arrays[f"weights_{layer}"].mT) * (inputs[layer] * (1 - inputs[layer]))
-        return self.pack(gradients), errors
+        return self.pack(gradients), {"loss": squared_length(errors).sum((-2, -1))}
 
     def answer(self, parameters: Array, x: Array) -> Array:
         return self._forward(self.unpack(parameters), x)[1]
 
-    def losses(self, answers: Array, y: Array) -> Array:
-        errors = self._errors(answers, y)
-        return (errors * errors).sum(-1)
+    def judge(self, parameters: Array, x: Array, y: Array) -> State:
+        sums = self.answer(parameters, x)
+        return self.against_targets(sums, self._errors(sums, y), y)

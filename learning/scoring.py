@@ -1,4 +1,4 @@
-"""Sums over rows, from which the submitter works out a model's metrics."""
+"""Sums over rows: losses that choose between models, and what the submitter needs for the metrics."""
 
 from dataclasses import dataclass
 
@@ -10,37 +10,39 @@ from ..sharing.ops import Array
 from .base import Learner, State
 from .data import Data
 
-_TIE = 2.0**-14
+CLEARLY = 1e-4
+"""A loss must be lower by this share to win. Otherwise rounding would choose between equal models."""
 
 
 @dataclass(frozen=True)
-class Scorer:
+class _Summer:
     learner: Learner
+    only_loss: bool
 
-    def scores(self, data: Data, parameters: Stored) -> Values:
-        """By fold: the rows, their loss, how many are right, and the targets' sums and sums of squares."""
-        training, models = self.learner.training, parameters.shape[:2]
-        shapes = {"loss": models, "squares": models, "sums": (*models, training.outputs)}
-        if training.task == "classification":
-            shapes["correct"] = models
-        counts = np.array([[len(rows)] for rows in data.folds], float)
-        return self._add_up(data, parameters, shapes) | {"rows": data.engine.constant(counts)}
-
-    def _add_up(self, data: Data, parameters: Stored, shapes: dict[str, tuple[int, ...]]) -> Values:
-        totals = {name: data.engine.constant(np.zeros(shape)) for name, shape in shapes.items()}
-        for rows, real in data.blocks(self.learner.rows_a_block):
+    def add_up(self, data: Data, parameters: Stored) -> Values:
+        totals: Values = {}
+        for rows, real in data.blocks(self.learner.rows_a_block(parameters.shape[0] * parameters.shape[1])):
             totals = data.engine.run(self._add_block, totals, parameters, rows, real)
         return totals
 
     def _add_block(self, totals: State, parameters: Array, rows: Array, real: Array) -> State:
-        x, y = self.learner.columns(rows)
-        answers = self.learner.answer(ops.within(parameters, self.learner.limit), x)
-        sums = {"loss": (self.learner.losses(answers, y) * real).sum(-1)}
-        if "sums" in totals:
-            counted = y * real[..., None]
-            sums |= {"sums": counted.sum(-2), "squares": (counted * y).sum((-2, -1))}
-        if "correct" in totals:
-            lead = (answers * y).sum(-1, keepdims=True) - answers + y - _TIE
-            unbeaten = np.arange(y.shape[-1] + 1) == 0
-            sums["correct"] = (ops.lookup(unbeaten, ops.negative(lead).sum(-1)) * real).sum(-1)
-        return {name: total + sums[name] for name, total in totals.items()}
+        verdict = self.learner.judge(ops.within(parameters, self.learner.limit), *self.learner.columns(rows))
+        names = ["loss"] if self.only_loss else verdict
+        return {name: (verdict[name] * real[..., None]).sum(-2) + totals.get(name, 0) for name in names}
+
+
+def total_losses(learner: Learner, data: Data, parameters: Stored) -> Stored:
+    """[folds, copies]"""
+    return _Summer(learner, only_loss=True).add_up(data, parameters)["loss"][..., 0]
+
+
+def scores(learner: Learner, data: Data, parameters: Stored) -> Values:
+    """For one model a fold: the sums of all that `Learner.judge` gives, and the number of rows. Each is [folds, n]."""
+    totals = {name: total[:, 0] for name, total in _Summer(learner, only_loss=False).add_up(data, parameters).items()}
+    return totals | {"rows": data.engine.constant(data.sizes.astype(np.float64))}
+
+
+def best_copy(parameters: Array, losses: Array) -> State:
+    """The parameters and the loss of each fold's best copy. Which one that is stays secret."""
+    winner = ops.smallest(losses * (1 + CLEARLY * np.arange(losses.shape[-1])))
+    return {"parameters": winner[..., None, :] @ parameters, "losses": (winner * losses).sum(-1, keepdims=True)}

@@ -1,64 +1,78 @@
 """One training run. The dealer and every worker go through it in step, or the user does alone in floats."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ..schemas.errors import RangeError
 from ..schemas.jobs import Training
 from ..sharing.engine import Engine, Stored, Values
-from ..sharing.ops import Array
-from .base import Learner, State
+from .base import Learner
 from .data import Data, assemble
-from .mlp import Network
-from .scoring import Scorer
-
-LEARNERS: dict[str, type[Learner]] = {"mlp": Network}
+from .learners import learner_for, stages
+from .scoring import scores
+from .stepping import Stepper
+from .stopping import Stopper
+from .swarm import search
 
 SCORED_ROWS = 1024
 """Metrics on training rows come from a sample of this many at most."""
-_REPORTS = 40
-_FEWEST_STEPS_BETWEEN_REPORTS = 10
+COMPARED_ROWS = 4096
+"""Likewise the losses that choose between restarts and stop training."""
+FOLD_ROWS = 20_000
+_SWARM_ROWS = 512
+_HELD_OUT_SHARE = 0.15
 
 
-def learner_for(training: Training) -> Learner:
-    return LEARNERS[training.learner](training)
-
-
-@dataclass(frozen=True)
-class _Stepper:
-    learner: Learner
-
-    def step(self, state: State, rows: Array, schedule: dict[str, Array]) -> State:
-        after = self.learner.step(state, rows, schedule)
-        return after | {"loss": state["loss"] + after["loss"]}
-
-
-def train(engine: Engine, training: Training, tables: Sequence[tuple[Stored, Stored | None]]) -> None:
+def train(
+    engine: Engine, training: Training, tables: Sequence[tuple[Stored, Stored | None]], threshold: Stored | None = None
+) -> None:
     """Releases the loss as it goes, and at the end the parameters and their scores."""
-    learner = learner_for(training)
     try:
-        table = assemble(engine, tables)
-        # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
-        _train(learner, Data(engine, table, [np.arange(len(table))]), np.random.RandomState(training.seed))
+        _train(engine, training, assemble(engine, tables), threshold)
     except RangeError as error:
-        raise RangeError(f"{error} {learner.remedy}") from None
+        raise RangeError(f"{error} {learner_for(training).remedy}") from None
 
 
-def _train(learner: Learner, data: Data, random: np.random.RandomState) -> None:
-    engine, steps = data.engine, learner.training.steps
-    batch_size = min(learner.training.batch_size, data.fewest_rows)
-    state = learner.fresh_state(data, learner.start(data, 1, random))
-    batches, stepper = data.batches(batch_size, random), _Stepper(learner)
-    between_reports = max(_FEWEST_STEPS_BETWEEN_REPORTS, min(steps // _REPORTS, 200))
-    for first in range(0, steps, between_reports):
-        last = min(first + between_reports, steps)
-        state["loss"] = engine.constant(np.zeros(state["parameters"].shape[:2]))
-        for step in range(first, last):
-            state = engine.run(stepper.step, state, next(batches), learner.schedule(step, steps, batch_size))
-        seen = engine.constant(np.array([(last - first) * batch_size]))
-        engine.release(last, {"loss": state["loss"][0], "rows": seen})
-    scores = Scorer(learner).scores(data.sample(SCORED_ROWS, random), state["parameters"])
-    result: Values = {f"train_{name}": value[:, 0] for name, value in scores.items()}
-    engine.release(steps, result | {"parameters": state["parameters"][0, 0]}, final=True)
+def _train(engine: Engine, training: Training, table: Stored, threshold: Stored | None) -> None:
+    # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
+    random, everything = np.random.RandomState(training.seed), np.arange(len(table))
+    # The first model has all rows and is the one returned. Each further one is tested on a fold it never saw.
+    tested = np.array_split(random.permutation(everything), training.folds) if training.folds else []
+    data = Data(engine, table, [everything, *(np.setdiff1d(everything, rows) for rows in tested)])
+    held_out = None
+    if training.patience:
+        held_out, data = data.split(_HELD_OUT_SHARE, COMPARED_ROWS, random)
+    stepper = Stepper(data, random)
+    stage, learner, parameters = _fit(training, stepper, held_out, threshold)
+    seen = Data(engine, table, data.folds[:1]).sample(SCORED_ROWS, random)
+    result = {"stage": engine.constant(np.array([stage]))} | _named("train", scores(learner, seen, parameters[:1]))
+    if tested:
+        result |= _named("cv", scores(learner, Data(engine, table, tested).sample(FOLD_ROWS, random), parameters[1:]))
+    if training.keep_shared:
+        engine.keep(parameters[0, 0])
+    else:
+        result["parameters"] = parameters[0, 0]
+    engine.release(stepper.steps_done, result, final=True)
+
+
+def _fit(
+    training: Training, stepper: Stepper, held_out: Data | None, threshold: Stored | None
+) -> tuple[int, Learner, Stored]:
+    """The last stage that was needed, its learner, and one model for each fold."""
+    random, learners = stepper.random, list(map(learner_for, stages(training)))
+    sample = stepper.data.sample(_SWARM_ROWS if training.search else COMPARED_ROWS, random)
+    for stage, learner in enumerate(learners):
+        stopper = Stopper(learner, sample, held_out, threshold)
+        if training.search:
+            parameters = search(learner, stepper, sample, stopper)
+        else:
+            first = learner.start(stepper.data, training.copies, random)
+            parameters = stepper.train(learner, first, stopper.should_stop)
+        if learner is learners[-1] or stopper.reached_threshold(parameters):
+            return stage, learner, stopper.choose(parameters)
+    raise AssertionError("there is always a last stage")
+
+
+def _named(prefix: str, values: Values) -> Values:
+    return {f"{prefix}_{name}": value for name, value in values.items()}

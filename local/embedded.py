@@ -6,19 +6,23 @@ from pathlib import Path
 
 from ..brokers.embedded import EmbeddedBus
 from ..brokers.folders import read_folder
-from ..schemas.cluster import ADMIN
-from .serving import start_service
+from ..schemas.cluster import ADMIN, EMBEDDED
+from .serving import exclusive, start_service
 from .setup import init_cluster
 
 
 class EmbeddedCluster:
-    """Its keys, tables and jobs are deleted when it closes."""
-
-    def __init__(self, workers: int, bus: EmbeddedBus | None = None) -> None:
+    def __init__(self, workers_or_directory: int | Path, bus: EmbeddedBus | None = None) -> None:
+        """A cluster in a given directory lasts. Otherwise its keys, tables and jobs are deleted when it closes."""
         self.bus = bus or EmbeddedBus()
         with ExitStack() as stack:
-            self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="warifu-")))
-            names = init_cluster(self.directory, workers, 1, "embedded")
+            if isinstance(workers_or_directory, Path):
+                self.directory = workers_or_directory
+                stack.enter_context(exclusive(self.directory))
+            else:
+                self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="warifu-")))
+                init_cluster(self.directory, workers_or_directory, 1, EMBEDDED)
+            names = [member.name for member in read_folder(self.directory / ADMIN).keyring.membership.members]
             self.folders = {name: read_folder(self.directory / name) for name in names}
             self.admin = self.folders[ADMIN]
             # The coordinator starts last and so stops first, before it can take the others for failed.

@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import threading
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ..brokers.bus import Bus
@@ -44,6 +45,16 @@ def stop_requests() -> threading.Event:
     return stop
 
 
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    with (path / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path} is being served already. Stop that process first.") from None
+        yield
+
+
 def serve(path: Path) -> None:
     """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
     folder, stop = read_folder(path), stop_requests()
@@ -51,11 +62,7 @@ def serve(path: Path) -> None:
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    with (path / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{path} is being served already. Stop that process first.") from None
+    with exclusive(path):
         pause = 0.5
         while not stop.is_set():
             try:

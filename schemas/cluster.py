@@ -8,6 +8,8 @@ from .wire import Id, Name, Record
 
 COORDINATOR = "coordinator"
 ADMIN = "admin"
+EMBEDDED = "embedded"
+"""In place of a broker's address: the parties run inside whichever command uses the cluster."""
 FEWEST_WORKERS, MOST_WORKERS = 2, 10
 MOST_GATEWAYS = 100
 

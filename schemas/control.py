@@ -144,6 +144,11 @@ class CancelJob(Record):
     job: Id
 
 
+class ForgetModel(Record):
+    kind: Literal["forget-model"] = "forget-model"
+    order: Signed
+
+
 class Release(Record):
     serial: int
     shares: dict[Name, bytes]
@@ -198,6 +203,7 @@ Message = Annotated[
     | JobList
     | ShowJob
     | CancelJob
+    | ForgetModel
     | JobReport
     | Prepare
     | Prepared

@@ -14,13 +14,22 @@ MOST_CELLS = 250_000_000
 CHUNK_CELLS = 1 << 19
 MOST_STEPS = 10_000_000
 
-Task = Literal["classification", "regression"]
-Learner = Literal["mlp"]
+Task = Literal["classification", "regression", "clustering"]
+Learner = Literal["mlp", "linear", "fuzzy", "kmeans", "neural-gas"]
+Search = Literal["pso", "hpso"]
 
 Count = Annotated[int, Field(ge=1)]
+Rows = Annotated[int, Field(ge=1, le=MOST_ROWS)]
 Hidden = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=8)]
+Clusters = Annotated[int, Field(ge=1, le=64)]
+Rules = Annotated[int, Field(ge=2, le=1024)]
+Copies = Annotated[int, Field(ge=1, le=100)]
+Folds = Annotated[int, Field(ge=2, le=20)]
+Bound = Annotated[float, Field(ge=1, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Rate = Annotated[float, Field(gt=0)]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+Decay = Annotated[float, Field(ge=0, le=100)]
 Steps = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 
 
@@ -29,14 +38,32 @@ class Training(Record):
 
     learner: Learner
     task: Task
+    rows: Rows
     features: Annotated[int, Field(ge=1, le=MOST_COLUMNS)]
     outputs: Annotated[int, Field(ge=0, le=MOST_COLUMNS)]
     hidden: Hidden = ()
+    clusters: Clusters = 1
+    rules: Annotated[tuple[Rules, ...], Field(max_length=16)] = ()
+    """A fuzzy system's size, and those that it grows to while its loss stays above the threshold."""
+    grid: bool = False
+    search: Search | None = None
+    copies: Copies = 1
+    """Particles, or else restarts."""
+    iterations: Steps = 1
     steps: Steps
+    """Of one stage, and with a search over all its iterations."""
     batch_size: Count
     learning_rate: Rate
-    decay: Annotated[float, Field(ge=0)] = 0.0
+    momentum: Momentum = 0.9
+    decay: Decay = 0.0
+    patience: Annotated[int, Field(ge=0, le=MOST_STEPS)] = 0
+    folds: Folds | None = None
+    keep_shared: bool = False
     seed: Seed = 0
+
+    @property
+    def most_steps(self) -> int:
+        return self.steps * max(1, len(self.rules))
 
 
 class Table(Record):
@@ -44,9 +71,11 @@ class Table(Record):
 
     id: Id
     owner: Name
-    rows: Annotated[int, Field(ge=1, le=MOST_ROWS)]
+    rows: Rows
     columns: Annotated[int, Field(ge=1, le=MOST_COLUMNS)]
     chunk_rows: Count
+    bound: Bound
+    """The owner's word that no number is larger. It follows from the size and the purpose, not from the data."""
     temporary: bool
     """Uploaded for one job, so the coordinator may have it deleted."""
 
@@ -68,11 +97,26 @@ class TableUse(Record):
 
     table: Id
     version: bytes
-    rows: Annotated[int, Field(ge=1, le=MOST_ROWS)]
+    rows: Rows
+    bound: Bound
     columns: tuple[Annotated[int, Field(ge=0)], ...]
     """The stored column behind each of the job's features, and then each of its targets."""
     rescaling: dict[Name, bytes] | None = None
     """Each worker's sealed share of a factor and a shift for each of those columns."""
+
+
+class KeptModel(Record):
+    """Names a model that stays in shares at the workers."""
+
+    job: Id
+    transcript: bytes
+    """Of the attempt that made it. Shares from different attempts do not add up."""
+
+
+class Forget(Record):
+    """Its submitter signs this to have a job's kept model deleted."""
+
+    job: Id
 
 
 class Job(Record):
@@ -82,6 +126,10 @@ class Job(Record):
     submitter: Name
     training: Training
     tables: Annotated[tuple[TableUse, ...], Field(min_length=1, max_length=100)]
+    threshold: dict[Name, bytes] | None = None
+    """Each worker's sealed share of the loss to stop at. In the clear it would give the target's spread away."""
+    model: KeptModel | None = None
+    """With this the job does not train, but answers for the rows of its table."""
     description: bytes
     """Column names, labels and scaling, which the submitter seals to themselves."""
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..schemas.errors import RangeError
+from ..schemas.errors import InputError, RangeError
 from .circuits import STORED_LIMIT
 
 Stored = Any
@@ -24,12 +24,16 @@ class Engine(Protocol):
         """Public numbers, as the starting value of something secret."""
         ...
 
-    def stack(self, parts: Sequence[Stored], bound: float) -> Stored:
-        """Join arrays along their first axis. The caller vouches for the bound."""
+    def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
+        """Concatenate. A caller that gives a bound vouches for it."""
         ...
 
     def decide(self, bit: Stored) -> bool:
         """Tell every server one bit, such as whether to stop."""
+        ...
+
+    def keep(self, values: Stored) -> None:
+        """Leave a model with the workers, in shares."""
         ...
 
     def release(self, step: int, values: Values, final: bool = False) -> None:
@@ -54,11 +58,14 @@ class PlainEngine:
     def constant(self, values: np.ndarray) -> Stored:
         return storable(values)
 
-    def stack(self, parts: Sequence[Stored], bound: float) -> Stored:
-        return np.concatenate(parts)
+    def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
+        return np.concatenate(parts, axis)
 
     def decide(self, bit: Stored) -> bool:
         return bool(bit.item())
+
+    def keep(self, values: Stored) -> None:
+        raise InputError("--keep-shared needs the secure protocol.")
 
     def release(self, step: int, values: Values, final: bool = False) -> None:
         self._on_release(step, values, final)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..schemas.errors import RangeError
-from . import curves, lookups, ordering, secret
+from . import curves, division, lookups, ordering, secret
 from .secret import Secret
 
 Array = Any
@@ -17,7 +17,7 @@ def within(x: Array, limit: float) -> Array:
     """x, after making sure that it is within `limit`, a power of two. On shares three times that may pass."""
     if isinstance(x, Secret):
         x.guard(limit)
-    elif not (np.abs(x) <= limit).all():
+    elif isinstance(x, np.ndarray) and not (np.abs(x) <= limit).all():
         raise RangeError("A value left its range.")
     return x
 
@@ -59,3 +59,22 @@ def lookup(table: Array, index: Array) -> Array:
 def smallest(x: Array) -> Array:
     """1 at the first minimum of the last axis, and 0 elsewhere."""
     return lookup(np.arange(x.shape[-1]) == 0, ranks(x))
+
+
+def reciprocal(x: Array, low: float, high: float) -> Array:
+    """1 / x, for x from `low` to `high`. A count may be lower, and is then taken as `low`."""
+    return division.reciprocal(x, low, high) if isinstance(x, Secret) else 1 / np.maximum(x, low)
+
+
+def where(bit: Array, one: Array, other: Array) -> Array:
+    return other + bit * (one - other) if isinstance(bit, Secret) else np.where(bit, one, other)
+
+
+def minimum(one: Array, other: Array) -> Array:
+    difference = one - other
+    return other + negative(difference) * difference
+
+
+def clip(x: Array, limit: float) -> Array:
+    over, under = limit - x, x + limit
+    return x + negative(over) * over - negative(under) * under

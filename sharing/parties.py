@@ -30,6 +30,8 @@ class WorkerLink(Protocol):
         """Tell the dealer what was decided."""
         ...
 
+    def keep(self, words: np.ndarray) -> None: ...
+
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None: ...
 
 
@@ -102,6 +104,12 @@ class _Party:
         self._faults = outputs.pop(FAULTS)
         return {name: Shared(words, STORED_BOUND) for name, words in outputs.items()}
 
+    def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
+        return np.concatenate(arrays, axis) if arrays[1:] else arrays[0]
+
+    def join(self, parts: Sequence[Shared], axis: int, bound: float | None = None) -> Shared:
+        return Shared(self._concatenate([part.words for part in parts], axis), bound or max(p.bound for p in parts))
+
 
 class WorkerEngine(_Party):
     def __init__(self, index: int, workers: int, seed: bytes, workers_seed: bytes, link: WorkerLink) -> None:
@@ -129,9 +137,6 @@ class WorkerEngine(_Party):
         words = encode(storable(values))
         return Shared(words if self._index == 0 else blank(words.shape), STORED_BOUND)
 
-    def stack(self, parts: Sequence[Shared], bound: float) -> Shared:
-        return Shared(np.concatenate([part.words for part in parts]) if parts[1:] else parts[0].words, bound)
-
     def _is_zero(self, word: np.ndarray) -> bool:
         return bool(self._execute(_zero_test(), [word.reshape(1)])["zero"][0])
 
@@ -148,6 +153,10 @@ class WorkerEngine(_Party):
     def release(self, step: int, values: Values, final: bool = False) -> None:
         self._check_guards()
         self._link.release(step, {name: self._refreshed(values[name].words) for name in sorted(values)}, final)
+
+    def keep(self, values: Shared) -> None:
+        self._check_guards()
+        self._link.keep(self._refreshed(values.words))
 
     def _refreshed(self, words: np.ndarray) -> np.ndarray:
         """The dealer knows all that went into a share but the openings, so a share would give those away."""
@@ -186,8 +195,13 @@ class DealerEngine(_Party):
     def constant(self, values: np.ndarray) -> Shared:
         return Shared(blank(values.shape), STORED_BOUND)
 
-    def stack(self, parts: Sequence[Shared], bound: float) -> Shared:
-        return Shared(blank((sum(map(len, parts)), *parts[0].shape[1:])), bound)
+    def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
+        shape = list(arrays[0].shape)
+        shape[axis] = sum(array.shape[axis] for array in arrays)
+        return blank(tuple(shape))
+
+    def keep(self, values: Shared) -> None:
+        self._deal_zero_test()
 
     def _deal_zero_test(self) -> None:
         self._execute(_zero_test(), [self._faults])

@@ -101,3 +101,6 @@ class Shared:
 
     def __getitem__(self, index: Any) -> "Shared":
         return Shared(np.asarray(self.words[index]), self.bound)
+
+    def reshape(self, *shape: int) -> "Shared":
+        return Shared(self.words.reshape(shape), self.bound)

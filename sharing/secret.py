@@ -19,6 +19,7 @@ from .ring import PRECISION, ROOM, WORD, Shape, encode
 
 _PRODUCT_ROOM = ROOM / 4  # leaves room to add a few products up
 _LAST_PLACE = 2.0**-PRECISION
+_PIECE = 128
 _MOST_TERMS = 2  # a longer form costs more to multiply than to open afresh
 
 
@@ -223,6 +224,10 @@ class Secret:
 
     def __matmul__(self, other: "Secret") -> "Secret":
         inner = self.shape[-1]
+        if inner > 2 * _PIECE and self.bound * other.bound > _product_budget(self, other, inner):
+            # A long sum would need tight guards, which an outlier could fail. Truncated pieces need none.
+            pieces = [self[..., at : at + _PIECE] @ other[..., at : at + _PIECE, :] for at in range(0, inner, _PIECE)]
+            return concatenate([piece[None] for piece in pieces], 0).reduced().sum(0)
         one, two = _fitted(self, other, inner)
         product = one.opening().matmul(two.opening())
         return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound * inner)
@@ -242,10 +247,13 @@ def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
     return Secret(parts[0].faults, share, parts[0].scale, max(part.bound for part in parts))
 
 
+def _product_budget(one: Secret, two: Secret, summands: int) -> float:
+    return _PRODUCT_ROOM / 2.0 ** (min(one.scale, one.precision) + min(two.scale, two.precision)) / summands
+
+
 def _fitted(one: Secret, two: Secret, summands: int) -> tuple[Secret, Secret]:
     """Two factors, truncated, and guarded where their bounds alone would let the product overflow."""
-    scale = min(one.scale, one.precision) + min(two.scale, two.precision)
-    budget = _PRODUCT_ROOM / 2.0**scale / summands
+    budget = _product_budget(one, two, summands)
     if one.bound * two.bound > budget:
         small, large = sorted((one, two), key=lambda secret: secret.bound)
         small._guard_bound(math.sqrt(budget))

@@ -18,7 +18,7 @@ from .sheet import Cells, Sheet, compute, tidy
 Warn = Callable[[str], None]
 LabelType = Literal["text", "integer", "float", "boolean"]
 
-_FARTHEST = 1e30  # keeps the squares of absurd rows finite
+FARTHEST = 1e30  # keeps the squares of absurd rows finite
 
 
 def category_key(text: str) -> str:
@@ -80,18 +80,23 @@ class Number(Record):
         missing = np.isnan(values)
         if missing.any() and not self.flags_missing:
             row = sheet.row_numbers[missing][0]
-            warn(f"{self.name!r} is missing in {missing.sum():,} rows, first in row {row}. Its mean was used.")
+            warn(f"{self.name!r} is missing in {missing.sum():,} rows, first in row {row}. A middle value was used.")
         with np.errstate(over="ignore"):
             scaled = (np.ldexp(values, -self.exponent) - self.centre) / (self.spread or 1)
-        scaled = np.where(missing | (not self.spread), 0, scaled.clip(-_FARTHEST, _FARTHEST))
+        scaled = np.where(missing | (not self.spread), 0, scaled.clip(-FARTHEST, FARTHEST))
         return np.column_stack([scaled, missing][: len(self.features)])
 
     def decode(self, scaled: np.ndarray) -> np.ndarray:
         return np.ldexp(scaled * self.spread + self.centre, self.exponent)
 
     @property
+    def origin(self) -> float:
+        """An encoded 0, in the user's units."""
+        return math.ldexp(self.centre, self.exponent)
+
+    @property
     def unit(self) -> float:
-        """One standard deviation, in the user's units."""
+        """An encoded step of 1, in the user's units."""
         return math.ldexp(self.spread, self.exponent)
 
 
@@ -133,6 +138,7 @@ class Constant(Record):
 
     kind: Literal["constant"] = "constant"
     name: str
+    text: bool = False
 
     @property
     def features(self) -> list[str]:

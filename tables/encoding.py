@@ -25,7 +25,7 @@ class Reading:
 
 class Encoding(Record):
     inputs: tuple[Column, ...]
-    target: Number | Category
+    target: Number | Category | None
 
     @property
     def features(self) -> list[str]:
@@ -33,7 +33,14 @@ class Encoding(Record):
 
     @property
     def task(self) -> Task:
-        return "regression" if isinstance(self.target, Number) else "classification"
+        return "regression" if isinstance(self.target, Number) else "classification" if self.target else "clustering"
+
+    @property
+    def outputs(self) -> list[str]:
+        """The classes, or the target's name."""
+        return (
+            [self.target.name] if isinstance(self.target, Number) else [*self.target.categories] if self.target else []
+        )
 
     def read(self, source: Source, reading: Reading) -> tuple[Sheet, NumberReader]:
         sheet = read_sheet(source, [column.name for column in self.inputs], reading.sheet)
@@ -75,17 +82,21 @@ def with_target(sheet: Sheet, target: str) -> Sheet:
 
 def encode_table(
     source: Source,
-    target: str,
+    target: str | None,
     task: Task | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     reading: Reading = Reading(),
 ) -> EncodedTable:
-    whole = read_sheet(source, [target, *ignore, *categorical], reading.sheet)
-    target, ignored, as_text = whole.find(target), set(map(whole.find, ignore)), set(map(whole.find, categorical))
+    whole = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
+    target, ignored, as_text = (
+        target and whole.find(target),
+        set(map(whole.find, ignore)),
+        set(map(whole.find, categorical)),
+    )
     if target in ignored:
         raise InputError(f"{quoted(target)} is the target, so it cannot be ignored.")
-    sheet = with_target(whole, target)
+    sheet = with_target(whole, target) if target else whole
     numbers = NumberReader(sheet, reading.decimal)
     kinds = {
         name: LeftOut("ignored") if name in ignored else infer_input(sheet, numbers, name, name in as_text)
@@ -93,13 +104,13 @@ def encode_table(
         if name != target
     }
     inputs = tuple(kind for kind in kinds.values() if not isinstance(kind, LeftOut))
-    encoding = Encoding(inputs=inputs, target=infer_target(sheet, numbers, target, task, target in as_text))
+    targets = [infer_target(sheet, numbers, target, task, target in as_text)] if target else []
+    encoding, columns = Encoding(inputs=inputs, target=next(iter(targets), None)), [*inputs, *targets]
     if all(isinstance(column, Constant) for column in inputs):
         raise InputError(f"{sheet.source} has no column to learn from: each is constant, ignored or an identifier.")
-    columns = [*inputs, encoding.target]
     check_size(f"{sheet.source}, once encoded,", len(sheet), sum(len(column.features) for column in columns))
     described = {name: _describe(kind, sheet, name) for name, kind in kinds.items()}
-    described[target] = f"target ({encoding.task}): {_describe(encoding.target, sheet, target)}"
+    described |= {kind.name: f"target ({encoding.task}): {_describe(kind, sheet, kind.name)}" for kind in targets}
     summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=described)
     return EncodedTable(encoding, encode(columns, sheet, numbers, lambda _: None), summary)
 

@@ -43,7 +43,7 @@ def infer_input(
     texts = Texts.of(cells)
     distinct = len(texts.spellings)
     if distinct == 1 and filled.all():
-        return Constant(name=name)
+        return Constant(name=name, text=True)
     if not categorical:
         with_unit = np.array([bool(_WITH_UNIT.fullmatch(text)) for text in texts.spellings[:1000]])
         if distinct > _FEW and with_unit.mean() > 0.5:

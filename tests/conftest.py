@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from samples import dataset
 from servers import WARIFU, NoServersError, real_servers, running_cluster
 
+from warifu.client import connect
+
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -30,6 +32,26 @@ def profile(servers, tmp_path_factory):
     """The admin's profile for a cluster on RabbitMQ, with every party its own process."""
     with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url) as admin:
         yield admin
+
+
+@pytest.fixture(scope="module")
+def client():
+    """On the embedded default."""
+    with connect() as client:
+        yield client
+
+
+@pytest.fixture
+def both(client):
+    """Trains the same job on shares and in floats."""
+    return lambda *arguments, **settings: [
+        client.train(*arguments, protocol=protocol, **settings).result() for protocol in ("secure", "plain")
+    ]
+
+
+@pytest.fixture
+def plain(client):
+    return lambda *arguments, **settings: client.train(*arguments, protocol="plain", **settings).result()
 
 
 @pytest.fixture(scope="session")

@@ -201,3 +201,36 @@ def test_rescaled_table_is_right_or_fails(workers):
     assert run.opened()["rows"].tolist() == [[1.5, 1], [1.25, -1], *rows.tolist()]
     with pytest.raises(RangeError):
         run_parties(program, [rows, [[7e4, 1], [0, 0]]], [2, 2.0**27], workers)
+
+
+@given(seed=seeds, low_bits=st.integers(-9, 2), span_bits=st.integers(1, 20))
+def test_reciprocal_is_accurate_over_its_whole_range(workers, seed, low_bits, span_bits):
+    low, high = 2.0**low_bits, 2.0 ** (low_bits + span_bits)
+    x = grid(np.r_[low, high, low * 2 ** np.random.default_rng(seed).uniform(0, span_bits, 60)])
+    value, run = compute(lambda x, y: y * ops.reciprocal(x, low, high), x, x, bound=high, workers=workers)
+    assert np.abs(value - 1).max() < 5e-5
+    assert run.rounds == 8 + 1 + ZERO_TEST_ROUNDS
+
+
+@pytest.mark.parametrize("x", [-3, 0, 0.1, 200, 1e8])
+def test_reciprocal_fails_beyond_its_range(workers, x):
+    with pytest.raises(RangeError):
+        compute(lambda x: ops.reciprocal(x, 0.125, 128), [1, x], workers=workers)
+
+
+@pytest.mark.parametrize("most", [5, 1000, 5000])
+def test_reciprocal_of_a_count_takes_zero_as_one(workers, most):
+    signs = np.where(np.arange(most) < np.array([[0], [1], [3], [most]]), -1, 1)
+
+    def mean_of_ones(signs):
+        counts = ops.negative(signs).sum(-1)
+        return (counts + 0.5) * ops.reciprocal(counts, 1, most)
+
+    value, _ = compute(mean_of_ones, signs, bound=1, workers=workers)
+    assert value == pytest.approx([0.5, 1.5, 3.5 / 3, 1 + 0.5 / most], abs=5e-5)
+
+
+def test_long_matrix_product_bears_an_outlier(workers):
+    x = grid(np.r_[1000, np.random.default_rng(0).normal(size=4095)][:, None])
+    value, _ = compute(lambda x: x.mT @ x, x, bound=1024, workers=workers)
+    assert value == pytest.approx(x.T @ x, abs=32 * PLACE)

@@ -23,7 +23,8 @@ from warifu.brokers.handshake import AttemptKeys, Handshake
 from warifu.brokers.keys import Keyring, PrivateKeys, new_id
 from warifu.client import connect
 from warifu.client.results import open_release
-from warifu.learning.defaults import Options, settle
+from warifu.learning.defaults import settle
+from warifu.learning.options import Options
 from warifu.local.embedded import EmbeddedCluster
 from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
@@ -216,7 +217,7 @@ def test_shares_of_different_releases_are_not_added_up(cluster):
         ).releases
         mixed = first.but(shares=first.shares | {"worker-2": second.shares["worker-2"]})
         with pytest.raises(BadMessageError):
-            open_release(cluster.admin.keyring, job._digest, mixed)
+            open_release(cluster.admin.keyring, job._follower.digest, mixed)
 
 
 def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):

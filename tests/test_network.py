@@ -11,14 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from warifu.client import InputError, WarifuError, connect
-from warifu.learning.defaults import Options, settle
-from warifu.learning.training import learner_for
-
-
-@pytest.fixture(scope="module")
-def client():
-    with connect() as client:
-        yield client
+from warifu.learning.defaults import settle
+from warifu.learning.learners import learner_for
+from warifu.learning.options import Options
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])

@@ -5,6 +5,8 @@ import queue
 import threading
 from contextlib import closing, suppress
 
+import numpy as np
+
 from ..brokers import contexts
 from ..brokers.bus import Bus
 from ..brokers.channel import AbandonedError, Channel
@@ -12,16 +14,14 @@ from ..brokers.endpoint import log_unexpected
 from ..brokers.folders import Folder
 from ..brokers.handshake import AttemptKeys, Handshake
 from ..brokers.keys import digest
-from ..learning.data import cell_bound
-from ..learning.training import train
+from ..learning.jobs import run_job
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Refusal
 from ..schemas.errors import WarifuError
-from ..schemas.jobs import Job, TableUse
+from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.wire import Signed
-from ..sharing.circuits import STORED_BOUND
 from ..sharing.parties import WorkerEngine
-from ..sharing.ring import Shared, expand
+from ..sharing.ring import Shape, expand
 from .link import ChannelLink
 from .store import ShareStore
 
@@ -61,11 +61,11 @@ class Attempt:
 
     def _take_part(self, channel: Channel) -> None:
         name, workers = self._keyring.name, self._keyring.workers
-        link = ChannelLink(channel, self._keyring, self.job.submitter, self._job_digest)
+        link = ChannelLink(channel, self._keyring, self._store, self.job, self._job_digest)
         try:
             seeds = channel.keys.dealer_seed(name), channel.join_workers()
             engine = WorkerEngine(workers.index(name), len(workers), *seeds, link)
-            train(engine, self.job.training, [self._read(use) for use in self.job.tables])
+            run_job(engine, self.job, self)
             log.info("%s finished job %s.", name, self.job.id)
         except AbandonedError:
             log.info("%s left job %s.", name, self.job.id)
@@ -77,10 +77,12 @@ class Attempt:
             with suppress(WarifuError):
                 link.signal(refusal)
 
-    def _read(self, use: TableUse) -> tuple[Shared, Shared | None]:
-        rows = Shared(self._store.read(use), cell_bound(use.rows))
-        if use.rescaling is None:
-            return rows, None
-        context = contexts.rescaling(self.job.id, use.table)
-        share = self._keyring.unseal(self.job.submitter, context, use.rescaling[self._keyring.name])
-        return rows, Shared(expand(share, (2, len(use.columns))), STORED_BOUND)
+    def table(self, use: TableUse) -> np.ndarray:
+        return self._store.read(use)
+
+    def attached(self, purpose: str, sealed: dict[str, bytes], shape: Shape) -> np.ndarray:
+        context = contexts.attached(self.job.id, purpose)
+        return expand(self._keyring.unseal(self.job.submitter, context, sealed.get(self._keyring.name, b"")), shape)
+
+    def model(self, kept: KeptModel, size: int) -> np.ndarray:
+        return self._store.kept(kept, self.job.submitter, size)

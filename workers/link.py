@@ -9,12 +9,15 @@ from ..brokers.bus import ALL_WORKERS
 from ..brokers.channel import Channel
 from ..brokers.keys import Keyring
 from ..schemas.cluster import COORDINATOR
+from ..schemas.jobs import Job, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
+from .store import ShareStore
 
 
 class ChannelLink:
-    def __init__(self, channel: Channel, keyring: Keyring, submitter: str, job_digest: bytes) -> None:
-        self._channel, self._keyring, self._submitter, self._job_digest = channel, keyring, submitter, job_digest
+    def __init__(self, channel: Channel, keyring: Keyring, store: ShareStore, job: Job, job_digest: bytes) -> None:
+        self._channel, self._keyring, self._store = channel, keyring, store
+        self._job, self._job_digest = job, job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
         self._is_last = keyring.name == keyring.workers[-1]
         self._credited_at = time.monotonic()
@@ -46,6 +49,11 @@ class ChannelLink:
         if self._is_last:
             self.signal(Decision(bit=bit))
 
+    def keep(self, words: np.ndarray) -> None:
+        self._store.keep(
+            KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job.submitter, words
+        )
+
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
         share = ReleasedShare(
             transcript=self._channel.keys.transcript,
@@ -56,5 +64,5 @@ class ChannelLink:
             arrays={name: Words(shape=words.shape, data=words.tobytes()) for name, words in shares.items()},
         )
         self._releases += 1
-        sealed = self._keyring.seal(self._submitter, contexts.release(self._job_digest), share.pack())
+        sealed = self._keyring.seal(self._job.submitter, contexts.release(self._job_digest), share.pack())
         self.signal(Released(step=step, final=final, sealed=sealed))

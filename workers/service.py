@@ -5,11 +5,22 @@ import threading
 from ..brokers.bus import Bus
 from ..brokers.folders import Folder
 from ..brokers.service import Service
-from ..learning.defaults import check_job
+from ..learning.limits import check_job
 from ..schemas.cluster import Member
-from ..schemas.control import Abandon, Begin, CreateTable, DeleteTable, Done, Message, Prepare, Prepared, PutChunk
+from ..schemas.control import (
+    Abandon,
+    Begin,
+    CreateTable,
+    DeleteTable,
+    Done,
+    ForgetModel,
+    Message,
+    Prepare,
+    Prepared,
+    PutChunk,
+)
 from ..schemas.errors import InputError, NotPermittedError, UnreachableError
-from ..schemas.jobs import Job
+from ..schemas.jobs import Forget, Job
 from ..schemas.wire import Signed
 from .attempt import Attempt
 from .store import ShareStore
@@ -39,6 +50,8 @@ class Worker(Service):
                 self._store.put(message.table, message.index, message.shares.get(self.keyring.name, b""))
             case DeleteTable():
                 self._store.delete_temporary(message.table)
+            case ForgetModel():
+                self._store.forget(self.keyring.verify(Forget, message.order).job, message.order.signer)
             case Prepare():
                 return Prepared(hello=self._prepare(message.job, message.attempt).hello)
             case Begin():
@@ -70,6 +83,8 @@ class Worker(Service):
             table, version = self._store.find(use.table)
             if table.owner != job.submitter:
                 raise NotPermittedError(f"{job.submitter} may not train on table {table.id}.")
-            if version != use.version or table.rows != use.rows or max(use.columns) >= table.columns:
+            if (version, table.rows, table.bound) != (use.version, use.rows, use.bound) or max(
+                use.columns
+            ) >= table.columns:
                 raise InputError(f"Table {table.id} is not the one that the job describes.")
         return job

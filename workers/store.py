@@ -1,4 +1,4 @@
-"""A worker's shares of tables. Chunks rest as their owner sealed them."""
+"""A worker's shares of tables and of kept models. Chunks rest as their owner sealed them."""
 
 import time
 
@@ -9,13 +9,14 @@ from ..brokers.database import Database
 from ..brokers.folders import Folder
 from ..brokers.keys import digest
 from ..schemas.errors import InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import Table, TableUse, check_table
+from ..schemas.jobs import KeptModel, Table, TableUse, check_table
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
 
 _SCHEMA = """
 CREATE TABLE tables (id TEXT PRIMARY KEY, signed BLOB, deleted_at REAL);
-CREATE TABLE chunks (table_id TEXT, position INTEGER, sealed BLOB NOT NULL, PRIMARY KEY (table_id, position))
+CREATE TABLE chunks (table_id TEXT, position INTEGER, sealed BLOB NOT NULL, PRIMARY KEY (table_id, position));
+CREATE TABLE models (job TEXT, transcript BLOB, owner TEXT, sealed BLOB NOT NULL, PRIMARY KEY (job, transcript))
 """
 _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could bring the table back
 
@@ -83,4 +84,28 @@ class ShareStore:
             database.execute("DELETE FROM chunks WHERE table_id = ?", (table_id,))
             database.execute("DELETE FROM tables WHERE deleted_at < ?", (time.time() - _TOMBSTONE_SECONDS,))
             database.execute("INSERT OR REPLACE INTO tables VALUES (?, NULL, ?)", (table_id, time.time()))
-        self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the chunks
+        self._empty_log()
+
+    def _empty_log(self) -> None:
+        """SQLite's log still holds what was deleted."""
+        self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def keep(self, kept: KeptModel, owner: str, words: np.ndarray) -> None:
+        sealed = self._keyring.seal(self._keyring.name, contexts.kept_model(kept.job, kept.transcript), words.tobytes())
+        self._database.query("INSERT INTO models VALUES (?, ?, ?, ?)", kept.job, kept.transcript, owner, sealed)
+
+    def kept(self, kept: KeptModel, owner: str, size: int) -> np.ndarray:
+        statement = "SELECT sealed FROM models WHERE job = ? AND transcript = ? AND owner = ?"
+        for row in self._database.query(statement, kept.job, kept.transcript, owner):
+            words = self._keyring.unseal(
+                self._keyring.name, contexts.kept_model(kept.job, kept.transcript), row["sealed"]
+            )
+            if len(words) == size * WORD.itemsize:
+                return np.frombuffer(words, WORD)
+        raise InputError(
+            f"{self._keyring.name} keeps no such model for {owner}. It was forgotten, or is on another cluster."
+        )
+
+    def forget(self, job_id: str, owner: str) -> None:
+        self._database.query("DELETE FROM models WHERE job = ? AND owner = ?", job_id, owner)
+        self._empty_log()

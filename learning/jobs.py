@@ -1,0 +1,41 @@
+"""Runs a job at one party, on whatever that party holds of its secrets."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..schemas.jobs import Job, KeptModel, TableUse
+from ..sharing.circuits import STORED_BOUND
+from ..sharing.engine import Engine
+from ..sharing.ring import Shape, Shared
+from .answering import answer
+from .learners import learner_for
+from .training import train
+
+
+class Holdings(Protocol):
+    """A worker's words for each secret, or blanks at the dealer."""
+
+    def table(self, use: TableUse) -> np.ndarray: ...
+
+    def attached(self, purpose: str, sealed: dict[str, bytes], shape: Shape) -> np.ndarray: ...
+
+    def model(self, kept: KeptModel, size: int) -> np.ndarray: ...
+
+
+def run_job(engine: Engine, job: Job, holdings: Holdings) -> None:
+    def attached(purpose: str, sealed: dict[str, bytes] | None, shape: Shape) -> Shared | None:
+        return None if sealed is None else Shared(holdings.attached(purpose, sealed, shape), STORED_BOUND)
+
+    tables = [
+        (
+            Shared(holdings.table(use), use.bound),
+            attached(f"rescaling {use.table}", use.rescaling, (2, len(use.columns))),
+        )
+        for use in job.tables
+    ]
+    if job.model:
+        parameters = Shared(holdings.model(job.model, learner_for(job.training).size), STORED_BOUND)
+        answer(engine, job.training, parameters, tables)
+    else:
+        train(engine, job.training, tables, attached("threshold", job.threshold, (1,)))

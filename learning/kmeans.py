@@ -1,0 +1,79 @@
+"""k-means, in batches: each centre moves to the mean of the rows that are nearest to it.
+
+Distances, ranks, assignments and counts all stay secret. A centre without rows has nothing pulling at it,
+so it stays where it is, and nobody learns that it was empty.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ..sharing import ops
+from ..sharing.engine import Stored
+from ..sharing.ops import Array
+from ..sharing.ring import Shape
+from .base import Learner, Schedule, State, squared_length
+from .data import Data, cell_bound
+from .seeding import spread_out_rows
+
+
+@dataclass(frozen=True)
+class KMeans(Learner):
+    remedy: ClassVar[str] = "Check the table for extreme values."
+
+    @property
+    def layout(self) -> dict[str, Shape]:
+        return {"centres": (self.training.clusters, self.training.features)}
+
+    @property
+    def limit(self) -> float:
+        return max(super().limit, cell_bound(self.training.rows))
+
+    @property
+    def fence(self) -> float:
+        return cell_bound(self.training.rows) / 2
+
+    @property
+    def work_a_row(self) -> int:
+        return 1 + self.training.clusters**2 // 4 + self.training.features // 16
+
+    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+        centres = spread_out_rows(data, self.training.features, self.training.clusters, copies, random)
+        return centres.reshape(*centres.shape[:2], -1)
+
+    def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
+        """Where a batch is only part of the rows, the last steps average over their batches."""
+        averaged = 0 if batch_size == self.training.rows else max(0, step - 2 * steps // 3)
+        return {"rate": self.training.learning_rate / (1 + averaged)}
+
+    def answer(self, parameters: Array, x: Array) -> Array:
+        """The row's squared length less its squared distance, which needs only one product."""
+        centres = self.unpack(parameters)["centres"]
+        return 2 * (x @ centres.mT) - squared_length(centres).mT
+
+    def _ranked(self, parameters: Array, x: Array) -> tuple[Array, Array, Array]:
+        """The centres' ranks for each row, 1 for the nearest, and the squared distance to that one."""
+        farness = -self.answer(parameters, x)
+        ranks = ops.ranks(farness)
+        nearest = ops.lookup(np.arange(self.training.clusters) == 0, ranks)
+        return ranks, nearest, squared_length(x) + (nearest * farness).sum(-1, keepdims=True)
+
+    def judge(self, parameters: Array, x: Array, y: Array) -> State:
+        _, nearest, distances = self._ranked(parameters, x)
+        return {"loss": distances, "shares": nearest}
+
+    def weights(self, ranks: Array, nearest: Array, schedule: State) -> Array:
+        """How hard each row pulls at each centre."""
+        return nearest
+
+    def one_over(self, totals: Array, rows: int) -> Array:
+        return ops.reciprocal(totals, 1, rows)
+
+    def step(self, state: State, rows: Array, schedule: State) -> State:
+        parameters = ops.within(state["parameters"], self.limit)
+        ranks, nearest, distances = self._ranked(parameters, rows)
+        weights, centres = self.weights(ranks, nearest, schedule), self.unpack(parameters)["centres"]
+        sums, totals = weights.mT @ rows, weights.sum(-2)[..., None]
+        move = (sums - totals * centres) * self.one_over(totals, rows.shape[-2]) * schedule["rate"]
+        return {"parameters": self.pack({"centres": centres + move}), "loss": distances.sum((-2, -1))}

@@ -1,0 +1,50 @@
+"""Refuses, before anything is allocated, a job that cannot work or that no server should be asked to hold."""
+
+from ..schemas.errors import InputError
+from ..schemas.jobs import MOST_CELLS, Job, Training
+from .answering import MOST_QUERIES
+from .learners import learner_for, stages
+from .options import CLUSTERING
+
+MOST_PARAMETERS = 2_000_000
+MOST_UNITS_A_STEP = 600_000
+MOST_LINEAR_FEATURES = 1000
+
+
+def check_size(training: Training) -> None:
+    if (training.task == "clustering") != (training.learner in CLUSTERING) or bool(training.rules) != (
+        training.learner == "fuzzy"
+    ):
+        raise InputError("The job's settings do not fit its learner.")
+    learner = learner_for(stages(training)[-1])
+    models = training.copies * (2 if training.search == "hpso" else 1) * (1 + (training.folds or 0))
+    fewer = ", or use fewer folds, restarts or particles" if models > 1 else ""
+    if (parameters := models * learner.size) > MOST_PARAMETERS:
+        raise InputError(
+            f"The job would train {parameters:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+            f"Choose a smaller model{fewer}."
+        )
+    if (units := models * training.batch_size * learner.work_a_row) > MOST_UNITS_A_STEP:
+        raise InputError(
+            f"One step would compute {units:,} units, and the limit is {MOST_UNITS_A_STEP:,}. "
+            f"Lower --batch-size{fewer}."
+        )
+    if training.learner == "linear" and models * training.features**2 > MOST_LINEAR_FEATURES**2:
+        most = int(MOST_LINEAR_FEATURES / models**0.5)
+        raise InputError(f"A linear model may have {most:,} features here. Leave some out with --ignore{fewer}.")
+    needed = max(training.clusters, 0 if training.grid else max(training.rules, default=0), 2)
+    needed = max(needed * (2 if training.folds else 1) * (2 if training.patience else 1), training.folds or 0)
+    if training.rows < needed:
+        raise InputError(f"These settings need at least {needed} rows, and the table has {training.rows}.")
+
+
+def check_job(job: Job) -> None:
+    training = job.training
+    columns = training.features + (0 if job.model else training.outputs)
+    if any(len(use.columns) != columns for use in job.tables) or (not job.model and job.rows != training.rows):
+        raise InputError("The job's tables do not have the size that its settings need.")
+    if job.rows * columns > MOST_CELLS:
+        raise InputError(f"A job's tables may hold {MOST_CELLS:,} numbers in all.")
+    if job.model and job.rows > MOST_QUERIES:
+        raise InputError(f"A shared model answers for {MOST_QUERIES:,} rows at a time. Split the file.")
+    check_size(training)

@@ -1,0 +1,60 @@
+"""Pictures of a model. matplotlib is slow to import, so only drawing imports it."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .explaining import Rule
+from .files import write_whole
+from .model import Model
+
+_MOST_PANELS = 12
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _save(figure: Any, path: Path) -> None:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    write_whole(path, picture.getvalue())
+
+
+def plot_losses(model: Model, path: Path) -> None:
+    figure = _figure(7, 4)
+    axes = figure.subplots()
+    steps, losses = zip(*model.report.losses, strict=True)
+    axes.plot(steps, losses, marker=".")
+    axes.set(xlabel="Step", ylabel="Loss", yscale="log" if min(losses) > 0 else "linear")
+    axes.set_title(f"{model.training.learner}, {model.report.protocol} protocol")
+    axes.grid(alpha=0.3)
+    _save(figure, path)
+
+
+def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
+    """A panel for each of the most telling inputs, with a curve for each rule. Much-used rules are darker."""
+    shares = np.array([rule.share for rule in rules])
+    by_input = list(zip(*(rule.conditions for rule in rules), strict=True))
+    weights = [shares @ [condition.weight for condition in conditions] for conditions in by_input]
+    shown = [by_input[index] for index in sorted(np.argsort(weights)[-_MOST_PANELS:])]
+    across = math.ceil(math.sqrt(len(shown)))
+    down = math.ceil(len(shown) / across)
+    figure = _figure(4 * across, 2.6 * down)
+    for place, conditions in enumerate(shown):
+        axes = figure.add_subplot(down, across, place + 1)
+        low, high = np.quantile([condition.centre for condition in conditions], [0.05, 0.95])
+        margin = 2 * np.median([condition.width for condition in conditions])
+        x = np.linspace(low - margin, high + margin, 200)
+        for condition, share in zip(conditions, shares / (shares.max() or 1), strict=True):
+            axes.plot(
+                x, np.exp(-np.square((x - condition.centre) / condition.width) / 2), "C0", alpha=0.05 + 0.7 * share
+            )
+        axes.set_xlabel(conditions[0].feature, parse_math=False)
+        axes.set(ylabel="Membership", ylim=(0, 1.05))
+    _save(figure, path)
