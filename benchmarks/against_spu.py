@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from workloads import RATE, WORKLOADS, Workload
+from workloads import RATE, WORKLOADS, Workload, cluster_accuracy
 
 from warifu.client import connect
 
@@ -28,13 +28,15 @@ Run = dict[str, float]
 def run_warifu(profile: Path, workload: Workload) -> Run:
     x, x_test, y, y_test = workload.split()
     train, test = ({f"x{i}": cells for i, cells in enumerate(rows.T)} for rows in (x, x_test))
+    settings = {"steps": workload.steps, "batch_size": workload.batch_size}
     with connect(profile) as client:
-        job = client.train(
-            train | {"y": y}, "y", test=test | {"y": y_test}, hidden=workload.hidden, steps=workload.steps,
-            batch_size=workload.batch_size, learning_rate=RATE,
-        )  # fmt: skip
-        report = job.result().report
-    return {"seconds": report.train_seconds, "accuracy": report.metrics["test_accuracy"], "rounds": report.rounds}
+        if workload.clusters:
+            model = client.train(train, learner="kmeans", clusters=workload.clusters, restarts=1, **settings).result()
+            accuracy = cluster_accuracy(model.predict(train), y, model.predict(test), y_test)
+        else:
+            model = client.train(train | {"y": y}, "y", hidden=workload.hidden, learning_rate=RATE, **settings).result()
+            accuracy = (model.predict(test) == y_test).mean()
+    return {"seconds": model.report.train_seconds, "accuracy": accuracy, "rounds": model.report.rounds}
 
 
 def run_spu(python: str, workload: Workload) -> Run:

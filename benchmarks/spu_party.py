@@ -17,7 +17,7 @@ import numpy as np
 import spu
 from spu import libspu
 from spu.utils import frontend
-from workloads import MOMENTUM, RATE, WORKLOADS, Workload
+from workloads import MOMENTUM, RATE, WORKLOADS, Workload, cluster_accuracy
 
 PARTIES = 3
 Problem = tuple[Callable[..., list[Any]], list[np.ndarray], Callable[[list[np.ndarray]], float]]
@@ -56,8 +56,29 @@ def network(workload: Workload, data: dict[str, np.ndarray]) -> Problem:
     return train, [batched(data["x"]), batched(np.eye(classes)[data["y"]]), *start], accuracy
 
 
+def kmeans(workload: Workload, data: dict[str, np.ndarray]) -> Problem:
+    def nearest(rows: Any, centres: Any) -> Any:
+        return ((centres * centres).sum(1) - 2 * (rows @ centres.T)).argmin(1)
+
+    def train(rows: Any, start: Any) -> list[Any]:
+        def move(_: Any, centres: Any) -> Any:
+            members = (nearest(rows, centres)[:, None] == jnp.arange(workload.clusters)).astype(jnp.int32)
+            return (members.T @ rows) / members.sum(0)[:, None]
+
+        return [jax.lax.fori_loop(0, workload.steps, move, start)]
+
+    def accuracy(found: list[np.ndarray]) -> float:
+        return cluster_accuracy(
+            nearest(data["x"], found[0]), data["y"], nearest(data["x_test"], found[0]), data["y_test"]
+        )
+
+    first = np.random.RandomState(0).choice(len(data["x"]), workload.clusters, replace=False)
+    return train, [data["x"], data["x"][first]], accuracy
+
+
 def main(name: str, folder: Path, rank: int, ports: list[str]) -> None:
-    function, inputs, accuracy = network(WORKLOADS[name], dict(np.load(folder / "data.npz")))
+    problem = kmeans if WORKLOADS[name].clusters else network
+    function, inputs, accuracy = problem(WORKLOADS[name], dict(np.load(folder / "data.npz")))
     inputs = [array.astype(np.float32) for array in inputs]
     logging = libspu.logging.LogOptions()
     logging.enable_console_logger, logging.system_log_path = False, str(folder / f"spu-{rank}.log")

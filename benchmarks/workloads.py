@@ -12,7 +12,8 @@ class Workload:
     name: str
     steps: int
     batch_size: int
-    hidden: int
+    hidden: int = 0
+    clusters: int = 0
 
     def split(self) -> list[np.ndarray]:
         """Training rows, test rows, training labels and test labels. Rows are scaled to [0, 1]."""
@@ -24,7 +25,18 @@ class Workload:
         )
 
 
+def cluster_accuracy(
+    clusters: np.ndarray, labels: np.ndarray, test_clusters: np.ndarray, test_labels: np.ndarray
+) -> float:
+    """Each cluster takes the commonest label of its training rows."""
+    commonest = np.array(
+        [np.bincount(labels[clusters == each], minlength=1).argmax() for each in range(clusters.max() + 1)]
+    )
+    return float((commonest[test_clusters] == test_labels).mean())
+
+
 WORKLOADS = {
     "iris": Workload("iris", steps=200, batch_size=120, hidden=10),
     "digits": Workload("digits", steps=110, batch_size=128, hidden=32),
+    "wine": Workload("wine", steps=20, batch_size=142, clusters=3),
 }

@@ -28,6 +28,11 @@ def _columns(x: np.ndarray) -> dict[str, np.ndarray]:
 class _Estimator(BaseEstimator):
     _fixed: ClassVar[dict[str, Any]]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.non_deterministic = self.get_params()["protocol"] == "secure"  # shares round at random
+        return tags
+
     def _train(self, x: np.ndarray, y: np.ndarray | None = None) -> None:
         settings: dict[str, Any] = {
             _OPTION_NAMES.get(name, str(name)): value for name, value in self.get_params().items()

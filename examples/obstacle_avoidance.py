@@ -79,9 +79,8 @@ def main() -> None:
     for axes, scenario in zip(figure.subplots(1, 3), SCENARIOS, strict=True):
         paths, obstacle, closest, miss = drive(model, scenario)
         successes.append(closest >= CLEARANCE >= miss)
-        print(
-            f"{scenario}: {'success' if successes[-1] else 'failure'}, closest pass {closest:.3f}, largest miss {miss:.3f}"
-        )
+        outcome = "success" if successes[-1] else "failure"
+        print(f"{scenario}: {outcome}, closest pass {closest:.3f}, largest miss {miss:.3f}")
         axes.plot(paths[..., 0], paths[..., 1], "C0", linewidth=1)
         axes.plot(*obstacle.T, "C3o", markersize=4)
         axes.plot(*SCENARIOS[scenario][2], "C2*", markersize=14)

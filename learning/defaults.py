@@ -83,7 +83,7 @@ def _steps(draft: Training, steps_a_pass: int) -> int:
     if draft.search:
         return 100 if draft.task == "classification" else 300
     if draft.learner == "linear":
-        return max(300, 3 * steps_a_pass)
+        return max(300, 4 * steps_a_pass)
     # Small tables need many passes and large ones few, but every row should be seen once.
     return max(200 if draft.learner == "fuzzy" else 400, steps_a_pass, min(40 * steps_a_pass, 2000))
 
@@ -94,9 +94,8 @@ def usual_rate(training: Training) -> float:
         return 1.0
     # Small batches are noisy.
     if training.learner == "linear":
-        return (6.0 if classifying else 0.25) * min(
-            1.0, training.batch_size / min(training.rows, 8 * training.features)
-        )
+        caution = min(1.0, training.batch_size / min(training.rows, 8 * training.features))
+        return (6.0 * max(0.2, training.batch_size / training.rows) if classifying else 0.1) * caution
     caution = min(1.0, training.batch_size / 16)
     if training.learner == "fuzzy":
         # Scattered rules overlap widely, and at a grid's rate they soon learn the noise.

@@ -67,13 +67,13 @@ class KMeans(Learner):
         """How hard each row pulls at each centre."""
         return nearest
 
-    def one_over(self, totals: Array, rows: int) -> Array:
-        return ops.reciprocal(totals, 1, rows)
+    def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
+        return (sums - totals * centres) * ops.reciprocal(totals, 1, rows)
 
     def step(self, state: State, rows: Array, schedule: State) -> State:
         parameters = ops.within(state["parameters"], self.limit)
         ranks, nearest, distances = self._ranked(parameters, rows)
         weights, centres = self.weights(ranks, nearest, schedule), self.unpack(parameters)["centres"]
         sums, totals = weights.mT @ rows, weights.sum(-2)[..., None]
-        move = (sums - totals * centres) * self.one_over(totals, rows.shape[-2]) * schedule["rate"]
+        move = self.way_to_mean(centres, sums, totals, rows.shape[-2]) * schedule["rate"]
         return {"parameters": self.pack({"centres": centres + move}), "loss": distances.sum((-2, -1))}

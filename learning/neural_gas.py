@@ -2,6 +2,7 @@
 
 A row pulls at every centre, with a weight of exp(-rank / range). The range shrinks until only the nearest
 centre is pulled, which is k-means. The early wide pull gathers centres that started in poor places.
+It also drags a centre off a small, far cluster, so every second copy has a range of zero from the start.
 """
 
 import math
@@ -15,7 +16,8 @@ from .base import Schedule, State
 from .kmeans import KMeans
 
 _LAST_RANGE = 0.05
-_DAMPING = 2.0**-4  # keeps a centre that nothing pulls at from dividing by zero, and biases no fixed point
+_OWN_PULL = 0.5
+"""A centre pulls at itself with this weight. So one without rows stays put, and no resting place moves."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class NeuralGas(KMeans):
         return super().schedule(step, steps, batch_size) | {"by_rank": by_rank}
 
     def weights(self, ranks: Array, nearest: Array, schedule: State) -> Array:
-        return ops.lookup(schedule["by_rank"], ranks)
+        narrow = (np.arange(ranks.shape[-3]) % 2)[:, None, None]
+        return ops.lookup(schedule["by_rank"], ranks) * (1 - narrow) + nearest * narrow
 
-    def one_over(self, totals: Array, rows: int) -> Array:
-        return ops.reciprocal(totals + _DAMPING, _DAMPING, rows + 1)
+    def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
+        return (sums + _OWN_PULL * centres) * ops.reciprocal(totals + _OWN_PULL, _OWN_PULL, rows + 1) - centres

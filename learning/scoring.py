@@ -42,7 +42,11 @@ def scores(learner: Learner, data: Data, parameters: Stored) -> Values:
     return totals | {"rows": data.engine.constant(data.sizes.astype(np.float64))}
 
 
+def clearly_smallest(losses: Array) -> Array:
+    return ops.smallest(losses * (1 + CLEARLY * np.arange(losses.shape[-1])))
+
+
 def best_copy(parameters: Array, losses: Array) -> State:
     """The parameters and the loss of each fold's best copy. Which one that is stays secret."""
-    winner = ops.smallest(losses * (1 + CLEARLY * np.arange(losses.shape[-1])))
+    winner = clearly_smallest(losses)
     return {"parameters": winner[..., None, :] @ parameters, "losses": (winner * losses).sum(-1, keepdims=True)}

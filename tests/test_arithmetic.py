@@ -207,8 +207,9 @@ def test_rescaled_table_is_right_or_fails(workers):
 def test_reciprocal_is_accurate_over_its_whole_range(workers, seed, low_bits, span_bits):
     low, high = 2.0**low_bits, 2.0 ** (low_bits + span_bits)
     x = grid(np.r_[low, high, low * 2 ** np.random.default_rng(seed).uniform(0, span_bits, 60)])
-    value, run = compute(lambda x, y: y * ops.reciprocal(x, low, high), x, x, bound=high, workers=workers)
-    assert np.abs(value - 1).max() < 5e-5
+    y = np.minimum(x, 2.0 ** (26 - span_bits))  # as much as the product has room for
+    value, run = compute(lambda x, y: y * ops.reciprocal(x, low, high), x, y, bound=high, workers=workers)
+    assert (np.abs(value - y / x) < 3e-5 * y / x + PLACE).all()
     assert run.rounds == 8 + 1 + ZERO_TEST_ROUNDS
 
 

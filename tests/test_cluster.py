@@ -107,3 +107,24 @@ def test_job_outlives_killed_parties_and_missing_ones_are_named(warifu, servers,
             client.train(dataset("iris"), "target")
         running["worker-1"].terminate()
         assert running["worker-1"].wait(15) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--learner kmeans --clusters 3 --steps 10",
+        "--learner neural-gas --clusters 3 --steps 10 --search hpso --iterations 2 --particles 3",
+        "--learner linear --steps 40 --folds 3",
+        "--learner fuzzy --rules 5 --steps 30 --stop-at 0.25",
+        "--search pso --iterations 10 --patience 20",
+    ],
+)
+def test_every_learner(warifu, profile, iris_csv, options):
+    secure, plain = (
+        json.loads(
+            warifu(*where, "train", iris_csv, "--target", "target", "--json", *options.split(), *protocol).stdout
+        )
+        for where, protocol in ((["--profile", profile], []), ([], ["--protocol", "plain"]))
+    )
+    assert secure["steps"] == plain["steps"]
+    assert secure["metrics"] == pytest.approx(plain["metrics"], abs=0.01)
