@@ -71,4 +71,3 @@ class Follower:
                 on_note(status)
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"Job {status.id} is {status.state}, at step {status.step} of {status.steps}.")
-            time.sleep(min(0.1, (time.monotonic() - started) / 10))  # asking costs the servers time too

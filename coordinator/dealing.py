@@ -14,8 +14,7 @@ from ..schemas.wire import unpack
 from ..sharing.parties import DealerEngine
 from ..sharing.ring import Shape, blank
 
-OnRelease = Callable[[int, dict[str, bytes], bool], None]
-"""Takes the step, each worker's sealed share, and whether this is the job's result."""
+OnRelease = Callable[[dict[str, Released]], None]
 
 
 class Dealing:
@@ -70,9 +69,8 @@ class Dealing:
                         self._released[worker].append(signal)
         while all(self._released.values()):
             parts = {worker: released.popleft() for worker, released in self._released.items()}
-            first = parts[self._workers[0]]
-            self._on_release(first.step, {worker: part.sealed for worker, part in parts.items()}, first.final)
-            self._finished = first.final
+            self._on_release(parts)
+            self._finished = parts[self._workers[0]].final
         return heard
 
 

@@ -10,6 +10,7 @@ from ..brokers.database import Database
 from ..schemas.control import Release
 from ..schemas.errors import InputError
 from ..schemas.jobs import NEXT_STATES, Job, JobState, JobStatus, Table
+from ..schemas.rounds import Released
 from ..schemas.wire import Signed, pack, unpack
 
 _SCHEMA = """
@@ -132,12 +133,16 @@ class Ledger:
                 database.execute("DELETE FROM releases WHERE job = ?", (job_id,))
         self.notify()
 
-    def add_release(self, job_id: str, step: int, shares: dict[str, bytes], final: bool, seconds: float) -> None:
+    def add_release(self, job_id: str, parts: dict[str, Released]) -> None:
+        slowest, shares = (
+            max(parts.values(), key=lambda part: part.seconds),
+            {name: p.sealed for name, p in parts.items()},
+        )
         with self._database.transaction() as database:
             statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ?"
-            if database.execute(statement, (step, seconds, job_id, JobState.RUNNING)).rowcount:
+            if database.execute(statement, (slowest.step, slowest.seconds, job_id, JobState.RUNNING)).rowcount:
                 database.execute("INSERT INTO releases (job, shares) VALUES (?, ?)", (job_id, pack(shares)))
-                if final:
+                if slowest.final:
                     _move(database, job_id, JobState.DONE, "")
         self.notify()
 

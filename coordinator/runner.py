@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 from ..brokers.bus import Bus
 from ..brokers.channel import AbandonedError, Channel
@@ -104,12 +105,8 @@ class Runner:
                 hellos = (handshake.hello, *(prepared[worker].hello for worker in workers))
                 channel = Channel(line, handshake.finish(hellos), abandoned, self._deadline_seconds)
                 begin = dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos))
-                started = time.perf_counter()
                 self._endpoint.request_all(begin, Done, self._deadline_seconds)
-
-                def on_release(step: int, shares: dict[str, bytes], final: bool) -> None:
-                    self._ledger.add_release(job.id, step, shares, final, time.perf_counter() - started)
-
+                on_release = partial(self._ledger.add_release, job.id)
                 # Workers give up sooner, because they know better who is missing.
                 Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job)
         finally:

@@ -16,7 +16,7 @@ from ..schemas.wire import Signed, software_version
 from .ledger import Ledger
 from .runner import Runner
 
-_LONG_POLL_SECONDS = 1.0
+_LONG_POLL_SECONDS = 0.5
 _PING_SECONDS = 2.0
 _SWEEP_SECONDS = 60.0
 
@@ -106,11 +106,9 @@ class Coordinator(Service):
     def _report(self, user: str, request: control.ShowJob) -> JobReport:
         ledger, after = self._ledger, request.releases_after
 
-        def has_news() -> bool:
-            ended = ledger.status(request.job, user).state.ended
-            return ended or after is None or self._stopping.is_set() or bool(ledger.releases(request.job, after))
-
-        ledger.wait_for(has_news, _LONG_POLL_SECONDS)
+        # Progress is gathered for a moment, because each request costs the servers several rounds' time.
+        if after is not None:
+            ledger.wait_for(lambda: ledger.status(request.job, user).state.ended, _LONG_POLL_SECONDS)
         return JobReport(
             status=ledger.status(request.job, user),
             job=ledger.signed_job(request.job) if request.with_job else None,

@@ -18,6 +18,10 @@ from .data import Data, cell_bound
 from .seeding import spread_out_rows
 
 
+def _distances(x: Array, farness: Array, nearest: Array) -> Array:
+    return squared_length(x) + (nearest * farness).sum(-1, keepdims=True)
+
+
 @dataclass(frozen=True)
 class KMeans(Learner):
     remedy: ClassVar[str] = "Check the table for extreme values."
@@ -52,28 +56,24 @@ class KMeans(Learner):
         centres = self.unpack(parameters)["centres"]
         return 2 * (x @ centres.mT) - squared_length(centres).mT
 
-    def _ranked(self, parameters: Array, x: Array) -> tuple[Array, Array, Array]:
-        """The centres' ranks for each row, 1 for the nearest, and the squared distance to that one."""
-        farness = -self.answer(parameters, x)
-        ranks = ops.ranks(farness)
-        nearest = ops.lookup(np.arange(self.training.clusters) == 0, ranks)
-        return ranks, nearest, squared_length(x) + (nearest * farness).sum(-1, keepdims=True)
-
     def judge(self, parameters: Array, x: Array, y: Array) -> State:
-        _, nearest, distances = self._ranked(parameters, x)
-        return {"loss": distances, "shares": nearest}
+        farness = -self.answer(parameters, x)
+        nearest = ops.smallest(farness)
+        return {"loss": _distances(x, farness, nearest), "shares": nearest}
 
-    def weights(self, ranks: Array, nearest: Array, schedule: State) -> Array:
-        """How hard each row pulls at each centre."""
-        return nearest
+    def pulls(self, farness: Array, schedule: State) -> tuple[Array, Array]:
+        """How hard each row pulls at each centre, and 1 for its nearest."""
+        nearest = ops.smallest(farness)
+        return nearest, nearest
 
     def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
         return (sums - totals * centres) * ops.reciprocal(totals, 1, rows)
 
     def step(self, state: State, rows: Array, schedule: State) -> State:
         parameters = ops.within(state["parameters"], self.limit)
-        ranks, nearest, distances = self._ranked(parameters, rows)
-        weights, centres = self.weights(ranks, nearest, schedule), self.unpack(parameters)["centres"]
+        farness, centres = -self.answer(parameters, rows), self.unpack(parameters)["centres"]
+        weights, nearest = self.pulls(farness, schedule)
         sums, totals = weights.mT @ rows, weights.sum(-2)[..., None]
         move = self.way_to_mean(centres, sums, totals, rows.shape[-2]) * schedule["rate"]
-        return {"parameters": self.pack({"centres": centres + move}), "loss": distances.sum((-2, -1))}
+        loss = _distances(rows, farness, nearest).sum((-2, -1))
+        return {"parameters": self.pack({"centres": centres + move}), "loss": loss}

@@ -28,9 +28,10 @@ class NeuralGas(KMeans):
         by_rank = np.exp(-np.arange(self.training.clusters) / reach)
         return super().schedule(step, steps, batch_size) | {"by_rank": by_rank}
 
-    def weights(self, ranks: Array, nearest: Array, schedule: State) -> Array:
-        narrow = (np.arange(ranks.shape[-3]) % 2)[:, None, None]
-        return ops.lookup(schedule["by_rank"], ranks) * (1 - narrow) + nearest * narrow
+    def pulls(self, farness: Array, schedule: State) -> tuple[Array, Array]:
+        ranks, narrow = ops.ranks(farness), (np.arange(farness.shape[-3]) % 2)[:, None, None]
+        nearest = ops.lookup(np.arange(self.training.clusters) == 0, ranks)
+        return ops.lookup(schedule["by_rank"], ranks) * (1 - narrow) + nearest * narrow, nearest
 
     def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
         return (sums + _OWN_PULL * centres) * ops.reciprocal(totals + _OWN_PULL, _OWN_PULL, rows + 1) - centres

@@ -136,7 +136,7 @@ class ShowJob(Record):
     job: Id
     with_job: bool = False
     releases_after: Index | None = None
-    """Send the releases with higher serials, waiting a moment for one."""
+    """Send the releases with higher serials, after waiting a moment for the job to end."""
 
 
 class CancelJob(Record):

@@ -52,6 +52,8 @@ class Released(Record):
     kind: Literal["released"] = "released"
     step: Index
     final: bool
+    seconds: float
+    """Since the first round, so without agreeing on keys and reading the table."""
     sealed: bytes
 
 

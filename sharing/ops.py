@@ -58,7 +58,7 @@ def lookup(table: Array, index: Array) -> Array:
 
 def smallest(x: Array) -> Array:
     """1 at the first minimum of the last axis, and 0 elsewhere."""
-    return lookup(np.arange(x.shape[-1]) == 0, ranks(x))
+    return ordering.smallest(x) if isinstance(x, Secret) else np.eye(x.shape[-1], dtype=np.int64)[x.argmin(-1)]
 
 
 def reciprocal(x: Array, low: float, high: float) -> Array:

@@ -6,17 +6,19 @@ opening compares with that of its mask. The third opens the masked verdict, whic
 
 import itertools
 import math
-from functools import cache
+from functools import cache, reduce
+from operator import mul
 
 import numpy as np
 
 from .forms import Form, open_bits
-from .graph import Dealt, Node, apply, open_masked
-from .lookups import SignTable
-from .ring import PRECISION, WORD
+from .graph import Dealt, Node, apply, constant, open_masked
+from .lookups import SignTable, lookup
+from .ring import PRECISION, WORD, encode
 from .secret import Secret
 
 _DIGIT_BITS = 6
+_MOST_MULTIPLIED = 4  # a product of n bits costs the dealer 2^n words
 LIMIT = 2.0**29
 """Numbers that may be larger than this are guarded before they are compared. It keeps them to 8 digits."""
 
@@ -33,16 +35,36 @@ def ranks(x: Secret) -> Secret:
     All pairs are compared on the same openings, so rounding cannot make the order circular.
     """
     count = x.shape[-1]
-    public, mask, digits = _digits_of(x)
     earlier, later = np.triu_indices(count, 1)
-    overtakes = _is_below(public[..., later] - public[..., earlier], mask[..., later] - mask[..., earlier], digits)
 
     def tally(bits: np.ndarray) -> np.ndarray:
         square = np.zeros((*bits.shape[:-1], count, count), WORD)
         square[..., earlier, later] = bits
         return np.einsum("...ij->...i", square) - np.einsum("...ij->...j", square)
 
-    return Secret(x.faults, apply(tally, overtakes.share), 0, count) + np.arange(count)
+    return Secret(x.faults, apply(tally, _overtakes(x).share), 0, count) + np.arange(count)
+
+
+def smallest(x: Secret) -> Secret:
+    """1 at the first minimum of the last axis, and 0 elsewhere. With more than a few it takes a fourth round."""
+    count = x.shape[-1]
+    if not 1 < count <= _MOST_MULTIPLIED:
+        return lookup(np.arange(count) == 0, ranks(x))
+    overtakes, places, pairs = _overtakes(x), np.arange(count), np.zeros((count, count), int)
+    pairs[np.triu_indices(count, 1)] = range(overtakes.shape[-1])
+
+    def beats(rivals: np.ndarray) -> Form:
+        bits, is_earlier = overtakes.map(lambda node: node[..., (pairs + pairs.T)[places, rivals]]), places < rivals
+        return bits.times(constant(encode(1 - 2 * is_earlier, 0))).plus(constant(encode(is_earlier, 0)))
+
+    return Secret(x.faults, reduce(mul, (beats((places + gap) % count) for gap in range(1, count))).share, 0, 1)
+
+
+def _overtakes(x: Secret) -> Form:
+    """For each pair of the last axis, whether the later is below the earlier."""
+    public, mask, digits = _digits_of(x)
+    earlier, later = np.triu_indices(x.shape[-1], 1)
+    return _is_below(public[..., later] - public[..., earlier], mask[..., later] - mask[..., earlier], digits)
 
 
 def _digits_of(x: Secret) -> tuple[Node, Node, int]:

@@ -182,18 +182,18 @@ class Secret:
 
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> "Secret":
         count = math.prod(self.shape[each] for each in ((axis,) if isinstance(axis, int) else axis))
-        (one,) = aligned([self], self.bound * count)
-        return one._mapped(lambda node: apply(np.add.reduce, node, axis, WORD, None, keepdims), count)
+        return self._summed(lambda node: apply(np.add.reduce, node, axis, WORD, None, keepdims), count)
 
     def cumsum(self, axis: int) -> "Secret":
-        (one,) = aligned([self], self.bound * self.shape[axis])
-        return one._mapped(lambda node: apply(np.add.accumulate, node, axis), self.shape[axis])
+        return self._summed(lambda node: apply(np.add.accumulate, node, axis), self.shape[axis])
 
-    def _mapped(self, linear: Callable[[Node], Node], growth: int) -> "Secret":
+    def _summed(self, linear: Callable[[Node], Node], count: int) -> "Secret":
         def on_form(form: Form) -> Form | None:
             return None if form.terms else form.map(linear)
 
-        return self._linear(linear(self.share), on_form, self.scale, self.bound * growth)
+        self._guard_bound(_PRODUCT_ROOM * _LAST_PLACE / count)
+        (one,) = aligned([self], self.bound * count)
+        return one._linear(linear(one.share), on_form, one.scale, one.bound * count)
 
     # Products.
 

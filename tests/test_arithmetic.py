@@ -143,7 +143,7 @@ def test_comparison_fails_beyond_its_range(workers, x):
         compute(ops.negative, [x], bound=2.0**45 + 1, workers=workers)
 
 
-@given(seed=seeds, count=st.integers(1, 33), bits=st.integers(2, 28))
+@given(seed=seeds, count=st.integers(1, 5) | st.integers(6, 33), bits=st.integers(2, 28))
 def test_ranks_are_exact_and_ties_go_to_the_lower_index(workers, seed, count, bits):
     x = np.random.default_rng(seed).choice(spread(seed, 2.0**bits, 10), (6, count))
     value, _ = compute(ops.ranks, x, bound=2.0**bits, workers=workers)

@@ -1,5 +1,7 @@
 """Swarms, restarts, stopping and folds: many models in the rounds of one, and nothing opened but bits."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from functions import HPSO_SETTINGS, PAPERS_ERRORS, sample
@@ -9,12 +11,17 @@ from sklearn.linear_model import LinearRegression
 from views import record_job
 
 from warifu.client import InputError
-from warifu.learning.data import Data
+from warifu.learning.data import Data, cell_bound
+from warifu.learning.defaults import settle
 from warifu.learning.learners import learner_for
+from warifu.learning.options import Options
+from warifu.learning.training import train
 from warifu.schemas.rounds import Decision, Signal
 from warifu.schemas.wire import unpack
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.graph import Kind
+from warifu.sharing.parties import DealerEngine
+from warifu.sharing.ring import Shared, blank
 from warifu.tables.encoding import Reading
 
 IRIS = dataset("iris")
@@ -77,9 +84,9 @@ def test_pso_follows_equation_8(plain):
 
 
 def test_hpso_reaches_the_papers_error(plain):
-    train, test = sample(24, 0)
+    table, test = sample(24, 0)
     assert (
-        plain(train, "y", test=test, search="hpso", **HPSO_SETTINGS).metrics["test_rmse"] ** 2 * 1e4 < PAPERS_ERRORS[24]
+        plain(table, "y", test=test, search="hpso", **HPSO_SETTINGS).metrics["test_rmse"] ** 2 * 1e4 < PAPERS_ERRORS[24]
     )
     assert plain(IRIS, "target", search="hpso", folds=5, particles=5).metrics["cv_accuracy"] > 1 - 0.0597
 
@@ -145,3 +152,23 @@ def test_cross_validated_error_is_that_of_separate_fits(plain):
 def test_bad_combinations_are_named(plain, settings, message):
     with pytest.raises(InputError, match=message):
         plain(IRIS, "target", **settings)
+
+
+@pytest.mark.parametrize(("rows", "features"), [(10_000_000, 20), (40_000, 600)])
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("classification", {"folds": 2, "patience": 1}),
+        ("regression", {"search": "hpso", "iterations": 1, "particles": 2}),
+        ("regression", {"learner": "fuzzy", "rules": 3}),
+        ("clustering", {"learner": "kmeans", "clusters": 3}),
+        ("clustering", {"learner": "neural-gas", "clusters": 3}),
+    ],
+)
+def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, settings):
+    """The dealer needs no data, so it can go through a job on a table that no test could hold."""
+    link, outputs = Mock(), {"classification": 3, "regression": 1, "clustering": 0}[task]
+    training = settle(Options(steps=1, **settings), task, rows, features, outputs)
+    table = Shared(blank((rows, features + outputs)), cell_bound(rows))
+    train(DealerEngine([bytes(32)] * 2, link), training, [(table, None)])
+    assert 0 < max(len(call.args[0]) for call in link.send_corrections.call_args_list) < 100 << 20

@@ -20,7 +20,7 @@ class ChannelLink:
         self._job, self._job_digest = job, job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
         self._is_last = keyring.name == keyring.workers[-1]
-        self._credited_at = time.monotonic()
+        self._credited_at = self._first_round_at = time.monotonic()
         self._rounds = self._releases = self._used_bytes = self._credited_bytes = 0
 
     def signal(self, signal: Signal) -> None:
@@ -32,7 +32,10 @@ class ChannelLink:
         if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
             self._credit()
         self._channel.send(ALL_WORKERS, "opening", payload)
-        return self._channel.receive(self._peers, "opening")
+        payloads = self._channel.receive(self._peers, "opening")
+        if self._rounds == 1:
+            self._first_round_at = time.monotonic()
+        return payloads
 
     def corrections(self) -> bytes:
         (payload,) = self._channel.receive([COORDINATOR], "corrections")
@@ -65,4 +68,4 @@ class ChannelLink:
         )
         self._releases += 1
         sealed = self._keyring.seal(self._job.submitter, contexts.release(self._job_digest), share.pack())
-        self.signal(Released(step=step, final=final, sealed=sealed))
+        self.signal(Released(step=step, final=final, seconds=time.monotonic() - self._first_round_at, sealed=sealed))
