@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy.py networks clusters fuzzy hpso-functions hpso-classes
 
-Seeds are 0 to 19. Settings were chosen on seeds from 100. WARIFU_TEST_DATA may name a folder with bcw.csv
+Seeds count from 0. Settings were chosen on seeds from 100. WARIFU_TEST_DATA may name a folder with bcw.csv
 and sonar.csv.
 """
 
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,13 @@ from functions import FUZZY, HPSO, HPSO_SETTINGS, sample
 from samples import available, dataset, folds
 from servers import private_rabbit, running_cluster
 
-SEEDS = range(20)
+
+@dataclass(frozen=True)
+class Runs:
+    plain: int
+    secure: int
+
+
 Fit = Callable[..., Model]
 """Takes a seed, and any further settings."""
 
@@ -38,17 +45,17 @@ def mean_and_error(values: Sequence[float], digits: int = 2) -> str:
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.{digits}f}"
 
 
-def compare(name: str, fit: Fit, measure: Callable[[Model], float], secure_runs: int, digits: int = 2) -> None:
+def compare(name: str, fit: Fit, measure: Callable[[Model], float], runs: Runs, digits: int = 2) -> None:
     """All seeds in floats, and the first few on shares as well."""
-    plain = [measure(fit(seed, protocol="plain")) for seed in SEEDS]
+    plain = [measure(fit(seed, protocol="plain")) for seed in range(runs.plain)]
     print(f"{name}: plain {mean_and_error(plain, digits)}, worst {max(plain):.{digits}f}", flush=True)
-    for seed in SEEDS[:secure_runs]:
+    for seed in range(min(runs.secure, runs.plain)):
         model = fit(seed)
         figures = f"secure {measure(model):.{digits}f}, plain {plain[seed]:.{digits}f}"
         print(f"  seed {seed}: {figures}, {model.report.train_seconds:.1f} s", flush=True)
 
 
-def networks(client: Client, _: int) -> None:
+def networks(client: Client, _: Runs) -> None:
     for name in available("iris", "wine", "digits", "bcw", "diabetes"):
         metric, peer = ("r2", Ridge()) if name == "diabetes" else ("accuracy", MLPClassifier(random_state=0))
         scores: dict[str, list[float]] = {"secure": [], "plain": [], "scikit-learn": []}
@@ -79,38 +86,38 @@ def error_rate(model: Model) -> float:
     return 100 - 100 * model.metrics["cv_accuracy"]
 
 
-def clusters(client: Client, secure_runs: int) -> None:
+def clusters(client: Client, runs: Runs) -> None:
     for name in available("iris", "wine", "sonar", "bcw"):
         x, count = scale(dataset(name).drop(columns="target")), dataset(name).target.nunique()
         best = KMeans(count, n_init=10, random_state=0).fit(x).inertia_ / len(x)
         for learner in ("kmeans", "neural-gas"):
             fit, label = partial(on_table, client, name, learner=learner, clusters=count), f"{name}, {learner}"
             excess = partial(lambda best, model: 100 * (model.metrics["train_loss"] / best - 1), best)
-            compare(f"{label}, inertia over scikit-learn's in %", fit, excess, secure_runs, 3)
+            compare(f"{label}, inertia over scikit-learn's in %", fit, excess, runs, 3)
 
 
-def fuzzy(client: Client, secure_runs: int) -> None:
+def fuzzy(client: Client, runs: Runs) -> None:
     for equation in FUZZY:
         fit = partial(on_function, client, equation, learner="fuzzy")
-        compare(f"Eq. {equation}, test error x 1e4", fit, squared_error, secure_runs)
+        compare(f"Eq. {equation}, test error x 1e4", fit, squared_error, runs)
 
 
-def hpso_functions(client: Client, secure_runs: int) -> None:
+def hpso_functions(client: Client, runs: Runs) -> None:
     # HPSO trains each particle and its best, for ten iterations. The restarts get as many networks and steps.
     equal_work = {key: value for key, value in HPSO_SETTINGS.items() if key != "particles"}
     equal_work |= {"restarts": 2 * HPSO_SETTINGS["particles"], "steps": 10 * HPSO_SETTINGS["steps"], "hidden": 10}
     for equation in HPSO:
         fit = partial(on_function, client, equation)
-        compare(f"Eq. {equation}, HPSO", partial(fit, search="hpso", **HPSO_SETTINGS), squared_error, secure_runs)
-        compare(f"Eq. {equation}, restarts", partial(fit, **equal_work), squared_error, 0)
+        compare(f"Eq. {equation}, HPSO", partial(fit, search="hpso", **HPSO_SETTINGS), squared_error, runs)
+        compare(f"Eq. {equation}, restarts", partial(fit, **equal_work), squared_error, Runs(runs.plain, 0))
 
 
-def hpso_classes(client: Client, secure_runs: int) -> None:
+def hpso_classes(client: Client, runs: Runs) -> None:
     for name in available("iris", "wine", "sonar", "bcw"):
         fit = partial(on_table, client, name, folds=5)
-        compare(f"{name}, HPSO, error in %", partial(fit, search="hpso", particles=5), error_rate, secure_runs)
+        compare(f"{name}, HPSO, error in %", partial(fit, search="hpso", particles=5), error_rate, runs)
         equal_work = {"restarts": 10, "steps": 1000, "hidden": 10, "batch_size": 32, "decay": 0.5 / len(dataset(name))}
-        compare(f"{name}, restarts", partial(fit, **equal_work), error_rate, 0)
+        compare(f"{name}, restarts", partial(fit, **equal_work), error_rate, Runs(runs.plain, 0))
 
 
 def main() -> None:
@@ -119,6 +126,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--plain-runs", type=int, default=20)
     parser.add_argument("--secure-runs", type=int, default=1, help="how many seeds to run on shares too")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -129,7 +137,7 @@ def main() -> None:
         connect(profile) as client,
     ):
         for part in options.parts:
-            parts[part](client, options.secure_runs)
+            parts[part](client, Runs(options.plain_runs, options.secure_runs))
 
 
 if __name__ == "__main__":

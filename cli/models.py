@@ -84,7 +84,7 @@ def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:
         words.append(f"{hidden} weaker condition{'s' * (hidden > 1)}")
     for place, line in enumerate(words):
         show(f"{'and' if place else 'If':>4} {line}")
-    answer = rule.answer if isinstance(rule.answer, str) else f"{rule.answer:.4g}"
+    answer = rule.answer if isinstance(rule.answer, str) else f"about {rule.answer:.4g}"
     show(f"{'then' if words else 'Far from every rule,'} {target} is {answer}.  [{rule.share:.1%} of the rows]")
 
 

@@ -1,6 +1,6 @@
 """The fuzzy paper's control problem, trained on shares: steer around an obstacle and arrive at a goal.
 
-It prints the main rules and draws the paths. The paper does not give its training data, so a simple
+It prints the rules that steer most and draws the paths. The paper does not give its training data, so a simple
 steering law stands in for it.
 """
 
@@ -73,9 +73,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", default="obstacle_avoidance.png")
     picture, model, successes = parser.parse_args().plot, train(), []
-    for rule in rules(model)[:8]:
+    for rule in sorted(rules(model)[:-1], key=lambda rule: -rule.share * abs(float(rule.answer)))[:8]:
         print(f"If {', '.join(condition.words for condition in rule.conditions)}: steer by {rule.answer:+.2f}")
-    figure = Figure(figsize=(12, 4), layout="constrained")
+    figure = Figure(figsize=(12, 4.4), layout="constrained")
     for axes, scenario in zip(figure.subplots(1, 3), SCENARIOS, strict=True):
         paths, obstacle, closest, miss = drive(model, scenario)
         successes.append(closest >= CLEARANCE >= miss)

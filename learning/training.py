@@ -39,7 +39,7 @@ def _train(engine: Engine, training: Training, table: Stored, threshold: Stored 
     random, everything = np.random.RandomState(training.seed), np.arange(len(table))
     # The first model has all rows and is the one returned. Each further one is tested on a fold it never saw.
     tested = np.array_split(random.permutation(everything), training.folds) if training.folds else []
-    data = Data(engine, table, [everything, *(np.setdiff1d(everything, rows) for rows in tested)])
+    data = Data(engine, table, [everything, *(np.delete(everything, rows) for rows in tested)])
     held_out = None
     if training.patience:
         held_out, data = data.split(_HELD_OUT_SHARE, COMPARED_ROWS, random)

@@ -80,8 +80,12 @@ class Condition:
 @dataclass(frozen=True)
 class Rule:
     conditions: list[Condition]
-    """None for the rule that answers where no other applies."""
+    """Empty for the rule that answers where no other applies."""
     answer: float | str
+    """What the whole model says at this rule's centre. Overlapping rules offset each other's consequents,
+    so a consequent read alone can mislead."""
+    consequent: dict[str, float]
+    """The value, or each class's score, that goes into the weighted mean."""
     share: float
     """Of the training rows."""
 
@@ -90,13 +94,13 @@ def rules(model: Model) -> list[Rule]:
     """Those that answer for most rows come first, and the default one last."""
     arrays, features, target = _arrays_of(model, "fuzzy"), _features(model), model.encoding.target
 
-    def answer(scores: np.ndarray) -> float | str:
-        return (
-            float(target.decode(scores)[0]) if isinstance(target, Number) else model.encoding.outputs[scores.argmax()]
-        )
+    def rule(conditions: list[Condition], scores: np.ndarray, own: np.ndarray, share: float) -> Rule:
+        outputs = model.encoding.outputs
+        if isinstance(target, Number):
+            return Rule(conditions, float(target.decode(scores)[0]), {target.name: float(target.decode(own)[0])}, share)
+        return Rule(conditions, outputs[scores.argmax()], dict(zip(outputs, own.tolist(), strict=True)), share)
 
     def condition(feature: _Feature, u: float, v: float) -> Condition:
-        u = math.copysign(max(abs(u), 1e-6), u)
         centre, width = feature.origin + feature.unit * v / u, feature.unit / (abs(u) * math.sqrt(2))
         if not feature.is_number:
             return Condition(
@@ -107,13 +111,11 @@ def rules(model: Model) -> list[Rule]:
         words = f"{feature.name} is {_LEVELS[np.searchsorted(edges, v / u)]} ({centre:.4g} ± {width:.2g})"
         return Condition(feature.name, words, centre, width, v * v)
 
-    def rule(number: int) -> Rule:
-        by_feature = zip(features, arrays["u"][:, number].tolist(), arrays["v"][:, number].tolist(), strict=True)
+    default, shares = arrays["default"][0], model.report.shares
+    all_u, all_v = np.copysign(np.abs(arrays["u"]).clip(1e-6), arrays["u"]).T, arrays["v"].T
+    at_centres, found = model.scores(all_v / all_u), []
+    for number in np.argsort(np.negative(shares), kind="stable"):
+        by_feature = zip(features, all_u[number].tolist(), all_v[number].tolist(), strict=True)
         conditions = [condition(feature, u, v) for feature, u, v in by_feature if feature.matters]
-        return Rule(
-            conditions, answer(arrays["consequents"][number] + arrays["default"][0]), model.report.shares[number]
-        )
-
-    found = map(rule, range(len(model.report.shares)))
-    rest = Rule([], answer(arrays["default"][0]), max(0.0, 1 - sum(model.report.shares)))
-    return [*sorted(found, key=lambda rule: -rule.share), rest]
+        found.append(rule(conditions, at_centres[number], arrays["consequents"][number] + default, shares[number]))
+    return [*found, rule([], default, default, max(0.0, 1 - sum(shares)))]

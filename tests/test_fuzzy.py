@@ -78,10 +78,12 @@ def test_rules_in_the_users_units_give_the_models_answers(plain):
             for r in found
         ]
     )
-    answers = (np.array([r.answer for r in found]) @ strengths + FAINTEST * default.answer) / (
+    answers = (np.array([r.consequent["y"] for r in found]) @ strengths + FAINTEST * default.answer) / (
         strengths.sum(0) + FAINTEST
     )
     assert answers == pytest.approx(model.predict(test))
+    centres = {name: [r.conditions[at].centre for r in found] for at, name in enumerate(["dose", "age"])}
+    assert [r.answer for r in found] == pytest.approx(model.predict(centres))
     assert sum(rule.share for rule in (*found, default)) == pytest.approx(1)
 
 
