@@ -1,5 +1,6 @@
 """The contexts under which users and workers seal things to each other."""
 
+from ..schemas.jobs import Job, KeptModel
 from .keys import Context
 
 
@@ -11,8 +12,9 @@ def attached(job: str, purpose: str) -> Context:
     return "attached", job, purpose
 
 
-def kept_model(job: str, transcript: bytes) -> Context:
-    return "kept model", job, transcript
+def kept_model(kept: KeptModel, job: Job) -> Context:
+    """`job` is the one that trained it, or one that asks it. So it cannot be run as another kind of model."""
+    return "kept model", kept.job, kept.transcript, job.submitter, job.training.but(rules=()).pack()
 
 
 def description(job: str) -> Context:

@@ -7,7 +7,7 @@ A batch of rows is [folds, 1, rows, columns] and parameters are [folds, copies, 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..sharing.ring import Shape
 from .data import Data
 
 State = dict[str, Array]
-Schedule = dict[str, np.ndarray | float]
+Schedule = dict[str, Any]
 
 _BLOCK_WORK = 30_000
 _TIE = 2.0**-14

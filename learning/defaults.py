@@ -5,12 +5,12 @@ from typing import Any
 from ..schemas.errors import InputError
 from ..schemas.jobs import MOST_STEPS, Task, Training
 from .learners import learner_for
-from .limits import check_size
+from .limits import MOST_UNITS_A_STEP, check_size
 from .options import CLUSTERING, Options
 
 _USUAL_GRID_RULES, _MOST_GRID_RULES, _MOST_SETS = 81, 625, 16
 _USUAL_SCATTERED_RULES, _MOST_SCATTERED_RULES = 24, 128
-_CLUSTERING_WORK = 150_000
+_CLUSTERING_WORK = 300_000
 
 
 def settle(options: Options, task: Task, rows: int, features: int, outputs: int, numeric: bool = True) -> Training:
@@ -22,8 +22,12 @@ def settle(options: Options, task: Task, rows: int, features: int, outputs: int,
     )  # fmt: skip
     draft = draft.but(**_shape(options, draft, numeric))
     draft = draft.but(copies=options.particles or options.restarts or _copies(draft))
-    draft = draft.but(batch_size=min(rows, options.batch_size or _batch_size(draft)))
-    steps_a_pass = rows // draft.batch_size
+    if draft.is_least_squares and options.batch_size:
+        raise InputError("Least squares uses all rows in every step. Leave out --batch-size.")
+    work = draft.models * learner_for(draft.but(rules=draft.rules[-1:])).work_a_row
+    usual_batch_size = min(_batch_size(draft, work), max(1, MOST_UNITS_A_STEP // work))
+    draft = draft.but(batch_size=min(rows, options.batch_size or usual_batch_size))
+    steps_a_pass = 1 if draft.is_least_squares else rows // draft.batch_size
     steps = options.steps or (options.epochs * steps_a_pass if options.epochs else _steps(draft, steps_a_pass))
     iterations = options.iterations or {None: 1, "pso": 200, "hpso": 10}[options.search]
     if steps * iterations > MOST_STEPS:
@@ -63,11 +67,11 @@ def _copies(draft: Training) -> int:
     return min(10, max(2, 120 // draft.clusters)) if draft.learner in CLUSTERING else 1
 
 
-def _batch_size(draft: Training) -> int:
-    models = draft.copies * (2 if draft.search == "hpso" else 1) * (1 + (draft.folds or 0))
-    work = models * learner_for(draft.but(rules=draft.rules[-1:])).work_a_row
+def _batch_size(draft: Training, work: int) -> int:
+    if draft.is_least_squares:
+        return 64  # only the scale of its sums
     if draft.learner in CLUSTERING:
-        return max(64, min(1000, _CLUSTERING_WORK * 2 // work))
+        return max(64, min(1000, _CLUSTERING_WORK // work))
     if draft.learner == "linear":
         return max(128, min(4096, 100_000 // work))
     return 32 if draft.search else 128 if draft.rows <= 200_000 else 512
@@ -92,10 +96,12 @@ def usual_rate(training: Training) -> float:
     classifying = training.task == "classification"
     if training.learner in CLUSTERING:
         return 1.0
+    if training.is_least_squares:
+        return 0.5
     # Small batches are noisy.
     if training.learner == "linear":
         caution = min(1.0, training.batch_size / min(training.rows, 8 * training.features))
-        return (6.0 * max(0.2, training.batch_size / training.rows) if classifying else 0.1) * caution
+        return 6.0 * max(0.2, training.batch_size / training.rows) * caution
     caution = min(1.0, training.batch_size / 16)
     if training.learner == "fuzzy":
         # Scattered rules overlap widely, and at a grid's rate they soon learn the noise.

@@ -20,6 +20,9 @@ class Descent(Learner):
     def gradient(self, parameters: Array, x: Array, y: Array) -> tuple[Array, State]:
         """The gradient summed over the rows. Beside it, the summed "loss" and any other news for the state."""
 
+    def gradient_on(self, rows: Array, parameters: Array, state: State) -> tuple[Array, State]:
+        return self.gradient(parameters, *self.columns(rows))
+
     def preconditioned(self, gradient: Array, state: State) -> Array:
         return gradient
 
@@ -38,7 +41,7 @@ class Descent(Learner):
 
     def step(self, state: State, rows: Array, schedule: State) -> State:
         parameters = ops.within(state["parameters"], self.limit)
-        gradient, news = self.gradient(parameters, *self.columns(rows))
+        gradient, news = self.gradient_on(rows, parameters, state)
         if self.training.decay:
             gradient = gradient + parameters * (self.decaying() * self.training.decay * rows.shape[-2])
         velocity = self.training.momentum * state["velocity"] - self.preconditioned(gradient, state)

@@ -32,11 +32,11 @@ class KMeans(Learner):
 
     @property
     def limit(self) -> float:
-        return max(super().limit, cell_bound(self.training.rows))
+        return max(64.0, self.fence * (2 if self.training.search else 1))
 
     @property
     def fence(self) -> float:
-        return cell_bound(self.training.rows) / 2
+        return cell_bound(self.training.rows)
 
     @property
     def work_a_row(self) -> int:

@@ -4,13 +4,13 @@ from ..schemas.jobs import Training
 from .base import Learner
 from .fuzzy import Fuzzy
 from .kmeans import KMeans
-from .linear import Linear
+from .linear import LeastSquares, Logistic
 from .mlp import Network
 from .neural_gas import NeuralGas
 
 _LEARNERS: dict[str, type[Learner]] = {
     "mlp": Network,
-    "linear": Linear,
+    "linear": Logistic,
     "fuzzy": Fuzzy,
     "kmeans": KMeans,
     "neural-gas": NeuralGas,
@@ -18,7 +18,7 @@ _LEARNERS: dict[str, type[Learner]] = {
 
 
 def learner_for(training: Training) -> Learner:
-    return _LEARNERS[training.learner](training)
+    return (LeastSquares if training.is_least_squares else _LEARNERS[training.learner])(training)
 
 
 def stages(training: Training) -> list[Training]:

@@ -9,6 +9,7 @@ from .options import CLUSTERING
 MOST_PARAMETERS = 2_000_000
 MOST_UNITS_A_STEP = 600_000
 MOST_LINEAR_FEATURES = 1000
+MOST_CLUSTERED_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
 
 def check_size(training: Training) -> None:
@@ -17,7 +18,7 @@ def check_size(training: Training) -> None:
     ):
         raise InputError("The job's settings do not fit its learner.")
     learner = learner_for(stages(training)[-1])
-    models = training.copies * (2 if training.search == "hpso" else 1) * (1 + (training.folds or 0))
+    models = training.models
     fewer = ", or use fewer folds, restarts or particles" if models > 1 else ""
     if (parameters := models * learner.size) > MOST_PARAMETERS:
         raise InputError(
@@ -32,6 +33,8 @@ def check_size(training: Training) -> None:
     if training.learner == "linear" and models * training.features**2 > MOST_LINEAR_FEATURES**2:
         most = int(MOST_LINEAR_FEATURES / models**0.5)
         raise InputError(f"A linear model may have {most:,} features here. Leave some out with --ignore{fewer}.")
+    if training.learner in CLUSTERING and training.batch_size > MOST_CLUSTERED_ROWS:
+        raise InputError(f"Clusters are found in batches of at most {MOST_CLUSTERED_ROWS:,} rows. Lower --batch-size.")
     needed = max(training.clusters, 0 if training.grid else max(training.rules, default=0), 2)
     needed = max(needed * (2 if training.folds else 1) * (2 if training.patience else 1), training.folds or 0)
     if training.rows < needed:

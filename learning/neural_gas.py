@@ -15,7 +15,6 @@ from ..sharing.ops import Array
 from .base import Schedule, State
 from .kmeans import KMeans
 
-_LAST_RANGE = 0.05
 _OWN_PULL = 0.5
 """A centre pulls at itself with this weight. So one without rows stays put, and no resting place moves."""
 
@@ -23,9 +22,10 @@ _OWN_PULL = 0.5
 @dataclass(frozen=True)
 class NeuralGas(KMeans):
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
-        first = math.sqrt(self.training.clusters) / 2
-        reach = first * (_LAST_RANGE / first) ** min(1.0, 1.5 * (step + 1) / steps)
-        by_rank = np.exp(-np.arange(self.training.clusters) / reach)
+        # This is exp(-1 / range). It comes from sums and products, so that all machines agree on every bit.
+        left = max(0.0, 1 - 1.5 * (step + 1) / steps)
+        ratio = left * left / (1 + 2 / math.sqrt(self.training.clusters))
+        by_rank = np.cumprod([1.0] + [ratio] * (self.training.clusters - 1))
         return super().schedule(step, steps, batch_size) | {"by_rank": by_rank}
 
     def pulls(self, farness: Array, schedule: State) -> tuple[Array, Array]:

@@ -63,7 +63,7 @@ class Stopper:
 
     def reached_threshold(self, parameters: Stored) -> bool:
         if self._threshold is not None and self._held_out:  # the stop may have come from either
-            return self._sample.engine.decide(self._is_low_enough(parameters))
+            return self._sample.engine.decide(self._is_low_enough(self.choose(parameters)))
         return self._stopped
 
     def should_stop(self, parameters: Stored) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from .errors import InputError, NotPermittedError, RangeError, UnreachableError, WarifuError
+from .errors import InputError, NotPermittedError, UnreachableError, WarifuError
 from .jobs import JobStatus
 from .wire import Id, Name, Record, Signed, unpack
 
@@ -35,7 +35,6 @@ _ERRORS = {
     "failed": WarifuError,
     "input": InputError,
     "not-permitted": NotPermittedError,
-    "range": RangeError,
     "unreachable": UnreachableError,
 }
 

@@ -62,6 +62,15 @@ class Training(Record):
     seed: Seed = 0
 
     @property
+    def is_least_squares(self) -> bool:
+        return (self.learner, self.task) == ("linear", "regression")
+
+    @property
+    def models(self) -> int:
+        """How many are trained at once. A hybrid swarm trains each particle and its best."""
+        return self.copies * (2 if self.search == "hpso" else 1) * (1 + (self.folds or 0))
+
+    @property
     def most_steps(self) -> int:
         return self.steps * max(1, len(self.rules))
 

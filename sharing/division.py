@@ -11,7 +11,6 @@ from .ordering import negative
 from .ring import PRECISION, WORD, encode
 from .secret import Secret
 
-_LONGEST_TABLE = 2048
 _ERROR_SCALE = 20
 _NEWTON_STEPS = 3
 
@@ -19,16 +18,14 @@ _NEWTON_STEPS = 3
 def reciprocal(x: Secret, low: float, high: float) -> Secret:
     """1 / x within 3e-5 relatively, for x from `low` to `high`, which is at most 2^24 times `low`.
 
-    A small count takes one round, and counts as `low` where it is below that. Anything else takes eight,
-    and fails the job outside the range.
+    A count is looked up in one round, at `high` dealt words each, and is taken as `low` where it is below
+    that. Anything else takes eight rounds, and fails the job outside the range.
     """
     if not 0 < high / low <= 2**24:
         raise ValueError("the range of a reciprocal is too wide")
     scale = PRECISION + max(0, math.ceil(math.log2(high)))
     if x.scale == 0:
-        if high < _LONGEST_TABLE:
-            return lookup(1 / np.maximum(np.arange(int(high) + 1), low), x, scale)
-        x = x + negative(x - low) * (low - x)
+        return lookup(1 / np.maximum(np.arange(int(high) + 1), low), x, scale)
     # Edges half an octave apart give a first guess within 18%, and each step squares that error.
     half_octaves = range(math.ceil(2 * math.log2(high / low) + 0.1) + 1)
     edges = np.array([math.ldexp(0.99 * low * (1.4142 if n % 2 else 1), n // 2) for n in half_octaves])
@@ -39,8 +36,8 @@ def reciprocal(x: Secret, low: float, high: float) -> Secret:
     guesses = encode(2 / (edges[1:] + edges[:-1]), scale)
     drops = np.r_[WORD.type(0), guesses[:-1] - guesses[1:], guesses[-1]]
     guess = Opening.of(apply(lambda bits: np.asarray(bits @ drops), below)).form
-    x = x.reduced()
-    excess = Opening.of((x.form() * guess).plus(-(1 << x.scale + scale)).share << PRECISION - x.scale)
+    x = x.stored()
+    excess = Opening.of((x.form() * guess).plus(-(1 << PRECISION + scale)).share)
     error = excess.truncated(PRECISION + scale - _ERROR_SCALE).times(-1)
     for _ in range(_NEWTON_STEPS):
         guess = Opening.of((guess * error.plus(1 << _ERROR_SCALE)).share).truncated(_ERROR_SCALE)

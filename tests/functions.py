@@ -41,5 +41,5 @@ def sample(equation, seed):
 PAPERS_ERRORS = {19: 3.74, 20: 3.64, 21: 3.68, 22: 4.39, 24: 6.57, 25: 11.32, 26: 12.79, 27: 75.96}
 """Test errors times 1e4: Table IV's row for three servers, and Table IX's proposed method."""
 
-HPSO_SETTINGS = {"particles": 5, "steps": 600, "batch_size": 50, "learning_rate": 0.15, "momentum": 0.97, "decay": 1e-5}
-"""For Eqs. 24 to 27, chosen on seeds 100 to 109."""
+HPSO_SETTINGS = {"particles": 5, "steps": 600, "batch_size": 50, "learning_rate": 0.15, "momentum": 0.97, "decay": 3e-5}
+"""For Eqs. 24 to 27, chosen on seeds 100 to 139."""

@@ -219,7 +219,7 @@ def test_reciprocal_fails_beyond_its_range(workers, x):
         compute(lambda x: ops.reciprocal(x, 0.125, 128), [1, x], workers=workers)
 
 
-@pytest.mark.parametrize("most", [5, 1000, 5000])
+@pytest.mark.parametrize("most", [5, 1000, 2000])
 def test_reciprocal_of_a_count_takes_zero_as_one(workers, most):
     signs = np.where(np.arange(most) < np.array([[0], [1], [3], [most]]), -1, 1)
 

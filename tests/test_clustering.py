@@ -99,3 +99,9 @@ def test_target_is_kept_out_of_the_clusters(plain):
 def test_impossible_requests_are_refused(plain, settings, message):
     with pytest.raises(InputError, match=message):
         plain({"x": [1, 2, 3]}, learner="kmeans", **settings)
+
+
+def test_swarm_reaches_a_centre_far_out(plain):
+    rows = {"x": [1000, 1000, *np.random.default_rng(0).normal(size=58)]}
+    model = plain(rows, learner="kmeans", clusters=2, search="hpso")
+    assert max(centre["x"] for centre in centres(model)) == pytest.approx(1000)

@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,9 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
         forged = cluster.folders["coordinator"].keyring.sign(Forget(job=job.id))
         client.connection.ask(control.ForgetModel(order=forged), control.Done)
         assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
+        disguised = replace(model, training=model.training.but(task="regression"))
+        with pytest.raises(WarifuError, match="keeps no such model"):
+            disguised.decide(np.zeros((1, 4)))
         job.forget()
         with pytest.raises(WarifuError, match="keeps no such model"):
             model.predict(IRIS)

@@ -48,12 +48,9 @@ def test_batches_of_a_large_table_converge_well_inside_the_standard_error(plain)
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.normal(size=(100_000, 4)) + 2 * random.normal(size=(100_000, 1))).add_prefix("x")
     signal = x @ [1, -1, 0.5, 0]
-    y, label = signal + random.normal(size=len(x)), signal + random.logistic(size=len(x)) > 0
-    fitted = LinearRegression().fit(x, y)
-    found = flat(coefficients(plain(x.assign(y=y), "y", learner="linear"))["y"])
-    assert found == pytest.approx(np.r_[fitted.intercept_, fitted.coef_], abs=0.002)  # the standard error is 0.003
+    label = signal + random.logistic(size=len(x)) > 0
     found = flat(coefficients(plain(x.assign(y=label), "y", learner="linear"))["True"])
-    assert found == pytest.approx(logistic(x, label), abs=0.005)  # and here 0.008
+    assert found == pytest.approx(logistic(x, label), abs=0.005)  # the standard error is 0.008
 
 
 def test_command_reports_slopes_for_numbers_categories_and_missing_cells(warifu, tmp_path):
@@ -67,3 +64,19 @@ def test_command_reports_slopes_for_numbers_categories_and_missing_cells(warifu,
         (0.01, 3, 0), rel=1e-3
     )
     assert "(intercept)" in warifu(*command, "--protocol", "plain").stdout
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(4000, 16), (1000, 300)])
+def test_wide_and_long_tables_fit_the_ring(both, rows, columns):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns))).add_prefix("x")
+    for y in (x.x0 + 0.3 * x.x1 * x.x2, x.x0 + x.x1 * x.x2 > 1.7):
+        secure, plain = both(x.assign(y=y), "y", learner="linear", steps=30)
+        assert secure.metrics == pytest.approx(plain.metrics, abs=0.01)
+
+
+def test_heavy_tails_in_a_large_table(client):
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.lognormal(0, 3, (100_000, 3))).add_prefix("x")
+    y = x @ [1, -2, 0.5] + random.normal(0, 1000, len(x))
+    model = client.train(x.assign(y=y), "y", learner="linear").result()
+    assert flat(coefficients(model)["y"])[1:] == pytest.approx(LinearRegression().fit(x, y).coef_, rel=1e-3)

@@ -91,7 +91,7 @@ def test_absurd_rate_gives_a_sound_model_or_says_what_to_change(client, protocol
     else:
         sound = model.metrics.get("train_accuracy", 0) > 0.9 or model.metrics.get("train_r2", 0) > 0.4
         outcome = "sound" if sound else f"garbage: {model.metrics}"
-    assert outcome == "sound" or "--learning-rate" in outcome
+    assert outcome == "sound" or outcome.count("--learning-rate") == 1
 
 
 def test_extreme_outlier_and_extreme_units_train_like_plain(client):

@@ -172,3 +172,14 @@ def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, setting
     table = Shared(blank((rows, features + outputs)), cell_bound(rows))
     train(DealerEngine([bytes(32)] * 2, link), training, [(table, None)])
     assert 0 < max(len(call.args[0]) for call in link.send_corrections.call_args_list) < 100 << 20
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("regression", {"learner": "fuzzy", "stop_at": 0.1, "folds": 5}),
+        ("clustering", {"learner": "kmeans", "clusters": 64, "search": "hpso"}),
+    ],
+)
+def test_default_batch_shrinks_to_fit_the_limit(task, settings):
+    assert 16 < settle(Options(**settings), task, 5000, 4, int(task == "regression")).batch_size < 128

@@ -85,4 +85,4 @@ class Attempt:
         return expand(self._keyring.unseal(self.job.submitter, context, sealed.get(self._keyring.name, b"")), shape)
 
     def model(self, kept: KeptModel, size: int) -> np.ndarray:
-        return self._store.kept(kept, self.job.submitter, size)
+        return self._store.kept(kept, self.job, size)

@@ -53,9 +53,7 @@ class ChannelLink:
             self.signal(Decision(bit=bit))
 
     def keep(self, words: np.ndarray) -> None:
-        self._store.keep(
-            KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job.submitter, words
-        )
+        self._store.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
         share = ReleasedShare(

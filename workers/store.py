@@ -1,6 +1,7 @@
 """A worker's shares of tables and of kept models. Chunks rest as their owner sealed them."""
 
 import time
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from ..brokers import contexts
 from ..brokers.database import Database
 from ..brokers.folders import Folder
 from ..brokers.keys import digest
-from ..schemas.errors import InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import KeptModel, Table, TableUse, check_table
+from ..schemas.errors import BadMessageError, InputError, NotPermittedError, WarifuError
+from ..schemas.jobs import Job, KeptModel, Table, TableUse, check_table
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
 
@@ -90,21 +91,18 @@ class ShareStore:
         """SQLite's log still holds what was deleted."""
         self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def keep(self, kept: KeptModel, owner: str, words: np.ndarray) -> None:
-        sealed = self._keyring.seal(self._keyring.name, contexts.kept_model(kept.job, kept.transcript), words.tobytes())
-        self._database.query("INSERT INTO models VALUES (?, ?, ?, ?)", kept.job, kept.transcript, owner, sealed)
+    def keep(self, kept: KeptModel, job: Job, words: np.ndarray) -> None:
+        sealed = self._keyring.seal(self._keyring.name, contexts.kept_model(kept, job), words.tobytes())
+        self._database.query("INSERT INTO models VALUES (?, ?, ?, ?)", kept.job, kept.transcript, job.submitter, sealed)
 
-    def kept(self, kept: KeptModel, owner: str, size: int) -> np.ndarray:
-        statement = "SELECT sealed FROM models WHERE job = ? AND transcript = ? AND owner = ?"
-        for row in self._database.query(statement, kept.job, kept.transcript, owner):
-            words = self._keyring.unseal(
-                self._keyring.name, contexts.kept_model(kept.job, kept.transcript), row["sealed"]
-            )
-            if len(words) == size * WORD.itemsize:
-                return np.frombuffer(words, WORD)
-        raise InputError(
-            f"{self._keyring.name} keeps no such model for {owner}. It was forgotten, or is on another cluster."
-        )
+    def kept(self, kept: KeptModel, job: Job, size: int) -> np.ndarray:
+        statement, name = "SELECT sealed FROM models WHERE job = ? AND transcript = ?", self._keyring.name
+        for row in self._database.query(statement, kept.job, kept.transcript):
+            with suppress(BadMessageError):
+                words = self._keyring.unseal(name, contexts.kept_model(kept, job), row["sealed"])
+                if len(words) == size * WORD.itemsize:
+                    return np.frombuffer(words, WORD)
+        raise InputError(f"{name} keeps no such model for {job.submitter}. It was forgotten, or is on another cluster.")
 
     def forget(self, job_id: str, owner: str) -> None:
         self._database.query("DELETE FROM models WHERE job = ? AND owner = ?", job_id, owner)
