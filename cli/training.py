@@ -111,6 +111,10 @@ def train(
         if profile and protocol == "secure":
             say(f"Submitted. If you leave, the job goes on, and `warifu job wait {job.id}` collects it.")
         collect(job, out, plot, as_json)
+        metrics = job.result().metrics
+    loss = metrics["train_rmse"] * metrics["train_rmse"] if "train_rmse" in metrics else metrics["train_loss"]
+    if stop_at and loss > stop_at:
+        say(f"The loss is {loss:.3g}, so training ended without reaching --stop-at {stop_at:g}.")
 
 
 def demo(context: typer.Context, as_json: Json = False) -> None:

@@ -62,7 +62,9 @@ def _fit(
     """The last stage that was needed, its learner, and one model for each fold."""
     random, learners = stepper.random, list(map(learner_for, stages(training)))
     sample = stepper.data.sample(_SWARM_ROWS if training.search else COMPARED_ROWS, random)
-    for stage, learner in enumerate(learners):
+    stage = 0
+    while True:
+        learner = learners[stage]
         stopper = Stopper(learner, sample, held_out, threshold)
         if training.search:
             parameters = search(learner, stepper, sample, stopper)
@@ -71,7 +73,7 @@ def _fit(
             parameters = stepper.train(learner, first, stopper.should_stop)
         if learner is learners[-1] or stopper.reached_threshold(parameters):
             return stage, learner, stopper.choose(parameters)
-    raise AssertionError("there is always a last stage")
+        stage += 1
 
 
 def _named(prefix: str, values: Values) -> Values:

@@ -1,5 +1,6 @@
 """The embedded default: the real services as threads of this process, on the embedded bus."""
 
+import logging
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,6 +10,9 @@ from ..brokers.folders import read_folder
 from ..schemas.cluster import ADMIN, EMBEDDED
 from .serving import exclusive, start_service
 from .setup import init_cluster
+
+# The client reports whatever goes wrong, so the services need not also print it.
+logging.getLogger("warifu").addHandler(logging.NullHandler())
 
 
 class EmbeddedCluster:

@@ -1,9 +1,9 @@
 """Runs the party that a folder holds."""
 
-import fcntl
 import logging
 import os
 import signal
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -47,10 +47,11 @@ def stop_requests() -> threading.Event:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    with (path / "lock").open("w") as lock:
+    """SQLite's lock works on every system, and ends with the process."""
+    with closing(sqlite3.connect(path / "lock", timeout=0, check_same_thread=False)) as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
             raise InputError(f"{path} is being served already. Stop that process first.") from None
         yield
 

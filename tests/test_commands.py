@@ -127,6 +127,11 @@ def test_bad_input_exits_with_2_and_a_sentence(warifu, iris_csv, arguments, mess
     assert not done.stdout
 
 
+def test_failed_job_exits_with_1_and_says_so_once(warifu, iris_csv):
+    done = warifu("train", iris_csv, "--target", "target", "--learning-rate", 1000, status=1)
+    assert done.stderr.count("Lower --learning-rate") == 1
+
+
 def test_init_writes_private_folders_and_never_overwrites_keys(warifu, tmp_path):
     warifu("init", "c", "--workers", 2, "--gateways", 1, "--redis", "redis://secret@localhost")
     folders = sorted((tmp_path / "c").iterdir())

@@ -94,7 +94,8 @@ def test_rules_command(warifu, iris_csv, tmp_path):
     assert "then target is setosa." in words
     assert (tmp_path / "sets.png").read_bytes().startswith(b"\x89PNG")
     assert len(json.loads(warifu("rules", "model", "--json").stdout)) == 82
-    warifu("train", iris_csv, "--target", "target", "--protocol", "plain", "--out", "network")
+    done = warifu("train", iris_csv, "--target", "target", "--protocol", "plain", "--out", "network", "--stop-at", 1e-9)
+    assert "without reaching --stop-at" in done.stderr
     assert "--learner fuzzy" in warifu("rules", "network", status=2).stderr
 
 
