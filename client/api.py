@@ -92,8 +92,7 @@ class Client:
             threshold=None if threshold is None else connection.sealed_shares(threshold, context),
             description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
         )
-        connection.submit(job)
-        return SecureJob(connection, job_id, test_rows)
+        return SecureJob(connection, connection.submit(job), test_rows)
 
     def load(self, path: str | os.PathLike[str]) -> Model:
         """A model's file. If the model stays in shares, it predicts through this client."""
@@ -104,7 +103,7 @@ class Client:
 
     def job(self, job_id: str) -> SecureJob:
         """A training job that this user submitted earlier, from anywhere."""
-        return SecureJob(self.connection, self.handle(job_id).id)
+        return SecureJob(self.connection, self.handle(job_id).signed())
 
     def handle(self, job_id: str) -> JobHandle:
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):

@@ -15,7 +15,7 @@ from ..learning.training import train
 from ..schemas import control, jobs
 from ..schemas.errors import BadMessageError, InputError
 from ..schemas.jobs import JobStatus, Training
-from ..schemas.wire import Record
+from ..schemas.wire import Record, Signed
 from ..sharing.engine import PlainEngine
 from ..tables.encoding import Encoding, Summary
 from ..tables.model import Model, Report, TestRows
@@ -136,6 +136,14 @@ class JobHandle:
     def status(self) -> JobStatus:
         return self._connection.ask(control.ShowJob(job=self.id), control.JobReport).status
 
+    def signed(self) -> Signed:
+        """The job as this user signed it."""
+        keyring = self._connection.keyring
+        signed = self._connection.ask(control.ShowJob(job=self.id, with_job=True), control.JobReport).job
+        if not signed or signed.signer != keyring.name or keyring.verify(jobs.Job, signed).id != self.id:
+            raise BadMessageError(f"The coordinator answered with another job than {self.id}.")
+        return signed
+
     def cancel(self) -> JobStatus:
         """A job that has ended stays as it is."""
         return self._connection.ask(control.CancelJob(job=self.id), control.JobReport).status
@@ -149,16 +157,13 @@ class JobHandle:
 class SecureJob(Job, JobHandle):
     protocol = "secure"
 
-    def __init__(self, connection: Connection, job_id: str, test: TestRows | None = None) -> None:
-        keyring = connection.keyring
-        signed = connection.ask(control.ShowJob(job=job_id, with_job=True), control.JobReport).job
-        if not signed or signed.signer != keyring.name or (job := keyring.verify(jobs.Job, signed)).id != job_id:
-            raise BadMessageError(f"The coordinator answered with another job than {job_id}.")
+    def __init__(self, connection: Connection, signed: Signed, test: TestRows | None = None) -> None:
+        keyring, job = connection.keyring, jobs.Job.unpack(signed.content)
         if job.model:
-            raise InputError(f"Job {job_id} made predictions, not a model. Run `warifu predict` again.")
-        description = keyring.unseal(keyring.name, contexts.description(job_id), job.description)
-        Job.__init__(self, job_id, job.training, Description.unpack(description), test)
-        JobHandle.__init__(self, connection, job_id)
+            raise InputError(f"Job {job.id} made predictions, not a model. Run `warifu predict` again.")
+        description = keyring.unseal(keyring.name, contexts.description(job.id), job.description)
+        Job.__init__(self, job.id, job.training, Description.unpack(description), test)
+        JobHandle.__init__(self, connection, job.id)
         self._follower = Follower(connection, signed)
 
     def _wait(self, timeout: float | None, on_progress: OnProgress) -> Model:

@@ -71,8 +71,8 @@ def where(bit: Array, one: Array, other: Array) -> Array:
 
 
 def minimum(one: Array, other: Array) -> Array:
-    difference = one - other
-    return other + negative(difference) * difference
+    difference = other - one
+    return one + negative(difference) * difference
 
 
 def clip(x: Array, limit: float) -> Array:
