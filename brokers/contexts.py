@@ -1,4 +1,4 @@
-"""The contexts under which users and workers seal things to each other."""
+"""The contexts under which users and servers seal things to each other."""
 
 from ..schemas.jobs import Job, KeptModel
 from .keys import Context
@@ -23,3 +23,23 @@ def description(job: str) -> Context:
 
 def release(job_digest: bytes) -> Context:
     return "release", job_digest
+
+
+def handed_back(table_version: bytes, index: int) -> Context:
+    return "handed back", table_version, index
+
+
+def rows_without_target(table: str) -> Context:
+    return "rows without target", table
+
+
+def card(table_version: bytes) -> Context:
+    return "card", table_version
+
+
+def checksum(table: str) -> Context:
+    return "checksum", table
+
+
+def session(session: str, user_key: bytes, gateway_key: bytes) -> Context:
+    return "session", session, user_key, gateway_key

@@ -1,29 +1,23 @@
-"""Requests and replies over a mailbox. A user and the coordinator reach each other through a gateway."""
+"""The asking side of a mailbox: requests, sent again until their replies come."""
 
-import logging
 import threading
 import time
-import traceback
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..schemas.cluster import COORDINATOR, Member, Role
-from ..schemas.control import Envelope, Letter, Message, Refusal, Relay
-from ..schemas.errors import BadMessageError, UnreachableError, WarifuError
-from ..schemas.wire import Record
-from .bus import USERS, Bus
+from ..schemas.cluster import Role
+from ..schemas.control import Refusal
+from ..schemas.errors import BadMessageError, UnreachableError
+from ..schemas.letters import Envelope, Letter
+from ..schemas.wire import Message
+from .bus import USERS, Bus, Mailbox
 from .folders import Folder
 from .keys import new_id
-from .letters import ReplayGuard, open_letter, seal_letter
+from .letters import open_letter, seal_letter
 
-log = logging.getLogger(__name__)
-
-R = TypeVar("R", bound=Record)
-Handler = Callable[[Member, Message], Message | None]
-"""Answers a request. An error that it raises goes back as a refusal."""
+M = TypeVar("M", bound=Message)
 
 _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
     "user": ("gateway",),
@@ -32,155 +26,119 @@ _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
     "worker": ("coordinator",),
 }
 _FIRST_RESEND_SECONDS, _LONGEST_RESEND_SECONDS = 2.0, 8.0
-_HANDLER_THREADS = 32
-
-
-def log_unexpected(error: Exception) -> None:
-    """Where it happened, but not its text, which could quote a share."""
-    log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
 
 
 @dataclass
-class _Call:
+class Call:
     to: str
-    message: Message
-    envelopes: dict[str, str | None] = field(default_factory=dict)
-    """The id of each copy sent, and the gateway that took it."""
+    letter: Letter
+    settled: threading.Event
+    """Set by each reply to any of the calls that were made together."""
+    copies: list[str] = field(default_factory=list)
+    sent_at: float = 0.0
     reply: Message | None = None
 
 
-class Endpoint:
-    def __init__(self, folder: Folder, bus: Bus, handler: Handler | None = None) -> None:
-        self._keyring, self._role, self._handler = folder.keyring, folder.role, handler
-        self._gateways = list(self._keyring.membership.names("gateway"))
-        self._calls: dict[str, _Call] = {}
-        self._changed, self._closed = threading.Condition(), False
-        self._replays = ReplayGuard(folder.path) if handler else None
-        self._pool = ThreadPoolExecutor(_HANDLER_THREADS, self._keyring.name)
-        names = self._keyring.membership.names
-        senders = [name for role in _HEARS_FROM[self._role] for name in ([USERS] if role == "user" else names(role))]
-        self._address = f"user-{new_id()}" if self._role == "user" else self._keyring.name
-        sends_as = USERS if self._role == "user" else self._address
-        self._opened = threading.Event()
-        self.mailbox = bus.mailbox(self._address, sends_as, senders, self._on_body)
+def expected(kind: type[M], sender: str, reply: Message) -> M:
+    if isinstance(reply, Refusal):
+        raise reply.error()
+    if not isinstance(reply, kind):
+        raise BadMessageError(f"{sender} gave an answer of the wrong kind. Run the same version everywhere.")
+    return reply
 
-    def serve(self) -> None:
-        """Begin to hand requests to the handler."""
-        self._opened.set()
+
+class Endpoint:
+    def __init__(self, folder: Folder, bus: Bus) -> None:
+        self.folder, self.keyring, self.bus = folder, folder.keyring, bus
+        self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
+        self.closing = threading.Event()
+        self._calls: dict[str, Call] = {}
+        self._mailbox: Mailbox | None = None
+
+    def start(self) -> None:
+        role, names = self.folder.role, self.keyring.membership.names
+        senders = [name for each in _HEARS_FROM[role] for name in ([USERS] if each == "user" else names(each))]
+        self._mailbox = self.bus.mailbox(self.address, USERS if role == "user" else self.address, senders, self.receive)
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-        self._opened.set()
-        self.mailbox.close()
-        self._pool.shutdown(cancel_futures=True)
-        if self._replays:
-            self._replays.close()
+        self.closing.set()
+        for call in list(self._calls.values()):
+            call.settled.set()
+        if self._mailbox:
+            self._mailbox.close()
 
-    # Asking.
-
-    def request(self, to: str, message: Message, expect: type[R], timeout_seconds: float) -> R:
+    def request(self, to: str, message: Message, expect: type[M], timeout_seconds: float) -> M:
         return self.request_all({to: message}, expect, timeout_seconds)[to]
 
-    def request_all(self, messages: Mapping[str, Message], expect: type[R], timeout_seconds: float) -> dict[str, R]:
-        answers = {}
+    def request_all(self, messages: Mapping[str, Message], expect: type[M], timeout_seconds: float) -> dict[str, M]:
         replies = self.gather(messages, timeout_seconds)
-        for name, reply in replies.items():
-            if isinstance(reply, Refusal):
-                raise reply.error()
-            if not isinstance(reply, expect):
-                raise BadMessageError(f"{name} gave an answer of the wrong kind. Run the same version everywhere.")
-            answers[name] = reply
+        answers = {name: expected(expect, name, reply) for name, reply in replies.items()}
         if missing := [name for name in messages if name not in replies]:
-            path = " through any gateway" if self._role == "user" and COORDINATOR in missing else ""
-            raise UnreachableError(
-                f"No answer from {' and '.join(missing)}{path} within {timeout_seconds:g} s. "
-                "`warifu status` shows who is up."
-            )
+            raise no_answer(" and ".join(missing), timeout_seconds)
         return answers
 
-    def gather(self, messages: Mapping[str, Message], timeout_seconds: float) -> dict[str, Message]:
-        """The replies that come in time. Each request is sent again, freshly sealed, until it is answered."""
-        calls = [_Call(to, message) for to, message in messages.items()]
-        deadline, pause = time.monotonic() + timeout_seconds, min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
+    def gather(
+        self,
+        messages: Mapping[str, Message],
+        timeout_seconds: float,
+        request: str | None = None,
+        grace_seconds: float | None = None,
+    ) -> dict[str, Message]:
+        """The replies that come in time, or up to the first refusal.
 
-        def settled() -> bool:
-            replies = [call.reply for call in calls]
-            return self._closed or all(replies) or any(isinstance(reply, Refusal) for reply in replies)
-
+        With `grace_seconds` any one good reply will do, and the others get that much longer.
+        """
+        news, request = threading.Event(), request or new_id()
+        calls = [Call(to, Letter(each, request, reply_to=self.address), news) for to, each in messages.items()]
+        resend_at, pause = time.monotonic(), min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
+        deadline = resend_at + timeout_seconds
         try:
-            while not settled() and time.monotonic() < deadline:
-                for call in calls:
-                    if not call.reply:
+            while not self.closing.is_set() and (now := time.monotonic()) < deadline:
+                news.clear()
+                refused = [isinstance(call.reply, Refusal) for call in calls if call.reply]
+                if len(refused) == len(calls) or (any(refused) and grace_seconds is None):
+                    break
+                if grace_seconds is not None and not all(refused):
+                    deadline = min(deadline, now + grace_seconds)
+                if now >= resend_at:
+                    for call in [call for call in calls if not call.reply]:
                         with suppress(UnreachableError):
-                            self._send_copy(call)
-                with self._changed:
-                    self._changed.wait_for(settled, min(pause, deadline - time.monotonic()))
-                pause = min(1.5 * pause, _LONGEST_RESEND_SECONDS)
+                            self.send_copy(call)
+                    resend_at, pause = time.monotonic() + pause, min(1.5 * pause, _LONGEST_RESEND_SECONDS)
+                news.wait(min(resend_at, deadline) - time.monotonic())
         finally:
-            for envelope in [envelope for call in calls for envelope in call.envelopes]:
+            for envelope in [envelope for call in calls for envelope in call.copies]:
                 del self._calls[envelope]
         return {call.to: call.reply for call in calls if call.reply}
 
-    def _send_copy(self, call: _Call) -> None:
-        envelope = seal_letter(self._keyring, call.to, Letter(message=call.message, reply_to=self._address))
-        relayed = self._role == "user" and call.to == COORDINATOR
-        gateway = self._gateways[len(call.envelopes) % len(self._gateways)] if relayed else None
-        call.envelopes[envelope.id], self._calls[envelope.id] = gateway, call
-        self._post(envelope, call.to, gateway)
+    def send_copy(self, call: Call) -> None:
+        self.post(call.to, self.next_copy(call))
 
-    def prefer(self, gateways: list[str]) -> None:
-        """Try these first from now on."""
-        self._gateways = sorted(self._gateways, key=lambda name: name not in gateways)
+    def next_copy(self, call: Call, credential: bytes = b"") -> bytes:
+        """Freshly sealed, since the recipient drops an envelope that it has seen."""
+        envelope = seal_letter(self.keyring, call.to, call.letter, credential)
+        call.copies.append(envelope.id)
+        self._calls[envelope.id] = call
+        return envelope.pack()
 
     def tell(self, to: str, message: Message) -> None:
         """Send once, and wait for no reply."""
-        self._post(seal_letter(self._keyring, to, Letter(message=message)), to, None)
+        self.post(to, seal_letter(self.keyring, to, Letter(message)).pack())
 
-    def _post(self, envelope: Envelope, address: str, gateway: str | None) -> None:
-        if gateway:
-            self.tell(gateway, Relay(envelope=envelope.pack(), to=address))
-        else:
-            self.mailbox.send(address, envelope.pack())
+    def post(self, address: str, body: bytes) -> None:
+        if not self._mailbox:
+            raise UnreachableError(f"{self.keyring.name} is not connected yet.")
+        self._mailbox.send(address, body)
 
-    # Receiving.
+    def receive(self, body: bytes) -> None:
+        envelope = Envelope.unpack(body)
+        self.take_reply(envelope.sender, open_letter(self.keyring, envelope))
 
-    def _on_body(self, body: bytes) -> None:
-        envelope, letter = open_letter(self._keyring, body)
-        sender, gateway = self._keyring.member(envelope.sender), None
-        if self._role == "coordinator" and sender.role == "gateway" and isinstance(letter.message, Relay):
-            gateway = sender.name
-            envelope, letter = open_letter(self._keyring, letter.message.envelope)
-            sender = self._keyring.member(envelope.sender)
-        if letter.answers:
-            self._on_reply(sender.name, letter.answers, letter.message)
-        elif self._handler:
-            with suppress(RuntimeError):  # the pool is shut down
-                self._pool.submit(self._answer, sender, envelope, letter, gateway)
+    def take_reply(self, sender: str, letter: Letter) -> None:
+        if (call := self._calls.get(letter.answers or "")) and call.to == sender and not call.reply:
+            call.reply = letter.message
+            call.settled.set()
 
-    def _on_reply(self, sender: str, request: str, reply: Message) -> None:
-        with self._changed:
-            if (call := self._calls.get(request)) and call.to == sender and not call.reply:
-                call.reply = reply
-                if gateway := call.envelopes[request]:
-                    self.prefer([gateway])
-                self._changed.notify_all()
 
-    def _answer(self, sender: Member, envelope: Envelope, letter: Letter, gateway: str | None) -> None:
-        self._opened.wait()
-        try:
-            if self._closed or not (self._handler and self._replays and self._replays.is_new(envelope)):
-                return
-            reply = self._handler(sender, letter.message)
-        except WarifuError as error:
-            log.warning("Refused %s from %s. %s", letter.message.kind, sender.name, error)
-            reply = Refusal.of(error)
-        except Exception as error:
-            log_unexpected(error)
-            reply = Refusal.of(error)
-        # A service that is stopping stays silent, so that the caller asks its successor.
-        if reply and letter.reply_to and not self._closed:
-            with suppress(UnreachableError):
-                sealed = seal_letter(self._keyring, sender.name, Letter(message=reply, answers=envelope.id))
-                self._post(sealed, letter.reply_to, gateway)
+def no_answer(whom: str, timeout_seconds: float) -> UnreachableError:
+    return UnreachableError(f"No answer from {whom} within {timeout_seconds:g} s. `warifu status` shows who is up.")

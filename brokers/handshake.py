@@ -12,7 +12,7 @@ from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.rounds import Hello
 from ..schemas.wire import Signed, pack, software_version
-from .keys import Keyring, agree, derive, digest
+from .keys import Keyring, agree, derive, digest, public_bytes
 
 
 class AttemptKeys:
@@ -35,7 +35,7 @@ class Handshake:
         self._hello = Hello(
             job_digest=digest(job.content),
             attempt=attempt,
-            exchange_key=self._private.public_key().public_bytes_raw(),
+            exchange_key=public_bytes(self._private),
             version=software_version(),
         )
         self.hello = keyring.sign(self._hello)

@@ -1,5 +1,6 @@
 """A party's private keys, and what it can sign, verify, seal and unseal with them."""
 
+import copy
 import hashlib
 import os
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from ..schemas.cluster import Member, Membership, Role
+from ..schemas.cluster import ADMIN, Member, Membership, Role, UserRole
 from ..schemas.errors import BadMessageError, NotPermittedError
+from ..schemas.people import Credential, Invitation
 from ..schemas.wire import Record, Signed, pack
 
 R = TypeVar("R", bound=Record)
@@ -36,7 +38,10 @@ def derive(secret: bytes, context: Context) -> bytes:
 
 
 def agree(private: X25519PrivateKey, public: bytes) -> bytes:
-    return private.exchange(X25519PublicKey.from_public_bytes(public))
+    try:
+        return private.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:
+        raise BadMessageError("A public key is unusable.") from None
 
 
 @dataclass(frozen=True)
@@ -48,14 +53,23 @@ class PrivateKeys:
     def generate(cls) -> "PrivateKeys":
         return cls(Ed25519PrivateKey.generate(), X25519PrivateKey.generate())
 
-    def member(self, name: str, role: Role) -> Member:
-        signing, exchange = (key.public_key().public_bytes_raw() for key in (self.signing, self.exchange))
-        return Member(name=name, role=role, signing_key=signing, exchange_key=exchange)
+    def member(self, name: str, role: Role, user_role: UserRole | None = None) -> Member:
+        signing, exchange = public_bytes(self.signing), public_bytes(self.exchange)
+        return Member(name=name, role=role, signing_key=signing, exchange_key=exchange, user_role=user_role)
 
-    def sign(self, signer: str, cluster: str, record: Record) -> Signed:
-        content = record.pack()
-        signature = self.signing.sign(_to_sign(type(record), signer, cluster, content))
-        return Signed(signer=signer, content=content, signature=signature)
+
+def public_bytes(key: Ed25519PrivateKey | X25519PrivateKey) -> bytes:
+    return key.public_key().public_bytes_raw()
+
+
+def fingerprint(data: bytes) -> str:
+    """For people to compare."""
+    return digest(data)[:16].hex(" ", 2)
+
+
+def sign(key: Ed25519PrivateKey, signer: str, cluster: str, record: Record) -> Signed:
+    content = record.pack()
+    return Signed(signer=signer, content=content, signature=key.sign(_to_sign(type(record), signer, cluster, content)))
 
 
 def _to_sign(kind: type[Record], signer: str, cluster: str, content: bytes) -> bytes:
@@ -77,15 +91,44 @@ class Keyring:
         self.name, self.membership, self._keys = name, membership, keys
         self.cluster, self.workers = membership.cluster, membership.names("worker")
         self._members = {member.name: member for member in membership.members}
+        self._users: dict[str, Member] = {}
         self._pair_secrets: dict[str, bytes] = {}
 
     def member(self, name: str) -> Member:
-        if name not in self._members:
+        if not (member := self._members.get(name) or self._users.get(name)):
             raise NotPermittedError(f"{name} is not a member of this cluster.")
-        return self._members[name]
+        return member
+
+    def invitation(self, signed: Signed) -> Invitation:
+        if signed.signer != ADMIN:
+            raise NotPermittedError("Only the admin can invite a user.")
+        invitation = self.verify(Invitation, signed)
+        if invitation.name in self._members or invitation.role == "admin":
+            raise NotPermittedError("An invitation cannot make another admin, or take a server's name.")
+        return invitation
+
+    def holder(self, signed: Signed) -> Member:
+        """The user whom a credential proves. Whether its invitation was used before is for the caller to know."""
+        invitation = self.invitation(Credential.unpack(signed.content).invitation)
+        keys = verify(Credential, signed.but(signer=invitation.name), self.cluster, invitation.key)
+        return Member(
+            name=invitation.name, role="user", user_role=invitation.role,
+            signing_key=keys.signing_key, exchange_key=keys.exchange_key,
+        )  # fmt: skip
+
+    def admit(self, user: Member) -> None:
+        """A name keeps the keys that it first had."""
+        if self._users.setdefault(user.name, user) != user:
+            raise NotPermittedError(f"{user.name} is known by other keys.")
+
+    def meeting(self, other: Member, secret: bytes | None = None) -> "Keyring":
+        """A keyring for one other member, admitted or not. A `secret` stands in for the pair's lasting one."""
+        keyring = copy.copy(self)
+        keyring._users, keyring._pair_secrets = {other.name: other}, {other.name: secret} if secret else {}
+        return keyring
 
     def sign(self, record: Record) -> Signed:
-        return self._keys.sign(self.name, self.cluster, record)
+        return sign(self._keys.signing, self.name, self.cluster, record)
 
     def verify(self, kind: type[R], signed: Signed) -> R:
         return verify(kind, signed, self.cluster, self.member(signed.signer).signing_key)

@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
-from ..schemas.control import Envelope, Letter
 from ..schemas.errors import BadMessageError, WarifuError
+from ..schemas.letters import Envelope, Letter
 from ..schemas.wire import WIRE_VERSION
 from .database import Database
 from .keys import Context, Keyring, new_id
@@ -13,25 +13,27 @@ FRESH_SECONDS = 300
 
 
 def _context(envelope: Envelope) -> Context:
-    return "letter", envelope.version, envelope.id, envelope.sent_at
+    return "letter", envelope.version, envelope.id, envelope.sent_at, envelope.credential, envelope.session or ""
 
 
-def seal_letter(keyring: Keyring, recipient: str, letter: Letter) -> Envelope:
+def seal_letter(
+    keyring: Keyring, recipient: str, letter: Letter, credential: bytes = b"", session: str | None = None
+) -> Envelope:
     empty = Envelope(
-        version=WIRE_VERSION, sender=keyring.name, recipient=recipient, id=new_id(), sent_at=time.time(), sealed=b""
-    )
+        version=WIRE_VERSION, sender=keyring.name, recipient=recipient, id=new_id(), sent_at=time.time(), sealed=b"",
+        credential=credential, session=session,
+    )  # fmt: skip
     return empty.but(sealed=keyring.seal(recipient, _context(empty), letter.pack()))
 
 
-def open_letter(keyring: Keyring, body: bytes) -> tuple[Envelope, Letter]:
-    envelope = Envelope.unpack(body)
+def open_letter(keyring: Keyring, envelope: Envelope) -> Letter:
     if envelope.version != WIRE_VERSION:
         raise BadMessageError(
             f"{envelope.sender} speaks wire format {envelope.version}, not {WIRE_VERSION}. Run the same version."
         )
     if envelope.recipient != keyring.name:
         raise BadMessageError(f"A message is addressed to {envelope.recipient}.")
-    return envelope, Letter.unpack(keyring.unseal(envelope.sender, _context(envelope), envelope.sealed))
+    return Letter.unpack(keyring.unseal(envelope.sender, _context(envelope), envelope.sealed))
 
 
 class ReplayGuard:
@@ -48,10 +50,11 @@ class ReplayGuard:
                 f"The clocks of {envelope.sender} and {envelope.recipient} differ by more than "
                 f"{FRESH_SECONDS // 60} minutes. Set them right."
             )
-        with self._database.transaction() as database:
-            database.execute("DELETE FROM seen WHERE sent_at < ?", (now - 2 * FRESH_SECONDS,))
-            entry = (f"{envelope.sender} {envelope.id}", envelope.sent_at)
-            return database.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", entry).rowcount == 1
+        with self._database.transaction():
+            self._database.query("DELETE FROM seen WHERE sent_at < ?", now - 2 * FRESH_SECONDS)
+            return self._database.insert(
+                "seen", "IGNORE", id=f"{envelope.sender} {envelope.id}", sent_at=envelope.sent_at
+            )
 
     def close(self) -> None:
         self._database.close()

@@ -1,32 +1,156 @@
-"""What the coordinator, the workers and the gateways have in common."""
+"""The answering side of a mailbox, which the coordinator, the workers and the gateways have in common."""
 
+import logging
+import threading
+import time
+import traceback
 from abc import ABC, abstractmethod
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 
 from ..schemas.cluster import Member
-from ..schemas.control import Message, Ping, Pong
-from ..schemas.errors import NotPermittedError
-from ..schemas.wire import software_version
+from ..schemas.control import Later, Ping, Pong, Refusal, Relay
+from ..schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
+from ..schemas.letters import Envelope, Letter
+from ..schemas.people import Incident
+from ..schemas.wire import Message, software_version
 from .bus import Bus
 from .endpoint import Endpoint
 from .folders import Folder
+from .keys import Keyring
+from .letters import ReplayGuard, open_letter, seal_letter
+from .reputation import Reputation
+
+log = logging.getLogger(__name__)
+
+_HANDLER_THREADS = 128
+_MOST_STRANGERS_A_MINUTE = 60
+_MOST_TEXT = 1000
 
 
-class Service(ABC):
+def log_unexpected(error: Exception) -> None:
+    """Where it happened, but not its text, which could quote a share."""
+    if not isinstance(error, WarifuError):
+        log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+
+
+@dataclass(frozen=True)
+class Request:
+    sender: Member
+    envelope: Envelope
+    letter: Letter
+    keyring: Keyring
+    """The one that opened it."""
+    gateway: str | None = None
+    """The one that relayed it."""
+
+
+class Service(Endpoint, ABC):
     def __init__(self, folder: Folder, bus: Bus) -> None:
-        self.folder, self.keyring, self.bus = folder, folder.keyring, bus
-        self.endpoint = Endpoint(folder, bus, self._handle)
+        super().__init__(folder, bus)
+        self._replays, self._reputation = ReplayGuard(folder.path), Reputation()
+        self._pool = ThreadPoolExecutor(_HANDLER_THREADS, self.keyring.name)
+        self._started = threading.Event()
+        self._strangers: deque[float] = deque(maxlen=_MOST_STRANGERS_A_MINUTE)
 
     def start(self) -> None:
-        self.endpoint.serve()
+        super().start()
+        self._started.set()
 
     def close(self) -> None:
-        self.endpoint.close()
-
-    def _handle(self, sender: Member, message: Message) -> Message | None:
-        return Pong(version=software_version()) if isinstance(message, Ping) else self.handle(sender, message)
+        self.closing.set()
+        self._started.set()
+        super().close()
+        self._pool.shutdown(cancel_futures=True)
+        self._replays.close()
 
     @abstractmethod
-    def handle(self, sender: Member, message: Message) -> Message | None: ...
+    def handle(self, request: Request) -> Message | None:
+        """An error that it raises goes back as a refusal."""
 
-    def not_served(self, sender: Member, message: Message) -> NotPermittedError:
-        return NotPermittedError(f"{self.keyring.name} takes no {message.kind} from {sender.name}.")
+    @abstractmethod
+    def report(self, incident: Incident) -> None:
+        """Get it into the cluster's log."""
+
+    def keyring_for(self, envelope: Envelope) -> Keyring:
+        return self.keyring
+
+    def not_served(self, request: Request) -> NotPermittedError:
+        kind = type(request.letter.message).__name__
+        return NotPermittedError(f"{self.keyring.name} takes no {kind} from {request.sender.name}.")
+
+    def refused(self, actor: str, action: str, error: WarifuError) -> None:
+        log.warning("%s refused %s from %s. %r", self.keyring.name, action, actor, str(error))
+        self.report(Incident(actor=actor, action=action, reason=str(error)[:_MOST_TEXT], owner=error.owner))
+
+    def receive(self, body: bytes) -> None:
+        self.take(body, None)
+
+    def take(self, body: bytes, gateway: str | None) -> None:
+        claimed = "someone"
+        try:
+            claimed = (envelope := Envelope.unpack(body)).sender
+            letter = open_letter(keyring := self.keyring_for(envelope), envelope)
+        except (BadMessageError, NotPermittedError) as error:
+            self._turn_away(claimed, error)
+            raise BadMessageError(str(error)) from None
+        if letter.answers:
+            self.take_reply(claimed, letter)
+        else:
+            self.dispatch(Request(keyring.member(claimed), envelope, letter, keyring, gateway))
+
+    def dispatch(self, request: Request) -> None:
+        with suppress(RuntimeError):  # the pool is shut down
+            self._pool.submit(self._answer, request)
+
+    def _turn_away(self, claimed: str, error: WarifuError) -> None:
+        """Anyone can claim a name or repeat a message. So this costs no reputation, and cannot flood the log."""
+        now = time.monotonic()
+        if len(self._strangers) < _MOST_STRANGERS_A_MINUTE or now - self._strangers[0] > 60:
+            self._strangers.append(now)
+            with suppress(RuntimeError):
+                self._pool.submit(self._report_stranger, claimed, error)
+
+    def _report_stranger(self, claimed: str, error: WarifuError) -> None:
+        self._started.wait()
+        self.refused(f"{claimed} (unproved)", "message", error)
+
+    def _answer(self, request: Request) -> None:
+        self._started.wait()
+        try:
+            if self.closing.is_set():
+                return
+            if not self._replays.is_new(request.envelope):
+                return self._turn_away(request.sender.name, BadMessageError("A request was replayed."))
+            reply = self._paced(request) if request.sender.role == "user" else self._served(request)
+        except Exception as error:
+            log_unexpected(error)
+            reply = Refusal.of(error)
+        # A service that is stopping stays silent, so that the caller asks its successor.
+        if reply and (address := request.letter.reply_to) and not self.closing.is_set():
+            body = seal_letter(request.keyring, request.sender.name, Letter(reply, answers=request.envelope.id)).pack()
+            with suppress(UnreachableError):
+                self.tell(request.gateway, Relay(envelope=body, to=address)) if request.gateway else self.post(
+                    address, body
+                )
+
+    def _paced(self, request: Request) -> Message | None:
+        # By key, since a spent token still lets its holder claim the name.
+        caller, reply = request.sender.signing_key.hex(), None
+        if pause := self._reputation.enter(caller):
+            return Later(seconds=pause)
+        try:
+            return (reply := self._served(request))
+        finally:
+            self._reputation.leave(caller, refused=isinstance(reply, Refusal))
+
+    def _served(self, request: Request) -> Message | None:
+        if isinstance(request.letter.message, Ping):
+            return Pong(version=software_version())
+        try:
+            return self.handle(request)
+        except (NotPermittedError, InputError, BadMessageError) as error:
+            self.refused(request.sender.name, type(request.letter.message).__name__, error)
+            return Refusal.of(error)

@@ -6,10 +6,14 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
+
+import typer
 
 if TYPE_CHECKING:
     from ..client.jobs import OnProgress, Progress
+    from ..client.transfers import OnTransfer
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.,]*$|\d+(\.\d*)?[eE][-+]?\d+$)")
 
@@ -46,6 +50,36 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
     print("\n".join(aligned(rows)))
 
 
+def when(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
+
+
+def in_words(size: int) -> str:
+    power = min(3, (len(str(size)) - 1) // 3)
+    return f"{size / 1000**power:.1f} {'kMG'[power - 1]}B" if power else f"{size} bytes"
+
+
+def _cell(name: str, value: Any) -> object:
+    if isinstance(value, dict):
+        return "; ".join(f"{key.replace('_', ' ')} {_cell(key, each)}" for key, each in value.items())
+    if isinstance(value, float):
+        return when(value) if name.rpartition("_")[2] == "at" else f"{value:.4g}"
+    return ", ".join(value) if isinstance(value, tuple) else "" if value is None else value
+
+
+def show_records(records: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        show_json([{name: record[name] for name in columns} for record in records])
+    else:
+        rows = ([_cell(name, record[name]) for name in columns] for record in records)
+        show_table([[name.replace("_", " ") for name in columns], *rows])
+
+
+def ask(question: str) -> bool:
+    """No, where nobody is there to answer."""
+    return sys.stdin.isatty() and typer.confirm(printable(question), err=True)
+
+
 def log_to_stderr(level: int) -> None:
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     # pika logs a traceback for each refused connection, and our own message says the same in a line.
@@ -73,10 +107,34 @@ def progress_bar() -> Iterator["OnProgress"]:
             if news.note and news.note not in notes:
                 notes.add(news.note)
                 say(news.note)
-            if news.loss is not None:
-                bar.update(task, completed=news.step, total=news.steps, description=f"loss {news.loss:.4g}")
+            if not news.note:
+                loss = "" if news.loss is None else f"loss {news.loss:.4g}"
+                bar.update(task, completed=news.step, total=news.steps, description=loss)
                 # A log file gets a line for each tenth in place of a bar.
                 if not console.is_terminal and tenths != (tenths := 10 * news.step // news.steps):
-                    say(f"Step {news.step} of {news.steps}, loss {news.loss:.4g}")
+                    say(f"Step {news.step} of {news.steps}" + f", {loss}" * bool(loss))
 
         yield on_progress
+
+
+@contextmanager
+def transfer_bar(title: str) -> Iterator["OnTransfer"]:
+    """It appears with the first piece, so that a question can come before it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(title)
+
+    def on_transfer(done: int, total: int) -> None:
+        if bar.console.is_terminal:
+            bar.update(task, completed=done, total=total)
+            bar.start()
+        elif total >= 10 and 10 * done // total > 10 * (done - 1) // total:
+            say(f"{title}: {100 * done // total}%")
+
+    try:
+        yield on_transfer
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,12 +1,11 @@
 """`job list`, `show`, `wait`, `cancel` and `forget`."""
 
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..schemas.errors import WarifuError
-from .display import say, show_json, show_table
+from .display import say, show_json, show_table, when
 from .options import Json, ModelOut, Plot, cluster_client
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 def _show_statuses(statuses: "list[JobStatus]") -> None:
     rows = [("id", "state", "learner", "rows", "step", "submitted", "")]
     for job in statuses:
-        submitted = datetime.fromtimestamp(job.submitted_at).isoformat(" ", "seconds")
+        submitted = when(job.submitted_at)
         rows.append((job.id, job.state, job.learner, f"{job.rows:,}", f"{job.step}/{job.steps}", submitted, job.note))
     show_table(rows)
 

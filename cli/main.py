@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, jobs, models, training
+from . import cluster, consent, data, jobs, models, people, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -34,6 +34,11 @@ def _options(
 for command in (training.demo, training.train, models.predict, models.rules, models.export):
     app.command()(command)
 app.add_typer(jobs.app, name="job")
+_USERS = "Users and data"
+for command in (people.join, consent.inbox, consent.approve, consent.reject, consent.always, consent.log):
+    app.command(rich_help_panel=_USERS)(command)
+for name, group in {"user": people.users, "space": people.spaces, "data": data.app, "grant": consent.grants}.items():
+    app.add_typer(group, name=name, rich_help_panel=_USERS)
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
     app.command(rich_help_panel="Running a cluster")(command)
 
@@ -45,6 +50,15 @@ def main() -> None:
     except WarifuError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_status)
+    except ValueError as error:
+        from pydantic import ValidationError
+
+        from ..schemas.wire import explained
+
+        if not isinstance(error, ValidationError):
+            raise
+        say(f"Error: {explained(error)}")
+        sys.exit(2)
     except OSError as error:
         say(f"Error: {error.filename or 'The system'}: {error.strerror or error}.")
         sys.exit(1)

@@ -14,6 +14,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
 Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps.")]
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where 1,234 is ambiguous.")]
+ItemPath = Annotated[str, typer.Argument(metavar="SPACE/NAME", show_default=False)]
 Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
 
 

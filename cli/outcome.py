@@ -34,8 +34,12 @@ def collect(job: Job, out: Path | None, plot: Path | None, as_json: bool) -> Non
     if out:
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
-    if plot:
+    if plot and not report.losses:
+        say(f"{plot} was not drawn, because a job on other people's tables releases no losses on the way.")
+    elif plot:
         plots.plot_losses(model, plot)
+    if withheld := report.metrics.get("clusters_withheld"):
+        say(f"{withheld} of the clusters had too few rows to show a centre, and are left out.")
     findings = _findings(model)
     if as_json:
         show_json(report.model_dump() | job.summary.model_dump() | findings)

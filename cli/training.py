@@ -43,7 +43,9 @@ def _layers(text: str | None) -> list[int] | None:
 
 def train(
     context: typer.Context,
-    data: Annotated[Path, typer.Argument(help="A CSV, TSV, xlsx or Parquet file.", show_default=False)],
+    data: Annotated[
+        list[str], typer.Argument(help="CSV, TSV, xlsx or Parquet files, or warifu://SPACE/NAME.", show_default=False)
+    ],
     target: Annotated[str | None, _option(_TABLE, "COLUMN", "The column to predict.")] = None,
     ignore: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Leave a column out. Repeatable.")] = None,
     categorical: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Read as categories. Repeatable.")] = None,
@@ -80,7 +82,7 @@ def train(
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """Train a model on a table that no server can read."""
+    """Train a model on tables that no server can read. Several are pooled."""
     from ..client import connect
     from ..tables.files import check_writable
     from .outcome import collect, say_summary
@@ -91,7 +93,7 @@ def train(
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
     for path in filter(None, (out, plot)):
-        check_writable(path, *filter(None, (data, test)))
+        check_writable(path, *map(Path, data), *filter(None, [test]))
     if test and folds:
         raise InputError("Give --test or --folds, not both.")
     lasting = keep_shared and not profile and protocol == "secure"

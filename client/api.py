@@ -10,19 +10,26 @@ from typing import Any, Self
 import numpy as np
 
 from ..brokers import contexts
-from ..learning.defaults import settle
-from ..learning.options import CLUSTERING, Options
+from ..learning.options import Options
 from ..learning.stopping import THRESHOLD_ROWS
 from ..schemas import control, jobs
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
+from ..schemas.log import Event
+from ..sharing.ring import encode
 from ..tables.columns import Number, Warn
-from ..tables.encoding import EncodedTable, Encoding, Reading, encode_table
+from ..tables.encoding import Encoding, Reading
 from ..tables.model import Model, TestRows, python_warning
 from ..tables.reading import Source
-from ..tables.scaling import rescale
 from .connection import Connection, new_job_id
+from .data import Data
+from .inbox import Inbox
 from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
+from .log import read_log
+from .people import Spaces, Users
+from .permissions import Grants
+from .preparing import Columns, is_stored, prepare
+from .transfers import sealed_shares
 
 DEFAULT_WORKERS = 3
 
@@ -41,6 +48,26 @@ class Client:
             profile = self.profile
             self._connection = Connection.embedded(self._workers) if profile is None else Connection.to_cluster(profile)
         return self._connection
+
+    @property
+    def users(self) -> Users:
+        return Users(self.connection)
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self.connection)
+
+    @property
+    def data(self) -> Data:
+        return Data(self.connection)
+
+    @property
+    def inbox(self) -> Inbox:
+        return Inbox(self.connection)
+
+    @property
+    def grants(self) -> Grants:
+        return Grants(self.connection)
 
     def __enter__(self) -> Self:
         return self
@@ -68,19 +95,29 @@ class Client:
         warn: Warn = python_warning,
         **settings: Any,
     ) -> Job:
-        """Upload a file or a DataFrame as shares, and publish a job on it. `settings` are `Options`."""
+        """Publish a job on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
+
+        Rows from this machine are uploaded as shares. `settings` are `Options`.
+        """
+        sources = list(data) if isinstance(data, list | tuple) else [data]
         options, reading = Options.checked(**settings), Reading(decimal, sheet)
         if protocol not in ("secure", "plain"):
             raise InputError("--protocol must be secure or plain.")
         if options.keep_shared and protocol != "secure":
             raise InputError("--keep-shared needs the secure protocol.")
-        table, training = _prepare(data, target, options, _names(ignore), _names(categorical), reading)
+        if any(map(is_stored, sources)) and (protocol != "secure" or not (self.profile or self._connection)):
+            raise InputError(
+                "A stored table needs the secure protocol and a cluster. Put --profile DIR before the command."
+            )
+        columns = Columns(None if target is None else str(target), _names(ignore), _names(categorical), reading)
+        table = prepare(sources, columns, options, lambda: self.connection)
+        training = table.training
         if test is not None and options.keep_shared and not table.encoding.target:
             raise InputError("Centres that stay in shares cannot be scored on --test. Use --folds.")
         test_rows = None if test is None else TestRows.read(test, training, table.encoding, reading, warn)
         description = Description(encoding=table.encoding, summary=table.summary)
         threshold = _threshold(options.stop_at, table.encoding) if options.stop_at else None
-        if protocol == "plain":
+        if protocol == "plain" and table.matrix is not None:
             return PlainJob(training, description, test_rows, table.matrix, threshold)
         connection, job_id = self.connection, new_job_id()
         keyring, context = connection.keyring, contexts.attached(job_id, "threshold")
@@ -88,8 +125,8 @@ class Client:
             id=job_id,
             submitter=keyring.name,
             training=training,
-            tables=(connection.upload(table.matrix),),
-            threshold=None if threshold is None else connection.sealed_shares(threshold, context),
+            tables=table.uses(connection, job_id),
+            threshold=None if threshold is None else sealed_shares(keyring, encode(threshold), context),
             description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
         )
         return SecureJob(connection, connection.submit(job), test_rows)
@@ -114,23 +151,12 @@ class Client:
         """Newest first."""
         return list(self.connection.ask(control.ListJobs(), control.JobList).jobs)
 
+    def log(self, last: int | None = None) -> list[Event]:
+        """What concerns this user, oldest first. It fails if the log was rewritten since this profile last read it."""
+        return read_log(self.connection, last)
+
     def status(self) -> list[PartyStatus]:
         return self.connection.status()
-
-
-def _prepare(
-    data: Source, target: str | None, options: Options, ignore: list[str], categorical: list[str], reading: Reading
-) -> tuple[EncodedTable, jobs.Training]:
-    target = None if target is None else str(target)
-    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
-        target, ignore = None, [*ignore, *filter(None, [target])]
-    elif not target:
-        raise InputError("Name the column to predict, with --target.")
-    table = encode_table(data, target, options.task, ignore, categorical, reading)
-    encoding = table.encoding
-    numeric = all(isinstance(column, Number) and not column.flags_missing for column in encoding.inputs)
-    training = settle(options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.outputs), numeric)
-    return rescale(table, training, options.same_units), training
 
 
 def _threshold(stop_at: float, encoding: Encoding) -> np.ndarray:

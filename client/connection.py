@@ -1,31 +1,24 @@
-"""A user's connection to a cluster: requests to the coordinator, and uploads."""
+"""A user's connection to a cluster."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
-
-from ..brokers import contexts
 from ..brokers.bus import Bus
-from ..brokers.endpoint import Endpoint
+from ..brokers.endpoint import M, expected, no_answer
 from ..brokers.folders import Folder, read_folder
-from ..brokers.keys import digest, new_id
-from ..learning.data import cell_bound
+from ..brokers.keys import new_id
 from ..local.serving import rabbit_bus
 from ..schemas import control
-from ..schemas.cluster import COORDINATOR, EMBEDDED
-from ..schemas.control import Done, Message, PartyStatus
-from ..schemas.errors import InputError, WarifuError
-from ..schemas.jobs import CHUNK_CELLS, Job, Table, TableUse
-from ..schemas.wire import Record, Signed
-from ..sharing.ring import split
+from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
+from ..schemas.control import Done, Later, PartyStatus
+from ..schemas.errors import BadMessageError, InputError, UnreachableError
+from ..schemas.jobs import Job
+from ..schemas.people import ListUsers, Order, Ordered, User, UserList
+from ..schemas.wire import Message, Signed
+from .gateways import UserEndpoint
 
-R = TypeVar("R", bound=Record)
-
-_CHUNKS_IN_FLIGHT = 3
 _PING_SECONDS = 2.0
 
 
@@ -38,9 +31,10 @@ class Connection:
         """`stack` holds whatever must close with the connection."""
         if folder.role != "user":
             raise InputError(f"{folder.path} belongs to a server. Use a user's profile, such as the folder admin.")
-        self.keyring, self.deadline_seconds = folder.keyring, folder.settings.deadline_seconds
+        self.folder, self.keyring, self.deadline_seconds = folder, folder.keyring, folder.settings.deadline_seconds
         self._stack = stack or ExitStack()
-        self._endpoint = self._stack.enter_context(closing(Endpoint(folder, bus)))
+        self.endpoint = self._stack.enter_context(closing(UserEndpoint(folder, bus)))
+        self.endpoint.start()
 
     @classmethod
     def to_cluster(cls, profile: str | os.PathLike[str]) -> "Connection":
@@ -60,51 +54,57 @@ class Connection:
     def close(self) -> None:
         self._stack.close()
 
-    def ask(self, message: Message, expect: type[R], timeout_seconds: float | None = None) -> R:
-        return self._endpoint.request(COORDINATOR, message, expect, timeout_seconds or self.deadline_seconds)
+    def ask(self, message: Message, expect: type[M], timeout_seconds: float | None = None) -> M:
+        """However often it must be sent, the request takes effect once."""
+        request, timeout_seconds = new_id(), timeout_seconds or self.deadline_seconds
+        deadline = time.monotonic() + timeout_seconds
+        while reply := self.endpoint.gather({COORDINATOR: message}, deadline - time.monotonic(), request).get(
+            COORDINATOR
+        ):
+            if not isinstance(reply, Later):
+                return expected(expect, COORDINATOR, reply)
+            if time.monotonic() + reply.seconds >= deadline:
+                raise UnreachableError(
+                    "The coordinator slows you down after many refusals. Try again in a few minutes."
+                )
+            time.sleep(reply.seconds)
+        raise no_answer("coordinator through any gateway", timeout_seconds)
+
+    def order(self, action: str, subject: str) -> Signed:
+        return self.keyring.sign(Order.model_validate({"action": action, "subject": subject}))
+
+    def await_workers(self, message: Message, done: str) -> None:
+        """For an order that counts as done only once every worker has acknowledged it."""
+        if waiting := self.ask(message, Ordered).waiting:
+            raise UnreachableError(
+                f"The coordinator has {done}, but no acknowledgement came from {' and '.join(waiting)}. "
+                "No job runs without it. Run this again to see whether it has come."
+            )
+
+    def user(self, name: str) -> Member:
+        (user,) = self.ask(ListUsers(name=name), UserList).users
+        return self.trust(user.but(name=name))
+
+    def trust(self, user: User) -> Member:
+        """Take a user's keys from their credential, which leads back to the admin's signature."""
+        if user.name != ADMIN:
+            member = self.keyring.holder(user.credential) if user.credential else None
+            if not member or member.name != user.name:
+                raise BadMessageError(f"The coordinator gave no valid credential for {user.name}.")
+            self.keyring.admit(member)
+        return self.keyring.member(user.name)
 
     def status(self) -> list[PartyStatus]:
         """Workers are asked through the coordinator, so without it they count as not answering."""
         gateways = self.keyring.membership.names("gateway")
-        pongs = self._endpoint.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
+        pongs = self.endpoint.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
         servers = [PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers)]
         if pongs:
-            self._endpoint.prefer(list(pongs))
-            with suppress(WarifuError):
+            with suppress(UnreachableError):
                 servers = list(self.ask(control.GetStatus(), control.ClusterStatus, 3 * _PING_SECONDS).parties)
         return servers + [PartyStatus.of(name, pongs.get(name)) for name in gateways]
-
-    def upload(self, matrix: np.ndarray, bound: float | None = None) -> TableUse:
-        """Split a table into shares, seal each to its worker, and store them for one job."""
-        rows, columns = matrix.shape
-        bound = bound or cell_bound(rows)
-        # The workers cannot see the numbers, and rely on the bound.
-        if not max(matrix.max(), -matrix.min()) <= bound * (1 + 1e-9):
-            raise InputError("A table must be standardised before it is uploaded.")
-        table = Table(
-            id=new_id(), owner=self.keyring.name, rows=rows, columns=columns, chunk_rows=CHUNK_CELLS // columns,
-            bound=bound, temporary=True,
-        )  # fmt: skip
-        signed = self.keyring.sign(table)
-        version = digest(signed.content)
-
-        def put(index: int) -> None:
-            chunk = matrix[index * table.chunk_rows :][: table.chunk_rows]
-            shares = self.sealed_shares(chunk, contexts.chunk(version, index), index)
-            self.ask(control.PutChunk(table=table.id, index=index, shares=shares), Done)
-
-        self.ask(control.CreateTable(table=signed), Done)
-        with ThreadPoolExecutor(_CHUNKS_IN_FLIGHT) as pool:
-            list(pool.map(put, range(table.chunks)))
-        return TableUse(table=table.id, version=version, rows=rows, bound=bound, columns=tuple(range(columns)))
 
     def submit(self, job: Job) -> Signed:
         signed = self.keyring.sign(job)
         self.ask(control.SubmitJob(job=signed), Done)
         return signed
-
-    def sealed_shares(self, values: np.ndarray, context: contexts.Context, turn: int = 0) -> dict[str, bytes]:
-        """Workers take turns at holding the one share that is not a seed."""
-        workers = self.keyring.workers
-        shares = zip(workers, split(values, len(workers), turn), strict=True)
-        return {worker: self.keyring.seal(worker, context, share) for worker, share in shares}

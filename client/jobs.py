@@ -12,7 +12,7 @@ from ..brokers import contexts
 from ..learning.answering import QUERY_BOUND
 from ..learning.learners import stages
 from ..learning.training import train
-from ..schemas import control, jobs
+from ..schemas import control, jobs, people
 from ..schemas.errors import BadMessageError, InputError
 from ..schemas.jobs import JobStatus, Training
 from ..schemas.wire import Record, Signed
@@ -22,6 +22,7 @@ from ..tables.model import Model, Report, TestRows
 from .connection import Connection, new_job_id
 from .metrics import checked_metrics, prefixed, row_shares
 from .results import Follower, Opened
+from .transfers import upload
 
 
 class Description(Record):
@@ -50,12 +51,23 @@ def ask_workers(connection: Connection, model: Model, features: np.ndarray) -> n
         id=new_job_id(),
         submitter=connection.keyring.name,
         training=model.training,
-        tables=(connection.upload(features, QUERY_BOUND),),
+        tables=(upload(connection, features, QUERY_BOUND),),
         model=jobs.KeptModel(job=model.report.job, transcript=bytes.fromhex(model.kept_as or "")),
         description=b"",
     )
     (final,) = Follower(connection, connection.submit(job)).releases(None, lambda _: None)
     return final.values["answers"]
+
+
+def _without(model: Model, withheld: np.ndarray) -> Model:
+    """A withheld cluster's centre is a copy of the largest one's, so the model answers alike without it."""
+    report = model.report.but(metrics=model.metrics | {"clusters_withheld": int(withheld.sum())})
+    if model.parameters is None:
+        return replace(model, report=report)
+    centres = model.arrays["centres"]
+    homes = np.square(centres[:, None] - centres[~withheld]).sum(-1).argmin(1)
+    report = report.but(shares=tuple(np.bincount(homes, report.shares).tolist()))
+    return Model(model.training.but(clusters=len(report.shares)), model.encoding, report, centres[~withheld].ravel())
 
 
 class Job(ABC):
@@ -80,7 +92,8 @@ class Job(ABC):
 
     def _note_progress(self, opened: Opened, on_progress: OnProgress) -> None:
         # A retried job starts its steps again.
-        self._losses = [*(entry for entry in self._losses if entry[0] < opened.step), (opened.step, opened.loss)]
+        if opened.loss is not None:
+            self._losses = [*(entry for entry in self._losses if entry[0] < opened.step), (opened.step, opened.loss)]
         on_progress(Progress(opened.step, self.training.most_steps, opened.loss))
 
     def _model_from(self, final: Opened, seconds: float) -> Model:
@@ -96,7 +109,8 @@ class Job(ABC):
             losses=tuple(self._losses),
             shares=row_shares(final.values),
         )
-        return Model(training, self._encoding, report, final.values.get("parameters"))
+        model = Model(training, self._encoding, report, final.values.get("parameters"))
+        return _without(model, final.values["withheld"] > 0.5) if "withheld" in final.values else model
 
 
 class PlainJob(Job):
@@ -150,8 +164,8 @@ class JobHandle:
 
     def forget(self) -> None:
         """Delete the model that the job left with the workers."""
-        order = self._connection.keyring.sign(jobs.Forget(job=self.id))
-        self._connection.ask(control.ForgetModel(order=order), control.Done)
+        order = self._connection.order("forget", self.id)
+        self._connection.await_workers(people.ForgetModel(order=order), f"ordered the model of job {self.id} deleted")
 
 
 class SecureJob(Job, JobHandle):

@@ -10,7 +10,7 @@ from ..brokers import contexts
 from ..brokers.keys import Keyring, digest
 from ..schemas import control
 from ..schemas.control import Release
-from ..schemas.errors import BadMessageError, WarifuError
+from ..schemas.errors import BadMessageError, NotPermittedError, WarifuError
 from ..schemas.jobs import Job, JobState, JobStatus
 from ..schemas.rounds import ReleasedShare
 from ..schemas.wire import Signed
@@ -27,8 +27,9 @@ class Opened:
     transcript: bytes = b""
 
     @property
-    def loss(self) -> float:
-        return max(0.0, self.values["loss"].item() / self.values["rows"].item())
+    def loss(self) -> float | None:
+        """A job on other people's tables releases none."""
+        return max(0.0, self.values["loss"].item() / self.values["rows"].item()) if "loss" in self.values else None
 
 
 def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opened:
@@ -66,7 +67,7 @@ class Follower:
                 self._last_serial = release.serial
             if status.state.ended and not report.releases:
                 outcome = "was cancelled." if status.state is JobState.CANCELLED else f"failed. {status.note}"
-                raise WarifuError(f"Job {status.id} {outcome}")
+                raise (NotPermittedError if status.refused else WarifuError)(f"Job {status.id} {outcome}")
             if status.note:
                 on_note(status)
             if timeout is not None and time.monotonic() - started > timeout:

@@ -6,19 +6,17 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
-from ..brokers.bus import Bus
 from ..brokers.channel import AbandonedError, Channel
-from ..brokers.endpoint import Endpoint, log_unexpected
-from ..brokers.folders import Folder
 from ..brokers.handshake import Handshake
 from ..brokers.keys import new_id
+from ..brokers.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Abandon, Begin, Done, Prepare, Prepared, Refusal
-from ..schemas.errors import UnreachableError, WarifuError
+from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.jobs import Job, JobState
 from ..schemas.wire import Signed
 from .dealing import Dealing
-from .ledger import Ledger
+from .office import Office
 
 log = logging.getLogger(__name__)
 
@@ -28,25 +26,25 @@ _RETRY_SECONDS = 5
 
 
 class Runner:
-    def __init__(self, folder: Folder, bus: Bus, endpoint: Endpoint, ledger: Ledger) -> None:
-        self._keyring, self._deadline_seconds = folder.keyring, folder.settings.deadline_seconds
-        self._bus, self._endpoint, self._ledger = bus, endpoint, ledger
-        self._lock, self._stopping = threading.Lock(), False
+    def __init__(self, office: Office) -> None:
+        self._office, self._endpoint, self._ledger = office, office.endpoint, office.ledger
+        self._keyring, self._deadline_seconds = office.keyring, office.folder.settings.deadline_seconds
+        self._stopping = False
         self._running: dict[str, threading.Event] = {}
+        self._ledger.on_end = self._abandon
         self.threads = [threading.Thread(target=self._serve, name="runner", daemon=True) for _ in range(JOBS_AT_ONCE)]
 
     def stop(self) -> None:
         """Running jobs stay on record as running, and so are queued again at the next start."""
-        with self._lock:
+        with self._ledger.changed:
             self._stopping = True
-            for abandoned in self._running.values():
-                abandoned.set()
-        self._ledger.notify()
+            for job_id in list(self._running):
+                self._abandon(job_id)
+            self._ledger.changed.notify_all()
 
-    def cancel(self, job_id: str) -> None:
-        with self._lock:
-            if self._ledger.move(job_id, JobState.CANCELLED) and job_id in self._running:
-                self._running[job_id].set()
+    def _abandon(self, job_id: str) -> None:
+        if abandoned := self._running.get(job_id):
+            abandoned.set()
 
     def _serve(self) -> None:
         claim = None
@@ -54,23 +52,21 @@ class Runner:
             try:
                 if claim := claim or self._claim():
                     self._run(*claim)
-                    with self._lock:
-                        del self._running[claim[0]]
+                    del self._running[claim[0]]
                     claim = None
             except Exception as error:  # the ledger failed, as on a full disk, so keep the job and try again
                 log_unexpected(error)
                 time.sleep(1)
 
     def _claim(self) -> tuple[str, threading.Event] | None:
-        self._ledger.wait_for(lambda: self._stopping or self._ledger.next_queued(), 60)
-        with self._lock:
-            job_id = self._ledger.next_queued()
-            if self._stopping or not job_id or not self._ledger.move(job_id, JobState.RUNNING):
+        with self._ledger.changed:
+            queued = self._ledger.changed.wait_for(lambda: self._stopping or self._ledger.in_state(JobState.QUEUED))
+            if isinstance(queued, bool) or not self._ledger.move(queued[0], JobState.RUNNING):
                 return None
-            return job_id, self._running.setdefault(job_id, threading.Event())
+            return queued[0], self._running.setdefault(queued[0], threading.Event())
 
     def _run(self, job_id: str, abandoned: threading.Event) -> None:
-        signed, note = self._ledger.signed_job(job_id), ""
+        signed, note, refused = self._ledger.signed_job(job_id), "", False
         for attempt in range(MOST_ATTEMPTS):
             # The pause gives a broker that went down the time to come back.
             if abandoned.wait(attempt * min(_RETRY_SECONDS, self._deadline_seconds / 4)):
@@ -85,23 +81,25 @@ class Runner:
                 return
             except UnreachableError as error:
                 note = str(error)
+                self._office.journal.recheck(self._keyring.workers)
                 log.warning("Job %s was interrupted. %s", job_id, note)
             except Exception as error:
-                if not isinstance(error, WarifuError):
-                    log_unexpected(error)
-                note = Refusal.of(error).text
+                log_unexpected(error)
+                note, refused = Refusal.of(error).text, isinstance(error, NotPermittedError)
                 break
         if not abandoned.is_set():
             log.warning("Job %s failed. %s", job_id, note)
-            self._ledger.move(job_id, JobState.FAILED, note)
+            self._ledger.move(job_id, JobState.FAILED, note, refused)
 
     def _attempt(self, signed: Signed, abandoned: threading.Event) -> None:
         job, attempt, workers = Job.unpack(signed.content), new_id(), self._keyring.workers
         handshake = Handshake(self._keyring, signed, attempt)
+        consents, (_, last_order) = self._office.consents.of_job(job.id), self._office.journal.last()
+        prepare = Prepare(job=signed, attempt=attempt, consents=consents, last_order=last_order)
+        self._office.journal.require_workers(self._deadline_seconds)
         try:
-            with closing(self._bus.line(attempt, COORDINATOR, workers)) as line:
-                prepare = dict.fromkeys(workers, Prepare(job=signed, attempt=attempt))
-                prepared = self._endpoint.request_all(prepare, Prepared, self._deadline_seconds)
+            with closing(self._endpoint.bus.line(attempt, COORDINATOR, workers)) as line:
+                prepared = self._endpoint.request_all(dict.fromkeys(workers, prepare), Prepared, self._deadline_seconds)
                 hellos = (handshake.hello, *(prepared[worker].hello for worker in workers))
                 channel = Channel(line, handshake.finish(hellos), abandoned, self._deadline_seconds)
                 begin = dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos))

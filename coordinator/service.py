@@ -1,33 +1,41 @@
-"""The coordinator answers users' requests. It passes their shares on sealed, and cannot open them."""
+"""The coordinator checks each user's standing, and takes their request to the desk that serves it."""
 
 import threading
+import time
 
 from ..brokers.bus import Bus
-from ..brokers.endpoint import log_unexpected
 from ..brokers.folders import Folder
-from ..brokers.service import Service
-from ..learning.limits import check_job
-from ..schemas import control
-from ..schemas.cluster import COORDINATOR, Member
-from ..schemas.control import Done, JobReport, Message, PartyStatus
-from ..schemas.errors import InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import Forget, Job, Table, check_table
-from ..schemas.wire import Signed, software_version
-from .ledger import Ledger
+from ..brokers.letters import FRESH_SECONDS
+from ..brokers.service import Request, Service, log_unexpected
+from ..schemas.cluster import COORDINATOR
+from ..schemas.control import DeleteTable, Done, Refusal, Relay
+from ..schemas.errors import BadMessageError, InputError, NotPermittedError
+from ..schemas.letters import Letter
+from ..schemas.people import Enrol, Incident, Ordered
+from ..schemas.wire import Message
+from .access_desk import AccessDesk
+from .change_desk import ChangeDesk
+from .desks import Route, Visit, routes
+from .inbox_desk import InboxDesk
+from .items import Items
+from .job_desk import JobDesk
+from .office import Office
+from .people_desk import PeopleDesk
 from .runner import Runner
+from .table_desk import TableDesk
 
-_LONG_POLL_SECONDS = 0.5
-_PING_SECONDS = 2.0
 _SWEEP_SECONDS = 60.0
 
 
 class Coordinator(Service):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._ledger = Ledger(folder.path)
-        self._runner = Runner(folder, bus, self.endpoint, self._ledger)
-        self._stopping = threading.Event()
-        self._threads = [*self._runner.threads, threading.Thread(target=self._sweep, name="sweeper", daemon=True)]
+        self.office = office = Office(self)
+        self._people, self._runner = PeopleDesk(office), Runner(office)
+        desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
+        self._routes = routes([*desks, self._people, office.audit, office.repository])
+        sweepers = [threading.Thread(target=sweep, daemon=True) for sweep in (self._sweep_tables, self._sweep_records)]
+        self._threads = [*self._runner.threads, *office.journal.threads, *sweepers]
 
     def start(self) -> None:
         super().start()
@@ -35,95 +43,89 @@ class Coordinator(Service):
             thread.start()
 
     def close(self) -> None:
-        self._stopping.set()
+        self.closing.set()
         self._runner.stop()
+        self.office.journal.recheck()
+        with self.office.shelf.changed:
+            self.office.shelf.changed.notify_all()
         super().close()
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
-        self._ledger.close()
+        self.office.database.close()
 
-    def handle(self, sender: Member, message: Message) -> Message:
-        if sender.role != "user":
-            raise self.not_served(sender, message)
-        user = sender.name
-        match message:
-            case control.GetStatus():
-                return self._cluster_status()
-            case control.CreateTable():
-                self._create_table(user, message)
-            case control.PutChunk():
-                self._put_chunk(user, message)
-            case control.DeleteTable():
-                self._ledger.doom_table(message.table, user)
-            case control.SubmitJob():
-                self._submit(user, message.job)
-            case control.ListJobs():
-                return control.JobList(jobs=self._ledger.statuses(user))
-            case control.ShowJob():
-                return self._report(user, message)
-            case control.CancelJob():
-                self._runner.cancel(self._ledger.status(message.job, user).id)
-                return JobReport(status=self._ledger.status(message.job, user))
-            case control.ForgetModel():
-                if not self._ledger.status(self.keyring.verify(Forget, message.order).job, user).state.ended:
-                    raise InputError("That job has not ended. Cancel it first.")
-                self._ask_workers(dict.fromkeys(self.keyring.workers, message))
-            case _:
-                raise self.not_served(sender, message)
-        return Done()
+    def dispatch(self, request: Request) -> None:
+        message = request.letter.message
+        if request.sender.role == "gateway" and isinstance(message, Relay) and not request.gateway:
+            self.take(message.envelope, request.sender.name)
+        else:
+            super().dispatch(request)
 
-    def _ask_workers(self, messages: dict[str, Message]) -> None:
-        # Well inside the user's own deadline, so that they hear which worker is missing.
-        self.endpoint.request_all(messages, Done, self.folder.settings.deadline_seconds / 4)
+    def report(self, incident: Incident, witness: str = COORDINATOR) -> None:
+        names = filter(None, (incident.actor.partition(" ")[0], incident.owner))
+        concerns = [user.name for name in names for user in self.office.catalogue.users(name)]
+        self.office.audit.write(incident.actor, incident.action, "", concerns, incident.reason, witness)
 
-    def _cluster_status(self) -> control.ClusterStatus:
-        replies = self.endpoint.gather(dict.fromkeys(self.keyring.workers, control.Ping()), _PING_SECONDS)
-        own = PartyStatus(party=COORDINATOR, answers=True, version=software_version())
-        workers = (PartyStatus.of(worker, replies.get(worker)) for worker in self.keyring.workers)
-        return control.ClusterStatus(parties=(own, *workers))
+    def handle(self, request: Request) -> Message | None:
+        match request.sender.role, request.letter.message:
+            case "user", message if request.gateway and type(message) in self._routes:
+                return self._visit(request, self._routes[type(message)])
+            case "gateway", Enrol(credential=credential):
+                return self._people.enrol(credential)
+            case "gateway" | "worker", Incident() as incident:
+                return self.report(incident, request.sender.name)
+        raise self.not_served(request)
 
-    def _create_table(self, user: str, message: control.CreateTable) -> None:
-        table = self.keyring.verify(Table, message.table)
-        if not table.owner == message.table.signer == user:
-            raise NotPermittedError("A table must be signed by the user who uploads it.")
-        check_table(table)
-        self._ledger.add_table(table)
-        self._ask_workers(dict.fromkeys(self.keyring.workers, message))
+    def _visit(self, request: Request, route: Route) -> Message:
+        visit = Visit(request.sender, route.action, concerns={request.sender.name})
+        try:
+            self._people.check(visit.user)
+            reply = self._once(request, route, visit) if route.recorded else route.serve(visit, request.letter.message)
+        except (NotPermittedError, InputError, BadMessageError) as error:
+            self.office.audit.write(visit.name, visit.action, visit.subject, visit.concerns, str(error))
+            return Refusal.of(error)
+        if isinstance(reply, Ordered):
+            return Ordered(waiting=self.office.journal.workers_behind(self.office.patience_seconds))
+        return reply or Done()
 
-    def _put_chunk(self, user: str, message: control.PutChunk) -> None:
-        if set(message.shares) != set(self.keyring.workers):
-            raise InputError("A chunk needs one share for each worker.")
-        self._ledger.touch_table(message.table, user)
-        self._ask_workers({worker: message.but(shares={worker: share}) for worker, share in message.shares.items()})
+    def _once(self, request: Request, route: Route, visit: Visit) -> Message:
+        database, key = self.office.database, request.letter.request or request.envelope.id
+        with database.transaction():
+            for letter in database.column("SELECT letter FROM replies WHERE user = ? AND request = ?", visit.name, key):
+                return Letter.unpack(letter).message
+            self._people.check(visit.user)
+            reply = route.serve(visit, request.letter.message) or Done()
+            self.office.audit.write(visit.name, visit.action, visit.subject, visit.concerns)
+            database.insert("replies", user=visit.name, request=key, at=time.time(), letter=Letter(reply).pack())
+        return reply
 
-    def _submit(self, user: str, signed: Signed) -> None:
-        job = self.keyring.verify(Job, signed)
-        if not job.submitter == signed.signer == user:
-            raise NotPermittedError("A job must be signed by the user who submits it.")
-        check_job(job)
-        self._ledger.add_job(job, signed)
-
-    def _report(self, user: str, request: control.ShowJob) -> JobReport:
-        ledger, after = self._ledger, request.releases_after
-
-        # Progress is gathered for a moment, because each request costs the servers several rounds' time.
-        if after is not None:
-            ledger.wait_for(lambda: ledger.status(request.job, user).state.ended, _LONG_POLL_SECONDS)
-        return JobReport(
-            status=ledger.status(request.job, user),
-            job=ledger.signed_job(request.job) if request.with_job else None,
-            releases=() if after is None else ledger.releases(request.job, after),
-        )
-
-    def _sweep(self) -> None:
+    def _sweep_tables(self) -> None:
         """Have temporary tables deleted. One stays on record until every worker has acknowledged."""
-        while not self._stopping.is_set():
+        shelf = self.office.shelf
+        while not self.closing.is_set():
             try:
-                self._ledger.wait_for(lambda: self._stopping.is_set() or self._ledger.doomed_tables(), _SWEEP_SECONDS)
-                for table in self._ledger.doomed_tables():
-                    self._ask_workers(dict.fromkeys(self.keyring.workers, control.DeleteTable(table=table)))
-                    self._ledger.forget_table(table)
+                with shelf.changed:
+                    shelf.changed.wait_for(lambda: self.closing.is_set() or shelf.doomed(), _SWEEP_SECONDS)
+                for table in shelf.doomed():
+                    self.request_all(
+                        dict.fromkeys(self.keyring.workers, DeleteTable(table=table)), Done, _SWEEP_SECONDS
+                    )
+                    shelf.forget(table)
             except Exception as error:
-                if not isinstance(error, WarifuError):
-                    log_unexpected(error)
-                self._stopping.wait(1)
+                log_unexpected(error)
+                self.closing.wait(1)
+
+    def _sweep_records(self) -> None:
+        while not self.closing.wait(_SWEEP_SECONDS):
+            try:
+                self.sweep()
+            except Exception as error:
+                log_unexpected(error)
+
+    def sweep(self) -> None:
+        office = self.office
+        # No copy of a request is sent for that long, or accepted that late.
+        office.database.query("DELETE FROM replies WHERE at < ?", time.time() - 4 * FRESH_SECONDS)
+        office.inboxes.expire()
+        office.consents.expire()
+        Items(office).expire()
+        office.repository.collect()

@@ -11,6 +11,7 @@ from ..sharing.engine import Engine, Stored
 from ..sharing.guards import SLACK
 from ..sharing.ops import Array
 
+HELD_OUT_SHARE = 0.15
 _RESCALED_CELLS = 1 << 19
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..schemas.errors import InputError
 from ..schemas.jobs import MOST_STEPS, Task, Training
+from .discretion import FEWEST_IN_A_GROUP, fewest_rows
 from .learners import learner_for
 from .limits import MOST_UNITS_A_STEP, check_size
 from .options import CLUSTERING, Options
@@ -13,12 +14,15 @@ _USUAL_SCATTERED_RULES, _MOST_SCATTERED_RULES = 24, 128
 _CLUSTERING_WORK = 300_000
 
 
-def settle(options: Options, task: Task, rows: int, features: int, outputs: int, numeric: bool = True) -> Training:
+def settle(
+    options: Options, task: Task, rows: int, features: int, outputs: int, numeric: bool = True, guarded: bool = False
+) -> Training:
     """`numeric` says that every feature is a number, as a grid of fuzzy rules needs."""
     draft = Training(
         learner=options.learner, task=task, rows=rows, features=features, outputs=outputs, search=options.search,
         patience=options.patience or 0, folds=options.folds, keep_shared=options.keep_shared, seed=options.seed,
         momentum=0.9 if options.momentum is None else options.momentum, steps=1, batch_size=1, learning_rate=1.0,
+        guarded=guarded,
     )  # fmt: skip
     draft = draft.but(**_shape(options, draft, numeric))
     draft = draft.but(copies=options.particles or options.restarts or _copies(draft))
@@ -54,8 +58,8 @@ def _shape(options: Options, draft: Training, numeric: bool) -> dict[str, Any]:
         first = options.rules or (grids[0] if options.stop_at else usual_grids[-1])
         larger, grid = [rules for rules in grids if first < rules <= _MOST_GRID_RULES][:5], True
     else:
-        first = options.rules or max(2, min(8 if options.stop_at else _USUAL_SCATTERED_RULES, draft.rows // 4))
-        most = min(_MOST_SCATTERED_RULES, draft.rows // 4)
+        most = min(_MOST_SCATTERED_RULES, fewest_rows(draft) // FEWEST_IN_A_GROUP if draft.guarded else draft.rows // 4)
+        first = options.rules or max(2, min(8 if options.stop_at else _USUAL_SCATTERED_RULES, most))
         larger, grid = [first << doublings for doublings in range(1, 6) if first << doublings <= most], False
     return {"rules": (first, *larger) if options.stop_at else (first,), "grid": grid}
 

@@ -20,6 +20,7 @@ from ..sharing.ring import Shape
 from .base import State, squared_length
 from .data import Data
 from .descent import Descent
+from .discretion import means_of_clusters
 from .seeding import spread_out_rows
 
 FAINTEST = 2.0**-8
@@ -72,6 +73,8 @@ class Fuzzy(Descent):
             centres, u = data.engine.constant(np.tile(grid, (*models, 1, 1))), 1 / (0.73 * spacing * math.sqrt(2))
         else:
             centres, u = spread_out_rows(data, features, self.rules, copies, random), 1.25 / math.sqrt(features)
+            if self.training.guarded:  # rules move little, and would give away the rows that they started on
+                centres = means_of_clusters(data, centres, random)["centres"]
         rows = next(data.batches(min(data.fewest_rows, 4096), random))
         return data.engine.run(self._first_parameters, centres, self.columns(rows)[1], u)["parameters"]
 

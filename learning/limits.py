@@ -1,8 +1,11 @@
 """Refuses, before anything is allocated, a job that cannot work or that no server should be asked to hold."""
 
+from collections.abc import Sequence
+
 from ..schemas.errors import InputError
-from ..schemas.jobs import MOST_CELLS, Job, Training
+from ..schemas.jobs import MOST_CELLS, Job, TableUse, Training
 from .answering import MOST_QUERIES
+from .discretion import check_guarded
 from .learners import learner_for, stages
 from .options import CLUSTERING
 
@@ -41,7 +44,12 @@ def check_size(training: Training) -> None:
         raise InputError(f"These settings need at least {needed} rows, and the table has {training.rows}.")
 
 
-def check_job(job: Job) -> None:
+def check_job(job: Job, foreign: Sequence[TableUse]) -> None:
+    """`foreign` are the tables that are not the submitter's own."""
+    if len({use.table for use in job.tables}) < len(job.tables):
+        raise InputError("A job names one table twice.")
+    if foreign:
+        check_guarded(job, foreign)
     training = job.training
     columns = training.features + (0 if job.model else training.outputs)
     if any(len(use.columns) != columns for use in job.tables) or (not job.model and job.rows != training.rows):

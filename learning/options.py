@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ..schemas import jobs
 from ..schemas.errors import InputError
+from ..schemas.wire import checked, flag
 
 _DESCENT = ("mlp", "linear", "fuzzy")
 CLUSTERING = ("kmeans", "neural-gas")
@@ -20,10 +21,6 @@ _TAKEN_BY = {
     "search": ("mlp", *CLUSTERING),
     "restarts": ("mlp", "fuzzy", *CLUSTERING),
 }
-
-
-def _flag(name: object) -> str:
-    return "--" + str(name).replace("_", "-")
 
 
 class Options(BaseModel):
@@ -58,23 +55,19 @@ class Options(BaseModel):
         given = {name: value for name, value in given.items() if value is not None and value is not False}
         if isinstance(given.get("hidden"), int):
             given["hidden"] = (given["hidden"],)
-        try:
-            options = cls(**given)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise InputError(f"{_flag(problem['loc'][0])} cannot be {problem['input']!r}. {problem['msg']}.") from None
+        options = checked(cls, **given)
         for name, learners in _TAKEN_BY.items():
             if name in given and options.learner not in learners:
-                raise InputError(f"{_flag(name)} is for --learner {' or '.join(learners)}. Leave it out.")
+                raise InputError(f"{flag(name)} is for --learner {' or '.join(learners)}. Leave it out.")
         for one, other in (("epochs", "steps"), ("restarts", "search")):
             if one in given and other in given:
-                raise InputError(f"Give {_flag(one)} or {_flag(other)}, not both.")
+                raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
         for name in ("particles", "iterations"):
             if name in given and not options.search:
-                raise InputError(f"{_flag(name)} needs --search pso or --search hpso.")
+                raise InputError(f"{flag(name)} needs --search pso or --search hpso.")
         for name in ("epochs", "steps", "learning_rate", "momentum", "decay"):
             if name in given and options.search == "pso":
-                raise InputError(f"--search pso takes no steps of descent. Leave out {_flag(name)}, or use hpso.")
+                raise InputError(f"--search pso takes no steps of descent. Leave out {flag(name)}, or use hpso.")
         if options.learner in CLUSTERING and not options.clusters:
             raise InputError("Say how many clusters to find, with --clusters.")
         if options.learner in CLUSTERING and (options.learning_rate or 1) > 1:

@@ -30,15 +30,14 @@ class _Step:
 
 
 class Stepper:
-    def __init__(self, data: Data, random: np.random.RandomState) -> None:
-        self.data, self.random, self.steps_done = data, random, 0
+    def __init__(self, data: Data, random: np.random.RandomState, guarded: bool) -> None:
+        self.data, self.random, self.steps_done, self._guarded = data, random, 0, guarded
 
     def report(self, steps: int, losses: Stored, rows: int) -> None:
         """Count steps as done, and release the first fold's summed losses."""
         self.steps_done += steps
-        self.data.engine.release(
-            self.steps_done, {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))}
-        )
+        news = {} if self._guarded else {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))}
+        self.data.engine.release(self.steps_done, news)
 
     def _states(self, learner: Learner, parameters: Stored, steps: int, stride: int) -> Iterator[tuple[int, Values]]:
         """After each stride, its number of steps and the state. The caller may change that state."""

@@ -8,7 +8,8 @@ from ..schemas.errors import RangeError
 from ..schemas.jobs import Training
 from ..sharing.engine import Engine, Stored, Values
 from .base import Learner
-from .data import Data, assemble
+from .data import HELD_OUT_SHARE, Data, assemble
+from .discretion import means_of_clusters
 from .learners import learner_for, stages
 from .scoring import scores
 from .stepping import Stepper
@@ -21,7 +22,6 @@ COMPARED_ROWS = 4096
 """Likewise the losses that choose between restarts and stop training."""
 FOLD_ROWS = 20_000
 _SWARM_ROWS = 512
-_HELD_OUT_SHARE = 0.15
 
 
 def train(
@@ -42,11 +42,15 @@ def _train(engine: Engine, training: Training, table: Stored, threshold: Stored 
     data = Data(engine, table, [everything, *(np.delete(everything, rows) for rows in tested)])
     held_out = None
     if training.patience:
-        held_out, data = data.split(_HELD_OUT_SHARE, COMPARED_ROWS, random)
-    stepper = Stepper(data, random)
+        held_out, data = data.split(HELD_OUT_SHARE, COMPARED_ROWS, random)
+    stepper = Stepper(data, random, training.guarded)
     stage, learner, parameters = _fit(training, stepper, held_out, threshold)
-    seen = Data(engine, table, data.folds[:1]).sample(SCORED_ROWS, random)
-    result = {"stage": engine.constant(np.array([stage]))} | _named("train", scores(learner, seen, parameters[:1]))
+    result, first = {"stage": engine.constant(np.array([stage]))}, Data(engine, table, data.folds[:1])
+    if training.guarded and training.task == "clustering":
+        means = means_of_clusters(first, parameters[:1].reshape(1, 1, training.clusters, -1), random)
+        parameters = engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
+        result["withheld"] = means["withheld"][0, 0]
+    result |= _named("train", scores(learner, first.sample(SCORED_ROWS, random), parameters[:1]))
     if tested:
         result |= _named("cv", scores(learner, Data(engine, table, tested).sample(FOLD_ROWS, random), parameters[1:]))
     if training.keep_shared:

@@ -30,9 +30,11 @@ class EmbeddedCluster:
             self.folders = {name: read_folder(self.directory / name) for name in names}
             self.admin = self.folders[ADMIN]
             # The coordinator starts last and so stops first, before it can take the others for failed.
-            for name in reversed(names):
-                if name != ADMIN:
-                    stack.enter_context(closing(start_service(self.folders[name], self.bus)))
+            self.services = {
+                name: stack.enter_context(closing(start_service(self.folders[name], self.bus)))
+                for name in reversed(names)
+                if name != ADMIN
+            }
             self._stack = stack.pop_all()
 
     def close(self) -> None:

@@ -34,7 +34,11 @@ def start_service(folder: Folder, bus: Bus) -> Service:
         case "user":
             raise InputError(f"{folder.path} is a user's profile. Use it with --profile, and serve the other folders.")
     service = Kind(folder, bus)
-    service.start()
+    try:
+        service.start()
+    except BaseException:
+        service.close()
+        raise
     return service
 
 

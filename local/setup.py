@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..brokers.folders import write_folder
-from ..brokers.keys import PrivateKeys, new_id
+from ..brokers.folders import write_folder, write_keys
+from ..brokers.keys import PrivateKeys, new_id, sign
 from ..schemas.cluster import (
     ADMIN,
     COORDINATOR,
@@ -31,9 +31,9 @@ def init_cluster(directory: Path, workers: int, gateways: int, broker: str, redi
         if any((directory / name).glob("*")):
             raise InputError(f"{directory / name} is not empty, and its keys must not be lost. Choose a new folder.")
     keys = {name: PrivateKeys.generate() for name in roles}
-    members = tuple(keys[name].member(name, role) for name, role in roles.items())
+    members = tuple(keys[name].member(name, role, "admin" if name == ADMIN else None) for name, role in roles.items())
     membership = Membership(cluster=new_id()[:16], members=members)
-    signed = keys[ADMIN].sign(ADMIN, membership.cluster, membership)
+    signed = sign(keys[ADMIN].signing, ADMIN, membership.cluster, membership)
     for name in roles:
         settings = PartySettings(
             name=name,
@@ -41,5 +41,6 @@ def init_cluster(directory: Path, workers: int, gateways: int, broker: str, redi
             broker=broker,
             redis=redis if name == COORDINATOR else None,
         )
-        write_folder(directory / name, settings, keys[name], signed)
+        write_keys(directory / name, keys[name])
+        write_folder(directory / name, settings, signed)
     return list(roles)

@@ -9,6 +9,7 @@ import numpy as np
 from ..client import connect
 from ..client.connection import Connection
 from ..client.jobs import OnProgress
+from ..client.transfers import upload
 from ..local.embedded import EmbeddedCluster
 from ..tables.encoding import encode_table
 from ..tables.model import Report
@@ -33,7 +34,7 @@ class Demo:
 def _held_by_a_worker(matrix: np.ndarray) -> np.ndarray:
     """Upload the table to an embedded cluster, and read a worker's disk with that worker's keys."""
     with closing(EmbeddedCluster(3)) as cluster, closing(Connection(cluster.admin, cluster.bus)) as connection:
-        use = connection.upload(matrix)
+        use = upload(connection, matrix)
         with closing(ShareStore(cluster.folders["worker-1"])) as store:
             return store.read(use)
 

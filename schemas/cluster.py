@@ -1,6 +1,6 @@
 """Who belongs to a cluster, and what each party's folder says about it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -14,6 +14,7 @@ FEWEST_WORKERS, MOST_WORKERS = 2, 10
 MOST_GATEWAYS = 100
 
 Role = Literal["coordinator", "worker", "gateway", "user"]
+UserRole = Literal["admin", "owner", "researcher", "student"]
 PublicKey = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
@@ -22,10 +23,11 @@ class Member(Record):
     role: Role
     signing_key: PublicKey
     exchange_key: PublicKey
+    user_role: UserRole | None = None
 
 
 class Membership(Record):
-    """Signed by the admin."""
+    """The servers and the admin, who signs it. Other users each have a `Credential`."""
 
     cluster: Id
     members: tuple[Member, ...]
@@ -43,5 +45,7 @@ class PartySettings(Record):
     """The admin's public signing key in hex, which is all that a party takes on trust."""
     broker: str
     redis: str | None = None
+    serves: tuple[UserRole, ...] = get_args(UserRole)
+    """The roles whose users a gateway signs in."""
     deadline_seconds: Annotated[float, Field(gt=0, le=240)] = 60.0
     """How long to wait for another party before giving up on it. A request goes stale after 300."""

@@ -1,34 +1,15 @@
 """Control messages: requests and their replies. A request is sent again until it is answered,
 so handling one twice must change nothing."""
 
-from typing import Annotated, Literal, Self
-
-from pydantic import Field
+from typing import Literal
 
 from .errors import InputError, NotPermittedError, UnreachableError, WarifuError
 from .jobs import JobStatus
-from .wire import Id, Name, Record, Signed, unpack
-
-Index = Annotated[int, Field(ge=0)]
+from .wire import Id, Index, Message, Name, Record, Signed
 
 
-class Envelope(Record):
-    """What the broker carries. The other fields are bound to `sealed`, which holds a `Letter`."""
-
-    version: int
-    sender: Name
-    recipient: Name
-    id: Id
-    sent_at: float
-    sealed: bytes
-
-    @classmethod
-    def unpack(cls, data: bytes) -> Self:
-        return unpack(cls, data, flat=True)
-
-
-class Done(Record):
-    kind: Literal["done"] = "done"
+class Done(Message):
+    pass
 
 
 _ERRORS = {
@@ -39,7 +20,7 @@ _ERRORS = {
 }
 
 
-class Refusal(Record):
+class Refusal(Message):
     kind: Literal["refusal"] = "refusal"
     cause: str
     text: str
@@ -55,26 +36,30 @@ class Refusal(Record):
         return _ERRORS.get(self.cause, WarifuError)(self.text)
 
 
-class Relay(Record):
+class Later(Message):
+    """The request was not handled. Its caller may send it again after this pause."""
+
+    seconds: float
+
+
+class Relay(Message):
     """An envelope between a user and the coordinator, which a gateway passes on unread."""
 
-    kind: Literal["relay"] = "relay"
     envelope: bytes
     to: Name
     """The mailbox that it is meant for."""
 
 
-class Ping(Record):
-    kind: Literal["ping"] = "ping"
+class Ping(Message):
+    pass
 
 
-class Pong(Record):
-    kind: Literal["pong"] = "pong"
+class Pong(Message):
     version: str
 
 
-class GetStatus(Record):
-    kind: Literal["get-status"] = "get-status"
+class GetStatus(Message):
+    pass
 
 
 class PartyStatus(Record):
@@ -88,64 +73,64 @@ class PartyStatus(Record):
         return cls(party=party, answers=version is not None, version=version)
 
 
-class ClusterStatus(Record):
-    kind: Literal["cluster-status"] = "cluster-status"
+class ClusterStatus(Message):
     parties: tuple[PartyStatus, ...]
 
 
 # Tables. The coordinator passes each worker its own part.
 
 
-class CreateTable(Record):
-    kind: Literal["create-table"] = "create-table"
+class CreateTable(Message):
     table: Signed
 
 
-class PutChunk(Record):
-    kind: Literal["put-chunk"] = "put-chunk"
+class PutChunk(Message):
     table: Id
     index: Index
     shares: dict[Name, bytes]
 
 
-class DeleteTable(Record):
-    kind: Literal["delete-table"] = "delete-table"
+class DeleteTable(Message):
+    """Of a table that its owner has not ordered kept."""
+
     table: Id
+
+
+class GetChunk(Message):
+    table: Id
+    index: Index
+    order: Signed
+    """The owner's order to hand the table back."""
+
+
+class Chunk(Message):
+    shares: dict[Name, bytes]
 
 
 # Jobs, between a user and the coordinator.
 
 
-class SubmitJob(Record):
-    kind: Literal["submit-job"] = "submit-job"
+class SubmitJob(Message):
     job: Signed
 
 
-class ListJobs(Record):
-    kind: Literal["list-jobs"] = "list-jobs"
+class ListJobs(Message):
+    pass
 
 
-class JobList(Record):
-    kind: Literal["job-list"] = "job-list"
+class JobList(Message):
     jobs: tuple[JobStatus, ...]
 
 
-class ShowJob(Record):
-    kind: Literal["show-job"] = "show-job"
+class ShowJob(Message):
     job: Id
     with_job: bool = False
     releases_after: Index | None = None
     """Send the releases with higher serials, after waiting a moment for the job to end."""
 
 
-class CancelJob(Record):
-    kind: Literal["cancel-job"] = "cancel-job"
+class CancelJob(Message):
     job: Id
-
-
-class ForgetModel(Record):
-    kind: Literal["forget-model"] = "forget-model"
-    order: Signed
 
 
 class Release(Record):
@@ -154,8 +139,7 @@ class Release(Record):
     """Each worker's `ReleasedShare`, sealed to the submitter."""
 
 
-class JobReport(Record):
-    kind: Literal["job-report"] = "job-report"
+class JobReport(Message):
     status: JobStatus
     job: Signed | None = None
     releases: tuple[Release, ...] = ()
@@ -164,57 +148,22 @@ class JobReport(Record):
 # Attempts, between the coordinator and a worker.
 
 
-class Prepare(Record):
-    kind: Literal["prepare"] = "prepare"
+class Prepare(Message):
     job: Signed
     attempt: Id
+    consents: tuple[Signed, ...] = ()
+    last_order: bytes = b""
+    """A worker that has not had this order yet could miss a revocation."""
 
 
-class Prepared(Record):
-    kind: Literal["prepared"] = "prepared"
+class Prepared(Message):
     hello: Signed
 
 
-class Begin(Record):
-    kind: Literal["begin"] = "begin"
+class Begin(Message):
     attempt: Id
     hellos: tuple[Signed, ...]
 
 
-class Abandon(Record):
-    kind: Literal["abandon"] = "abandon"
+class Abandon(Message):
     attempt: Id
-
-
-Message = Annotated[
-    Done
-    | Refusal
-    | Relay
-    | Ping
-    | Pong
-    | GetStatus
-    | ClusterStatus
-    | CreateTable
-    | PutChunk
-    | DeleteTable
-    | SubmitJob
-    | ListJobs
-    | JobList
-    | ShowJob
-    | CancelJob
-    | ForgetModel
-    | JobReport
-    | Prepare
-    | Prepared
-    | Begin
-    | Abandon,
-    Field(discriminator="kind"),
-]
-
-
-class Letter(Record):
-    message: Message
-    answers: Id | None = None
-    """The envelope that this replies to."""
-    reply_to: Name | None = None
-    """The sender's mailbox. A user has one for each connection."""

@@ -1,10 +1,18 @@
 """Failures that a user should read. Each message names the cause and the remedy."""
 
+from typing import Self
+
 
 class WarifuError(Exception):
     """A job or a service failed."""
 
     exit_status = 1
+    owner: str | None = None
+
+    def concerning(self, owner: str) -> Self:
+        """Whose data it is about, and so who else sees it in the log."""
+        self.owner = owner
+        return self
 
 
 class InputError(WarifuError, ValueError):

@@ -6,13 +6,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .errors import InputError
-from .wire import Id, Name, Record
+from .wire import Id, Index, Name, Record, Text
 
 MOST_ROWS = 10_000_000
 MOST_COLUMNS = 5_000
 MOST_CELLS = 250_000_000
 CHUNK_CELLS = 1 << 19
 MOST_STEPS = 10_000_000
+MOST_TABLE_FILE_BYTES = 2 << 30
+ROW_NUMBER = "<u4"
 
 Task = Literal["classification", "regression", "clustering"]
 Learner = Literal["mlp", "linear", "fuzzy", "kmeans", "neural-gas"]
@@ -59,6 +61,8 @@ class Training(Record):
     patience: Annotated[int, Field(ge=0, le=MOST_STEPS)] = 0
     folds: Folds | None = None
     keep_shared: bool = False
+    guarded: bool = False
+    """Release no loss on the way, and no centre but the mean of several rows. Other people's tables need this."""
     seed: Seed = 0
 
     @property
@@ -85,14 +89,22 @@ class Table(Record):
     chunk_rows: Count
     bound: Bound
     """The owner's word that no number is larger. It follows from the size and the purpose, not from the data."""
-    temporary: bool
-    """Uploaded for one job, so the coordinator may have it deleted."""
+    path: Text | None = None
+    """Its place in the catalogue. Without one it was uploaded for a single job."""
+    file_bytes: Annotated[int, Field(ge=0, le=MOST_TABLE_FILE_BYTES)] = 0
+    """The owner's file follows the rows, in chunks that no job can read."""
+
+    @property
+    def row_chunks(self) -> int:
+        return -(-self.rows // self.chunk_rows)
 
     @property
     def chunks(self) -> int:
-        return -(-self.rows // self.chunk_rows)
+        return self.row_chunks - (-self.file_bytes // (8 * CHUNK_CELLS))
 
-    def chunk_shape(self, index: int) -> tuple[int, int]:
+    def chunk_shape(self, index: int) -> tuple[int, ...]:
+        if index >= self.row_chunks:
+            return (min(CHUNK_CELLS, -(-self.file_bytes // 8) - (index - self.row_chunks) * CHUNK_CELLS),)
         return min(self.chunk_rows, self.rows - index * self.chunk_rows), self.columns
 
 
@@ -107,11 +119,14 @@ class TableUse(Record):
     table: Id
     version: bytes
     rows: Rows
+    """Those that the job uses."""
     bound: Bound
-    columns: tuple[Annotated[int, Field(ge=0)], ...]
+    columns: tuple[Index, ...]
     """The stored column behind each of the job's features, and then each of its targets."""
     rescaling: dict[Name, bytes] | None = None
     """Each worker's sealed share of a factor and a shift for each of those columns."""
+    without: dict[Name, bytes] | None = None
+    """The numbers of the rows that have no target, as the owner sealed them to each worker."""
 
 
 class KeptModel(Record):
@@ -120,12 +135,6 @@ class KeptModel(Record):
     job: Id
     transcript: bytes
     """Of the attempt that made it. Shares from different attempts do not add up."""
-
-
-class Forget(Record):
-    """Its submitter signs this to have a job's kept model deleted."""
-
-    job: Id
 
 
 class Job(Record):
@@ -161,7 +170,7 @@ class JobState(StrEnum):
 
 
 NEXT_STATES: dict[JobState, set[JobState]] = {
-    JobState.AWAITING_CONSENT: {JobState.QUEUED, JobState.CANCELLED},
+    JobState.AWAITING_CONSENT: {JobState.QUEUED, JobState.FAILED, JobState.CANCELLED},
     JobState.QUEUED: {JobState.RUNNING, JobState.FAILED, JobState.CANCELLED},
     JobState.RUNNING: {JobState.QUEUED, JobState.DONE, JobState.FAILED, JobState.CANCELLED},
     JobState.DONE: set(),
@@ -180,4 +189,6 @@ class JobStatus(Record):
     submitted_at: float
     note: str
     """Why the job failed, or whom it waits for."""
+    refused: Annotated[bool, Field(strict=False)]
+    """It failed because it was not permitted."""
     train_seconds: float

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from .cluster import PublicKey
-from .control import Index, Refusal
-from .wire import Id, Name, Record
+from .control import Refusal
+from .wire import Id, Index, Name, Record
 
 LEAD_BYTES = 4 << 20
 """The dealer sends no more corrections while this many are unused."""

@@ -1,19 +1,24 @@
 """Records and their bytes: strict pydantic models in msgpack."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from typing import Annotated, Any, Self, TypeVar
 
 import msgpack
-from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
 
-from .errors import BadMessageError
+from .errors import BadMessageError, InputError
 
 WIRE_VERSION = 1
+_NAME = "[a-z0-9][a-z0-9_-]{0,63}"
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16,64}$")]
-Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
+Name = Annotated[str, StringConstraints(pattern=f"^{_NAME}$")]
+Index = Annotated[int, Field(ge=0)]
+Text = Annotated[str, StringConstraints(max_length=1000)]
+"""As a user typed it. The coordinator checks it, so that a refusal reaches the log."""
 
 T = TypeVar("T")
 _LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "max_ext_len": 0}
@@ -22,6 +27,12 @@ _LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "ma
 @cache
 def software_version() -> str:
     return version("warifu")
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise InputError(f"{name[:70]!r} cannot be a name. Use up to 64 small letters, digits, dashes and underscores.")
+    return name
 
 
 class Record(BaseModel):
@@ -38,6 +49,27 @@ class Record(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+class Message(Record):
+    """A request or a reply. On the wire it goes by its class's name."""
+
+
+def flag(name: object) -> str:
+    return "--" + str(name).replace("_", "-")
+
+
+def explained(error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    return InputError(f"{flag(problem['loc'][0])} cannot be {problem['input']!r:.80}. {problem['msg']}.")
+
+
+def checked(kind: Callable[..., T], /, **given: Any) -> T:
+    """A record from what a user gave as options."""
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        raise explained(error) from None
 
 
 def pack(value: Any) -> bytes:

@@ -68,10 +68,14 @@ class Stream:
 
 def split(values: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:
     """Uniform additive shares of `values`: one is written out in words, and the others are seeds."""
+    return split_words(encode(values), parts, long_part)
+
+
+def split_words(rest: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:
+    """The same for words, which it overwrites."""
     seeds = [os.urandom(SEED_BYTES) for _ in range(parts - 1)]
-    rest = encode(values)
     for seed in seeds:
-        rest -= Stream(seed).words(values.shape)
+        rest -= Stream(seed).words(rest.shape)
     shares = [b"s" + seed for seed in seeds]
     shares.insert(long_part % parts, b"w" + rest.tobytes())
     return shares

@@ -81,6 +81,10 @@ class Number(Record):
         if missing.any() and not self.flags_missing:
             row = sheet.row_numbers[missing][0]
             warn(f"{self.name!r} is missing in {missing.sum():,} rows, first in row {row}. A middle value was used.")
+        return self.standardise(values)
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        missing = np.isnan(values)
         with np.errstate(over="ignore"):
             scaled = (np.ldexp(values, -self.exponent) - self.centre) / (self.spread or 1)
         scaled = np.where(missing | (not self.spread), 0, scaled.clip(-FARTHEST, FARTHEST))

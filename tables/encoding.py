@@ -42,6 +42,10 @@ class Encoding(Record):
             [self.target.name] if isinstance(self.target, Number) else [*self.target.categories] if self.target else []
         )
 
+    @property
+    def is_numeric(self) -> bool:
+        return all(isinstance(column, Number) and not column.flags_missing for column in self.inputs)
+
     def read(self, source: Source, reading: Reading) -> tuple[Sheet, NumberReader]:
         sheet = read_sheet(source, [column.name for column in self.inputs], reading.sheet)
         check_size(f"{sheet.source}, once encoded,", len(sheet), len(self.features))
@@ -109,21 +113,25 @@ def encode_table(
     if all(isinstance(column, Constant) for column in inputs):
         raise InputError(f"{sheet.source} has no column to learn from: each is constant, ignored or an identifier.")
     check_size(f"{sheet.source}, once encoded,", len(sheet), sum(len(column.features) for column in columns))
-    described = {name: _describe(kind, sheet, name) for name, kind in kinds.items()}
-    described |= {kind.name: f"target ({encoding.task}): {_describe(kind, sheet, kind.name)}" for kind in targets}
+    described = {name: describe(kind, sheet, name) for name, kind in kinds.items()}
+    described |= {kind.name: f"target ({encoding.task}): {describe(kind, sheet, kind.name)}" for kind in targets}
     summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=described)
     return EncodedTable(encoding, encode(columns, sheet, numbers, lambda _: None), summary)
 
 
-def _describe(kind: Number | Category | Constant | LeftOut, sheet: Sheet, name: str) -> str:
-    missing = f", {count:,} missing" if (count := sheet.columns[name].null_count) else ""
+def describe(kind: Number | Category | Constant | LeftOut, sheet: Sheet, name: str) -> str:
+    missing = sheet.columns[name].null_count if isinstance(kind, Number | Category) else 0
+    return describe_kind(kind) + f", {missing:,} missing" * bool(missing)
+
+
+def describe_kind(kind: Number | Category | Constant | LeftOut) -> str:
     match kind:
         case LeftOut():
             return f"left out: {kind.reason}"
         case Constant():
             return "constant, so it has no effect"
         case Number():
-            return f"number{missing}"
+            return "number"
         case Category():
             shown = ", ".join(map(quoted, kind.categories[:4])) + ", ..." * (len(kind.categories) > 4)
-            return f"{len(kind.categories)} categories ({shown}){missing}"
+            return f"{len(kind.categories)} categories ({shown})"

@@ -1,8 +1,11 @@
-"""Writes a user's output files whole or not at all."""
+"""Writes files whole or not at all."""
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from ..schemas.errors import InputError
 
@@ -15,19 +18,27 @@ def check_writable(path: Path, *inputs: Path) -> None:
         raise InputError(f"{path} is also an input, and would be lost. Choose another name.")
 
 
-def write_whole(path: Path, content: bytes) -> None:
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """What is written takes the path's place only if the block ends well."""
     try:
         if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
-            path.write_bytes(content)
+            with path.open("wb") as file:
+                yield file
             return
         target = path.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".warifu-") as scratch:
             draft = Path(scratch) / target.name
             draft.touch(0o600)
             with draft.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content)

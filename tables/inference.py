@@ -36,7 +36,7 @@ def infer_input(
         return Constant(name=name)
     if not categorical and _is_numeric(sheet, numbers, name):
         values = numbers.strictly(name, "Correct or empty the cell, or name the column in --categorical or --ignore.")
-        if _IDENTIFIER.search(name) and _are_whole(values) and len(np.unique(values)) > max(_FEW, len(values) / 2):
+        if _IDENTIFIER.search(name) and are_whole(values) and len(np.unique(values)) > max(_FEW, len(values) / 2):
             return LeftOut("it numbers the rows")
         column = Number.fit(name, values)
         return column if column.spread or column.flags_missing else Constant(name=name)
@@ -59,7 +59,7 @@ def infer_input(
                 f"{MOST_CATEGORIES}. Name it in --ignore, or in --categorical to use them all."
             )
         _refuse_look_alikes(sheet, name, texts)
-    return Category(name=name, categories=_in_order(texts.spellings))
+    return Category(name=name, categories=in_order(texts.spellings))
 
 
 def infer_target(
@@ -68,9 +68,7 @@ def infer_target(
     texts_wanted = categorical or task == "classification"
     if task == "regression" or (not texts_wanted and _is_numeric(sheet, numbers, name)):
         values = numbers.strictly(name, "Correct or empty the cell, or pass --task classification.")
-        distinct = len(np.unique(values))
-        coded = distinct <= 2 or (_are_whole(values) and distinct <= min(MOST_CODED_CLASSES, len(values) / 2))
-        if distinct > 1 and (task == "regression" or not coded):
+        if values.min() < values.max() and (task == "regression" or not are_codes(values)):
             return Number.fit(name, values)
     texts = Texts.of(sheet.columns[name])
     distinct = len(texts.spellings)
@@ -83,7 +81,7 @@ def infer_target(
         )
     if not categorical:
         _refuse_look_alikes(sheet, name, texts)
-    return Category(name=name, categories=_in_order(texts.spellings), spelled_as=_label_type(sheet, name, texts))
+    return Category(name=name, categories=in_order(texts.spellings), spelled_as=label_type(sheet, name, texts))
 
 
 def _is_numeric(sheet: Sheet, numbers: NumberReader, name: str) -> bool:
@@ -96,7 +94,12 @@ def _is_numeric(sheet: Sheet, numbers: NumberReader, name: str) -> bool:
     return len(known) >= present(cells).sum() / 2 or len(np.unique(known)) > _FEW // 2
 
 
-def _are_whole(values: np.ndarray) -> bool:
+def are_codes(values: np.ndarray) -> bool:
+    distinct = len(np.unique(values))
+    return distinct <= 2 or (are_whole(values) and distinct <= min(MOST_CODED_CLASSES, len(values) / 2))
+
+
+def are_whole(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all())
 
 
@@ -110,14 +113,14 @@ def _refuse_look_alikes(sheet: Sheet, name: str, texts: Texts) -> None:
             )
 
 
-def _in_order(spellings: Sequence[str]) -> tuple[str, ...]:
+def in_order(spellings: Sequence[str]) -> tuple[str, ...]:
     try:
         return tuple(sorted(spellings, key=lambda text: float(category_key(text))))
     except ValueError:
         return tuple(sorted(spellings, key=lambda text: (category_key(text).casefold(), text)))
 
 
-def _label_type(sheet: Sheet, name: str, texts: Texts) -> LabelType:
+def label_type(sheet: Sheet, name: str, texts: Texts) -> LabelType:
     kind = sheet.columns[name].type
     if pa.types.is_boolean(kind):
         return "boolean"

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..schemas.errors import InputError
+from ..schemas.jobs import MOST_TABLE_FILE_BYTES
 from .grids import SAMPLE_ROWS, Row, filled, find_header, sheet_from_rows
 from .sheet import Cells, Sheet, check_size, compute, quoted, text_cells
 
-MOST_FILE_BYTES = 2 << 30
 MOST_WORKBOOK_BYTES = 512 << 20
 """Once unpacked."""
 
@@ -39,8 +39,10 @@ def read_sheet(source: Source, expected: Sequence[str] = (), worksheet: str | No
 
 def _read_file(path: Path, expected: Sequence[str], worksheet: str | None) -> Sheet:
     try:
-        if path.stat().st_size > MOST_FILE_BYTES:
-            raise InputError(f"{path} is larger than {MOST_FILE_BYTES >> 30} GB, which is the limit. Use a part of it.")
+        if path.stat().st_size > MOST_TABLE_FILE_BYTES:
+            raise InputError(
+                f"{path} is larger than {MOST_TABLE_FILE_BYTES >> 30} GB, which is the limit. Use a part of it."
+            )
         match path.suffix.lower():
             case ".xlsx" | ".xlsm":
                 return _read_workbook(path, expected, worksheet)

@@ -1,32 +1,43 @@
 """Scalings other than the standard one, for the learners that need them."""
 
-import numpy as np
+from collections.abc import Callable
 
 from ..learning.fuzzy import GRID_REACH, SCATTER_REACH
 from ..schemas.jobs import Training
 from .columns import Number
-from .encoding import EncodedTable
+from .encoding import EncodedTable, Encoding
+
+Extremes = Callable[[Number], tuple[float, float]]
+
+
+def rescaled(encoding: Encoding, extremes: Extremes, training: Training, same_units: bool) -> Encoding:
+    """`extremes` bounds a standardised column. No number grows beyond the bound of such a column."""
+    numbers = {column.name: column for column in encoding.inputs if isinstance(column, Number) and column.spread}
+    widest = max((column.unit for column in numbers.values()), default=0)
+    for name, column in numbers.items():
+        shift, stretch = 0.0, 1.0
+        if training.rules:
+            low, high = extremes(column)
+            stretch = (high - low) / 2 / GRID_REACH if training.grid else max(1.0, max(high, -low) / SCATTER_REACH)
+            shift = (high + low) / 2 if training.grid else 0.0
+        elif same_units:
+            stretch = widest / max(column.unit, widest * 1e-100)
+        numbers[name] = column.but(
+            centre=float(column.centre + shift * column.spread), spread=float(column.spread * stretch)
+        )
+    return encoding.but(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
 
 
 def rescale(table: EncodedTable, training: Training, same_units: bool) -> EncodedTable:
-    """The matrix is changed in place. No number grows beyond the bound of a standardised column."""
-    numbers = [column for column in table.encoding.inputs if isinstance(column, Number) and column.spread]
-    widest = max((column.unit for column in numbers), default=0)
-    inputs, place = [], 0
+    """The matrix is changed in place."""
+    values, place = {}, 0
     for column in table.encoding.inputs:
-        values = table.matrix[:, place]
-        place += len(column.features)
-        if isinstance(column, Number) and column.spread:
-            shift, stretch = 0.0, 1.0
-            if training.grid:
-                shift, stretch = (values.max() + values.min()) / 2, np.ptp(values) / 2 / GRID_REACH
-            elif training.rules:
-                stretch = max(1.0, np.abs(values).max() / SCATTER_REACH)
-            elif same_units:
-                stretch = widest / max(column.unit, widest * 1e-100)
-            values[:] = (values - shift) / stretch
-            column = column.but(
-                centre=float(column.centre + shift * column.spread), spread=float(column.spread * stretch)
-            )
-        inputs.append(column)
-    return EncodedTable(table.encoding.but(inputs=tuple(inputs)), table.matrix, table.summary)
+        values[column.name], place = table.matrix[:, place], place + len(column.features)
+    encoding = rescaled(
+        table.encoding, lambda each: (values[each.name].min(), values[each.name].max()), training, same_units
+    )
+    for old, new in zip(table.encoding.inputs, encoding.inputs, strict=True):
+        if isinstance(old, Number) and isinstance(new, Number) and old != new:
+            values[old.name] *= old.spread / new.spread
+            values[old.name] += (old.centre - new.centre) / new.spread
+    return EncodedTable(encoding, table.matrix, table.summary)

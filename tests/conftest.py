@@ -1,8 +1,10 @@
 import os
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from community import Community
 from hypothesis import HealthCheck, settings
 from samples import dataset
 from servers import WARIFU, NoServersError, real_servers, running_cluster
@@ -79,3 +81,9 @@ def warifu(tmp_path):
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parent.parent
+
+
+@pytest.fixture
+def community(tmp_path):
+    with closing(Community(tmp_path / "community")) as community:
+        yield community

@@ -21,16 +21,19 @@ from warifu.brokers.endpoint import Endpoint
 from warifu.brokers.folders import read_folder
 from warifu.brokers.handshake import AttemptKeys, Handshake
 from warifu.brokers.keys import Keyring, PrivateKeys, new_id
+from warifu.brokers.service import Service
 from warifu.client import connect
+from warifu.client.connection import Connection
 from warifu.client.results import open_release
+from warifu.client.transfers import upload
 from warifu.learning.defaults import settle
 from warifu.learning.options import Options
 from warifu.local.embedded import EmbeddedCluster
-from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
 from warifu.schemas import control
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from warifu.schemas.jobs import Job
+from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import pack, unpack
 
@@ -77,34 +80,42 @@ def flipped(data, at):
 
 
 def test_letter_with_any_byte_changed_does_not_open(keyrings):
-    body = letters.seal_letter(keyrings["coordinator"], "worker-1", control.Letter(message=control.Ping())).pack()
-    assert letters.open_letter(keyrings["worker-1"], body)[1].message == control.Ping()
+    body = letters.seal_letter(keyrings["coordinator"], "worker-1", Letter(control.Ping())).pack()
+    assert letters.open_letter(keyrings["worker-1"], Envelope.unpack(body)).message == control.Ping()
     for at in range(len(body)):
         with pytest.raises(BadMessageError):
-            letters.open_letter(keyrings["worker-1"], flipped(body, at))
+            letters.open_letter(keyrings["worker-1"], Envelope.unpack(flipped(body, at)))
 
 
 def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
     init_cluster(tmp_path, 2, 1, "embedded")
-    bus, handled = TappedBus(), []
+    bus, handled, reported = TappedBus(), [], []
 
-    def worker():
-        endpoint = Endpoint(read_folder(tmp_path / "worker-1"), bus, lambda _, m: handled.append(m) or control.Done())
-        endpoint.serve()
-        return closing(endpoint)
+    class Listener(Service):
+        def handle(self, request):
+            handled.append(request.letter.message)
+            return control.Done()
 
-    with closing(Endpoint(read_folder(tmp_path / "coordinator"), bus)) as coordinator:
-        with worker():
-            coordinator.request("worker-1", control.Ping(), control.Done, 20)
+        def report(self, incident):
+            reported.append(incident.reason)
+
+    def started(kind, name):
+        (party := kind(read_folder(tmp_path / name), bus)).start()
+        return closing(party)
+
+    with started(Endpoint, "coordinator") as coordinator:
+        with started(Listener, "worker-1"):
+            coordinator.request("worker-1", control.GetStatus(), control.Done, 20)
         request = bus.letters[0]
-        with worker():
-            coordinator.mailbox.send(*request)
+        with started(Listener, "worker-1"):
+            coordinator.post(*request)
             coordinator.request("worker-1", control.ListJobs(), control.Done, 20)
-    assert handled == [control.Ping(), control.ListJobs()]
+            assert wait_until(lambda: reported) == ["A request was replayed."]
+    assert handled == [control.GetStatus(), control.ListJobs()]
 
 
 def test_stale_request_is_refused(tmp_path, keyrings):
-    envelope = letters.seal_letter(keyrings["coordinator"], "worker-1", control.Letter(message=control.Ping()))
+    envelope = letters.seal_letter(keyrings["coordinator"], "worker-1", Letter(control.Ping()))
     with closing(letters.ReplayGuard(tmp_path)) as guard, pytest.raises(WarifuError, match="clocks"):
         guard.is_new(envelope.but(sent_at=envelope.sent_at - 301))
 
@@ -123,8 +134,8 @@ def test_stranger_with_the_admins_name_gets_no_answer(cluster):
     impostor = replace(
         cluster.admin, keyring=Keyring("admin", PrivateKeys.generate(), cluster.admin.keyring.membership)
     )
-    with closing(Endpoint(impostor, cluster.bus)) as endpoint, pytest.raises(UnreachableError):
-        endpoint.request("coordinator", control.ListJobs(), control.JobList, 0.3)
+    with closing(Connection(impostor, cluster.bus)) as connection, pytest.raises(UnreachableError):
+        connection.ask(control.ListJobs(), control.JobList, 0.3)
     assert cluster.bus.set_aside
 
 
@@ -177,7 +188,7 @@ def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
     restarted = Handshake(keyrings["worker-2"], job, attempt)
     assert shakes[1].finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
     posing = Handshake(keyrings["coordinator"], job, attempt).hello.but(signer="worker-2")
-    other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Done()), attempt).hello
+    other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Later(seconds=1.0)), attempt).hello
     with pytest.raises(UnreachableError):
         restarted.finish(hellos)
     for last in (posing, other_job):
@@ -187,7 +198,7 @@ def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
 
 def test_worker_verifies_a_job_itself(cluster, keyrings):
     with client_on(cluster) as client:
-        use = client.connection.upload(np.zeros((5, 3)))
+        use = upload(client.connection, np.zeros((5, 3)))
     job = job_on(use)
     signed = keyrings["admin"].sign(job)
     refused = [
@@ -199,13 +210,15 @@ def test_worker_verifies_a_job_itself(cluster, keyrings):
         (InputError, keyrings["admin"].sign(job_on(use.but(columns=(0, 1, 3))))),
         (InputError, keyrings["admin"].sign(job.but(training=job.training.but(hidden=(4096, 4096))))),
     ]
-    worker = start_service(cluster.folders["worker-1"], TappedBus())
-    with closing(worker):
-        coordinator = keyrings["admin"].member("coordinator")
-        for error, bad in refused:
-            with pytest.raises(error):
-                worker.handle(coordinator, control.Prepare(job=bad, attempt=new_id()))
-        assert worker.handle(coordinator, control.Prepare(job=signed, attempt=new_id())).hello.signer == "worker-1"
+
+    def prepare(job):
+        request = control.Prepare(job=job, attempt=new_id())
+        return cluster.services["coordinator"].request("worker-1", request, control.Prepared, 20)
+
+    for error, bad in refused:
+        with pytest.raises(error):
+            prepare(bad)
+    assert prepare(signed).hello.signer == "worker-1"
 
 
 def test_shares_of_different_releases_are_not_added_up(cluster):
@@ -224,7 +237,7 @@ def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):
     with client_on(cluster) as client:
         client.train(IRIS, "target", **QUICK).result()
     letters_to_worker = [
-        letters.open_letter(cluster.folders[to].keyring, body)[1].message
+        letters.open_letter(cluster.folders[to].keyring, Envelope.unpack(body)).message
         for to, body in list(cluster.bus.letters)
         if to.startswith("worker")
     ]
@@ -249,7 +262,7 @@ def test_nested_junk_is_refused_before_it_is_built():
     junk = pack([[{}] * 1000] * 1000)
     tracemalloc.start()
     with pytest.raises(BadMessageError):
-        control.Envelope.unpack(junk)
+        Envelope.unpack(junk)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(junk)

@@ -17,7 +17,7 @@ from warifu.client import InputError, Model, WarifuError
 from warifu.client.results import open_release
 from warifu.local.embedded import EmbeddedCluster
 from warifu.schemas import control
-from warifu.schemas.jobs import Forget
+from warifu.schemas.people import Order
 
 IRIS = dataset("iris")
 
@@ -59,8 +59,9 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
         assert released == {"loss", "rows", "stage", "answers"}
         with pytest.raises(InputError, match="only its predictions"):
             model.predict_proba(IRIS)
-        forged = cluster.folders["coordinator"].keyring.sign(Forget(job=job.id))
-        client.connection.ask(control.ForgetModel(order=forged), control.Done)
+        journal = cluster.services["coordinator"].office.journal
+        journal.add(cluster.folders["coordinator"].keyring.sign(Order(action="forget", subject=job.id)))
+        journal.require_workers(20)
         assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
         disguised = replace(model, training=model.training.but(task="regression"))
         with pytest.raises(WarifuError, match="keeps no such model"):

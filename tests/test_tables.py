@@ -188,6 +188,6 @@ def test_limits_are_refused(read, monkeypatch):
     monkeypatch.setattr(sheet, "MOST_ROWS", 3)
     with pytest.raises(InputError, match="more than 3 rows"):
         read(CLEAN)
-    monkeypatch.setattr(reading, "MOST_FILE_BYTES", 10)
+    monkeypatch.setattr(reading, "MOST_TABLE_FILE_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
         read(CLEAN)

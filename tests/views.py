@@ -19,6 +19,7 @@ from warifu.local.embedded import EmbeddedCluster
 from warifu.schemas.control import CreateTable, PutChunk, Relay
 from warifu.schemas.errors import BadMessageError
 from warifu.schemas.jobs import Table
+from warifu.schemas.letters import Envelope
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import unpack
 from warifu.sharing import ring
@@ -62,6 +63,7 @@ class Recording:
     bus: TappedBus
     keyrings: dict = field(default_factory=dict)
     attempt_keys: dict = field(default_factory=dict)
+    sessions: dict = field(default_factory=dict)
     circuits: list = field(default_factory=list)
     """Those that the dealer ran, in order. They follow from the job's public settings."""
     disks: dict = field(default_factory=dict)
@@ -74,9 +76,11 @@ class Recording:
     def letters(self, party):
         """Every control message on the broker that opens with the party's keys."""
         opened, pending = [], [body for _, body in self.bus.letters]
+        keyrings = {None: self.keyrings[party]} | (self.sessions if party.startswith("gateway") else {})
         while pending:
             with suppress(BadMessageError):
-                opened.append(message := open_letter(self.keyrings[party], pending.pop())[1].message)
+                keyring = keyrings.get((envelope := Envelope.unpack(pending.pop())).session, keyrings[None])
+                opened.append(message := open_letter(keyring, envelope).message)
                 if isinstance(message, Relay):
                     pending.append(message.envelope)
         return opened
@@ -148,7 +152,7 @@ def record_job(table, target, on_round=None, **settings):
     def read_disks():
         with lock:
             for name, folder in cluster.folders.items():
-                content = b"".join(path.read_bytes() for path in sorted(folder.path.iterdir()))
+                content = b"".join(path.read_bytes() for path in sorted(folder.path.rglob("*")) if path.is_file())
                 recording.disks[name] = recording.disks.get(name, b"") + content
 
     def keep_keys(handshake, hellos):
@@ -168,5 +172,8 @@ def record_job(table, target, on_round=None, **settings):
         recording.keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
         with client_on(cluster) as client:
             recording.model = client.train(table, target, **settings).result()
+            recording.sessions = {
+                key: each.keyring for key, each in cluster.services["gateway-1"]._sessions._open.items()
+            }
         read_disks()
     return recording

@@ -3,6 +3,7 @@
 import logging
 import queue
 import threading
+import time
 from contextlib import closing, suppress
 
 import numpy as np
@@ -10,13 +11,13 @@ import numpy as np
 from ..brokers import contexts
 from ..brokers.bus import Bus
 from ..brokers.channel import AbandonedError, Channel
-from ..brokers.endpoint import log_unexpected
 from ..brokers.folders import Folder
 from ..brokers.handshake import AttemptKeys, Handshake
 from ..brokers.keys import digest
+from ..brokers.service import log_unexpected
 from ..learning.jobs import run_job
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import Refusal
+from ..schemas.control import Prepare, Refusal
 from ..schemas.errors import WarifuError
 from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.wire import Signed
@@ -29,7 +30,9 @@ log = logging.getLogger(__name__)
 
 
 class Attempt:
-    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, signed: Signed, job: Job, attempt: str) -> None:
+    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, request: Prepare, job: Job) -> None:
+        self.request, signed, attempt = request, request.job, request.attempt
+        self.began_at = time.time()
         self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)
         self._deadline_seconds = folder.settings.deadline_seconds
         self._handshake: Handshake | None = Handshake(self._keyring, signed, attempt)
@@ -70,8 +73,7 @@ class Attempt:
         except AbandonedError:
             log.info("%s left job %s.", name, self.job.id)
         except Exception as error:
-            if not isinstance(error, WarifuError):
-                log_unexpected(error)
+            log_unexpected(error)
             refusal = Refusal.of(error)
             log.warning("%s gave up job %s. %s", name, self.job.id, refusal.text)
             with suppress(WarifuError):

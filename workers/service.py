@@ -1,37 +1,25 @@
-"""A worker stores shares and computes on them. It checks for itself that a job may use them."""
-
-import threading
+"""A worker stores shares and computes on them."""
 
 from ..brokers.bus import Bus
 from ..brokers.folders import Folder
-from ..brokers.service import Service
-from ..learning.limits import check_job
-from ..schemas.cluster import Member
-from ..schemas.control import (
-    Abandon,
-    Begin,
-    CreateTable,
-    DeleteTable,
-    Done,
-    ForgetModel,
-    Message,
-    Prepare,
-    Prepared,
-    PutChunk,
-)
-from ..schemas.errors import InputError, NotPermittedError, UnreachableError
-from ..schemas.jobs import Forget, Job
-from ..schemas.wire import Signed
+from ..brokers.outpost import Outpost
+from ..brokers.service import Request
+from ..schemas import control
+from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
+from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
+from ..schemas.people import Order, TakeOrders
+from ..schemas.wire import Message
 from .attempt import Attempt
+from .permission import Permission
 from .store import ShareStore
 
 
-class Worker(Service):
+class Worker(Outpost):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self._store = ShareStore(folder)
+        self._permission = Permission(self.keyring, self.roster, self._store)
         self._attempts: dict[str, Attempt] = {}
-        self._lock = threading.Lock()
 
     def close(self) -> None:
         super().close()
@@ -40,51 +28,70 @@ class Worker(Service):
             attempt.thread.join()
         self._store.close()
 
-    def handle(self, sender: Member, message: Message) -> Message:
-        if sender.role != "coordinator":
-            raise self.not_served(sender, message)
-        match message:
-            case CreateTable():
+    def handle(self, request: Request) -> Message:
+        if request.sender.role != "coordinator":
+            raise self.not_served(request)
+        match message := request.letter.message:
+            case TakeOrders():
+                return self.take_orders(message)
+            case control.CreateTable():
+                self.roster.check(self.keyring.member(message.table.signer))
                 self._store.create(message.table)
-            case PutChunk():
+            case control.PutChunk():
                 self._store.put(message.table, message.index, message.shares.get(self.keyring.name, b""))
-            case DeleteTable():
+            case GetChunk():
+                return Chunk(shares={self.keyring.name: self._hand_back(message)})
+            case control.DeleteTable():
                 self._store.delete_temporary(message.table)
-            case ForgetModel():
-                self._store.forget(self.keyring.verify(Forget, message.order).job, message.order.signer)
             case Prepare():
-                return Prepared(hello=self._prepare(message.job, message.attempt).hello)
-            case Begin():
+                return Prepared(hello=self._prepare(message).hello)
+            case control.Begin():
                 if not (attempt := self._attempts.get(message.attempt)):
                     raise UnreachableError(f"{self.keyring.name} restarted as the job began.")
                 attempt.begin(message.hellos)
-            case Abandon():
+            case control.Abandon():
                 if attempt := self._attempts.get(message.attempt):
                     attempt.abandon()
             case _:
-                raise self.not_served(sender, message)
+                raise self.not_served(request)
         return Done()
 
-    def _prepare(self, signed: Signed, attempt_id: str) -> Attempt:
-        job = self._verified(signed)
-        with self._lock:
-            if attempt_id not in self._attempts:
-                attempt = Attempt(self.folder, self.bus, self._store, signed, job, attempt_id)
-                live = {key: other for key, other in self._attempts.items() if other.thread.is_alive()}
-                self._attempts = live | {attempt_id: attempt}
-            return self._attempts[attempt_id]
+    def obey(self, order: Order, signer: str) -> None:
+        """An order about a table or a model counts only for the signer's own."""
+        super().obey(order, signer)
+        match order.action:
+            case "keep":
+                self._store.keep_table(order.subject, signer)
+            case "erase":
+                self._store.erase(signer, order.subject)
+            case "purge":
+                self._store.erase(order.subject)
+            case "forget":
+                self._store.forget(order.subject, signer)
+        for attempt in self._attempts.values():
+            try:
+                self._permission.verified(attempt.request, attempt.began_at)
+            except WarifuError:
+                attempt.abandon()
 
-    def _verified(self, signed: Signed) -> Job:
-        job = self.keyring.verify(Job, signed)
-        if job.submitter != signed.signer:
-            raise NotPermittedError("The job is not signed by its submitter.")
-        check_job(job)
-        for use in job.tables:
-            table, version = self._store.find(use.table)
-            if table.owner != job.submitter:
-                raise NotPermittedError(f"{job.submitter} may not train on table {table.id}.")
-            if (version, table.rows, table.bound) != (use.version, use.rows, use.bound) or max(
-                use.columns
-            ) >= table.columns:
-                raise InputError(f"Table {table.id} is not the one that the job describes.")
-        return job
+    def _hand_back(self, request: GetChunk) -> bytes:
+        table, version = self._store.find(request.table)
+        wanted = Order(action="hand back", subject=table.id)
+        try:
+            if request.order.signer != table.owner or self.keyring.verify(Order, request.order) != wanted:
+                raise NotPermittedError(f"Only {table.owner} can get the shares of {table.path or table.id}.")
+            self.roster.check(self.keyring.member(table.owner))
+        except NotPermittedError as error:
+            raise error.concerning(table.owner) from None
+        return self._store.hand_back(table, version, request.index)
+
+    def _prepare(self, request: Prepare) -> Attempt:
+        # Under this lock, an order either comes before the check or finds the attempt.
+        with self.orders_lock:
+            if not self.roster.has_taken(request.last_order):
+                raise UnreachableError(f"{self.keyring.name} has yet to catch up with the coordinator.")
+            if request.attempt not in self._attempts:
+                attempt = Attempt(self.folder, self.bus, self._store, request, self._permission.verified(request))
+                live = {key: other for key, other in self._attempts.items() if other.thread.is_alive()}
+                self._attempts = live | {request.attempt: attempt}
+            return self._attempts[request.attempt]

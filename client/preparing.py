@@ -1,0 +1,122 @@
+"""From the tables that a user names to a job's settings and rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..brokers import contexts
+from ..learning.data import cell_bound
+from ..learning.defaults import settle
+from ..learning.options import CLUSTERING, Options
+from ..schemas.catalogue import SCHEME
+from ..schemas.errors import InputError
+from ..schemas.jobs import ROW_NUMBER, TableUse, Training
+from ..sharing.ring import encode
+from ..tables.cards import CardedTable, Gaps, card_table
+from ..tables.encoding import Encoding, Reading, Summary, encode_table
+from ..tables.pooling import Mapping, Pool
+from ..tables.reading import Source
+from ..tables.scaling import rescale, rescaled
+from ..tables.sheet import check_size
+from .connection import Connection
+from .stored import StoredTable, cards_of
+from .transfers import sealed_shares, upload
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user said about them."""
+
+    target: str | None
+    ignore: Sequence[str]
+    categorical: Sequence[str]
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Prepared:
+    training: Training
+    encoding: Encoding
+    summary: Summary
+    matrix: np.ndarray | None
+    """The rows that are on this machine."""
+    stored: Sequence[tuple[StoredTable, Mapping, Gaps]] = ()
+
+    def uses(self, connection: Connection, job_id: str) -> tuple[TableUse, ...]:
+        """Uploads the rows that are here."""
+        uses = [] if self.matrix is None else [upload(connection, self.matrix, self._bound())]
+        for stored, mapping, gaps in self.stored:
+            table, moves = stored.table, encode(np.stack([mapping.factors, mapping.shifts]))
+            rescaling = sealed_shares(connection.keyring, moves, contexts.attached(job_id, f"rescaling {table.id}"))
+            use = TableUse(
+                table=table.id, version=stored.version, rows=table.rows - gaps.count, bound=table.bound,
+                columns=mapping.columns, rescaling=rescaling, without=gaps.sealed,
+            )  # fmt: skip
+            uses.append(use)
+        return tuple(uses)
+
+    def _bound(self) -> float:
+        return cell_bound(self.summary.rows + self.summary.rows_without_target if self.stored else self.summary.rows)
+
+
+def is_stored(source: Source) -> bool:
+    return isinstance(source, str) and source.startswith(SCHEME)
+
+
+def prepare(
+    sources: Sequence[Source], columns: Columns, options: Options, connect: Callable[[], Connection]
+) -> Prepared:
+    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
+        columns = Columns(
+            None, [*columns.ignore, *filter(None, [columns.target])], columns.categorical, columns.reading
+        )
+    elif not columns.target:
+        raise InputError("Name the column to predict, with --target.")
+    if len(sources) != 1 or is_stored(sources[0]):
+        return _pooled(sources, columns, options, connect)
+    table = encode_table(sources[0], columns.target, options.task, columns.ignore, columns.categorical, columns.reading)
+    training = _settled(options, table.encoding, table.summary, guarded=False)
+    table = rescale(table, training, options.same_units)
+    return Prepared(training, table.encoding, table.summary, table.matrix)
+
+
+def _settled(options: Options, encoding: Encoding, summary: Summary, guarded: bool) -> Training:
+    features, outputs = len(encoding.features), len(encoding.outputs)
+    check_size("The pooled table", summary.rows, features + outputs)
+    return settle(options, encoding.task, summary.rows, features, outputs, encoding.is_numeric, guarded)
+
+
+def _pooled(
+    sources: Sequence[Source], columns: Columns, options: Options, connect: Callable[[], Connection]
+) -> Prepared:
+    if not 1 <= len(sources) <= 100:
+        raise InputError("A job trains on 1 to 100 tables.")
+    stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
+    local = {_name(source, at): _carded(source, columns) for at, source in enumerate(sources) if not is_stored(source)}
+    cards = dict(zip([each.path for each in stored], cards_of(stored, connect()), strict=True)) if stored else {}
+    cards |= {name: each.card for name, each in local.items()}
+    if len(cards) < len(sources):
+        raise InputError("A table is named twice. Its rows would count double.")
+    pool = Pool(cards, columns.target, options.task, columns.ignore, columns.categorical)
+    guarded = any(each.table.owner != connect().keyring.name for each in stored)
+    training = _settled(options, pool.encoding, pool.summary, guarded)
+    encoding, matrices = rescaled(pool.encoding, pool.extremes, training, options.same_units), []
+    for name, each in local.items():
+        mapping, gaps = (
+            pool.mapping(name, encoding),
+            np.frombuffer((pool.gaps[name].sealed or {}).get("", b""), ROW_NUMBER),
+        )
+        matrices.append(np.delete(each.matrix[:, mapping.columns], gaps, axis=0) * mapping.factors + mapping.shifts)
+    parts = [(each, pool.mapping(each.path, encoding), pool.gaps[each.path]) for each in stored]
+    return Prepared(training, encoding, pool.summary, np.concatenate(matrices) if matrices else None, parts)
+
+
+def _name(source: Source, place: int) -> str:
+    return str(source) if isinstance(source, str) or hasattr(source, "__fspath__") else f"Table {place + 1}"
+
+
+def _carded(source: Source, columns: Columns) -> CardedTable:
+    return card_table(
+        source, lambda rows: {"": rows}, False, columns.target, columns.ignore, columns.categorical, columns.reading
+    )

@@ -1,0 +1,33 @@
+"""What the coordinator's desks share."""
+
+from ..brokers.endpoint import Endpoint
+from .audit import Audit
+from .catalogue import Catalogue
+from .consents import Consents
+from .inboxes import Inboxes
+from .journal import Journal
+from .ledger import Ledger
+from .records import open_records
+from .repository import Repository
+from .shelf import Shelf
+
+
+class Office:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint, self.keyring, self.folder = endpoint, endpoint.keyring, endpoint.folder
+        self.database = database = open_records(self.folder.path)
+        self.audit, self.journal = Audit(database, self.keyring), Journal(database, endpoint)
+        self.catalogue, self.inboxes = Catalogue(database), Inboxes(database)
+        self.repository, self.shelf = Repository(database, self.folder), Shelf(database)
+        self.ledger = Ledger(database, self.audit, self.inboxes, self.shelf)
+        self.consents = Consents(database, self.keyring, self.catalogue, self.inboxes, self.ledger)
+        # Well inside the user's own deadline, so that they hear which worker is missing.
+        self.patience_seconds = self.folder.settings.deadline_seconds / 4
+
+
+class Desk:
+    """Serves one family of requests."""
+
+    def __init__(self, office: Office) -> None:
+        self.office, self.database, self.keyring = office, office.database, office.keyring
+        self.catalogue, self.inboxes, self.journal = office.catalogue, office.inboxes, office.journal

@@ -1,0 +1,258 @@
+"""Spaces, the items in them, and each user's inbox."""
+
+import unicodedata
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .errors import InputError
+from .people import User
+from .wire import Id, Index, Message, Name, Record, Signed, Text
+
+SCHEME = "warifu://"
+PART_BYTES = 2 << 20
+MOST_FILE_BYTES = 64 << 30
+MOST_NAME_BYTES = 200
+
+SpaceKind = Literal["personal", "shared", "project"]
+Step = Literal["accept-additions", "replace-duplicates", "delete-duplicates", "keep-copies"]
+"""What a user can approve once and for all."""
+Size = Annotated[int, Field(ge=0, le=MOST_FILE_BYTES)]
+Checksum = Annotated[bytes, Field(max_length=100)]
+"""A file's SHA-256. That of a secret table is sealed by its owner to themselves."""
+Card = Annotated[bytes, Field(max_length=32 << 20)]
+"""A secret table's columns, sealed by its owner to one user."""
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """A space and a name. The name is safe to give to a file."""
+    space, _, name = unicodedata.normalize("NFC", path).removeprefix(SCHEME).partition("/")
+    plain = name.isprintable() and not set(name) & set("/\\:") and name == name.strip() and name[:1] not in ".-"
+    if not (plain and space[:1].isalnum() and len(name.encode()) <= MOST_NAME_BYTES):
+        raise InputError(
+            f"{path[:80]!r} is not SPACE/NAME. A name has up to {MOST_NAME_BYTES} bytes, holds no slash or colon, "
+            "and starts with no dot or dash."
+        )
+    return space, name
+
+
+def parts_of(size: int) -> int:
+    return -(-size // PART_BYTES)
+
+
+class Space(Record):
+    name: Name
+    kind: SpaceKind
+    founder: Name
+    members: tuple[Name, ...]
+
+
+class Item(Record):
+    """As one user may see it. A replacement is another item, with another id."""
+
+    id: Id
+    path: str
+    owner: Name
+    secret: bool
+    size: Size
+    checksum: Checksum
+    added_at: float
+    published: bool
+    confirmed: bool
+    shared_with: tuple[Name, ...]
+    """Only its owner is told."""
+
+
+class Standing(Record):
+    step: Step
+    space: Text
+    """Empty for every space."""
+
+
+class Entry(Record):
+    """A question or a notice in a user's inbox."""
+
+    id: Id
+    kind: Literal["consent", "addition", "columns", "copy", "notice"]
+    sender: Name
+    subject: str
+    text: str
+    created_at: float
+
+
+class CreateSpace(Message):
+    name: Text
+    kind: Literal["shared", "project"]
+    members: Annotated[tuple[Text, ...], Field(max_length=1000)]
+
+
+class SetMember(Message):
+    space: Text
+    user: Text
+    on: bool
+
+
+class ListSpaces(Message):
+    pass
+
+
+class SpaceList(Message):
+    spaces: tuple[Space, ...]
+
+
+class SetStanding(Message):
+    standing: Standing
+    on: bool
+
+
+class ListStanding(Message):
+    pass
+
+
+class StandingList(Message):
+    standing: tuple[Standing, ...]
+
+
+class ListItems(Message):
+    after: Text = ""
+    size: Size | None = None
+
+
+class Suggest(Message):
+    count: Annotated[int, Field(ge=1, le=100)]
+
+
+class ItemList(Message):
+    items: tuple[Item, ...]
+    more: bool = False
+
+
+class ShowItem(Message):
+    path: Text
+
+
+class FetchItem(Message):
+    """Begins a download."""
+
+    path: Text
+
+
+class AskForColumns(Message):
+    path: Text
+
+
+class ItemView(Message):
+    item: Item
+    owner: User
+    table: Signed | None
+    card: Card | None
+
+
+class PlanAddition(Message):
+    path: Text
+    secret: bool
+
+
+class PlanDeletion(Message):
+    path: Text
+
+
+class Plan(Message):
+    """What a change would meet, so that the user can decide before anything happens."""
+
+    path: str
+    existing: Item | None
+    others: tuple[User, ...]
+    """Who else would have access, or has it."""
+    approved: bool
+    """The user has given standing approval for duplicates."""
+
+
+class BeginFile(Message):
+    id: Id
+    size: Size
+
+
+class PutPart(Message):
+    id: Id
+    index: Index
+    data: bytes
+
+
+class DropFile(Message):
+    id: Id
+
+
+class GetPart(Message):
+    item: Id
+    index: Index
+
+
+class Part(Message):
+    data: bytes
+
+
+class AddItem(Message):
+    """Makes an item of a finished upload, whose id it takes."""
+
+    id: Id
+    path: Text
+    checksum: Checksum
+    replaces: Id | None
+    keep: Signed | None = None
+    """For a secret table, the order to keep it."""
+    erase: Signed | None = None
+    """The order to erase the secret table that it replaces."""
+    cards: dict[Name, Card] = Field(default_factory=dict)
+
+
+class Added(Message):
+    waiting: tuple[Name, ...]
+    """Those who have yet to agree."""
+
+
+class DeleteItem(Message):
+    path: Text
+    id: Id
+    erase: Signed | None
+    copies: bool
+
+
+class Share(Message):
+    path: Text
+    id: Id
+    user: Text
+    card: Card | None
+
+
+class Unshare(Message):
+    path: Text
+    user: Text
+
+
+class Publish(Message):
+    path: Text
+    on: bool
+
+
+class Confirm(Message):
+    path: Text
+    on: bool
+
+
+class ListInbox(Message):
+    id: Text | None = None
+
+
+class Inbox(Message):
+    entries: tuple[Entry, ...]
+
+
+class Answer(Message):
+    id: Text
+    yes: bool
+    consents: tuple[Signed, ...] = ()
+
+
+class Answered(Message):
+    text: str

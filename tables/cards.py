@@ -1,0 +1,225 @@
+"""Encodes a table before anyone knows what it will be trained for, and writes its card.
+
+The card is all that another user needs to pool the table, and all that they see of it. What a card withholds is
+also missing from the matrix, so no job can release it.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..learning.discretion import FEWEST_IN_A_GROUP
+from ..schemas.errors import InputError
+from ..schemas.jobs import MOST_CELLS, MOST_COLUMNS, ROW_NUMBER
+from ..schemas.wire import Index, Record
+from .columns import Category, Constant, LabelType, Number, Texts
+from .encoding import Reading, Summary, describe, with_target
+from .inference import LeftOut, are_codes, are_whole, in_order, infer_input, label_type
+from .numbers import NumberReader
+from .reading import Source, read_sheet
+from .sheet import Sheet, check_size, loose, present
+
+_MOST_CODE_COLUMNS = 256
+_MOST_LISTED_GAPS = 200_000
+_SERIAL = re.compile(r"(?i)(^|[\W_])(no|nr|num|number|code|key|ssn|nhs|phone|account|record|case|patient)\.?$")
+
+
+class Gaps(Record):
+    """The rows in which a column is missing or withheld. A job that predicts the column leaves them out."""
+
+    count: Index
+    sealed: dict[str, bytes] | None = None
+    """Their numbers, for each worker. None if there are none, or too many to list."""
+
+
+class Numbers(Record):
+    scaling: Number
+    place: Index
+    """In the matrix. The flag for missing cells comes next."""
+    low: float
+    high: float
+    """Standardised, and rounded outwards."""
+    gaps: Gaps
+
+
+class Categories(Record):
+    spellings: tuple[str, ...]
+    place: Index
+    spelled_as: LabelType
+    gaps: Gaps
+
+
+class Offered(Record):
+    """An empty column has neither numbers nor categories. One of codes, such as 0 and 1, can have both."""
+
+    name: str
+    numbers: Numbers | None = None
+    categories: Categories | None = None
+    coded: bool = False
+    left_out: bool = False
+
+    @property
+    def places(self) -> list[int]:
+        parts = [(self.numbers.place, len(self.numbers.scaling.features))] if self.numbers else []
+        parts += [(self.categories.place, len(self.categories.spellings))] if self.categories else []
+        return [place + offset for place, count in parts for offset in range(count)]
+
+    def facts(self) -> dict[str, Any]:
+        scaling, part = self.numbers and self.numbers.scaling, self.numbers or self.categories
+        return {
+            "name": self.name,
+            "mean": scaling and scaling.origin,
+            "spread": scaling and scaling.unit,
+            "categories": self.categories and self.categories.spellings,
+            "gaps": part.gaps.count if part else "withheld" if self.left_out else "empty",
+        }
+
+
+class Card(Record):
+    rows: int
+    columns: tuple[Offered, ...]
+
+
+@dataclass(frozen=True)
+class CardedTable:
+    card: Card
+    matrix: np.ndarray
+    summary: Summary
+
+
+SealRows = Callable[[bytes], dict[str, bytes]]
+
+
+def card_table(
+    source: Source,
+    seal_rows: SealRows,
+    discreet: bool,
+    target: str | None,
+    ignore: Sequence[str],
+    categorical: Sequence[str],
+    reading: Reading,
+) -> CardedTable:
+    """`discreet` is for a table that others may use. With a `target`, rows without one are left out now."""
+    whole = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
+    # In a pool, a column to ignore need not be in every file.
+    listed = set(map(loose, whole.columns))
+    ignored = {whole.find(name) for name in ignore if discreet or loose(name) in listed}
+    target, as_text = target and whole.find(target), set(map(whole.find, categorical))
+    sheet = with_target(whole, target) if target else whole
+    builder = _Builder(sheet, NumberReader(sheet, reading.decimal), seal_rows, discreet)
+    names = [name for name in sheet.columns if not (discreet and name in ignored)]
+    # Room for codes and gaps is limited, and goes first to the columns where a target usually stands.
+    by_chance = dict.fromkeys([*(name for name in names if name == target), *names[-1:], *names])
+    offered = {
+        name: Offered(name=name, left_out=True) if name in ignored else builder.offer(name, name in as_text)
+        for name in by_chance
+    }
+    if not builder.width:
+        raise InputError(f"{sheet.source} has no column to learn from: each is empty, ignored or an identifier.")
+    columns = {name: builder.notes.get(name, "left out: ignored") for name in sheet.columns}
+    summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=columns)
+    return CardedTable(Card(rows=len(sheet), columns=tuple(map(offered.__getitem__, names))), builder.matrix(), summary)
+
+
+class _Builder:
+    def __init__(self, sheet: Sheet, numbers: NumberReader, seal_rows: SealRows, discreet: bool) -> None:
+        self._sheet, self._numbers, self._seal_rows, self._discreet = sheet, numbers, seal_rows, discreet
+        self._fewest = FEWEST_IN_A_GROUP if discreet else 1
+        # In a secret order, the numbers of the rows with a gap tell a worker only how many there are.
+        self._order = np.random.default_rng().permutation(len(sheet)) if discreet else np.arange(len(sheet))
+        self._blocks: list[np.ndarray] = []
+        self._gaps_left = _MOST_LISTED_GAPS if discreet else math.inf
+        spare = min(MOST_COLUMNS, MOST_CELLS // len(sheet)) - 2 * len(sheet.columns)
+        self._codes_left = min(_MOST_CODE_COLUMNS, spare // 2)
+        self.width, self.notes = 0, dict[str, str]()
+
+    def matrix(self) -> np.ndarray:
+        matrix, end = np.empty((len(self._sheet), self.width)), self.width
+        while self._blocks:
+            block = self._blocks.pop()
+            matrix[:, end - block.shape[1] : end], end = block[self._order], end - block.shape[1]
+        return matrix
+
+    def _place(self, block: np.ndarray) -> int:
+        self.width += block.shape[1]
+        check_size(f"{self._sheet.source}, once encoded,", len(self._sheet), self.width)
+        self._blocks.append(block)
+        return self.width - block.shape[1]
+
+    def _gaps(self, lacking: np.ndarray) -> Gaps:
+        rows = np.flatnonzero(lacking[self._order]).astype(ROW_NUMBER)
+        if not 0 < len(rows) <= self._gaps_left:
+            return Gaps(count=len(rows))
+        self._gaps_left -= len(rows)
+        return Gaps(count=len(rows), sealed=self._seal_rows(rows.tobytes()))
+
+    def offer(self, name: str, categorical: bool) -> Offered:
+        kind = infer_input(self._sheet, self._numbers, name, categorical)
+        is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
+        values = None if is_text or isinstance(kind, LeftOut) or categorical else self._numbers.read(name)
+        if self._discreet and values is not None and _is_serial(name, values):
+            kind = LeftOut("it identifies the rows")
+        self.notes[name] = "constant" if isinstance(kind, Constant) else describe(kind, self._sheet, name)
+        if isinstance(kind, LeftOut):
+            return Offered(name=name, left_out=True)
+        if present(self._sheet.columns[name]).sum() < self._fewest:
+            self.notes[name] = "too few values, so it counts as empty"
+            return Offered(name=name)
+        if values is None:
+            return Offered(name=name, categories=self._categories(name))
+        numbers, coded = self._numbers_of(name, values), are_codes(known := values[~np.isnan(values)])
+        if coded and (count := len(np.unique(known))) <= self._codes_left:
+            self._codes_left -= count
+            return Offered(name=name, numbers=numbers, categories=self._categories(name, noted=False), coded=True)
+        return Offered(name=name, numbers=numbers, coded=coded)
+
+    def _categories(self, name: str, noted: bool = True) -> Categories:
+        texts = Texts.of(self._sheet.columns[name])
+        counts = np.bincount(texts.codes + 1, minlength=len(texts.spellings) + 1)[1:]
+        code_of = {spelling: code for code, spelling in enumerate(texts.spellings) if counts[code] >= self._fewest}
+        spellings = in_order(list(code_of))
+        if noted and (rare := len(texts.spellings) - len(spellings)):
+            self.notes[name] += f"; {rare:,} with under {self._fewest} rows withheld"
+        check_size(f"{self._sheet.source}, once encoded,", len(self._sheet), len(spellings))
+        block = texts.codes[:, None] == np.array([code_of[spelling] for spelling in spellings], int)
+        spelled_as = label_type(self._sheet, name, texts)
+        return Categories(
+            spellings=spellings, place=self._place(block), spelled_as=spelled_as, gaps=self._gaps(~block.any(1))
+        )
+
+    def _numbers_of(self, name: str, values: np.ndarray) -> Numbers:
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        # A mean and a spread would give away the few values that differ from all others.
+        if 0 < (odd := counts.sum() - counts.max()) < self._fewest <= counts.max():
+            values = np.where(values == distinct[counts.argmax()], values, np.nan)
+            self.notes[name] += f"; {odd} that differ from all others withheld"
+        missing, scaling = np.isnan(values), Number.fit(name, values)
+        scaling = (_rounded(scaling) if self._discreet else scaling).but(
+            flags_missing=bool(missing.sum() >= self._fewest)
+        )
+        block = scaling.standardise(values)
+        low, high = math.floor(4 * block[:, 0].min()) / 4, math.ceil(4 * block[:, 0].max()) / 4
+        return Numbers(scaling=scaling, place=self._place(block), low=low, high=high, gaps=self._gaps(missing))
+
+
+def _is_serial(name: str, values: np.ndarray) -> bool:
+    """Whole numbers that all differ, and that count up without a break or are named like a record's number."""
+    if len(values) < 20 or not are_whole(values) or len(np.unique(values)) < len(values):
+        return False
+    return bool(_SERIAL.search(name)) or np.ptp(values) == len(values) - 1
+
+
+def _rounded(scaling: Number) -> Number:
+    """To a 32nd of the spread. Exact figures for two versions of a table would give away the row that differs."""
+    if not scaling.spread:
+        return scaling
+    step = 2.0 ** (math.frexp(scaling.spread)[1] - 6)
+    centre, spread = round(scaling.centre / step) * step, math.ceil(scaling.spread / step) * step
+    power = math.frexp(max(abs(centre), spread))[1]
+    return scaling.but(
+        exponent=scaling.exponent + power, centre=math.ldexp(centre, -power), spread=math.ldexp(spread, -power)
+    )

@@ -1,0 +1,75 @@
+"""Several users at the command line, over real RabbitMQ."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+from samples import dataset
+
+
+def test_three_hospitals_example(profile, repository):
+    command, environment = (
+        [sys.executable, repository / "examples" / "three_hospitals.py"],
+        {"WARIFU_PROFILE": str(profile)},
+    )
+    output = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+    pooled, concatenated = map(float, re.findall(r"([\d.]+)%", output))
+    assert pooled > 95
+    assert abs(pooled - concatenated) <= 1
+
+
+def test_commands(warifu, profile, tmp_path):
+    def acting(folder):
+        return lambda *arguments, **options: warifu("--profile", folder, *arguments, **options)
+
+    def value(user, *arguments):
+        return json.loads(user(*arguments, "--json").stdout)
+
+    admin, ann, rex = map(acting, (profile, "ann", "rex"))
+    for name, role in (("ann", "owner"), ("rex", "researcher")):
+        token = admin("user", "invite", name, "--role", role).stdout.strip()
+        warifu("join", name, "--token", token)
+    assert "has been used" in warifu("join", "thief", "--token", token, status=3).stderr
+    assert re.search(r"rex +researcher +active +[0-9a-f]{4} ", ann("user", "list").stdout)
+
+    dataset("iris").rename(columns={"target": "kind\x1b[2J"}).to_csv(tmp_path / "iris.csv", index=False)
+    assert "only as shares" in ann("data", "add", "iris.csv", "--as", "ann/iris", "--secret").stderr
+    added = ann("data", "add", "iris.csv", "--as", "ann/copy.csv").stderr
+    assert "coordinator can read it" in added
+    assert "same content is in ann/iris" in added
+    assert "--replace" in ann("data", "add", "iris.csv", "--as", "ann/copy.csv", status=2).stderr
+    ann("data", "add", "iris.csv", "--as", "../x", status=2)
+    ann("data", "get", "ann/" + "x" * 2000, status=2)
+    ann("data", "share", "ann/iris", "--with", "rex")
+    ann("data", "publish", "ann/copy.csv")
+    assert re.search(r"ann/copy.csv +file .* everyone\nann/iris +secret table", rex("data", "list").stdout)
+    assert value(rex, "data", "columns", "ann/iris")[-1]["categories"] == ["setosa", "versicolor", "virginica"]
+    rex("data", "get", "ann/iris", status=3)
+    rex("data", "get", "ann/copy.csv")
+    assert (tmp_path / "copy.csv").read_bytes() == (tmp_path / "iris.csv").read_bytes()
+    assert value(rex, "data", "suggest")[0]["path"] == "ann/copy.csv"
+
+    train = ["train", "warifu://ann/iris", "--target", "kind\x1b[2J", "--steps", 40]
+    job = value(rex, *train, "--detach")["job"]
+    assert value(rex, "job", "show", job)["state"] == "awaiting-consent"
+    prompt = ann("inbox").stdout
+    assert "can rebuild rows" in " ".join(prompt.split())
+    assert "to predict kind\\x1b[2J from" in prompt
+    ann("approve", value(ann, "inbox")[0]["id"])
+    assert value(rex, "job", "wait", job, "--plot", "loss.png")["metrics"]["train_accuracy"] > 0.9
+    grant = ann("grant", "add", "ann/iris", "--to", "rex", "--jobs", 1, "--learner", "mlp").stdout.strip()
+    assert value(rex, *train)["steps"] == 40
+    assert re.search(rf"{grant} +ann/iris +ann +rex +1 +1 .* learners mlp", ann("grant", "list").stdout)
+    ann("grant", "revoke", grant)
+
+    ann("space", "create", "lab", "--with", "rex")
+    assert value(rex, "always", "accept-additions", "--space", "lab") == [{"step": "accept-additions", "space": "lab"}]
+    assert value(ann, "data", "add", "iris.csv", "--as", "lab/iris.csv")["waiting"] == []
+    assert "--yes" in ann("data", "delete", "ann/iris", status=2).stderr
+    assert value(ann, "data", "delete", "ann/iris", "--yes")["duplicates"] == ["ann/copy.csv", "lab/iris.csv"]
+    assert re.search(r"rex +get +ann/iris +coordinator +ann/iris is a secret table", ann("log").stdout)
+    admin("user", "remove", "rex")
+    rex("data", "list", status=3)
+    admin("user", "remove", "ann", "--purge")
