@@ -13,10 +13,10 @@ Receiver = Callable[[bytes], None]
 
 
 class Mailbox(Protocol):
-    """Control traffic. A service's mailbox keeps its messages while the service or the broker is down."""
+    """Control traffic. A lasting mailbox keeps its messages while its owner or the broker is down."""
 
-    def send(self, to: str, body: bytes) -> None:
-        """Returns once the bus has the message safe. Raises `UnreachableError` if it has not."""
+    def send(self, to: str, body: bytes, confirm: bool = True) -> None:
+        """Returns once the bus has the message safe, or raises `UnreachableError`. That wait is `confirm`."""
         ...
 
     def close(self) -> None: ...
@@ -36,8 +36,10 @@ class Line(Protocol):
 
 
 class Bus(Protocol):
-    def mailbox(self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> Mailbox:
-        """A user's mailbox, which sends as `USERS`, lasts only while it is open."""
+    def mailbox(
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+    ) -> Mailbox:
+        """Without `lasting` it exists only while it is open, and costs the broker no disk."""
         ...
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line: ...

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import BadMessageError, UnreachableError
-from .bus import ALL_WORKERS, USERS, Line, Mailbox, Receiver
+from .bus import ALL_WORKERS, Line, Mailbox, Receiver
 from .fragments import Joiner, fragments
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,10 @@ class EmbeddedBus:
         self.lines: dict[tuple[str, str], _Queue] = {}
         self.set_aside: deque[bytes] = deque(maxlen=100)
 
-    def mailbox(self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> Mailbox:
-        return _Mailbox(self, name, sends_as, self.mailboxes.setdefault(name, _Queue(hears_from)), receiver)
+    def mailbox(
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+    ) -> Mailbox:
+        return _Mailbox(self, name, sends_as, self.mailboxes.setdefault(name, _Queue(hears_from)), receiver, lasting)
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
         self.lines[attempt, name] = _Queue(hears_from)
@@ -37,7 +39,10 @@ class EmbeddedBus:
 
 
 class _Mailbox:
-    def __init__(self, bus: EmbeddedBus, name: str, sends_as: str, inbox: _Queue, receiver: Receiver) -> None:
+    def __init__(
+        self, bus: EmbeddedBus, name: str, sends_as: str, inbox: _Queue, receiver: Receiver, lasting: bool
+    ) -> None:
+        self._lasting = lasting
         self._bus, self._name, self._sends_as, self._inbox = bus, name, sends_as, inbox.fragments
         self._thread = threading.Thread(target=self._deliver, args=(receiver,), name=name, daemon=True)
         self._thread.start()
@@ -52,7 +57,7 @@ class _Mailbox:
                 log.warning("%s set a message aside. %s", self._name, error)
                 self._bus.set_aside.append(fragment)
 
-    def send(self, to: str, body: bytes) -> None:
+    def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         target = self._bus.mailboxes.get(to)
         if not target or self._sends_as not in target.hears_from:
             raise UnreachableError(f"{to} has no mailbox.")
@@ -60,7 +65,7 @@ class _Mailbox:
             target.fragments.put(fragment)
 
     def close(self) -> None:
-        if self._sends_as == USERS:
+        if not self._lasting:
             del self._bus.mailboxes[self._name]
         self._inbox.put(None)
         self._thread.join()

@@ -58,7 +58,9 @@ class Endpoint:
     def start(self) -> None:
         role, names = self.folder.role, self.keyring.membership.names
         senders = [name for each in _HEARS_FROM[role] for name in ([USERS] if each == "user" else names(each))]
-        self._mailbox = self.bus.mailbox(self.address, USERS if role == "user" else self.address, senders, self.receive)
+        # What was sent to a user or a gateway is of no use to them after a restart, when their sessions are gone.
+        sends_as, lasting = USERS if role == "user" else self.address, role in ("coordinator", "worker")
+        self._mailbox = self.bus.mailbox(self.address, sends_as, senders, self.receive, lasting)
 
     def close(self) -> None:
         self.closing.set()
@@ -125,10 +127,10 @@ class Endpoint:
         """Send once, and wait for no reply."""
         self.post(to, seal_letter(self.keyring, to, Letter(message)).pack())
 
-    def post(self, address: str, body: bytes) -> None:
+    def post(self, address: str, body: bytes, confirm: bool = True) -> None:
         if not self._mailbox:
             raise UnreachableError(f"{self.keyring.name} is not connected yet.")
-        self._mailbox.send(address, body)
+        self._mailbox.send(address, body, confirm)
 
     def receive(self, body: bytes) -> None:
         envelope = Envelope.unpack(body)

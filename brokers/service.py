@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..schemas.cluster import Member
-from ..schemas.control import Later, Ping, Pong, Refusal, Relay
+from ..schemas.control import Later, Ping, Pong, Refusal
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from ..schemas.letters import Envelope, Letter
 from ..schemas.people import Incident
@@ -132,9 +132,10 @@ class Service(Endpoint, ABC):
         if reply and (address := request.letter.reply_to) and not self.closing.is_set():
             body = seal_letter(request.keyring, request.sender.name, Letter(reply, answers=request.envelope.id)).pack()
             with suppress(UnreachableError):
-                self.tell(request.gateway, Relay(envelope=body, to=address)) if request.gateway else self.post(
-                    address, body
-                )
+                self.reply(request, address, body)
+
+    def reply(self, request: Request, address: str, body: bytes) -> None:
+        self.post(address, body)
 
     def _paced(self, request: Request) -> Message | None:
         # By key, since a spent token still lets its holder claim the name.

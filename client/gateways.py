@@ -69,6 +69,12 @@ class UserEndpoint(Endpoint):
             return
         # No reply to the last copy may mean that the gateway is gone, or has restarted without the session's key.
         session = self._signed_in(call.sent_at if call.copies else 0.0)
+        try:
+            self._relay(session, call)
+        except UnreachableError:  # the broker knows at once when a gateway's connection has ended
+            self._relay(self._signed_in(call.sent_at), call)
+
+    def _relay(self, session: _Session, call: Call) -> None:
         session.used_at = call.sent_at = time.monotonic()
         self._in_session(session, Relay(envelope=self.next_copy(call), to=COORDINATOR))
 

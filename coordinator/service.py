@@ -2,13 +2,15 @@
 
 import threading
 import time
+from contextlib import suppress
 
 from ..brokers.bus import Bus
+from ..brokers.courier import Courier
 from ..brokers.folders import Folder
 from ..brokers.letters import FRESH_SECONDS
 from ..brokers.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import DeleteTable, Done, Refusal, Relay
+from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.letters import Letter
 from ..schemas.people import Enrol, Incident, Ordered
@@ -32,6 +34,7 @@ class Coordinator(Service):
         super().__init__(folder, bus)
         self.office = office = Office(self)
         self._people, self._runner = PeopleDesk(office), Runner(office)
+        self._couriers = {name: Courier(self, name) for name in self.keyring.membership.names("gateway")}
         desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
         self._routes = routes([*desks, self._people, office.audit, office.repository])
         sweepers = [threading.Thread(target=sweep, daemon=True) for sweep in (self._sweep_tables, self._sweep_records)]
@@ -55,10 +58,18 @@ class Coordinator(Service):
 
     def dispatch(self, request: Request) -> None:
         message = request.letter.message
-        if request.sender.role == "gateway" and isinstance(message, Relay) and not request.gateway:
-            self.take(message.envelope, request.sender.name)
+        if request.sender.role == "gateway" and isinstance(message, Relays) and not request.gateway:
+            for relay in message.relays:
+                with suppress(BadMessageError):  # it is logged, and must not cost the others in its batch
+                    self.take(relay.envelope, request.sender.name)
         else:
             super().dispatch(request)
+
+    def reply(self, request: Request, address: str, body: bytes) -> None:
+        if request.gateway:
+            self._couriers[request.gateway].carry(Relay(envelope=body, to=address))
+        else:
+            super().reply(request, address, body)
 
     def report(self, incident: Incident, witness: str = COORDINATOR) -> None:
         names = filter(None, (incident.actor.partition(" ")[0], incident.owner))

@@ -7,12 +7,13 @@ import time
 from contextlib import suppress
 
 from ..brokers.bus import Bus
+from ..brokers.courier import Courier
 from ..brokers.folders import Folder
 from ..brokers.keys import Keyring
 from ..brokers.outpost import Outpost
 from ..brokers.service import Request
 from ..schemas.cluster import COORDINATOR, Member
-from ..schemas.control import Refusal, Relay
+from ..schemas.control import Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
 from ..schemas.letters import Envelope
 from ..schemas.people import Credential, Enrol, SignIn, SignOut, TakeOrders
@@ -25,7 +26,7 @@ _MOST_CREDENTIAL_BYTES = 1024
 class Gateway(Outpost):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._sessions = Sessions(self.keyring)
+        self._sessions, self._courier = Sessions(self.keyring), Courier(self, COORDINATOR)
 
     def keyring_for(self, envelope: Envelope) -> Keyring:
         if envelope.session:
@@ -41,9 +42,10 @@ class Gateway(Outpost):
         match sender.role, request.letter.message:
             case "coordinator", TakeOrders() as orders:
                 return self.take_orders(orders)
-            case "coordinator", Relay() as relay:
-                with suppress(UnreachableError):  # the user has left
-                    self.post(relay.to, relay.envelope)
+            case "coordinator", Relays(relays=relays):
+                for relay in relays:
+                    with suppress(UnreachableError):
+                        self.post(relay.to, relay.envelope, confirm=False)
             case "user", Enrol() as enrol:
                 return self._enrol(sender, enrol)
             case "user", SignIn() as sign_in:
@@ -53,7 +55,7 @@ class Gateway(Outpost):
                 return self._sessions.begin(sender, sign_in)
             case "user", Relay() as relay if session and Envelope.unpack(relay.envelope).sender == sender.name:
                 self._sessions.note_use(session)
-                self.tell(COORDINATOR, relay)
+                self._courier.carry(relay)
             case "user", SignOut() if session:
                 self._sessions.end(session)
             case _:

@@ -50,6 +50,10 @@ class Relay(Message):
     """The mailbox that it is meant for."""
 
 
+class Relays(Message):
+    relays: tuple[Relay, ...]
+
+
 class Ping(Message):
     pass
 

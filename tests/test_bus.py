@@ -41,7 +41,7 @@ def open_mailbox(stack, bus, name, hears_from=("a", "b"), sends_as=None):
             raise BadMessageError("no")
         inbox.put(body)
 
-    return stack.enter_context(closing(bus.mailbox(name, sends_as or name, hears_from, receive))), inbox
+    return stack.enter_context(closing(bus.mailbox(name, sends_as or name, hears_from, receive, not sends_as))), inbox
 
 
 def open_lines(stack, bus, attempt):

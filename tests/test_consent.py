@@ -4,23 +4,21 @@ import hashlib
 import logging
 import shutil
 import struct
-from contextlib import suppress
 
 import pytest
 from community import approve_all, entries, logged_refusal
 from samples import dataset
 from servers import wait_until
+from views import readable
 
 from warifu.brokers import contexts
 from warifu.brokers.keys import digest, new_id
-from warifu.brokers.letters import open_letter
 from warifu.client import NotPermittedError, WarifuError
 from warifu.client.stored import StoredTable
 from warifu.schemas import control
 from warifu.schemas.consent import Consent
 from warifu.schemas.errors import BadMessageError
 from warifu.schemas.jobs import Job
-from warifu.schemas.letters import Envelope
 from warifu.schemas.people import Order
 
 IRIS = dataset("iris").rename(columns={"target": "diagnosis_column"})
@@ -254,21 +252,9 @@ def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community,
     ]
     assert "is done" in caplog.text
     for name, service in community.services.items():
-        opened = readable(service, community.bus.letters)
+        opened = readable(service.keyring_for, community.bus)
         assert opened
         view = b"".join([*(message.pack() for message in opened), community.disk(name), caplog.text.encode()])
         assert not [telltale for telltale in telltales if telltale in view]
-    own_view = b"".join(message.pack() for message in readable(rex.connection.endpoint, community.bus.letters))
+    own_view = b"".join(message.pack() for message in readable(lambda _: rex.connection.keyring, community.bus))
     assert not [line for line in content.splitlines() if line in own_view]
-
-
-def readable(party, letters):
-    """Every control message on the broker that opens with any of a party's keys."""
-    opened, pending = [], [body for _, body in letters]
-    while pending:
-        with suppress(BadMessageError):
-            envelope = Envelope.unpack(pending.pop())
-            keyring = party.keyring_for(envelope) if hasattr(party, "keyring_for") else party.keyring
-            opened.append(message := open_letter(keyring, envelope).message)
-            pending += [message.envelope] if isinstance(message, control.Relay) else []
-    return opened

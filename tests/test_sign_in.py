@@ -117,7 +117,7 @@ def test_gateway_cannot_act_in_a_users_name(community):
     ann, gateway = community.user(name="ann"), community.services["gateway-1"]
     message = catalogue.CreateSpace(name="lab", kind="shared", members=())
     forged = seal_letter(gateway.keyring, "coordinator", Letter(message)).but(sender="ann")
-    gateway.tell("coordinator", control.Relay(envelope=forged.pack(), to="coordinator"))
+    gateway.tell("coordinator", control.Relays(relays=(control.Relay(envelope=forged.pack(), to="coordinator"),)))
     with pytest.raises(NotPermittedError):
         gateway.request("coordinator", message, control.Done, 20)
     assert logged_refusal(ann, "forged").actor == "ann (unproved)"

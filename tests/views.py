@@ -16,7 +16,7 @@ from warifu.brokers.letters import open_letter
 from warifu.client import connect
 from warifu.client.connection import Connection
 from warifu.local.embedded import EmbeddedCluster
-from warifu.schemas.control import CreateTable, PutChunk, Relay
+from warifu.schemas.control import CreateTable, PutChunk, Relay, Relays
 from warifu.schemas.errors import BadMessageError
 from warifu.schemas.jobs import Table
 from warifu.schemas.letters import Envelope
@@ -44,9 +44,9 @@ class TappedBus(EmbeddedBus):
     def _tapped(sender, record, meddle):
         send = sender.send
 
-        def tap(to, body):
+        def tap(to, body, *options):
             record.append((to, body))
-            meddle(send, to, body) if meddle else send(to, body)
+            meddle(send, to, body) if meddle else send(to, body, *options)
 
         sender.send = tap
         return sender
@@ -56,6 +56,18 @@ def client_on(cluster):
     client = connect()
     client._connection = Connection(cluster.admin, cluster.bus)
     return client
+
+
+def readable(keyring_for, bus):
+    """Every control message on the broker that opens with a party's keys."""
+    opened, pending = [], [body for _, body in bus.letters]
+    while pending:
+        with suppress(BadMessageError):
+            envelope = Envelope.unpack(pending.pop())
+            opened.append(message := open_letter(keyring_for(envelope), envelope).message)
+            relays = [message] if isinstance(message, Relay) else message.relays if isinstance(message, Relays) else []
+            pending += [relay.envelope for relay in relays]
+    return opened
 
 
 @dataclass
@@ -74,16 +86,8 @@ class Recording:
         return self.keyrings["admin"].workers
 
     def letters(self, party):
-        """Every control message on the broker that opens with the party's keys."""
-        opened, pending = [], [body for _, body in self.bus.letters]
-        keyrings = {None: self.keyrings[party]} | (self.sessions if party.startswith("gateway") else {})
-        while pending:
-            with suppress(BadMessageError):
-                keyring = keyrings.get((envelope := Envelope.unpack(pending.pop())).session, keyrings[None])
-                opened.append(message := open_letter(keyring, envelope).message)
-                if isinstance(message, Relay):
-                    pending.append(message.envelope)
-        return opened
+        sessions = self.sessions if party.startswith("gateway") else {}
+        return readable(lambda envelope: sessions.get(envelope.session, self.keyrings[party]), self.bus)
 
     def chunks(self, party):
         """Every share of the table's first chunk that the party is sent and can open."""

@@ -12,8 +12,10 @@ class RabbitBus:
     def __init__(self, url: str, cluster: str, deadline_seconds: float = 60) -> None:
         self.broker = Broker(url, cluster, deadline_seconds)
 
-    def mailbox(self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> Mailbox:
-        return RabbitMailbox(self.broker, name, sends_as, hears_from, receiver)
+    def mailbox(
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+    ) -> Mailbox:
+        return RabbitMailbox(self.broker, name, sends_as, hears_from, receiver, lasting)
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
         return RabbitLine(self.broker, attempt, name, hears_from)

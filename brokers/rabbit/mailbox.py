@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _FAILURES = (AMQPError, OSError)  # TimeoutError is an OSError
 _PREFETCH = 16
+_WATCH_SECONDS = 1.0
 _CONFIRM_SECONDS = 15
 _KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
 _SET_ASIDE = "set-aside"
@@ -60,8 +61,10 @@ class _Publisher:
 
 
 class RabbitMailbox:
-    def __init__(self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver) -> None:
-        self._broker, self._name, self._sends_as = broker, name, sends_as
+    def __init__(
+        self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool
+    ) -> None:
+        self._broker, self._name, self._sends_as, self._lasting = broker, name, sends_as, lasting
         self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
         self._connections: list[pika.Connection] = []
         self._closed = threading.Event()
@@ -88,11 +91,12 @@ class RabbitMailbox:
         broker, channel, inbox = self._broker, self._channel, self._broker.queue(self._name)
         for sender in (self._sends_as, *self._hears_from):
             channel.exchange_declare(broker.exchange(sender), "direct", durable=True)
-        if self._sends_as == USERS:
-            channel.queue_declare(inbox, exclusive=True)
-        else:
+        if self._lasting:
             kept = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
             channel.queue_declare(inbox, durable=True, arguments=kept)
+        else:
+            channel.queue_declare(inbox, exclusive=True)
+        if self._sends_as != USERS:
             bounded = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
             channel.queue_declare(broker.set_aside, durable=True, arguments=bounded)
             channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), _SET_ASIDE)
@@ -104,7 +108,7 @@ class RabbitMailbox:
             self._connections.pop().abort(timeout=2)
 
     def _stay_connected(self) -> None:
-        pause = 0.2
+        pause = _WATCH_SECONDS
         while not self._closed.wait(pause):
             if self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open:
                 continue
@@ -112,7 +116,7 @@ class RabbitMailbox:
             try:
                 self._connect()
                 log.info("%s is connected again.", self._name)
-                pause = 0.2
+                pause = _WATCH_SECONDS
             except UnreachableError as error:
                 log.warning("%s", error)
                 pause = min(2 * pause, 5)
@@ -129,10 +133,10 @@ class RabbitMailbox:
             with suppress(*_FAILURES):
                 channel.basic_ack(method.delivery_tag)
 
-    def send(self, to: str, body: bytes) -> None:
+    def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         try:
             outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
-            accepted = all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
+            accepted = not confirm or all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
         except _FAILURES as error:
             raise self._broker.unreachable(error) from None
         if not accepted:
