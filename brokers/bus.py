@@ -8,6 +8,12 @@ USERS = "users"
 ALL_WORKERS = "workers"
 """On a line, every worker but the sender."""
 
+
+def fleeting(name: str) -> str:
+    """A lasting mailbox's second address. What is sent there is never written to disk, and may be lost."""
+    return f"{name}-fleeting"
+
+
 Receiver = Callable[[bytes], None]
 """Raises `BadMessageError` to have a message set aside."""
 

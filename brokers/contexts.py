@@ -43,3 +43,11 @@ def checksum(table: str) -> Context:
 
 def session(session: str, user_key: bytes, gateway_key: bytes) -> Context:
     return "session", session, user_key, gateway_key
+
+
+def offering(order: bytes) -> Context:
+    return "offering", order
+
+
+def encoding(job: str) -> Context:
+    return "encoding", job

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..schemas.cluster import Role
+from ..schemas.cluster import COORDINATOR, Role
 from ..schemas.control import Refusal
 from ..schemas.errors import BadMessageError, UnreachableError
 from ..schemas.letters import Envelope, Letter
 from ..schemas.wire import Message
-from .bus import USERS, Bus, Mailbox
+from .bus import USERS, Bus, Mailbox, fleeting
 from .folders import Folder
 from .keys import new_id
 from .letters import open_letter, seal_letter
@@ -21,9 +21,9 @@ M = TypeVar("M", bound=Message)
 
 _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
     "user": ("gateway",),
-    "gateway": ("user", "coordinator"),
+    "gateway": ("user", "coordinator", "worker"),
     "coordinator": ("gateway", "worker"),
-    "worker": ("coordinator",),
+    "worker": ("coordinator", "gateway"),
 }
 _FIRST_RESEND_SECONDS, _LONGEST_RESEND_SECONDS = 2.0, 8.0
 
@@ -91,7 +91,10 @@ class Endpoint:
         With `grace_seconds` any one good reply will do, and the others get that much longer.
         """
         news, request = threading.Event(), request or new_id()
-        calls = [Call(to, Letter(each, request, reply_to=self.address), news) for to, each in messages.items()]
+        calls = [
+            Call(to, Letter(each, request, reply_to=self._address(self.address, each)), news)
+            for to, each in messages.items()
+        ]
         resend_at, pause = time.monotonic(), min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
         deadline = resend_at + timeout_seconds
         try:
@@ -113,8 +116,12 @@ class Endpoint:
                 del self._calls[envelope]
         return {call.to: call.reply for call in calls if call.reply}
 
+    def _address(self, name: str, message: Message) -> str:
+        lasting = name == COORDINATOR or name in self.keyring.workers
+        return fleeting(name) if lasting and message.fleeting else name
+
     def send_copy(self, call: Call) -> None:
-        self.post(call.to, self.next_copy(call))
+        self.post(self._address(call.to, call.letter.message), self.next_copy(call))
 
     def next_copy(self, call: Call, credential: bytes = b"") -> bytes:
         """Freshly sealed, since the recipient drops an envelope that it has seen."""

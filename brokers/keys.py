@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from ..schemas.cluster import ADMIN, Member, Membership, Role, UserRole
 from ..schemas.errors import BadMessageError, NotPermittedError
 from ..schemas.people import Credential, Invitation
-from ..schemas.wire import Record, Signed, pack
+from ..schemas.wire import Record, Signed, pack, short
 
 R = TypeVar("R", bound=Record)
 Context = tuple[str | int | float | bytes, ...]
@@ -109,7 +109,7 @@ class Keyring:
 
     def holder(self, signed: Signed) -> Member:
         """The user whom a credential proves. Whether its invitation was used before is for the caller to know."""
-        invitation = self.invitation(Credential.unpack(signed.content).invitation)
+        invitation = self.invitation(Credential.unpack(short(signed).content).invitation)
         keys = verify(Credential, signed.but(signer=invitation.name), self.cluster, invitation.key)
         return Member(
             name=invitation.name, role="user", user_role=invitation.role,
@@ -133,12 +133,16 @@ class Keyring:
     def verify(self, kind: type[R], signed: Signed) -> R:
         return verify(kind, signed, self.cluster, self.member(signed.signer).signing_key)
 
-    def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
-        """Only these two can derive the key, so it also proves the sender. The salt makes it one message's."""
-        other = recipient if sender == self.name else sender
+    def secret_with(self, other: str, context: Context) -> bytes:
+        """Only these two members can derive it."""
         if other not in self._pair_secrets:
             self._pair_secrets[other] = agree(self._keys.exchange, self.member(other).exchange_key)
-        return AESGCM(derive(self._pair_secrets[other], ("pair", self.cluster, sender, recipient, salt)))
+        return derive(self._pair_secrets[other], context)
+
+    def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
+        """Its key also proves the sender. The salt makes it one message's."""
+        other = recipient if sender == self.name else sender
+        return AESGCM(self.secret_with(other, ("pair", self.cluster, sender, recipient, salt)))
 
     def seal(self, recipient: str, context: Context, plain: bytes) -> bytes:
         salt, nonce = os.urandom(_SALT_BYTES), os.urandom(_NONCE_BYTES)

@@ -45,13 +45,11 @@ class Roster:
         return name in self._removed
 
     def check(self, user: Member) -> None:
-        """Refuses a server, a removed user, and a second holder of a name."""
+        """Refuses a server and a removed user."""
         if user.role != "user":
             raise NotPermittedError(f"{user.name} is a server, and cannot act as a user.")
         if self.is_removed(user.name):
             raise removed_error(user.name)
-        if self._database.first("SELECT 1 FROM users WHERE name = ? AND member != ?", user.name, user.pack()):
-            raise NotPermittedError(f"The invitation for {user.name} has been used. Ask the admin for another.")
 
     def is_revoked(self, consent: str, owner: str) -> bool:
         return bool(self._database.first("SELECT 1 FROM revoked WHERE consent = ? AND owner = ?", consent, owner))

@@ -94,7 +94,7 @@ class Service(Endpoint, ABC):
             claimed = (envelope := Envelope.unpack(body)).sender
             letter = open_letter(keyring := self.keyring_for(envelope), envelope)
         except (BadMessageError, NotPermittedError) as error:
-            self._turn_away(claimed, error)
+            self.turn_away(claimed, error)
             raise BadMessageError(str(error)) from None
         if letter.answers:
             self.take_reply(claimed, letter)
@@ -105,7 +105,7 @@ class Service(Endpoint, ABC):
         with suppress(RuntimeError):  # the pool is shut down
             self._pool.submit(self._answer, request)
 
-    def _turn_away(self, claimed: str, error: WarifuError) -> None:
+    def turn_away(self, claimed: str, error: WarifuError) -> None:
         """Anyone can claim a name or repeat a message. So this costs no reputation, and cannot flood the log."""
         now = time.monotonic()
         if len(self._strangers) < _MOST_STRANGERS_A_MINUTE or now - self._strangers[0] > 60:
@@ -123,7 +123,7 @@ class Service(Endpoint, ABC):
             if self.closing.is_set():
                 return
             if not self._replays.is_new(request.envelope):
-                return self._turn_away(request.sender.name, BadMessageError("A request was replayed."))
+                return self.turn_away(request.sender.name, BadMessageError("A request was replayed."))
             reply = self._paced(request) if request.sender.role == "user" else self._served(request)
         except Exception as error:
             log_unexpected(error)

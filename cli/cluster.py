@@ -19,7 +19,9 @@ def init(
     workers: Annotated[int, typer.Option(metavar="Q", help="2 to 10.")] = 3,
     gateways: Annotated[int, typer.Option(metavar="N")] = 3,
     broker: Annotated[str, typer.Option(metavar="URL")] = "amqp://guest:guest@localhost:5672/%2F",
-    redis: Annotated[str | None, typer.Option(metavar="URL", help="Kept for the coordinator alone.")] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="For federated jobs. Only the coordinator gets it.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a folder with keys for each party, and the profile `admin`."""
@@ -27,6 +29,10 @@ def init(
     from ..local.setup import init_cluster
 
     check_url(broker)
+    if redis:
+        from ..brokers.redis_store import client_for
+
+        client_for(redis).close()
     names = init_cluster(directory, workers, gateways, broker, redis)
     if as_json:
         show_json({name: str(directory / name) for name in names})
@@ -53,7 +59,10 @@ def up(directory: Directory) -> None:
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Ask every party whether it is up. Exits 0 when all answer."""
     with cluster_client(context) as client:
-        parties = client.status()
+        found = client.connection.status()
+    parties = found.parties
+    for warning in found.warnings:
+        say(f"Warning: {warning}")
     if as_json:
         show_json([party.model_dump() for party in parties])
     else:

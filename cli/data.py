@@ -16,6 +16,7 @@ app = typer.Typer(help="Repository files and secret tables.", no_args_is_help=Tr
 
 With = Annotated[str, typer.Option("--with", metavar="USER", show_default=False)]
 Undo = Annotated[bool, typer.Option("--undo", help="Take it back.")]
+NoCopies = Annotated[bool, typer.Option("--no-copies", help="Offer nobody a copy of the file that goes.")]
 _SECRET = "Reading a secret table"
 
 
@@ -52,6 +53,7 @@ def add(
         bool, typer.Option("--secret", help="Store a table as shares, which no server can read.")
     ] = False,
     replace: Annotated[bool, typer.Option("--replace", "--yes", help="Replace an item of that name.")] = False,
+    no_copies: NoCopies = False,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Leave out rows that lack it.", rich_help_panel=_SECRET)
     ] = None,
@@ -60,6 +62,9 @@ def add(
     ] = None,
     categorical: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories.", rich_help_panel=_SECRET)
+    ] = None,
+    allow_rare: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Withhold none of its values.", rich_help_panel=_SECRET)
     ] = None,
     decimal: Decimal = None,
     sheet: Worksheet = None,
@@ -71,7 +76,8 @@ def add(
     with cluster_client(context) as client, transfer_bar("Sending") as on_transfer:
         added = client.data.add(
             file, path, secret=secret, replace=replace or ask, target=target, ignore=ignore or (),
-            categorical=categorical or (), decimal=decimal, sheet=sheet, on_transfer=on_transfer,
+            categorical=categorical or (), allow_rare=allow_rare or (), copies=not no_copies,
+            decimal=decimal, sheet=sheet, on_transfer=on_transfer,
         )  # fmt: skip
     if added.summary:
         say_summary(added.summary)
@@ -140,7 +146,7 @@ def delete(
     path: ItemPath,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask. Duplicates stay.")] = False,
     duplicates: Annotated[bool, typer.Option("--duplicates", help="Also your other items with this content.")] = False,
-    no_copies: Annotated[bool, typer.Option("--no-copies", help="Offer nobody a copy.")] = False,
+    no_copies: NoCopies = False,
     as_json: Json = False,
 ) -> None:
     """Delete an item. Users with access are told, and can keep a copy of a file."""

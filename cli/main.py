@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, consent, data, jobs, models, people, training
+from . import cluster, consent, data, federating, jobs, models, people, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -39,6 +39,8 @@ for command in (people.join, consent.inbox, consent.approve, consent.reject, con
     app.command(rich_help_panel=_USERS)(command)
 for name, group in {"user": people.users, "space": people.spaces, "data": data.app, "grant": consent.grants}.items():
     app.add_typer(group, name=name, rich_help_panel=_USERS)
+for command in (federating.offer, federating.federate, federating.simulate):
+    app.command(rich_help_panel="Federated training")(command)
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
     app.command(rich_help_panel="Running a cluster")(command)
 

@@ -18,6 +18,17 @@ ItemPath = Annotated[str, typer.Argument(metavar="SPACE/NAME", show_default=Fals
 Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
 
 
+def option(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def layers(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(size) for size in text.split(",")]
+    except ValueError:
+        raise InputError("--hidden takes the sizes of the layers, such as 32 or 64,32.") from None
+
+
 def profile_of(context: typer.Context) -> str | None:
     return context.find_root().params["profile"]
 

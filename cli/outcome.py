@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..client import Job, Model
+from ..client import FederatedJob, Job, Model
 from ..tables import explaining, plots
 from ..tables.encoding import Summary
 from .display import aligned, progress_bar, say, show, show_json, show_table
@@ -12,7 +12,9 @@ _MOST_NAMES_A_LINE = 6
 
 
 def say_summary(summary: Summary) -> None:
-    left = f" {summary.rows_without_target:,} more have no target and are left out." * bool(summary.rows_without_target)
+    left = f" {summary.rows_without_target:,} more are left out, with a missing or withheld target." * bool(
+        summary.rows_without_target
+    )
     say(f"Read {summary.rows:,} rows.{left}")
     names_by_reading: dict[str, list[str]] = {}
     for name, reading in summary.columns.items():
@@ -54,6 +56,29 @@ def collect(job: Job, out: Path | None, plot: Path | None, as_json: bool) -> Non
             for share, centre in zip(report.shares, findings["centres"], strict=True)
         ]
         _show_columns("cluster", {str(number): column for number, column in enumerate(columns)})
+
+
+def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as_json: bool) -> None:
+    with progress_bar() as on_progress:
+        model = job.result(on_progress=on_progress)
+    if out:
+        model.save(out)
+    say(f"Wrote {out}." if out else f"The model was not saved. `warifu job fetch {job.id} --out MODEL` gets it.")
+    names = [name for name in ("held_out_accuracy", "held_out_rmse", "held_out_loss") if name in model.metrics]
+    if plot and names:
+        curve = {version: scores[names[0]] for version, scores in sorted(job.history.items()) if names[0] in scores}
+        plots.plot_curves({"Merges": {job.plan.strategy: (list(curve), list(curve.values()))}}, names[0], plot)
+    elif plot:
+        say(f"{plot} was not drawn, because fewer than three gateways score the model.")
+    report, history = model.report, [{"version": version} | scores for version, scores in sorted(job.history.items())]
+    if as_json:
+        show_json(
+            report.model_dump()
+            | {"plan": job.plan.model_dump(), "history": history, "troubles": job.versions().troubles}
+        )
+        return
+    show(f"Job {report.job}: {report.steps:,} merges in {report.train_seconds:.1f} s")
+    show_table((name.replace("_", " "), f"{value:.4g}") for name, value in report.metrics.items())
 
 
 def _findings(model: Model) -> dict[str, Any]:

@@ -7,13 +7,9 @@ import typer
 
 from ..schemas.errors import InputError
 from .display import progress_bar, say, show, show_json, show_table
-from .options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, profile_of
+from .options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, layers, option, profile_of
 
 _TABLE, _MODEL, _LEARNING, _JUDGING, _RUNNING = "The table", "The model", "Learning", "Testing and stopping", "Running"
-
-
-def _option(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
 def _flag(panel: str, name: str, text: str) -> typer.models.OptionInfo:
@@ -34,49 +30,40 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
     return directory / ADMIN
 
 
-def _layers(text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(size) for size in text.split(",")]
-    except ValueError:
-        raise InputError("--hidden takes the sizes of the layers, such as 32 or 64,32.") from None
-
-
 def train(
     context: typer.Context,
     data: Annotated[
         list[str], typer.Argument(help="CSV, TSV, xlsx or Parquet files, or warifu://SPACE/NAME.", show_default=False)
     ],
-    target: Annotated[str | None, _option(_TABLE, "COLUMN", "The column to predict.")] = None,
-    ignore: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Leave a column out. Repeatable.")] = None,
-    categorical: Annotated[list[str] | None, _option(_TABLE, "COLUMN", "Read as categories. Repeatable.")] = None,
-    task: Annotated[
-        str | None, _option(_TABLE, "TASK", "classification or regression. Default: by the target.")
-    ] = None,
+    target: Annotated[str | None, option(_TABLE, "COLUMN", "The column to predict.")] = None,
+    ignore: Annotated[list[str] | None, option(_TABLE, "COLUMN", "Leave a column out. Repeatable.")] = None,
+    categorical: Annotated[list[str] | None, option(_TABLE, "COLUMN", "Read as categories. Repeatable.")] = None,
+    task: Annotated[str | None, option(_TABLE, "TASK", "classification or regression. Default: by the target.")] = None,
     decimal: Decimal = None,
     sheet: Worksheet = None,
-    learner: Annotated[str, _option(_MODEL, "NAME", "mlp (default), linear, fuzzy, kmeans or neural-gas.")] = "mlp",
-    hidden: Annotated[str | None, _option(_MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None,
-    clusters: Annotated[int | None, _option(_MODEL, "K", "How many clusters to find.")] = None,
+    learner: Annotated[str, option(_MODEL, "NAME", "mlp (default), linear, fuzzy, kmeans or neural-gas.")] = "mlp",
+    hidden: Annotated[str | None, option(_MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None,
+    clusters: Annotated[int | None, option(_MODEL, "K", "How many clusters to find.")] = None,
     same_units: Annotated[bool, _flag(_MODEL, "--same-units", "Cluster without standardising each column.")] = False,
-    rules: Annotated[int | None, _option(_MODEL, "N", "Fuzzy rules to start with. Default: by the columns.")] = None,
-    search: Annotated[str | None, _option(_LEARNING, "NAME", "pso or hpso: search with a particle swarm.")] = None,
-    particles: Annotated[int | None, _option(_LEARNING, "N", "Of the swarm. Default: 10.")] = None,
-    iterations: Annotated[int | None, _option(_LEARNING, "N", "Of the swarm. Default: 10, or 200 for pso.")] = None,
-    restarts: Annotated[int | None, _option(_LEARNING, "N", "Train this many at once, and keep the best.")] = None,
-    epochs: Annotated[int | None, _option(_LEARNING, "N", "Passes over the rows. Default: by the size.")] = None,
-    steps: Annotated[int | None, _option(_LEARNING, "N", "Batches to train on, in place of --epochs.")] = None,
-    batch_size: Annotated[int | None, _option(_LEARNING, "N", "Rows a step. Default: by the size.")] = None,
-    learning_rate: Annotated[float | None, _option(_LEARNING, "R", "Default: by the learner.")] = None,
-    momentum: Annotated[float | None, _option(_LEARNING, "M", "Default: 0.9.")] = None,
-    decay: Annotated[float | None, _option(_LEARNING, "D", "Weight decay. Default: by the learner.")] = None,
-    seed: Annotated[int, _option(_LEARNING, "N", "Fixes first weights and batch order. Default: 0.")] = 0,
-    test: Annotated[Path | None, _option(_JUDGING, "FILE", "Score the model on these rows.")] = None,
-    folds: Annotated[int | None, _option(_JUDGING, "K", "Cross-validate in the same run.")] = None,
-    stop_at: Annotated[float | None, _option(_JUDGING, "LOSS", "Stop at this mean squared error.")] = None,
-    patience: Annotated[int | None, _option(_JUDGING, "N", "Stop when held-out loss stalls for N checks.")] = None,
+    rules: Annotated[int | None, option(_MODEL, "N", "Fuzzy rules to start with. Default: by the columns.")] = None,
+    search: Annotated[str | None, option(_LEARNING, "NAME", "pso or hpso: search with a particle swarm.")] = None,
+    particles: Annotated[int | None, option(_LEARNING, "N", "Of the swarm. Default: 10.")] = None,
+    iterations: Annotated[int | None, option(_LEARNING, "N", "Of the swarm. Default: 10, or 200 for pso.")] = None,
+    restarts: Annotated[int | None, option(_LEARNING, "N", "Train this many at once, and keep the best.")] = None,
+    epochs: Annotated[int | None, option(_LEARNING, "N", "Passes over the rows. Default: by the size.")] = None,
+    steps: Annotated[int | None, option(_LEARNING, "N", "Batches to train on, in place of --epochs.")] = None,
+    batch_size: Annotated[int | None, option(_LEARNING, "N", "Rows a step. Default: by the size.")] = None,
+    learning_rate: Annotated[float | None, option(_LEARNING, "R", "Default: by the learner.")] = None,
+    momentum: Annotated[float | None, option(_LEARNING, "M", "Default: 0.9.")] = None,
+    decay: Annotated[float | None, option(_LEARNING, "D", "Weight decay. Default: by the learner.")] = None,
+    seed: Annotated[int, option(_LEARNING, "N", "Fixes first weights and batch order. Default: 0.")] = 0,
+    test: Annotated[Path | None, option(_JUDGING, "FILE", "Score the model on these rows.")] = None,
+    folds: Annotated[int | None, option(_JUDGING, "K", "Cross-validate in the same run.")] = None,
+    stop_at: Annotated[float | None, option(_JUDGING, "LOSS", "Stop at this mean squared error.")] = None,
+    patience: Annotated[int | None, option(_JUDGING, "N", "Stop when held-out loss stalls for N checks.")] = None,
     keep_shared: Annotated[bool, _flag(_RUNNING, "--keep-shared", "Leave the model split among the workers.")] = False,
-    protocol: Annotated[str, _option(_RUNNING, "NAME", "secure (default), or plain floats here.")] = "secure",
-    workers: Annotated[int | None, _option(_RUNNING, "Q", "Of the embedded default, 2 to 10. Default: 3.")] = None,
+    protocol: Annotated[str, option(_RUNNING, "NAME", "secure (default), or plain floats here.")] = "secure",
+    workers: Annotated[int | None, option(_RUNNING, "Q", "Of the embedded default, 2 to 10. Default: 3.")] = None,
     detach: Annotated[bool, _flag(_RUNNING, "--detach", "Only submit, and print the job's id.")] = False,
     out: ModelOut = None,
     plot: Plot = None,
@@ -100,7 +87,7 @@ def train(
     with connect(_lasting_embedded_profile(out, workers)) if lasting else connect(profile, workers=workers) as client:
         job = client.train(
             data, target, protocol=protocol, ignore=ignore or (), categorical=categorical or (), test=test,
-            decimal=decimal, sheet=sheet, warn=say, learner=learner, task=task, hidden=_layers(hidden), epochs=epochs,
+            decimal=decimal, sheet=sheet, warn=say, learner=learner, task=task, hidden=layers(hidden), epochs=epochs,
             steps=steps, batch_size=batch_size, learning_rate=learning_rate, seed=seed, clusters=clusters,
             same_units=same_units, rules=rules, search=search, particles=particles, iterations=iterations,
             restarts=restarts, momentum=momentum, decay=decay, folds=folds, stop_at=stop_at, patience=patience,

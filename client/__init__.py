@@ -3,7 +3,20 @@
 from ..schemas.errors import InputError, NotPermittedError, WarifuError
 from ..tables.model import Model
 from .api import Client, connect
+from .federating import ArrayModel, FederatedJob
 from .jobs import Job, Progress
 from .people import join
 
-__all__ = ["Client", "InputError", "Job", "Model", "NotPermittedError", "Progress", "WarifuError", "connect", "join"]
+__all__ = [
+    "ArrayModel",
+    "Client",
+    "FederatedJob",
+    "InputError",
+    "Job",
+    "Model",
+    "NotPermittedError",
+    "Progress",
+    "WarifuError",
+    "connect",
+    "join",
+]

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..brokers import contexts
+from ..learning.federated import planning
 from ..learning.options import Options
 from ..learning.stopping import THRESHOLD_ROWS
 from ..schemas import control, jobs
@@ -17,18 +18,21 @@ from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
 from ..schemas.log import Event
 from ..sharing.ring import encode
+from ..tables.cards import Choices
 from ..tables.columns import Number, Warn
 from ..tables.encoding import Encoding, Reading
 from ..tables.model import Model, TestRows, python_warning
 from ..tables.reading import Source
+from . import federating
 from .connection import Connection, new_job_id
 from .data import Data
+from .federating import FederatedJob
 from .inbox import Inbox
 from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
 from .log import read_log
 from .people import Spaces, Users
 from .permissions import Grants
-from .preparing import Columns, is_stored, prepare
+from .preparing import is_stored, prepare
 from .transfers import sealed_shares
 
 DEFAULT_WORKERS = 3
@@ -109,7 +113,7 @@ class Client:
             raise InputError(
                 "A stored table needs the secure protocol and a cluster. Put --profile DIR before the command."
             )
-        columns = Columns(None if target is None else str(target), _names(ignore), _names(categorical), reading)
+        columns = Choices(None if target is None else str(target), _names(ignore), _names(categorical), (), reading)
         table = prepare(sources, columns, options, lambda: self.connection)
         training = table.training
         if test is not None and options.keep_shared and not table.encoding.target:
@@ -129,7 +133,17 @@ class Client:
             threshold=None if threshold is None else sealed_shares(keyring, encode(threshold), context),
             description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
         )
-        return SecureJob(connection, connection.submit(job), test_rows)
+        signed = connection.submit(job)
+        for stored, _, _ in table.stored:
+            connection.note_use(stored.path)
+        return SecureJob(connection, signed, test_rows)
+
+    def federate(
+        self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any
+    ) -> FederatedJob:
+        """Publish a job for the gateways that offer a task. `settings` are `FederatedOptions`."""
+        signed = federating.submit(self.connection, task, planning.options(**settings), _names(ignore), warn)
+        return FederatedJob(self.connection, signed)
 
     def load(self, path: str | os.PathLike[str]) -> Model:
         """A model's file. If the model stays in shares, it predicts through this client."""
@@ -138,9 +152,10 @@ class Client:
             return replace(model, oracle=partial(ask_workers, self.connection))
         return model
 
-    def job(self, job_id: str) -> SecureJob:
+    def job(self, job_id: str) -> SecureJob | FederatedJob:
         """A training job that this user submitted earlier, from anywhere."""
-        return SecureJob(self.connection, self.handle(job_id).signed())
+        handle = self.handle(job_id)
+        return (FederatedJob if handle.status().is_federated else SecureJob)(self.connection, handle.signed())
 
     def handle(self, job_id: str) -> JobHandle:
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):
@@ -156,7 +171,7 @@ class Client:
         return read_log(self.connection, last)
 
     def status(self) -> list[PartyStatus]:
-        return self.connection.status()
+        return list(self.connection.status().parties)
 
 
 def _threshold(stop_at: float, encoding: Encoding) -> np.ndarray:

@@ -14,6 +14,7 @@ from ..schemas import control
 from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
 from ..schemas.control import Done, Later, PartyStatus
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
+from ..schemas.federation import Used
 from ..schemas.jobs import Job
 from ..schemas.people import ListUsers, Order, Ordered, User, UserList
 from ..schemas.wire import Message, Signed
@@ -94,15 +95,21 @@ class Connection:
             self.keyring.admit(member)
         return self.keyring.member(user.name)
 
-    def status(self) -> list[PartyStatus]:
+    def status(self) -> control.ClusterStatus:
         """Workers are asked through the coordinator, so without it they count as not answering."""
         gateways = self.keyring.membership.names("gateway")
         pongs = self.endpoint.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
-        servers = [PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers)]
+        status = control.ClusterStatus(
+            parties=tuple(PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers))
+        )
         if pongs:
             with suppress(UnreachableError):
-                servers = list(self.ask(control.GetStatus(), control.ClusterStatus, 3 * _PING_SECONDS).parties)
-        return servers + [PartyStatus.of(name, pongs.get(name)) for name in gateways]
+                status = self.ask(control.GetStatus(), control.ClusterStatus, 5 * _PING_SECONDS)
+        return status.but(parties=(*status.parties, *(PartyStatus.of(name, pongs.get(name)) for name in gateways)))
+
+    def note_use(self, path: str) -> None:
+        """The gateway learns from when its users return to an item, but not which item that is."""
+        self.endpoint.tell_gateway(Used(tag=self.keyring.secret_with(self.keyring.name, ("item", path))[:16].hex()))
 
     def submit(self, job: Job) -> Signed:
         signed = self.keyring.sign(job)

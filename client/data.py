@@ -9,17 +9,17 @@ from pathlib import Path
 from ..brokers import contexts
 from ..brokers.keys import digest, new_id
 from ..learning.data import cell_bound
-from ..schemas import catalogue, control
+from ..schemas import catalogue, consent, control
 from ..schemas.catalogue import MOST_FILE_BYTES, AddItem, Item, ItemList, ItemView, Plan, split_path
 from ..schemas.control import Done
-from ..schemas.errors import InputError
+from ..schemas.errors import BadMessageError, InputError
 from ..schemas.people import Ordered
-from ..tables.cards import Card, card_table
+from ..schemas.wire import Signed
+from ..tables.cards import Card, Choices, card_table
 from ..tables.encoding import Reading, Summary
 from ..tables.files import check_writable, whole_file
 from . import transfers
 from .connection import Connection
-from .permissions import Grants
 from .stored import StoredTable, cards_of
 from .transfers import OnTransfer, unwatched
 
@@ -87,15 +87,18 @@ class Data:
         *,
         secret: bool = False,
         replace: Decision = False,
+        copies: bool = True,
         target: str | None = None,
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        allow_rare: Sequence[str] = (),
         decimal: str | None = None,
         sheet: str | None = None,
         on_transfer: OnTransfer = unwatched,
     ) -> Addition:
-        """The options after `replace` say how to read a secret table."""
-        if not secret and (target or ignore or categorical or decimal or sheet):
+        """`copies` is as in `delete`, for what is replaced. The options after it say how to read a secret table."""
+        choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading(decimal, sheet))
+        if not secret and choices != Choices():
             raise InputError("Options for reading a table need --secret. A repository file is stored as it is.")
         file, plan = Path(file), self._ask(catalogue.PlanAddition(path=path, secret=secret), Plan)
         if file.is_file() and file.stat().st_size > MOST_FILE_BYTES:
@@ -104,19 +107,20 @@ class Data:
         if old:
             self._check_replacement(plan, old, checksum, replace)
         duplicates = tuple(item.path for item in self._duplicates(plan.path, size, checksum))
-        erase = self._connection.order("erase", old.id) if old and old.secret else None
+        # Whoever replaces a file with a secret table does not want its rows handed out.
         request = AddItem(
-            id=new_id(), path="/".join(split_path(path)), checksum=checksum, replaces=old and old.id, erase=erase
-        )
+            id=new_id(), path="/".join(split_path(path)), checksum=checksum, replaces=old and old.id,
+            erase=self._erase_order(path, old) if old and old.secret else None, copies=copies and not secret,
+        )  # fmt: skip
         undo = control.DeleteTable(table=request.id) if secret else catalogue.DropFile(id=request.id)
         with transfers.undone_on_failure(self._connection, undo):
             summary = None
             if secret:
-                reading = (target, ignore, categorical, Reading(decimal, sheet))
-                request, summary = self._send_table(request, plan, file, size, reading, on_transfer)
+                request, summary = self._send_table(request, plan, file, size, choices, on_transfer)
             else:
                 transfers.send_file(self._connection, request.id, file, size, checksum, on_transfer)
             waiting = self._ask(request, catalogue.Added).waiting
+        self._connection.note_use(plan.path)
         return Addition(plan.path, secret, size, checksum.hex(), bool(old), duplicates, waiting, summary)
 
     def _check_replacement(self, plan: Plan, old: Item, checksum: bytes, replace: Decision) -> None:
@@ -132,17 +136,11 @@ class Data:
             raise InputError(f"{found} Pass --replace, or choose another name.")
 
     def _send_table(
-        self,
-        request: AddItem,
-        plan: Plan,
-        file: Path,
-        size: int,
-        reading: tuple[str | None, Sequence[str], Sequence[str], Reading],
-        on_transfer: OnTransfer,
+        self, request: AddItem, plan: Plan, file: Path, size: int, choices: Choices, on_transfer: OnTransfer
     ) -> tuple[AddItem, Summary]:
         keyring, context = self._keyring, contexts.rows_without_target(request.id)
         carded = card_table(
-            file, lambda rows: {w: keyring.seal(w, context, rows) for w in keyring.workers}, True, *reading
+            file, choices, lambda rows: {w: keyring.seal(w, context, rows) for w in keyring.workers}, discreet=True
         )
         # A rounded mean can put a cell a little beyond the bound of a standardised column.
         bound = cell_bound(math.ceil(1.1 * carded.card.rows) + 1)
@@ -177,6 +175,7 @@ class Data:
             pieces = transfers.table_pieces(self._connection, stored.table, stored.version, on_transfer)
         else:
             pieces = transfers.file_pieces(self._connection, item, on_transfer)
+        self._connection.note_use(item.path)
         with whole_file(file) as output:
             output.writelines(transfers.checked(pieces, item.checksum, item.path))
         return item
@@ -186,24 +185,40 @@ class Data:
     ) -> Deletion:
         """Without `copies`, the others who had access cannot keep the file."""
         plan = self._ask(catalogue.PlanDeletion(path=path), Plan)
-        item, told = self._opened(plan.existing), tuple(user.name for user in plan.others)  # pyright: ignore[reportArgumentType]
+        if not plan.existing or plan.existing.path != "/".join(split_path(path)):
+            raise BadMessageError(f"The coordinator answered with another item than {path}.")
+        item, told = self._opened(plan.existing), tuple(user.name for user in plan.others)
         if not _agrees(sure, f"Delete {item.path} for good?"):
             raise InputError(f"{item.path} was not deleted. Pass --yes to delete it.")
         same = [
             each for each in self._duplicates(item.path, item.size, item.checksum) if each.owner == self._keyring.name
         ]
-        question = f"You also have it as {', '.join(each.path for each in same)}. Delete that too?"
-        doomed = [item, *same] if same and (plan.approved or _agrees(duplicates, question)) else [item]
+        standing = self._ask(catalogue.ListStanding(), catalogue.StandingList).standing if same else ()
+        spaces = {each.space for each in standing if each.step == "delete-duplicates"}
+        # Deleting the readable copy of a secret table is no routine reason to erase the table.
+        left = [each for each in same if each.secret != item.secret or not spaces & {"", split_path(each.path)[0]}]
+        if left and _agrees(
+            duplicates, f"You also have it as {', '.join(each.path for each in left)}. Delete that too?"
+        ):
+            left = []
+        doomed = [item, *(each for each in same if each not in left)]
         waiting = {worker for each in doomed for worker in self._delete(each, copies)}
-        left = tuple(each.path for each in same if each not in doomed)
-        return Deletion(tuple(each.path for each in doomed), left, told, tuple(sorted(waiting)))
+        return Deletion(
+            tuple(each.path for each in doomed), tuple(each.path for each in left), told, tuple(sorted(waiting))
+        )
 
     def _delete(self, item: Item, copies: bool) -> tuple[str, ...]:
         request = catalogue.DeleteItem(path=item.path, id=item.id, erase=None, copies=copies)
         if item.secret:
-            return self._ask(request.but(erase=self._connection.order("erase", item.id)), Ordered).waiting
+            return self._ask(request.but(erase=self._erase_order(item.path, item)), Ordered).waiting
         self._ask(request, Done)
         return ()
+
+    def _erase_order(self, path: str, item: Item) -> Signed:
+        """Only for the table that this user has signed under that path."""
+        if StoredTable.at(self._connection, path).table.id != item.id:
+            raise InputError(f"{path} has just been replaced, so it was left as it is.")
+        return self._connection.order("erase", item.id)
 
     def share(self, path: str, user: str) -> Item:
         """They can then read a file, or ask to train on a secret table."""
@@ -216,14 +231,21 @@ class Data:
         return view.item
 
     def unshare(self, path: str, user: str) -> bool:
-        """Also ends their grants on it. Returns whether they keep access, as a member or because it is public."""
-        grants = Grants(self._connection)
-        self._ask(catalogue.Unshare(path=path, user=user), Done)
+        """Also revokes all consent to them. Returns whether they keep access, as a member or because it is public."""
+        given, path = (
+            self._ask(consent.ListGrants(one_job_too=True), consent.GrantList).grants,
+            "/".join(split_path(path)),
+        )
+        ids = [each.consent.id for each in given if (each.path, each.consent.user) == (path, user)]
+        request = catalogue.Unshare(
+            path=path, user=user, revocations=tuple(self._connection.order("revoke", each) for each in ids)
+        )
         plan = self._ask(catalogue.PlanDeletion(path=path), Plan)
-        for grant in grants.list():
-            if (grant.path, grant.consent.user) == (plan.path, user):
-                grants.revoke(grant.consent.id)
-        return user in [other.name for other in plan.others]
+        if plan.existing and plan.existing.secret:
+            self._connection.await_workers(request, f"unshared {path}")
+        else:
+            self._ask(request, Done)
+        return user in [other.name for other in self._ask(catalogue.PlanDeletion(path=path), Plan).others]
 
     def publish(self, path: str, on: bool = True) -> None:
         self._ask(catalogue.Publish(path=path, on=on), Done)

@@ -59,8 +59,7 @@ class UserEndpoint(Endpoint):
         return self._session and self._session.gateway
 
     def close(self) -> None:
-        if self._session:
-            self._sign_out(self._session)
+        self.tell_gateway(SignOut())
         super().close()
 
     def send_copy(self, call: Call) -> None:
@@ -82,6 +81,11 @@ class UserEndpoint(Endpoint):
         self.post(
             session.gateway, seal_letter(session.keyring, session.gateway, Letter(message), session=session.id).pack()
         )
+
+    def tell_gateway(self, message: Message) -> None:
+        if self._session:
+            with suppress(UnreachableError):
+                self._in_session(self._session, message)
 
     def _sign_out(self, session: _Session) -> None:
         with suppress(UnreachableError):

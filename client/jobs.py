@@ -14,6 +14,7 @@ from ..learning.learners import stages
 from ..learning.training import train
 from ..schemas import control, jobs, people
 from ..schemas.errors import BadMessageError, InputError
+from ..schemas.federation import Federation
 from ..schemas.jobs import JobStatus, Training
 from ..schemas.wire import Record, Signed
 from ..sharing.engine import PlainEngine
@@ -40,6 +41,8 @@ class Progress:
     loss: float | None
     note: str = ""
     """Whom the job waits for."""
+    accuracy: float | None = None
+    """Of a federated job's latest version, on held-out rows."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -55,7 +58,7 @@ def ask_workers(connection: Connection, model: Model, features: np.ndarray) -> n
         model=jobs.KeptModel(job=model.report.job, transcript=bytes.fromhex(model.kept_as or "")),
         description=b"",
     )
-    (final,) = Follower(connection, connection.submit(job)).releases(None, lambda _: None)
+    (final,) = Follower(connection, job.id, connection.submit(job)).releases(None, lambda _: None)
     return final.values["answers"]
 
 
@@ -153,8 +156,9 @@ class JobHandle:
     def signed(self) -> Signed:
         """The job as this user signed it."""
         keyring = self._connection.keyring
-        signed = self._connection.ask(control.ShowJob(job=self.id, with_job=True), control.JobReport).job
-        if not signed or signed.signer != keyring.name or keyring.verify(jobs.Job, signed).id != self.id:
+        report = self._connection.ask(control.ShowJob(job=self.id, with_job=True), control.JobReport)
+        signed, kind = report.job, Federation if report.status.is_federated else jobs.Job
+        if not signed or signed.signer != keyring.name or keyring.verify(kind, signed).id != self.id:
             raise BadMessageError(f"The coordinator answered with another job than {self.id}.")
         return signed
 
@@ -178,11 +182,12 @@ class SecureJob(Job, JobHandle):
         description = keyring.unseal(keyring.name, contexts.description(job.id), job.description)
         Job.__init__(self, job.id, job.training, Description.unpack(description), test)
         JobHandle.__init__(self, connection, job.id)
-        self._follower = Follower(connection, signed)
+        self._follower = Follower(connection, job.id, signed)
 
     def _wait(self, timeout: float | None, on_progress: OnProgress) -> Model:
         def on_note(status: JobStatus) -> None:
-            on_progress(Progress(status.step, status.steps, None, status.note))
+            if status.note and not status.state.ended:
+                on_progress(Progress(status.step, status.steps, None, status.note))
 
         releases = self._follower.releases(timeout, on_note)
         while not (opened := next(releases)).final:

@@ -1,20 +1,20 @@
 """From the tables that a user names to a job's settings and rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..brokers import contexts
-from ..learning.data import cell_bound
+from ..learning.data import cell_bound, moved
 from ..learning.defaults import settle
 from ..learning.options import CLUSTERING, Options
 from ..schemas.catalogue import SCHEME
 from ..schemas.errors import InputError
 from ..schemas.jobs import ROW_NUMBER, TableUse, Training
 from ..sharing.ring import encode
-from ..tables.cards import CardedTable, Gaps, card_table
-from ..tables.encoding import Encoding, Reading, Summary, encode_table
+from ..tables.cards import Choices, Gaps, card_table
+from ..tables.encoding import Encoding, Summary, encode_table
 from ..tables.pooling import Mapping, Pool
 from ..tables.reading import Source
 from ..tables.scaling import rescale, rescaled
@@ -22,16 +22,6 @@ from ..tables.sheet import check_size
 from .connection import Connection
 from .stored import StoredTable, cards_of
 from .transfers import sealed_shares, upload
-
-
-@dataclass(frozen=True)
-class Columns:
-    """What the user said about them."""
-
-    target: str | None
-    ignore: Sequence[str]
-    categorical: Sequence[str]
-    reading: Reading
 
 
 @dataclass(frozen=True)
@@ -47,7 +37,7 @@ class Prepared:
         """Uploads the rows that are here."""
         uses = [] if self.matrix is None else [upload(connection, self.matrix, self._bound())]
         for stored, mapping, gaps in self.stored:
-            table, moves = stored.table, encode(np.stack([mapping.factors, mapping.shifts]))
+            table, moves = stored.table, encode(mapping.moves)
             rescaling = sealed_shares(connection.keyring, moves, contexts.attached(job_id, f"rescaling {table.id}"))
             use = TableUse(
                 table=table.id, version=stored.version, rows=table.rows - gaps.count, bound=table.bound,
@@ -65,12 +55,10 @@ def is_stored(source: Source) -> bool:
 
 
 def prepare(
-    sources: Sequence[Source], columns: Columns, options: Options, connect: Callable[[], Connection]
+    sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
 ) -> Prepared:
     if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
-        columns = Columns(
-            None, [*columns.ignore, *filter(None, [columns.target])], columns.categorical, columns.reading
-        )
+        columns = replace(columns, target=None, ignore=[*columns.ignore, *filter(None, [columns.target])])
     elif not columns.target:
         raise InputError("Name the column to predict, with --target.")
     if len(sources) != 1 or is_stored(sources[0]):
@@ -88,35 +76,35 @@ def _settled(options: Options, encoding: Encoding, summary: Summary, guarded: bo
 
 
 def _pooled(
-    sources: Sequence[Source], columns: Columns, options: Options, connect: Callable[[], Connection]
+    sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
 ) -> Prepared:
     if not 1 <= len(sources) <= 100:
         raise InputError("A job trains on 1 to 100 tables.")
     stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
-    local = {_name(source, at): _carded(source, columns) for at, source in enumerate(sources) if not is_stored(source)}
+    local = {
+        _name(source, at): card_table(source, columns, lambda rows: {"": rows}, discreet=False)
+        for at, source in enumerate(sources)
+        if not is_stored(source)
+    }
     cards = dict(zip([each.path for each in stored], cards_of(stored, connect()), strict=True)) if stored else {}
     cards |= {name: each.card for name, each in local.items()}
     if len(cards) < len(sources):
         raise InputError("A table is named twice. Its rows would count double.")
     pool = Pool(cards, columns.target, options.task, columns.ignore, columns.categorical)
     guarded = any(each.table.owner != connect().keyring.name for each in stored)
-    training = _settled(options, pool.encoding, pool.summary, guarded)
+    gaps = {name: pool.gaps(name) for name in cards}
+    summary = pool.summary(sum(each.count for each in gaps.values()))
+    training = _settled(options, pool.encoding, summary, guarded)
     encoding, matrices = rescaled(pool.encoding, pool.extremes, training, options.same_units), []
     for name, each in local.items():
-        mapping, gaps = (
+        mapping, without = (
             pool.mapping(name, encoding),
-            np.frombuffer((pool.gaps[name].sealed or {}).get("", b""), ROW_NUMBER),
+            np.frombuffer((gaps[name].sealed or {}).get("", b""), ROW_NUMBER),
         )
-        matrices.append(np.delete(each.matrix[:, mapping.columns], gaps, axis=0) * mapping.factors + mapping.shifts)
-    parts = [(each, pool.mapping(each.path, encoding), pool.gaps[each.path]) for each in stored]
-    return Prepared(training, encoding, pool.summary, np.concatenate(matrices) if matrices else None, parts)
+        matrices.append(moved(np.delete(each.matrix[:, mapping.columns], without, axis=0), mapping.moves))
+    parts = [(each, pool.mapping(each.path, encoding), gaps[each.path]) for each in stored]
+    return Prepared(training, encoding, summary, np.concatenate(matrices) if matrices else None, parts)
 
 
 def _name(source: Source, place: int) -> str:
     return str(source) if isinstance(source, str) or hasattr(source, "__fspath__") else f"Table {place + 1}"
-
-
-def _carded(source: Source, columns: Columns) -> CardedTable:
-    return card_table(
-        source, lambda rows: {"": rows}, False, columns.target, columns.ignore, columns.categorical, columns.reading
-    )

@@ -11,7 +11,7 @@ from ..brokers.keys import Keyring, digest
 from ..schemas import control
 from ..schemas.control import Release
 from ..schemas.errors import BadMessageError, NotPermittedError, WarifuError
-from ..schemas.jobs import Job, JobState, JobStatus
+from ..schemas.jobs import JobState, JobStatus
 from ..schemas.rounds import ReleasedShare
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, decode
@@ -48,12 +48,12 @@ def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opene
 
 
 class Follower:
-    def __init__(self, connection: Connection, signed: Signed) -> None:
+    def __init__(self, connection: Connection, job_id: str, signed: Signed) -> None:
         self._connection, self.digest = connection, digest(signed.content)
-        self._job_id, self._last_serial = Job.unpack(signed.content).id, 0
+        self._job_id, self._last_serial = job_id, 0
         self.train_seconds = 0.0
 
-    def releases(self, timeout: float | None, on_note: Callable[[JobStatus], None]) -> Iterator[Opened]:
+    def releases(self, timeout: float | None, on_status: Callable[[JobStatus], None]) -> Iterator[Opened]:
         """Up to the final one. After a `TimeoutError` a new call goes on from there."""
         started = time.monotonic()
         while True:
@@ -65,10 +65,11 @@ class Follower:
                 if opened.final:
                     return
                 self._last_serial = release.serial
+            on_status(status)
+            if status.state is JobState.DONE and status.is_federated and not report.releases:
+                return
             if status.state.ended and not report.releases:
                 outcome = "was cancelled." if status.state is JobState.CANCELLED else f"failed. {status.note}"
                 raise (NotPermittedError if status.refused else WarifuError)(f"Job {status.id} {outcome}")
-            if status.note:
-                on_note(status)
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"Job {status.id} is {status.state}, at step {status.step} of {status.steps}.")

@@ -3,10 +3,14 @@
 import itertools
 import time
 
-from ..learning.habits import rank
+import numpy as np
+
+from ..learning.habits import FIRST_WEIGHTS, rank
 from ..schemas import catalogue
 from ..schemas.catalogue import ItemList, ItemView, Part, parts_of
 from ..schemas.errors import InputError, NotPermittedError
+from ..schemas.federation import SUGGEST
+from ..schemas.people import Ordered
 from .catalogue import Found
 from .desks import Visit, answers, records
 from .office import Desk
@@ -26,7 +30,9 @@ class AccessDesk(Desk):
         history = self.database.query("SELECT path, at FROM accesses WHERE user = ? ORDER BY at", visit.name)
         newest_first = sorted(self.catalogue.visible(visit.name), key=lambda found: -found["added_at"])
         visible = {found["path"]: found for found in newest_first}
-        paths = rank(list(visible), [(path, at) for path, at in history], time.time())[: message.count]
+        learned = self.database.column("SELECT weights FROM learned WHERE task = ?", SUGGEST)
+        weights = np.frombuffer(learned[0]) if learned else FIRST_WEIGHTS
+        paths = rank(list(visible), [(path, at) for path, at in history], time.time(), weights)[: message.count]
         return ItemList(items=tuple(self.catalogue.item(visible[path]) for path in paths))
 
     def _view(self, visit: Visit, found: Found) -> ItemView:
@@ -89,17 +95,20 @@ class AccessDesk(Desk):
             self.inboxes.notify(user, visit.name, found["path"], f"{visit.name} shared {found['path']}. You can {may}.")
 
     @records("unshare")
-    def unshare(self, visit: Visit, message: catalogue.Unshare) -> None:
+    def unshare(self, visit: Visit, message: catalogue.Unshare) -> Ordered | None:
         found = self.catalogue.find(visit, message.path, Access.OWN)
         visit.about(f"{found['path']} with {message.user}")
-        if not self.database.query(
-            "DELETE FROM shares WHERE item = ? AND user = ? RETURNING 1", found["id"], message.user
-        ):
+        if not self.catalogue.users(message.user):
             raise InputError(
-                f"{found['path']} is not shared with {message.user[:64]!r}. `warifu data list` shows with whom."
+                f"There is no user {message.user[:64]!r}. `warifu data list` shows whom an item is shared with."
             )
-        visit.concerns.add(message.user)
+        if self.database.query("DELETE FROM shares WHERE item = ? AND user = ? RETURNING 1", found["id"], message.user):
+            visit.concerns.add(message.user)
+        for order in message.revocations:
+            self.office.consents.revoke(visit.name, self.journal.checked(order, visit.name, "revoke").subject)
+            self.journal.add(order)
         self.office.consents.end_lost_access(f"{visit.name} no longer shares {found['path']}.")
+        return Ordered() if found["secret"] else None
 
     @records("publish")
     def publish(self, visit: Visit, message: catalogue.Publish) -> None:

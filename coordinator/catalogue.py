@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..brokers.database import Database, Row
+from ..learning.habits import MOST_ACCESSES
 from ..schemas.catalogue import Item, Space, Step, split_path
 from ..schemas.errors import InputError, NotPermittedError
 from ..schemas.people import User
 from ..schemas.wire import Signed
 from .desks import Visit
 from .rights import Access, access
-
-MOST_ACCESSES_KEPT = 1000
 
 _ITEMS = """
 SELECT items.*, spaces.kind, (SELECT state FROM users WHERE name = owner) AS owner_state,
@@ -133,5 +132,5 @@ class Catalogue:
         self._database.query(
             "DELETE FROM accesses WHERE user = ?1 AND at < "
             "(SELECT at FROM accesses WHERE user = ?1 ORDER BY at DESC LIMIT 1 OFFSET ?2)",
-            user, MOST_ACCESSES_KEPT,
+            user, MOST_ACCESSES,
         )  # fmt: skip

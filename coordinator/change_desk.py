@@ -66,7 +66,8 @@ class ChangeDesk(Items):
         self.database.insert(
             "items", id=message.id, path=path, space=space.name, owner=visit.name, secret=secret, content=message.id,
             size=size, checksum=message.checksum, added_at=time.time(), pending=True, replaces=message.replaces,
-            orders=pack(orders),
+            orders=pack([*orders, message.copies or bool(existing and existing.access < Access.OWN)]),
+
         )  # fmt: skip
         for user, card in message.cards.items():
             self.database.insert("cards", item=message.id, user=user, sealed=card)
@@ -86,7 +87,10 @@ class ChangeDesk(Items):
 
     def _ask_members(self, visit: Visit, space: Space, item: str, existing: Found | None, what: str) -> tuple[str, ...]:
         """A standing approval covers additions, but not the replacement of one's own item."""
-        others = [user.name for user in self._others(visit, [*space.members])] if space.kind == "shared" else []
+        owners = [existing["owner"]] if existing else []  # who may have left the space
+        others = (
+            [user.name for user in self._others(visit, [*space.members, *owners])] if space.kind == "shared" else []
+        )
         asked = tuple(
             user
             for user in others
@@ -107,7 +111,6 @@ class ChangeDesk(Items):
             path=found["path"],
             existing=self.catalogue.item(found),
             others=tuple(user.but(credential=None) for user in self._others(visit, self.catalogue.with_access(found))),
-            approved=self.catalogue.approves(visit.name, "delete-duplicates", found["space"]),
         )
 
     @records("delete")

@@ -7,7 +7,7 @@ from ..brokers.keys import Keyring, digest
 from ..schemas.consent import Consent, Terms, request_id
 from ..schemas.errors import InputError, NotPermittedError
 from ..schemas.jobs import Job, JobState, TableUse
-from ..schemas.wire import Signed
+from ..schemas.wire import Signed, short
 from .catalogue import Catalogue
 from .inboxes import QUESTION_DAYS, Inboxes
 from .ledger import Ledger
@@ -21,7 +21,7 @@ class Consents:
         self._inboxes, self._ledger = inboxes, ledger
 
     def add(self, owner: str, signed: Signed) -> Consent:
-        consent = self._keyring.verify(Consent, signed)
+        consent = self._keyring.verify(Consent, short(signed))
         if signed.signer != owner or not self._catalogue.where(
             owner, "secret AND id = ?2 AND owner = ?1", consent.table
         ):
@@ -32,6 +32,14 @@ class Consents:
         ):  # fmt: skip
             raise InputError(f"Another consent has the id {consent.id}.")
         return consent
+
+    def revoke(self, owner: str, consent: str) -> str:
+        """Returns whom it was given to."""
+        statement = "UPDATE consents SET revoked = 1 WHERE id = ? AND owner = ? RETURNING user, table_id"
+        if not (row := self._database.first(statement, consent, owner)):
+            raise InputError(f"{owner} has given no grant {consent[:40]!r}. `warifu grant list` shows the grants.")
+        self.settle_waiting(row["table_id"])
+        return row["user"]
 
     def of_job(self, job_id: str) -> tuple[Signed, ...]:
         statement = "SELECT signed FROM uses JOIN consents ON id = consent WHERE job = ?"

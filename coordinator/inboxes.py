@@ -29,10 +29,10 @@ class Inboxes:
             self.post(user, "notice", sender, subject, text)
 
     def entries(self, user: str) -> tuple[Entry, ...]:
-        """Questions come first, so that notices cannot crowd them out."""
+        """Requests for consent come first and notices last, so that many of those cannot hide one of these."""
         rows = self._database.query(
             f"SELECT {', '.join(Entry.model_fields)} FROM inbox WHERE user = ? "
-            "ORDER BY kind = 'notice', created_at LIMIT ?",
+            "ORDER BY kind != 'consent', kind = 'notice', created_at LIMIT ?",
             user, _MOST_LISTED,
         )  # fmt: skip
         return tuple(Entry(**row) for row in rows)

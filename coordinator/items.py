@@ -20,13 +20,13 @@ class Items(Desk):
         if (old and old["id"] != row["replaces"]) or not space or row["owner"] not in space.members:
             self.withdraw(row, "The space changed while the others were asked. Add it again.")
             return
-        keep, erase = unpack(tuple[Signed | None, Signed | None], row["orders"])
+        keep, erase, copies = unpack(tuple[Signed | None, Signed | None, bool], row["orders"])
         if old:
             # Whom the owner chose stays. A confirmation was for the old content.
             if (old["owner"], old["secret"]) == (row["owner"], row["secret"]):
                 self.database.query("INSERT INTO shares SELECT ?, user FROM shares WHERE item = ?", item, old["id"])
                 self.database.query("UPDATE items SET published = ? WHERE id = ?", old["published"], item)
-            self.delete(old, row["owner"], erase, copies=True, verb="replaced")
+            self.delete(old, row["owner"], erase, copies, verb="replaced")
         self.database.query("UPDATE items SET pending = 0, orders = NULL, added_at = ? WHERE id = ?", time.time(), item)
         if keep:
             self.journal.add(keep)

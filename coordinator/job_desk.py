@@ -23,7 +23,7 @@ class JobDesk(Desk):
         replies = self.office.endpoint.gather(dict.fromkeys(self.keyring.workers, control.Ping()), _PING_SECONDS)
         own = PartyStatus(party=COORDINATOR, answers=True, version=software_version())
         workers = (PartyStatus.of(worker, replies.get(worker)) for worker in self.keyring.workers)
-        return control.ClusterStatus(parties=(own, *workers))
+        return control.ClusterStatus(parties=(own, *workers), warnings=tuple(self.office.store.warnings()))
 
     @records("submit")
     def submit(self, visit: Visit, message: control.SubmitJob) -> None:
@@ -109,21 +109,18 @@ class JobDesk(Desk):
     def revoke(self, visit: Visit, message: consent.Revoke) -> Ordered:
         grant = self.journal.checked(message.order, visit.name, "revoke").subject
         visit.about(f"grant {grant}")
-        statement = "UPDATE consents SET revoked = 1 WHERE id = ? AND owner = ? RETURNING user, table_id"
-        if not (row := self.database.first(statement, grant, visit.name)):
-            raise InputError(f"{visit.name} has given no grant {grant[:40]!r}. `warifu grant list` shows the grants.")
-        visit.concerns.add(row["user"])
+        visit.concerns.add(self.office.consents.revoke(visit.name, grant))
         self.journal.add(message.order)
         self.office.consents.end_lost_access(f"{visit.name} revoked the grant that it ran under.")
-        self.office.consents.settle_waiting(row["table_id"])
         return Ordered()
 
     @answers("list grants")
     def list_grants(self, visit: Visit, message: consent.ListGrants) -> GrantList:
         rows = self.database.query(
             "SELECT signed, path, consents.owner, jobs_used FROM consents JOIN items ON items.id = table_id "
-            "WHERE standing AND NOT revoked AND ?1 IN (consents.owner, user) ORDER BY consents.rowid",
+            "WHERE (standing OR ?2) AND NOT revoked AND ?1 IN (consents.owner, user) ORDER BY consents.rowid",
             visit.name,
+            message.one_job_too,
         )
         return GrantList(
             grants=tuple(

@@ -12,7 +12,7 @@ from ..brokers.roster import order_id
 from ..brokers.service import log_unexpected
 from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.people import Order, OrdersTaken, TakeOrders
-from ..schemas.wire import Signed
+from ..schemas.wire import Signed, short
 
 _ORDERS_A_MESSAGE = 200
 _RECHECK_SECONDS = 60
@@ -28,7 +28,7 @@ class Journal:
         self.threads = [threading.Thread(target=self._deliver, args=(name,), daemon=True) for name in servers]
 
     def checked(self, signed: Signed | None, signer: str, *actions: str, subject: str | None = None) -> Order:
-        order = self._keyring.verify(Order, signed) if signed and signed.signer == signer else None
+        order = self._keyring.verify(Order, short(signed)) if signed and signed.signer == signer else None
         if not order or order.action not in actions or subject not in (None, order.subject):
             raise NotPermittedError(f"That needs an order to {actions[0]} which {signer} has signed.")
         return order

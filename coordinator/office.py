@@ -1,6 +1,8 @@
 """What the coordinator's desks share."""
 
 from ..brokers.endpoint import Endpoint
+from ..brokers.model_store import MemoryStore, ModelStore
+from ..schemas.cluster import EMBEDDED
 from .audit import Audit
 from .catalogue import Catalogue
 from .consents import Consents
@@ -23,6 +25,19 @@ class Office:
         self.consents = Consents(database, self.keyring, self.catalogue, self.inboxes, self.ledger)
         # Well inside the user's own deadline, so that they hear which worker is missing.
         self.patience_seconds = self.folder.settings.deadline_seconds / 4
+        settings = self.folder.settings
+        self.has_store = bool(settings.redis) or settings.broker == EMBEDDED
+        self.store = _redis_store(settings.redis, self.keyring.cluster) if settings.redis else MemoryStore()
+
+    def close(self) -> None:
+        self.store.close()
+        self.database.close()
+
+
+def _redis_store(url: str, cluster: str) -> ModelStore:
+    from ..brokers.redis_store import RedisStore
+
+    return RedisStore(url, cluster)
 
 
 class Desk:

@@ -15,7 +15,7 @@ from .office import Office
 from .rights import Right, require
 
 MOST_SPACES_A_USER = 1000
-_RESERVED = re.compile(r"(worker|gateway)-\d+|users?|user-[0-9a-f]{32}|workers|coordinator|set-aside")
+_RESERVED = re.compile(r"(worker|gateway)-\d+|.*-fleeting|users?|user-[0-9a-f]{32}|workers|coordinator|set-aside")
 
 
 class PeopleDesk(Items):

@@ -39,7 +39,7 @@ CREATE TABLE tables (
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY, submitter TEXT, signed BLOB, state TEXT, learner TEXT, rows INTEGER, steps INTEGER,
     submitted_at REAL, step INTEGER DEFAULT 0, note TEXT DEFAULT '', refused INTEGER DEFAULT 0,
-    train_seconds REAL DEFAULT 0
+    train_seconds REAL DEFAULT 0, federated INTEGER DEFAULT 0, troubles INTEGER DEFAULT 0, moved_at REAL
 );
 CREATE INDEX jobs_by_state ON jobs (state, submitted_at);
 CREATE INDEX jobs_by_submitter ON jobs (submitter, submitted_at);
@@ -49,6 +49,8 @@ CREATE TABLE consents (
     jobs_used INTEGER DEFAULT 0, revoked INTEGER DEFAULT 0
 );
 CREATE INDEX consents_by_table ON consents (table_id, user);
+CREATE TABLE troubles (job TEXT, gateway TEXT, text TEXT, PRIMARY KEY (job, gateway));
+CREATE TABLE learned (task TEXT PRIMARY KEY, weights BLOB);
 CREATE TABLE releases (serial INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, shares BLOB);
 CREATE INDEX releases_by_job ON releases (job, serial)
 """

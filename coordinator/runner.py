@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
@@ -20,19 +21,23 @@ from .office import Office
 
 log = logging.getLogger(__name__)
 
-JOBS_AT_ONCE = 2
+JOBS_AT_ONCE, FEDERATED_AT_ONCE = 2, 4
 MOST_ATTEMPTS = 4
 _RETRY_SECONDS = 5
 
 
 class Runner:
-    def __init__(self, office: Office) -> None:
+    def __init__(self, office: Office, federate: Callable[[Signed, threading.Event], None]) -> None:
+        self._federate = federate
         self._office, self._endpoint, self._ledger = office, office.endpoint, office.ledger
         self._keyring, self._deadline_seconds = office.keyring, office.folder.settings.deadline_seconds
         self._stopping = False
         self._running: dict[str, threading.Event] = {}
         self._ledger.on_end = self._abandon
-        self.threads = [threading.Thread(target=self._serve, name="runner", daemon=True) for _ in range(JOBS_AT_ONCE)]
+        self.threads = [
+            threading.Thread(target=self._serve, args=(federated,), name="runner", daemon=True)
+            for federated in [False] * JOBS_AT_ONCE + [True] * FEDERATED_AT_ONCE
+        ]
 
     def stop(self) -> None:
         """Running jobs stay on record as running, and so are queued again at the next start."""
@@ -46,27 +51,39 @@ class Runner:
         if abandoned := self._running.get(job_id):
             abandoned.set()
 
-    def _serve(self) -> None:
+    def _serve(self, federated: bool) -> None:
         claim = None
         while not self._stopping:
             try:
-                if claim := claim or self._claim():
-                    self._run(*claim)
+                if claim := claim or self._claim(federated):
+                    (self._run_federated if federated else self._run)(*claim)
                     del self._running[claim[0]]
                     claim = None
             except Exception as error:  # the ledger failed, as on a full disk, so keep the job and try again
                 log_unexpected(error)
                 time.sleep(1)
 
-    def _claim(self) -> tuple[str, threading.Event] | None:
+    def _claim(self, federated: bool) -> tuple[str, threading.Event] | None:
         with self._ledger.changed:
-            queued = self._ledger.changed.wait_for(lambda: self._stopping or self._ledger.in_state(JobState.QUEUED))
-            if isinstance(queued, bool) or not self._ledger.move(queued[0], JobState.RUNNING):
+            job_id = self._ledger.changed.wait_for(lambda: self._stopping or self._ledger.next_queued(federated))
+            if not isinstance(job_id, str) or not self._ledger.move(job_id, JobState.RUNNING):
                 return None
-            return queued[0], self._running.setdefault(queued[0], threading.Event())
+            return job_id, self._running.setdefault(job_id, threading.Event())
+
+    def _run_federated(self, job_id: str, abandoned: threading.Event) -> None:
+        try:
+            self._federate(self._ledger.signed_job(job_id), abandoned)
+        except Exception as error:
+            self._fail(job_id, abandoned, error)
+
+    def _fail(self, job_id: str, abandoned: threading.Event, error: Exception) -> None:
+        log_unexpected(error)
+        if not abandoned.is_set():
+            log.warning("Job %s failed. %s", job_id, note := Refusal.of(error).text)
+            self._ledger.move(job_id, JobState.FAILED, note, isinstance(error, NotPermittedError))
 
     def _run(self, job_id: str, abandoned: threading.Event) -> None:
-        signed, note, refused = self._ledger.signed_job(job_id), "", False
+        signed, note = self._ledger.signed_job(job_id), ""
         for attempt in range(MOST_ATTEMPTS):
             # The pause gives a broker that went down the time to come back.
             if abandoned.wait(attempt * min(_RETRY_SECONDS, self._deadline_seconds / 4)):
@@ -84,12 +101,8 @@ class Runner:
                 self._office.journal.recheck(self._keyring.workers)
                 log.warning("Job %s was interrupted. %s", job_id, note)
             except Exception as error:
-                log_unexpected(error)
-                note, refused = Refusal.of(error).text, isinstance(error, NotPermittedError)
-                break
-        if not abandoned.is_set():
-            log.warning("Job %s failed. %s", job_id, note)
-            self._ledger.move(job_id, JobState.FAILED, note, refused)
+                return self._fail(job_id, abandoned, error)
+        self._fail(job_id, abandoned, UnreachableError(note))
 
     def _attempt(self, signed: Signed, abandoned: threading.Event) -> None:
         job, attempt, workers = Job.unpack(signed.content), new_id(), self._keyring.workers

@@ -12,12 +12,14 @@ from ..brokers.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
+from ..schemas.federation import CheckIn, Evaluated, GaveUp, GetModel, PlainPiece, Uploaded
 from ..schemas.letters import Letter
 from ..schemas.people import Enrol, Incident, Ordered
 from ..schemas.wire import Message
 from .access_desk import AccessDesk
 from .change_desk import ChangeDesk
 from .desks import Route, Visit, routes
+from .federation_desk import FederationDesk
 from .inbox_desk import InboxDesk
 from .items import Items
 from .job_desk import JobDesk
@@ -33,10 +35,11 @@ class Coordinator(Service):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self.office = office = Office(self)
-        self._people, self._runner = PeopleDesk(office), Runner(office)
+        self._people, self._federation = PeopleDesk(office), FederationDesk(office)
+        self._runner = Runner(office, self._federation.run)
         self._couriers = {name: Courier(self, name) for name in self.keyring.membership.names("gateway")}
         desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
-        self._routes = routes([*desks, self._people, office.audit, office.repository])
+        self._routes = routes([*desks, self._people, self._federation, office.audit, office.repository])
         sweepers = [threading.Thread(target=sweep, daemon=True) for sweep in (self._sweep_tables, self._sweep_records)]
         self._threads = [*self._runner.threads, *office.journal.threads, *sweepers]
 
@@ -54,7 +57,7 @@ class Coordinator(Service):
         super().close()
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
-        self.office.database.close()
+        self.office.close()
 
     def dispatch(self, request: Request) -> None:
         message = request.letter.message
@@ -82,6 +85,8 @@ class Coordinator(Service):
                 return self._visit(request, self._routes[type(message)])
             case "gateway", Enrol(credential=credential):
                 return self._people.enrol(credential)
+            case "gateway", CheckIn() | Uploaded() | PlainPiece() | GaveUp() | Evaluated() | GetModel() as message:
+                return self._federation.from_gateway(request.sender.name, message.job, message)
             case "gateway" | "worker", Incident() as incident:
                 return self.report(incident, request.sender.name)
         raise self.not_served(request)

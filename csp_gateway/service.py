@@ -15,9 +15,13 @@ from ..brokers.service import Request
 from ..schemas.cluster import COORDINATOR, Member
 from ..schemas.control import Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
+from ..schemas.federation import DescribeTask, EndFederation, Enlist, GetModel, Used
 from ..schemas.letters import Envelope
-from ..schemas.people import Credential, Enrol, SignIn, SignOut, TakeOrders
+from ..schemas.people import Credential, Enrol, Order, SignIn, SignOut, TakeOrders
 from ..schemas.wire import Message, Signed
+from .accesses import Accesses
+from .federations import Federations
+from .offers import Offers
 from .sessions import Sessions
 
 _MOST_CREDENTIAL_BYTES = 1024
@@ -27,6 +31,20 @@ class Gateway(Outpost):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self._sessions, self._courier = Sessions(self.keyring), Courier(self, COORDINATOR)
+        self._accesses = Accesses(folder.path)
+        self._federation = Federations(
+            self, Offers(folder, self._accesses.trainer if folder.settings.learns_from_use else None)
+        )
+
+    def close(self) -> None:
+        self._federation.close()
+        super().close()
+        self._accesses.close()
+
+    def obey(self, order: Order, signer: str) -> None:
+        super().obey(order, signer)
+        if order.action in ("remove", "purge"):
+            self._accesses.forget(order.subject)
 
     def keyring_for(self, envelope: Envelope) -> Keyring:
         if envelope.session:
@@ -39,6 +57,9 @@ class Gateway(Outpost):
 
     def handle(self, request: Request) -> Message | None:
         sender, session = request.sender, request.envelope.session
+        if request.envelope.credential and (error := self._spent_or_expired(sender, request.envelope.credential)):
+            self.turn_away(sender.name, error)
+            return Refusal.of(error)
         match sender.role, request.letter.message:
             case "coordinator", TakeOrders() as orders:
                 return self.take_orders(orders)
@@ -46,6 +67,11 @@ class Gateway(Outpost):
                 for relay in relays:
                     with suppress(UnreachableError):
                         self.post(relay.to, relay.envelope, confirm=False)
+            case "coordinator", DescribeTask() | Enlist() | GetModel() | EndFederation() as message:
+                return self._federation.handle(message)
+            case "user", Used(tag=tag) if session:
+                if self.folder.settings.learns_from_use:
+                    self._accesses.add(sender.name, tag)
             case "user", Enrol() as enrol:
                 return self._enrol(sender, enrol)
             case "user", SignIn() as sign_in:
@@ -61,13 +87,21 @@ class Gateway(Outpost):
             case _:
                 raise self.not_served(request)
 
+    def _spent_or_expired(self, user: Member, credential: bytes) -> NotPermittedError | None:
+        """Whoever holds an old token can still make a credential of it."""
+        if self.roster.knows(user.name):
+            fault = self.keyring.member(user.name) != user and "has been used"
+        else:
+            invitation = self.keyring.invitation(Credential.unpack(Signed.unpack(credential).content).invitation)
+            fault = time.time() > invitation.expires_at and "has expired"
+        return (
+            NotPermittedError(f"The invitation for {user.name} {fault}. Ask the admin for another.") if fault else None
+        )
+
     def _enrol(self, user: Member, enrol: Enrol) -> Message:
         self.roster.check(user)
         if self.keyring.holder(enrol.credential) != user:
             raise NotPermittedError("A newcomer must present their own credential.")
-        invitation = self.keyring.invitation(Credential.unpack(enrol.credential.content).invitation)
-        if time.time() > invitation.expires_at and not self.roster.knows(user.name):
-            raise NotPermittedError(f"The invitation for {user.name} has expired. Ask the admin for another.")
         patience = self.folder.settings.deadline_seconds / 2
         if not (reply := self.gather({COORDINATOR: enrol}, patience).get(COORDINATOR)):
             raise UnreachableError("The coordinator does not answer. Run the same command again later.")

@@ -44,7 +44,7 @@ def answer(
     learner = learner_for(training)
     block, oracle = max(1, _BLOCK_WORK // (learner.work_a_row + training.outputs**2 // 4)), _Oracle(learner)
     try:
-        rows = assemble(engine, tables)
+        rows = assemble(engine, tables, training.features, learner.reach)
         parts = [
             engine.run(oracle.answer, parameters, rows[at : at + block])["answers"] for at in range(0, len(rows), block)
         ]

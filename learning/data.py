@@ -20,24 +20,35 @@ def cell_bound(rows: int) -> float:
     return 2.0 ** math.ceil(math.log2(rows) / 2)
 
 
+def moved(rows: Array, moves: Array) -> Array:
+    """Each column times a factor, plus a shift, plus a multiple of the next column."""
+    return rows * moves[0] + moves[1] + rows[:, np.roll(np.arange(rows.shape[1]), -1)] * moves[2]
+
+
 @dataclass(frozen=True)
 class _Rescaler:
     limit: float
+    features: int
+    reach: float
 
     def rescale(self, rows: Array, rescaling: Array) -> dict[str, Array]:
-        return {"rows": ops.within(rows * rescaling[0] + rescaling[1], self.limit)}
+        rows = moved(rows, rescaling)
+        if self.reach < math.inf:  # a card's range leaves out the outermost values
+            rows = ops.concatenate([ops.clip(rows[:, : self.features], self.reach), rows[:, self.features :]])
+        return {"rows": ops.within(rows, self.limit)}
 
 
-def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]]) -> Stored:
-    """One table from stored ones, each with the factors and shifts that bring it to the job's scaling."""
+def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]], features: int, reach: float) -> Stored:
+    """One table from stored ones, each with the moves that bring it to the job's scaling."""
     parts, limit = [], cell_bound(sum(len(rows) for rows, _ in tables))
+    limit = max(limit, reach) if reach < math.inf else limit
     for rows, rescaling in tables:
         if rescaling is None:
             parts.append(rows)
             continue
         block = max(1, _RESCALED_CELLS // rows.shape[1])
         for at in range(0, len(rows), block):
-            rescaled = engine.run(_Rescaler(limit).rescale, rows[at : at + block], rescaling)["rows"]
+            rescaled = engine.run(_Rescaler(limit, features, reach).rescale, rows[at : at + block], rescaling)["rows"]
             parts.append(engine.join([rescaled], axis=0, bound=limit * SLACK))
     return engine.join(parts, axis=0)
 

@@ -30,7 +30,7 @@ def run_job(engine: Engine, job: Job, holdings: Holdings) -> None:
     tables = [
         (
             Shared(holdings.table(use), use.bound),
-            attached(f"rescaling {use.table}", use.rescaling, (2, len(use.columns))),
+            attached(f"rescaling {use.table}", use.rescaling, (3, len(use.columns))),
         )
         for use in job.tables
     ]

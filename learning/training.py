@@ -29,7 +29,7 @@ def train(
 ) -> None:
     """Releases the loss as it goes, and at the end the parameters and their scores."""
     try:
-        _train(engine, training, assemble(engine, tables), threshold)
+        _train(engine, training, assemble(engine, tables, training.features, learner_for(training).reach), threshold)
     except RangeError as error:
         raise RangeError(f"{error} {learner_for(training).remedy}") from None
 

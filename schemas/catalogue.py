@@ -164,8 +164,8 @@ class Plan(Message):
     existing: Item | None
     others: tuple[User, ...]
     """Who else would have access, or has it."""
-    approved: bool
-    """The user has given standing approval for duplicates."""
+    approved: bool = False
+    """The user has given standing approval for replacing their own items."""
 
 
 class BeginFile(Message):
@@ -199,6 +199,7 @@ class AddItem(Message):
     path: Text
     checksum: Checksum
     replaces: Id | None
+    copies: bool
     keep: Signed | None = None
     """For a secret table, the order to keep it."""
     erase: Signed | None = None
@@ -228,6 +229,7 @@ class Share(Message):
 class Unshare(Message):
     path: Text
     user: Text
+    revocations: tuple[Signed, ...]
 
 
 class Publish(Message):

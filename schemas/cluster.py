@@ -47,5 +47,7 @@ class PartySettings(Record):
     redis: str | None = None
     serves: tuple[UserRole, ...] = get_args(UserRole)
     """The roles whose users a gateway signs in."""
+    learns_from_use: bool = True
+    """Whether a gateway keeps access records, and offers them to the admin's job `suggest`."""
     deadline_seconds: Annotated[float, Field(gt=0, le=240)] = 60.0
     """How long to wait for another party before giving up on it. A request goes stale after 300."""

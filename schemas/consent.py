@@ -68,7 +68,7 @@ class Revoke(Message):
 
 
 class ListGrants(Message):
-    pass
+    one_job_too: bool = False
 
 
 class GrantStatus(Record):

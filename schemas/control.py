@@ -79,6 +79,7 @@ class PartyStatus(Record):
 
 class ClusterStatus(Message):
     parties: tuple[PartyStatus, ...]
+    warnings: tuple[str, ...] = ()
 
 
 # Tables. The coordinator passes each worker its own part.

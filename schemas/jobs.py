@@ -124,7 +124,7 @@ class TableUse(Record):
     columns: tuple[Index, ...]
     """The stored column behind each of the job's features, and then each of its targets."""
     rescaling: dict[Name, bytes] | None = None
-    """Each worker's sealed share of a factor and a shift for each of those columns."""
+    """Each worker's sealed share of what brings those columns to the job's scaling."""
     without: dict[Name, bytes] | None = None
     """The numbers of the rows that have no target, as the owner sealed them to each worker."""
 
@@ -191,4 +191,10 @@ class JobStatus(Record):
     """Why the job failed, or whom it waits for."""
     refused: Annotated[bool, Field(strict=False)]
     """It failed because it was not permitted."""
+    troubles: int
+    """How many gateways have reported a bad update."""
     train_seconds: float
+
+    @property
+    def is_federated(self) -> bool:
+        return self.learner in ("infemo", "fedavg", "co-op")

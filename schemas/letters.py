@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-from . import catalogue, consent, control, log, people
+from . import catalogue, consent, control, federation, log, people
 from .errors import BadMessageError
 from .wire import Id, Message, Name, Record, pack, unpack
 
 _KINDS = {
     name: kind
-    for module in (catalogue, consent, control, log, people)
+    for module in (catalogue, consent, control, federation, log, people)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and issubclass(kind, Message)
 }

@@ -46,9 +46,9 @@ class User(Record):
 class Order(Record):
     """Something that the servers must heed from now on. Each checks for itself that the signer may order it."""
 
-    action: Literal["enrol", "remove", "purge", "revoke", "keep", "erase", "forget", "hand back"]
+    action: Literal["enrol", "remove", "purge", "revoke", "keep", "erase", "forget", "hand back", "describe"]
     subject: Text
-    """A user's name, or the id of a consent, a table or a job."""
+    """A user's name, or the id of a consent, a table or a job, or a task's name."""
     credential: Signed | None = None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import msgpack
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
@@ -53,6 +53,9 @@ class Record(BaseModel):
 
 class Message(Record):
     """A request or a reply. On the wire it goes by its class's name."""
+
+    fleeting: ClassVar[bool] = False
+    """It is large or frequent, and of no use after a restart. So it and its reply bypass the broker's disk."""
 
 
 def flag(name: object) -> str:
@@ -111,3 +114,10 @@ class Signed(Record):
     signer: Name
     content: bytes
     signature: bytes
+
+
+def short(signed: Signed) -> Signed:
+    """For an order, a consent or a credential, which many servers keep. msgpack would allow any padding."""
+    if len(signed.content) > 1024:
+        raise BadMessageError("A signed record is longer than its kind can be.")
+    return signed

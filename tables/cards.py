@@ -5,9 +5,8 @@ also missing from the matrix, so no job can release it.
 """
 
 import math
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,20 +17,21 @@ from ..schemas.jobs import MOST_CELLS, MOST_COLUMNS, ROW_NUMBER
 from ..schemas.wire import Index, Record
 from .columns import Category, Constant, LabelType, Number, Texts
 from .encoding import Reading, Summary, describe, with_target
-from .inference import LeftOut, are_codes, are_whole, in_order, infer_input, label_type
+from .identifiers import why_withheld
+from .inference import LeftOut, are_codes, in_order, infer_input, label_type
 from .numbers import NumberReader
 from .reading import Source, read_sheet
 from .sheet import Sheet, check_size, loose, present
 
 _MOST_CODE_COLUMNS = 256
 _MOST_LISTED_GAPS = 200_000
-_SERIAL = re.compile(r"(?i)(^|[\W_])(no|nr|num|number|code|key|ssn|nhs|phone|account|record|case|patient)\.?$")
 
 
 class Gaps(Record):
     """The rows in which a column is missing or withheld. A job that predicts the column leaves them out."""
 
     count: Index
+    withheld: bool = False
     sealed: dict[str, bytes] | None = None
     """Their numbers, for each worker. None if there are none, or too many to list."""
 
@@ -42,12 +42,14 @@ class Numbers(Record):
     """In the matrix. The flag for missing cells comes next."""
     low: float
     high: float
-    """Standardised, and rounded outwards."""
+    """Standardised, without the few outermost values, and rounded outwards."""
     gaps: Gaps
 
 
 class Categories(Record):
     spellings: tuple[str, ...]
+    at_least: tuple[int, ...]
+    """The rows of each, rounded down."""
     place: Index
     spelled_as: LabelType
     gaps: Gaps
@@ -94,16 +96,21 @@ class CardedTable:
 SealRows = Callable[[bytes], dict[str, bytes]]
 
 
-def card_table(
-    source: Source,
-    seal_rows: SealRows,
-    discreet: bool,
-    target: str | None,
-    ignore: Sequence[str],
-    categorical: Sequence[str],
-    reading: Reading,
-) -> CardedTable:
-    """`discreet` is for a table that others may use. With a `target`, rows without one are left out now."""
+@dataclass(frozen=True)
+class Choices:
+    """What a user says about a table's columns."""
+
+    target: str | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    allow_rare: Sequence[str] = ()
+    """Columns of which nothing is withheld."""
+    reading: Reading = field(default_factory=Reading)
+
+
+def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: bool) -> CardedTable:
+    """`discreet` is for a table that others may use. With a target, rows without one are left out now."""
+    target, ignore, categorical, reading = choices.target, choices.ignore, choices.categorical, choices.reading
     whole = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
     # In a pool, a column to ignore need not be in every file.
     listed = set(map(loose, whole.columns))
@@ -111,11 +118,14 @@ def card_table(
     target, as_text = target and whole.find(target), set(map(whole.find, categorical))
     sheet = with_target(whole, target) if target else whole
     builder = _Builder(sheet, NumberReader(sheet, reading.decimal), seal_rows, discreet)
+    allowed = set(map(whole.find, choices.allow_rare))
     names = [name for name in sheet.columns if not (discreet and name in ignored)]
     # Room for codes and gaps is limited, and goes first to the columns where a target usually stands.
     by_chance = dict.fromkeys([*(name for name in names if name == target), *names[-1:], *names])
     offered = {
-        name: Offered(name=name, left_out=True) if name in ignored else builder.offer(name, name in as_text)
+        name: Offered(name=name, left_out=True)
+        if name in ignored
+        else builder.offer(name, name in as_text, name == target, name in allowed)
         for name in by_chance
     }
     if not builder.width:
@@ -128,7 +138,6 @@ def card_table(
 class _Builder:
     def __init__(self, sheet: Sheet, numbers: NumberReader, seal_rows: SealRows, discreet: bool) -> None:
         self._sheet, self._numbers, self._seal_rows, self._discreet = sheet, numbers, seal_rows, discreet
-        self._fewest = FEWEST_IN_A_GROUP if discreet else 1
         # In a secret order, the numbers of the rows with a gap tell a worker only how many there are.
         self._order = np.random.default_rng().permutation(len(sheet)) if discreet else np.arange(len(sheet))
         self._blocks: list[np.ndarray] = []
@@ -150,67 +159,74 @@ class _Builder:
         self._blocks.append(block)
         return self.width - block.shape[1]
 
-    def _gaps(self, lacking: np.ndarray) -> Gaps:
+    def _gaps(self, lacking: np.ndarray, withheld: bool) -> Gaps:
         rows = np.flatnonzero(lacking[self._order]).astype(ROW_NUMBER)
         if not 0 < len(rows) <= self._gaps_left:
-            return Gaps(count=len(rows))
+            return Gaps(count=len(rows), withheld=withheld)
         self._gaps_left -= len(rows)
-        return Gaps(count=len(rows), sealed=self._seal_rows(rows.tobytes()))
+        return Gaps(count=len(rows), withheld=withheld, sealed=self._seal_rows(rows.tobytes()))
 
-    def offer(self, name: str, categorical: bool) -> Offered:
-        kind = infer_input(self._sheet, self._numbers, name, categorical)
+    def offer(self, name: str, categorical: bool, is_target: bool, allowed: bool) -> Offered:
+        kind, fewest = infer_input(self._sheet, self._numbers, name, categorical), FEWEST_IN_A_GROUP
+        if allowed or not self._discreet:
+            fewest = 1
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
         values = None if is_text or isinstance(kind, LeftOut) or categorical else self._numbers.read(name)
-        if self._discreet and values is not None and _is_serial(name, values):
-            kind = LeftOut("it identifies the rows")
+        known = None if values is None else values[~np.isnan(values)]
+        distinct = len(kind.categories) if isinstance(kind, Category) else 0 if known is None else len(np.unique(known))
+        if fewest > 1 and not (categorical or is_target) and (reason := why_withheld(name, known, distinct)):
+            kind = LeftOut(f"{reason}. {'--categorical' if is_text else '--allow-rare'} keeps it")
         self.notes[name] = "constant" if isinstance(kind, Constant) else describe(kind, self._sheet, name)
         if isinstance(kind, LeftOut):
             return Offered(name=name, left_out=True)
-        if present(self._sheet.columns[name]).sum() < self._fewest:
+        if present(self._sheet.columns[name]).sum() < fewest:
             self.notes[name] = "too few values, so it counts as empty"
             return Offered(name=name)
-        if values is None:
-            return Offered(name=name, categories=self._categories(name))
-        numbers, coded = self._numbers_of(name, values), are_codes(known := values[~np.isnan(values)])
-        if coded and (count := len(np.unique(known))) <= self._codes_left:
-            self._codes_left -= count
-            return Offered(name=name, numbers=numbers, categories=self._categories(name, noted=False), coded=True)
+        if values is None or known is None:
+            return Offered(name=name, categories=self._categories(name, fewest))
+        numbers, coded = self._numbers_of(name, values, fewest), are_codes(known)
+        if coded and distinct <= self._codes_left:
+            self._codes_left -= distinct
+            return Offered(name=name, numbers=numbers, categories=self._categories(name, fewest, is_target), coded=True)
         return Offered(name=name, numbers=numbers, coded=coded)
 
-    def _categories(self, name: str, noted: bool = True) -> Categories:
+    def _categories(self, name: str, fewest: int, noted: bool = True) -> Categories:
         texts = Texts.of(self._sheet.columns[name])
         counts = np.bincount(texts.codes + 1, minlength=len(texts.spellings) + 1)[1:]
-        code_of = {spelling: code for code, spelling in enumerate(texts.spellings) if counts[code] >= self._fewest}
+        code_of = {spelling: code for code, spelling in enumerate(texts.spellings) if counts[code] >= fewest}
         spellings = in_order(list(code_of))
-        if noted and (rare := len(texts.spellings) - len(spellings)):
-            self.notes[name] += f"; {rare:,} with under {self._fewest} rows withheld"
+        if (rare := len(texts.spellings) - len(spellings)) and noted:
+            self.notes[name] += f"; {rare:,} with under {fewest} rows withheld"
         check_size(f"{self._sheet.source}, once encoded,", len(self._sheet), len(spellings))
         block = texts.codes[:, None] == np.array([code_of[spelling] for spelling in spellings], int)
-        spelled_as = label_type(self._sheet, name, texts)
         return Categories(
-            spellings=spellings, place=self._place(block), spelled_as=spelled_as, gaps=self._gaps(~block.any(1))
+            spellings=spellings,
+            at_least=tuple(_roughly(int(counts[code_of[spelling]])) for spelling in spellings),
+            place=self._place(block),
+            spelled_as=label_type(self._sheet, name, texts),
+            gaps=self._gaps(~block.any(1), bool(rare)),
         )
 
-    def _numbers_of(self, name: str, values: np.ndarray) -> Numbers:
-        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    def _numbers_of(self, name: str, values: np.ndarray, fewest: int) -> Numbers:
+        missing = np.isnan(values)
+        distinct, counts = np.unique(values[~missing], return_counts=True)
         # A mean and a spread would give away the few values that differ from all others.
-        if 0 < (odd := counts.sum() - counts.max()) < self._fewest <= counts.max():
-            values = np.where(values == distinct[counts.argmax()], values, np.nan)
+        if withheld := bool(0 < (odd := counts.sum() - counts.max()) < fewest <= counts.max()):
+            values = np.where(missing, values, distinct[counts.argmax()])
             self.notes[name] += f"; {odd} that differ from all others withheld"
-        missing, scaling = np.isnan(values), Number.fit(name, values)
-        scaling = (_rounded(scaling) if self._discreet else scaling).but(
-            flags_missing=bool(missing.sum() >= self._fewest)
-        )
+        scaling = Number.fit(name, values)
+        scaling = (_rounded(scaling) if self._discreet else scaling).but(flags_missing=bool(missing.sum() >= fewest))
         block = scaling.standardise(values)
-        low, high = math.floor(4 * block[:, 0].min()) / 4, math.ceil(4 * block[:, 0].max()) / 4
-        return Numbers(scaling=scaling, place=self._place(block), low=low, high=high, gaps=self._gaps(missing))
+        ends = sorted(np.sort(block[~missing, 0])[[fewest - 1, -fewest]])
+        low, high = math.floor(4 * ends[0] - 0.5) / 4, math.ceil(4 * ends[1] + 0.5) / 4
+        return Numbers(
+            scaling=scaling, place=self._place(block), low=low, high=high, gaps=self._gaps(missing, withheld)
+        )
 
 
-def _is_serial(name: str, values: np.ndarray) -> bool:
-    """Whole numbers that all differ, and that count up without a break or are named like a record's number."""
-    if len(values) < 20 or not are_whole(values) or len(np.unique(values)) < len(values):
-        return False
-    return bool(_SERIAL.search(name)) or np.ptp(values) == len(values) - 1
+def _roughly(count: int) -> int:
+    dropped_bits = max(0, count.bit_length() - 2)
+    return count >> dropped_bits << dropped_bits
 
 
 def _rounded(scaling: Number) -> Number:

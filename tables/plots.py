@@ -37,6 +37,20 @@ def plot_losses(model: Model, path: Path) -> None:
     _save(figure, path)
 
 
+def plot_curves(panels: dict[str, dict[str, tuple[Sequence[float], Sequence[float]]]], score: str, path: Path) -> None:
+    """A panel for each x axis, with named curves."""
+    figure = _figure(2 + 4.5 * len(panels), 4)
+    for axes, (across, curves) in zip(
+        figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True
+    ):
+        for label, curve in curves.items():
+            axes.plot(*curve, label=label)
+        axes.set(xlabel=across, ylabel=score.replace("_", " "))
+        axes.grid(alpha=0.3)
+        axes.legend()
+    _save(figure, path)
+
+
 def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
     """A panel for each of the most telling inputs, with a curve for each rule. Much-used rules are darker."""
     shares = np.array([rule.share for rule in rules])

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..learning.discretion import FEWEST_IN_A_GROUP
 from ..schemas.errors import InputError
 from ..schemas.jobs import Task
-from .cards import Card, Gaps, Numbers, Offered
+from .cards import Card, Categories, Gaps, Numbers, Offered
 from .columns import Category, Constant, LabelType, Number, category_key, likeness_key
 from .encoding import Encoding, Summary, describe_kind
 from .inference import MOST_CATEGORIES, MOST_CODED_CLASSES, in_order
@@ -18,11 +19,14 @@ from .sheet import Sheet, loose, quoted
 
 @dataclass(frozen=True)
 class Mapping:
-    """The job's columns are the table's `columns`, times `factors`, plus `shifts`."""
+    """The job's columns are the table's `columns` times a factor, plus a shift, plus a multiple of the next one.
+
+    The last takes the shift off a missing cell, by its flag. It then stands at the pool's mean, as in prediction.
+    """
 
     columns: tuple[int, ...]
-    factors: np.ndarray
-    shifts: np.ndarray
+    moves: np.ndarray
+    """[3, columns]"""
 
 
 class Pool:
@@ -62,12 +66,11 @@ class Pool:
         if all(isinstance(column, Constant) for column in inputs):
             raise InputError("The tables have no column to learn from: each is constant, ignored or an identifier.")
         self.encoding = Encoding(inputs=tuple(inputs), target=goal)
-        self.gaps = {table: self._gaps(table, goal) for table in cards}
-        dropped = sum(gaps.count for gaps in self.gaps.values())
-        notes |= {goal.name: f"target ({self.encoding.task}): {describe_kind(goal)}"} if goal else {}
-        self.summary = Summary(
-            rows=sum(card.rows for card in cards.values()) - dropped, rows_without_target=dropped, columns=notes
-        )
+        self._notes = notes | ({goal.name: f"target ({self.encoding.task}): {describe_kind(goal)}"} if goal else {})
+
+    def summary(self, dropped: int) -> Summary:
+        rows = sum(card.rows for card in self._cards.values())
+        return Summary(rows=rows - dropped, rows_without_target=dropped, columns=self._notes)
 
     # Matching columns by name.
 
@@ -115,7 +118,7 @@ class Pool:
                 if not 2 <= len(category.categories) <= MOST_CATEGORIES:
                     raise InputError(
                         f"Column {quoted(name)} has {len(category.categories):,} classes that are not rare. "
-                        "Choose another --target."
+                        "Choose another --target, or ask the owners for --allow-rare."
                     )
                 return category
         if not (number := self._number(name)) or not number.spread:
@@ -149,6 +152,16 @@ class Pool:
                 )
             for spelling in column.categories.spellings if column.categories else ():
                 first.setdefault(self._key(name, spelling), spelling)
+        lists = {table: column.categories.spellings for table, column in matched.items() if column.categories}
+        codes = {table for table in lists if matched[table].numbers}
+        keys = [
+            {self._key(name, text) for table in side for text in lists[table]} for side in (codes, set(lists) - codes)
+        ]
+        if all(keys) and keys[0].isdisjoint(keys[1]):
+            raise InputError(
+                f"{min(codes)}, column {quoted(name)} holds numbers, but in {min(set(lists) - codes)} it holds text. "
+                f"{remedy}"
+            )
         types: set[LabelType] = {column.categories.spelled_as for column in matched.values() if column.categories}
         return Category(
             name=name, categories=in_order(list(first.values())), spelled_as=types.pop() if len(types) == 1 else "text"
@@ -162,18 +175,17 @@ class Pool:
         key = category_key(spelling) if self._strict[name] else likeness_key(spelling)
         return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)
 
-    def _gaps(self, table: str, target: Number | Category | None) -> Gaps:
-        column = self._columns[target.name][table] if target else None
-        if (
-            not target
-            or not column
-            or not (part := column.numbers if isinstance(target, Number) else column.categories)
-        ):
+    def gaps(self, table: str) -> Gaps:
+        """The rows to leave out, as they have no target."""
+        if not (target := self.encoding.target):
             return Gaps(count=0)
-        if part.gaps.count == self._cards[table].rows:
+        column = self._columns[target.name][table]
+        if not (part := column.numbers if isinstance(target, Number) else column.categories):
+            return Gaps(count=0)
+        if part.gaps.withheld and (isinstance(part, Numbers) or self._could_bias(target.name, part)):
             raise InputError(
-                f"{table}, column {quoted(target.name)} has only rare values. "
-                "Leave the table out, or pass --task regression."
+                f"{table}, column {quoted(target.name)} withholds rare values, and without those rows the model would "
+                "be biased. Its owner can add it again with --allow-rare for that column."
             )
         if part.gaps.count and not part.gaps.sealed:
             raise InputError(
@@ -181,6 +193,23 @@ class Pool:
                 "Its owner must add it again with --target."
             )
         return part.gaps
+
+    def _could_bias(self, name: str, own: Categories) -> bool:
+        """Whether the rows that tables withhold could be a tenth of a class that this one lacks."""
+        parts = [column.categories for column in self._columns[name].values() if column.categories]
+        counts = [
+            {self._key(name, text): rows for text, rows in zip(each.spellings, each.at_least, strict=True)}
+            for each in parts
+        ]
+        for key in set().union(*counts) - {self._key(name, text) for text in own.spellings}:
+            lacking = [
+                each.gaps for each, named in zip(parts, counts, strict=True) if key not in named and each.gaps.withheld
+            ]
+            if 10 * sum(min(gaps.count, FEWEST_IN_A_GROUP - 1) for gaps in lacking) > sum(
+                each.get(key, 0) for each in counts
+            ):
+                return True
+        return False
 
     # From each table into the pool.
 
@@ -195,6 +224,7 @@ class Pool:
     def mapping(self, table: str, encoding: Encoding) -> Mapping:
         """`encoding` is the pool's, perhaps in another scaling."""
         moves: list[tuple[int, float, float]] = []
+        flagged = []
         used = [place for kind in encoding.inputs for place in self._columns[kind.name][table].places]
         for kind in (*encoding.inputs, *filter(None, [encoding.target])):
             column = self._columns[kind.name][table]
@@ -209,11 +239,13 @@ class Pool:
                 moves += [(places.get(key, spare), key in places, 0) for key in keys]
             elif isinstance(kind, Number) and (numbers := column.numbers):
                 flag = (numbers.place + 1, 1, 0) if numbers.scaling.flags_missing else (spare, 0, 0)
+                flagged += [len(moves)] * (numbers.scaling.flags_missing and kind.flags_missing)
                 moves += [(numbers.place, *_between(numbers, kind)), flag][: len(kind.features)]
             else:
                 moves += [(spare, 0, 0), (spare, 0, 1)][: len(kind.features)]
         columns, factors, shifts = zip(*moves, strict=True)
-        return Mapping(columns, np.array(factors, float), np.array(shifts, float))
+        undone = [-shift * (place in flagged) for place, shift in enumerate(shifts)]
+        return Mapping(columns, np.array([factors, shifts, undone], float))
 
 
 def _at_exponent(scaling: Number, exponent: int) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from views import TappedBus
 from warifu.brokers.folders import read_folder
 from warifu.client import connect, join
 from warifu.client.connection import Connection
+from warifu.csp_gateway.offers import Offer, Offers
 from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
 
@@ -63,6 +64,9 @@ class Community:
         if reader:
             owner.data.share(path, reader.name)
         return f"warifu://{path}"
+
+    def offer(self, number, task, **fields):
+        Offers(read_folder(self.directory / f"gateway-{number}")).put(task, Offer(**fields))
 
     def read(self, user, path):
         user.data.get(path, out := self.directory / self.unique("out"))

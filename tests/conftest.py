@@ -32,7 +32,7 @@ def servers(tmp_path_factory):
 @pytest.fixture(scope="session")
 def profile(servers, tmp_path_factory):
     """The admin's profile for a cluster on RabbitMQ, with every party its own process."""
-    with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url) as admin:
+    with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url, redis=servers.redis_url) as admin:
         yield admin
 
 

@@ -42,27 +42,27 @@ def wait_until(ready, seconds=30, what="the condition"):
     return result
 
 
-def _listens(port):
+def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True
     return False
 
 
 @contextmanager
-def _process(command, log, **options):
+def process(command, log, **options):
     with log.open("ab") as output:
-        process = subprocess.Popen(
+        child = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
         )
     try:
-        yield process
+        yield child
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGTERM)
+            os.killpg(child.pid, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(20)
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+                child.wait(20)
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
 
 
 def _rabbit_script():
@@ -95,19 +95,27 @@ def private_rabbit(folder):
         "RABBITMQ_LOG_BASE": str(folder / "logs"),
     }
     options = {"env": environment, "cwd": folder}
-    with _process(["epmd", "-port", str(epmd)], folder / "epmd.log", **options):
-        wait_until(lambda: _listens(epmd), what="epmd")
-        with _process([script], folder / "server.log", **options):
-            wait_until(lambda: _listens(amqp), 90, f"RabbitMQ; see {folder}")
+    with process(["epmd", "-port", str(epmd)], folder / "epmd.log", **options):
+        wait_until(lambda: listens(epmd), what="epmd")
+        with process([script], folder / "server.log", **options):
+            wait_until(lambda: listens(amqp), 90, f"RabbitMQ; see {folder}")
             yield f"amqp://guest:guest@127.0.0.1:{amqp}/%2F"
+
+
+@contextmanager
+def private_redis(folder, port, *options):
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
+    with process(
+        [*command, *(options or ("--appendonly", "yes", "--appendfsync", "always"))], folder / "redis.log"
+    ) as server:
+        wait_until(lambda: listens(port), what="Redis")
+        yield server
 
 
 @contextmanager
 def _private_servers(folder):
     (port,) = free_ports(1)
-    redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--appendonly", "yes", "--dir", str(folder)]
-    with private_rabbit(folder / "rabbit") as rabbit_url, _process(redis, folder / "redis.log"):
-        wait_until(lambda: _listens(port), what="Redis")
+    with private_rabbit(folder / "rabbit") as rabbit_url, private_redis(folder, port):
         yield Servers(rabbit_url, f"redis://127.0.0.1:{port}")
 
 
@@ -146,8 +154,8 @@ def all_answer(profile):
     return False
 
 
-def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None):
-    sizes = ["--workers", str(workers), "--gateways", str(gateways)]
+def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None, redis=None):
+    sizes = ["--workers", str(workers), "--gateways", str(gateways), *(["--redis", redis] if redis else [])]
     subprocess.run([*WARIFU, "init", folder, "--broker", broker, *sizes], check=True, capture_output=True)
     for path in folder.glob("*/settings.json") if deadline_seconds else ():
         if path.parent.name != "admin":
@@ -155,13 +163,13 @@ def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None):
 
 
 @contextmanager
-def running_cluster(folder, broker, workers=3):
+def running_cluster(folder, broker, workers=3, **options):
     """`init` and `up`. Yields the admin's profile."""
-    init_cluster(folder, broker, workers)
-    with _process([*WARIFU, "up", folder], folder / "up.log"):
+    init_cluster(folder, broker, workers, **options)
+    with process([*WARIFU, "up", folder], folder / "up.log"):
         wait_until(lambda: all_answer(folder / "admin"), 90, f"the cluster; see {folder / 'up.log'}")
         yield folder / "admin"
 
 
 def serving(folder):
-    return _process([*WARIFU, "serve", folder], folder.with_suffix(".log"))
+    return process([*WARIFU, "serve", folder], folder.with_suffix(".log"))

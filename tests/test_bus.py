@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 
 import pika
 import pytest
-import redis
 from servers import free_ports, wait_until
 
 from warifu.brokers import fragments
@@ -153,8 +152,3 @@ def test_fragments_of_two_messages_may_interleave(monkeypatch):
         joiner.add(b"short")
     with pytest.raises(InputError, match="limit"):
         list(fragments.fragments(bytes(65)))
-
-
-def test_fixture_has_a_real_redis(servers):
-    with redis.Redis.from_url(servers.redis_url) as client:
-        assert client.info()["redis_version"]

@@ -16,7 +16,7 @@ from warifu.brokers.keys import digest, new_id
 from warifu.client import NotPermittedError, WarifuError
 from warifu.client.stored import StoredTable
 from warifu.schemas import control
-from warifu.schemas.consent import Consent
+from warifu.schemas.consent import Consent, Revoke
 from warifu.schemas.errors import BadMessageError
 from warifu.schemas.jobs import Job
 from warifu.schemas.people import Order
@@ -258,3 +258,27 @@ def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community,
         assert not [telltale for telltale in telltales if telltale in view]
     own_view = b"".join(message.pack() for message in readable(lambda _: rex.connection.keyring, community.bus))
     assert not [line for line in content.splitlines() if line in own_view]
+
+
+def test_unsharing_revokes_every_consent_even_while_a_worker_is_away(community, ann, rex, table):
+    job = rex.train(table, **QUICK)
+    approve_all(ann)
+    job.result()
+    for _ in range(2):
+        ann.grants.add(table, "rex")
+    ann.data.publish(table)
+    community.stop("worker-2")
+    community.office.patience_seconds = 1
+    with pytest.raises(WarifuError, match="worker-2"):
+        ann.data.unshare(table, "rex")
+    community.start("worker-2")
+    community.office.patience_seconds = 20
+    assert ann.data.unshare(table, "rex")
+    given = community.office.database.column("SELECT id FROM consents")
+    assert [community.services["worker-2"].roster.is_revoked(each, "ann") for each in given] == [True] * 3
+
+
+def test_padded_order_is_kept_out_of_the_journal(community, ann):
+    padded = Order(action="revoke", subject="x", credential=ann.connection.order("keep", "x" * 1000))
+    with pytest.raises(WarifuError, match="longer than"):
+        ann.connection.ask(Revoke(order=ann.connection.keyring.sign(padded)), control.Done)

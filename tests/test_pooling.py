@@ -95,6 +95,7 @@ def test_several_files_train_as_their_concatenation(both, plain):
             lambda table: table.assign(dose=["low", "high"] * 30),
             r"owner0/t\d+, column 'dose' holds numbers, but in owner1/",
         ),
+        (lambda table: table.assign(ward=[0, 1] * 30), r"owner1/t\d+, column 'ward' holds numbers, but in owner0/"),
         (lambda table: table.assign(stay=None), r"owner1/t\d+, column 'stay' is empty"),
     ],
 )
@@ -114,6 +115,8 @@ def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world,
     table = clinic(100, 1, ["east", "west"]).assign(
         name=[f"Person {n}" for n in range(100)],
         nhs_number=np.arange(100) * 7919 + 4_000_000,
+        mrn=[f"A{n % 12}" for n in range(100)],
+        visitId=[None, *(np.arange(99) // 3 * 13)],
         implant=[0.0] * 99 + [73.25],
     )
     table["outcome"] = np.where(table.ward == "east", "well", "ill")
@@ -132,7 +135,7 @@ def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world,
     assert list(numbers) == ["dose", "stay", "implant"]
     assert (numbers["implant"].scaling.origin, numbers["implant"].scaling.unit) == (0, 0)
     low, high = numbers["dose"].scaling.decode(np.array([numbers["dose"].low, numbers["dose"].high]))
-    assert low < table.dose.min() - 0.01 < 181.38 < high
+    assert low < np.sort(table.dose)[4] < np.sort(table.dose)[-5] < high < 140
     assert numbers["dose"].scaling.origin != pytest.approx(table.dose.mean(), abs=1e-4)
     report = world.rex.connection.ask(control.ShowJob(job=job.id, with_job=True, releases_after=0), control.JobReport)
     *on_the_way, _ = (
@@ -171,3 +174,23 @@ def test_fuzzy_rules_do_not_start_on_single_rows(world):
     model = world.rex.train(stored(world, [table]), "target", learner="fuzzy", steps=1, learning_rate=0.002).result()
     centres, rows = (model.arrays["v"] / model.arrays["u"]).T, model.features(table, Reading())
     assert np.linalg.norm(centres[:, None] - rows, axis=-1).min() > 0.5
+
+
+def test_rare_outcomes_are_not_dropped_where_that_would_bias_the_model(world):
+    common, rare = (clinic(100, 1, ["east"]).assign(outcome=["died"] * n + ["lived"] * (100 - n)) for n in (6, 4))
+    tables = stored(world, [common, rare])
+    with pytest.raises(InputError, match=r"owner1/t\d+, column 'outcome' withholds rare values.*--allow-rare"):
+        world.rex.train(tables, "outcome")
+    world.owners[1].data.add(world.file(rare), tables[1], secret=True, replace=True, allow_rare=["outcome"])
+    world.owners[1].grants.add(tables[1], world.rex.name)
+    assert world.rex.train(tables, "outcome", steps=10).result().metrics["train_largest_class"] == pytest.approx(0.95)
+
+
+def test_missing_cell_trains_as_it_predicts_and_an_outlier_fails_no_fuzzy_job(world):
+    tables = [clinic(100, seed, ["east"]).drop(columns="ward") for seed in (1, 3)]
+    for table in tables:
+        table.loc[:9, ["dose", "stay"]] = None, 7.0
+    model, rows = world.rex.train(stored(world, tables), "stay", learner="linear").result(), pd.concat(tables)
+    assert model.predict(rows) == pytest.approx(rows.stay, abs=0.05)
+    (outlying := tables[0].dropna()).loc[50, "dose"] = 1e5
+    assert world.rex.train(stored(world, [outlying]), "stay", learner="fuzzy", steps=30).result().report.steps == 30

@@ -262,3 +262,36 @@ def test_suggestions_follow_use(community, ann, bob):
     ann.data.unshare("ann/b", "bob")
     community.office.database.query("UPDATE accesses SET at = ? WHERE path = 'ann/a'", time.time() - 10**8)
     assert [item.path for item in bob.data.suggest()] == ["ann/c", "ann/a", "ann/d"]
+
+
+def test_file_that_a_secret_table_replaces_is_offered_to_nobody(community, ann, bob):
+    ann.data.add(file := community.file(IRIS), "ann/x")
+    ann.data.share("ann/x", "bob")
+    ann.data.add(file, "ann/x", secret=True, replace=True)
+    assert entries(bob, "copy") == stored_files(community) == paths(bob) == []
+
+
+def test_standing_approval_deletes_only_duplicates_of_its_kind_and_space(community, ann):
+    ann.spaces.create("scratch")
+    ann.inbox.always("delete-duplicates", "scratch")
+    for path in ("scratch/x", "scratch/twin", "scratch/table", "ann/x"):
+        ann.data.add(community.file(IRIS), path, secret=path.endswith("table"))
+    assert ann.data.delete("scratch/x").duplicates == ("ann/x", "scratch/table") == tuple(paths(ann))
+
+
+def test_former_member_is_asked_before_their_file_is_replaced(community, ann, bob):
+    ann.spaces.create("lab", "shared", ["bob"])
+    bob.data.add(community.file(b"bob's"), "lab/x")
+    approve_all(ann, kind="addition")
+    ann.spaces.remove("lab", "bob")
+    assert ann.data.add(community.file(b"ann's"), "lab/x", replace=True).waiting == ("bob",)
+
+
+def test_owner_signs_no_order_to_erase_another_table_than_the_one_named(community, ann, monkeypatch):
+    table, catalogue = community.table(ann, IRIS).removeprefix("warifu://"), community.office.catalogue
+    at = catalogue.at
+    monkeypatch.setattr(catalogue, "at", lambda user, _: at(user, table))
+    for change in (lambda: ann.data.add(community.file(b"x"), "ann/x", replace=True), lambda: ann.data.delete("ann/x")):
+        with pytest.raises(WarifuError, match="another"):
+            change()
+    assert paths(ann) == [table]

@@ -7,11 +7,13 @@ from ..brokers.service import Request
 from ..schemas import control
 from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
+from ..schemas.federation import EndFederation, PutScore, PutShare, Summed, SumScores, SumUpdates
 from ..schemas.people import Order, TakeOrders
 from ..schemas.wire import Message
 from .attempt import Attempt
 from .permission import Permission
 from .store import ShareStore
+from .sums import Sums
 
 
 class Worker(Outpost):
@@ -19,6 +21,7 @@ class Worker(Outpost):
         super().__init__(folder, bus)
         self._store = ShareStore(folder)
         self._permission = Permission(self.keyring, self.roster, self._store)
+        self._sums = Sums(self.keyring)
         self._attempts: dict[str, Attempt] = {}
 
     def close(self) -> None:
@@ -29,9 +32,19 @@ class Worker(Outpost):
         self._store.close()
 
     def handle(self, request: Request) -> Message:
+        message = request.letter.message
+        if request.sender.role == "gateway" and isinstance(message, PutShare | PutScore):
+            self._sums.put(request.sender.name, message)
+            return Done()
         if request.sender.role != "coordinator":
             raise self.not_served(request)
-        match message := request.letter.message:
+        match message:
+            case SumUpdates():
+                return Summed(data=self._sums.sum_updates(message))
+            case SumScores():
+                return Summed(data=self._sums.sum_scores(message))
+            case EndFederation():
+                self._sums.end(message.job)
             case TakeOrders():
                 return self.take_orders(message)
             case control.CreateTable():

@@ -3,6 +3,7 @@
 `pika.Connection` has an I/O thread of its own, so heartbeats go on while the service computes.
 """
 
+import itertools
 import logging
 import threading
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from pika.exceptions import AMQPError
 from pika.spec import Basic
 
 from ...schemas.errors import BadMessageError, UnreachableError
-from ..bus import USERS, Receiver
+from ..bus import USERS, Receiver, fleeting
 from ..fragments import Joiner, fragments
 from ..keys import new_id
 from .broker import Broker
@@ -66,6 +67,7 @@ class RabbitMailbox:
     ) -> None:
         self._broker, self._name, self._sends_as, self._lasting = broker, name, sends_as, lasting
         self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
+        self._addresses = [name, fleeting(name)] if lasting else [name]
         self._connections: list[pika.Connection] = []
         self._closed = threading.Event()
         self._connect()
@@ -82,26 +84,26 @@ class RabbitMailbox:
             self._channel.add_on_cancel_callback(lambda _: setattr(self, "_consuming", False))
             self._declare()
             self._channel.basic_qos(prefetch_count=_PREFETCH)
-            self._channel.basic_consume(self._broker.queue(self._name), self._on_delivery)
+            for address in self._addresses:
+                self._channel.basic_consume(self._broker.queue(address), self._on_delivery)
         except Exception as error:  # pika's errors while connecting share no base class
             self._disconnect()
             raise self._broker.unreachable(error) from None
 
     def _declare(self) -> None:
-        broker, channel, inbox = self._broker, self._channel, self._broker.queue(self._name)
+        broker, channel = self._broker, self._channel
         for sender in (self._sends_as, *self._hears_from):
             channel.exchange_declare(broker.exchange(sender), "direct", durable=True)
         if self._lasting:
             kept = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
-            channel.queue_declare(inbox, durable=True, arguments=kept)
-        else:
-            channel.queue_declare(inbox, exclusive=True)
+            channel.queue_declare(broker.queue(self._name), durable=True, arguments=kept)
+        channel.queue_declare(broker.queue(self._addresses[-1]), exclusive=True)
         if self._sends_as != USERS:
             bounded = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
             channel.queue_declare(broker.set_aside, durable=True, arguments=bounded)
             channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), _SET_ASIDE)
-        for sender in self._hears_from:
-            channel.queue_bind(inbox, broker.exchange(sender), self._name)
+        for sender, address in itertools.product(self._hears_from, self._addresses):
+            channel.queue_bind(broker.queue(address), broker.exchange(sender), address)
 
     def _disconnect(self) -> None:
         while self._connections:

@@ -1,0 +1,97 @@
+"""The model store on Redis. A job is one hash, so one script changes it atomically, and one expiry ends it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from ..schemas.errors import InputError, UnreachableError
+from ..schemas.federation import Version
+from .model_store import KEPT_DAYS, MOST_VERSIONS, versions_kept
+
+_SOCKET_SECONDS = 30
+
+# Redis does not undo a script that fails, so all checks come before the first write.
+_COMMIT = """
+local number, latest = tonumber(ARGV[1]), tonumber(redis.call('HGET', KEYS[1], 'latest') or -1)
+if number <= latest then
+    return redis.call('HGET', KEYS[1], 'version:' .. number) == ARGV[2] and 1 or 0
+end
+redis.call('HSET', KEYS[1], 'latest', number, 'version:' .. number, ARGV[2], 'model:' .. number, ARGV[3])
+for old = math.max(0, latest - ARGV[4] + 1), math.min(latest, number - ARGV[4]) do
+    redis.call('HDEL', KEYS[1], 'version:' .. old, 'model:' .. old)
+end
+return 1
+"""
+
+
+def client_for(url: str) -> Any:
+    """It does not retry by itself, since it cannot know whether a lost command ran."""
+    try:
+        return redis.Redis.from_url(
+            url, retry=Retry(NoBackoff(), 0), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=3
+        )
+    except ValueError:
+        raise InputError("Redis's address must look like redis://:PASSWORD@HOST:6379/0.") from None
+
+
+class RedisStore:
+    def __init__(self, url: str, cluster: str) -> None:
+        self._redis, self._cluster = client_for(url), cluster
+        self._commit = self._redis.register_script(_COMMIT)
+
+    @contextmanager
+    def _key(self, job: str) -> Iterator[str]:
+        try:
+            yield f"warifu:{self._cluster}:{job}"
+        except redis.RedisError as error:
+            raise UnreachableError(
+                f"Redis cannot be used ({type(error).__name__}). Check that it runs and has room, and its address in "
+                "the coordinator's settings.json."
+            ) from None
+
+    def commit(self, job: str, version: Version, model: bytes) -> bool:
+        with self._key(job) as key:
+            return bool(self._commit([key], [version.number, version.pack(), model, versions_kept(len(model))]))
+
+    def versions(self, job: str) -> list[Version]:
+        with self._key(job) as key:
+            latest = int(self._redis.hget(key, "latest") or 0)
+            fields = [f"version:{number}" for number in range(max(0, latest - MOST_VERSIONS), latest + MOST_VERSIONS)]
+            return [Version.unpack(packed) for packed in self._redis.hmget(key, fields) if packed]
+
+    def model(self, job: str, number: int) -> bytes | None:
+        with self._key(job) as key:
+            return self._redis.hget(key, f"model:{number}")
+
+    def set_bases(self, job: str, bases: dict[str, int]) -> None:
+        with self._key(job) as key:
+            self._redis.hset(f"{key}:bases", mapping=bases)
+
+    def bases(self, job: str) -> dict[str, int]:
+        with self._key(job) as key:
+            return {name.decode(): int(base) for name, base in self._redis.hgetall(f"{key}:bases").items()}
+
+    def end(self, job: str) -> None:
+        with self._key(job) as key:
+            for each in (key, f"{key}:bases"):
+                self._redis.expire(each, KEPT_DAYS * 86400)
+
+    def warnings(self) -> list[str]:
+        try:
+            with self._key(""):
+                facts = self._redis.info("persistence") | self._redis.info("memory")
+        except UnreachableError as error:
+            return [f"{error} Federated jobs wait for it."]
+        warnings = []
+        if not facts["aof_enabled"]:
+            warnings.append("Redis does not persist, so a crash loses models. Set appendonly yes, appendfsync always.")
+        if facts["maxmemory"] and facts["maxmemory_policy"] != "noeviction":
+            warnings.append("Redis may evict models. Set maxmemory-policy noeviction.")
+        return warnings
+
+    def close(self) -> None:
+        self._redis.close()

@@ -1,0 +1,37 @@
+"""A small convolutional network, for gateways that each hold part of scikit-learn's handwritten digits.
+
+    cd examples
+    warifu offer ../cluster/gateway-1 digits --client digits_cnn:first
+    warifu offer ../cluster/gateway-2 digits --client digits_cnn:second
+    warifu offer ../cluster/gateway-3 digits --client digits_cnn:third
+    warifu --profile ../cluster/admin federate digits --merges 10 --out cnn.safetensors
+
+Then `network().load_state_dict(safetensors.torch.load_file("cnn.safetensors"))`.
+"""
+
+from functools import partial
+
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+from warifu.client.pytorch import TorchTrainer
+
+torch.set_num_threads(1)  # the gateways of this example share one machine
+
+
+def network() -> nn.Module:
+    layers = [nn.Conv2d(1, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(8 * 4 * 4, 10))
+
+
+def site(number: int) -> TorchTrainer:
+    """A real gateway would load its own images here."""
+    digits = load_digits()
+    images = torch.tensor(digits.images[number::3, None] / 16, dtype=torch.float32)
+    labels = torch.tensor(digits.target[number::3])
+    held_out = torch.arange(len(labels)) % 5 == 0
+    return TorchTrainer(network(), (images[~held_out], labels[~held_out]), (images[held_out], labels[held_out]))
+
+
+first, second, third = (partial(site, number) for number in range(3))

@@ -1,0 +1,1 @@
+"""Federated training: the merge rules, their schedule, and training at one gateway."""
