@@ -1,7 +1,9 @@
 """Runs the party that a folder holds."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import sqlite3
 import threading
@@ -15,6 +17,8 @@ from ..brokers.service import Service
 from ..schemas.errors import InputError, UnreachableError
 
 log = logging.getLogger(__name__)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
 
 
 def rabbit_bus(folder: Folder) -> Bus:
@@ -60,13 +64,21 @@ def exclusive(path: Path) -> Iterator[None]:
         yield
 
 
-def serve(path: Path) -> None:
-    """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
-    folder, stop = read_folder(path), stop_requests()
+def _tune_process() -> None:
     if hasattr(os, "SCHED_BATCH"):
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each large message gets fresh pages from the kernel, in an arena for each of many threads.
+        for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def serve(path: Path) -> None:
+    """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
+    folder, stop = read_folder(path), stop_requests()
+    _tune_process()
     with exclusive(path):
         pause = 0.5
         while not stop.is_set():

@@ -82,8 +82,8 @@ class Simulation:
         self._observe = observe
         self._plan, self._trainers, self._job_times, self._lives = plan, trainers, job_times, lives or {}
         self._random, self.scheduler = np.random.default_rng(plan.seed), Scheduler(plan, 0, {}, _LEASE, 0, 0)
-        self._model = trainers[plan.gateways[0]].parameters()
-        self._layout = arrays.layout_of(self._model)
+        self._model = (first := trainers[plan.gateways[0]]).parameters()
+        self._layout = arrays.layout_of(self._model, getattr(first, "averaged", ()))
         self._work: dict[str, _Work] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order, self.now = itertools.count(), 0.0
