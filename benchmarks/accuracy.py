@@ -26,9 +26,10 @@ from sklearn.preprocessing import StandardScaler, scale
 from warifu.client import Client, Model, connect
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from functions import FUZZY, HPSO, HPSO_SETTINGS, sample
 from samples import available, dataset, folds
 from servers import private_rabbit, running_cluster
+
+from warifu.research.papers.functions import FUZZY, HPSO, HPSO_SETTINGS, sample
 
 
 @dataclass(frozen=True)

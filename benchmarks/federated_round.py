@@ -93,7 +93,7 @@ def flower_round(python: Path, secure: bool, parameters: int, rounds: int) -> fl
             (folder / "config.toml").write_text(f'[superlink.here]\naddress = "{address}"\ninsecure = true\n')
             start("flwr", "run", app, "here")
         try:
-            wait_until(lambda: len(times.read_text().split()) > rounds + 1, 600, "Flower's rounds")
+            wait_until(lambda: len(times.read_text().split()) > rounds + 1, 300, "Flower's rounds")
         except TimeoutError:
             sys.exit((folder / "log").read_text()[-3000:])
         return statistics.median(np.diff(np.loadtxt(times)[1:]))

@@ -45,7 +45,8 @@ def idle_client(context: Any) -> Any:
     return Idle().to_client()
 
 
-client_app, server_app = ClientApp(client_fn=idle_client, mods=[secaggplus_mod]), ServerApp()
+client_app = ClientApp(client_fn=idle_client, mods=[secaggplus_mod])
+server_app = ServerApp()
 
 
 @server_app.main()

@@ -45,7 +45,7 @@ class Channel:
         self._incoming: dict[tuple[str, Topic], _Stream] = {}
         self._early_openings: dict[str, deque[Frame]] = {}
         for peer in keys.peers:
-            for topic in ("key-part", "corrections", "signal"):
+            for topic in ("key-part", "corrections", "signal", "step"):
                 self._outgoing[peer, topic] = _stream(keys.link_key(keys.name, peer), topic)
                 self._incoming[peer, topic] = _stream(keys.link_key(peer, keys.name), topic)
 

@@ -181,6 +181,8 @@ def simulate(
         | {
             "run": run.label,
             score: run.score,
+            "slow_share": run.slow_share,
+            "slow_recall": run.slow_recall,
             "merges": len(run.times),
             "time": run.times[-1],
             "updates": run.uploads[-1],

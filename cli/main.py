@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, consent, data, federating, jobs, models, people, training
+from . import cluster, consent, data, federating, jobs, models, papers, people, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -41,6 +41,8 @@ for name, group in {"user": people.users, "space": people.spaces, "data": data.a
     app.add_typer(group, name=name, rich_help_panel=_USERS)
 for command in (federating.offer, federating.federate, federating.simulate):
     app.command(rich_help_panel="Federated training")(command)
+for command in (papers.reproduce, papers.leak_test):
+    app.command(rich_help_panel="The papers")(command)
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
     app.command(rich_help_panel="Running a cluster")(command)
 

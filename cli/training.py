@@ -62,7 +62,9 @@ def train(
     stop_at: Annotated[float | None, option(_JUDGING, "LOSS", "Stop at this mean squared error.")] = None,
     patience: Annotated[int | None, option(_JUDGING, "N", "Stop when held-out loss stalls for N checks.")] = None,
     keep_shared: Annotated[bool, _flag(_RUNNING, "--keep-shared", "Leave the model split among the workers.")] = False,
-    protocol: Annotated[str, option(_RUNNING, "NAME", "secure (default), or plain floats here.")] = "secure",
+    protocol: Annotated[
+        str, option(_RUNNING, "NAME", "secure (default), plain floats, or the papers' leaky sdcd.")
+    ] = "secure",
     workers: Annotated[int | None, option(_RUNNING, "Q", "Of the embedded default, 2 to 10. Default: 3.")] = None,
     detach: Annotated[bool, _flag(_RUNNING, "--detach", "Only submit, and print the job's id.")] = False,
     out: ModelOut = None,
@@ -75,8 +77,8 @@ def train(
     from .outcome import collect, say_summary
 
     profile = profile_of(context)
-    if detach and (not profile or protocol != "secure"):
-        raise InputError("--detach needs a secure job on a cluster. Put --profile DIR before the command.")
+    if detach and (not profile or protocol == "plain"):
+        raise InputError("--detach needs a job on a cluster. Put --profile DIR before the command.")
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
     for path in filter(None, (out, plot)):
@@ -97,7 +99,7 @@ def train(
         if detach:
             show_json({"job": job.id}) if as_json else show(job.id)
             return
-        if profile and protocol == "secure":
+        if profile and protocol != "plain":
             say(f"Submitted. If you leave, the job goes on, and `warifu job wait {job.id}` collects it.")
         collect(job, out, plot, as_json)
         metrics = job.result().metrics

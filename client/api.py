@@ -12,6 +12,7 @@ import numpy as np
 from ..brokers import contexts
 from ..learning.federated import planning
 from ..learning.options import Options
+from ..learning.sdcd.jobs import WHAT_SERVERS_LEARN
 from ..learning.stopping import THRESHOLD_ROWS
 from ..schemas import control, jobs
 from ..schemas.control import PartyStatus
@@ -26,6 +27,7 @@ from ..tables.reading import Source
 from . import federating
 from .connection import Connection, new_job_id
 from .data import Data
+from .dividing import prepare_divided
 from .federating import FederatedJob
 from .inbox import Inbox
 from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
@@ -105,8 +107,10 @@ class Client:
         """
         sources = list(data) if isinstance(data, list | tuple) else [data]
         options, reading = Options.checked(**settings), Reading(decimal, sheet)
-        if protocol not in ("secure", "plain"):
-            raise InputError("--protocol must be secure or plain.")
+        if protocol not in ("secure", "sdcd", "plain"):
+            raise InputError("--protocol must be secure, sdcd or plain.")
+        if protocol == "sdcd" and (len(sources) != 1 or is_stored(sources[0])):
+            raise InputError("--protocol sdcd hides nothing from the servers, so it takes only one file of your own.")
         if options.keep_shared and protocol != "secure":
             raise InputError("--keep-shared needs the secure protocol.")
         if any(map(is_stored, sources)) and (protocol != "secure" or not (self.profile or self._connection)):
@@ -114,13 +118,17 @@ class Client:
                 "A stored table needs the secure protocol and a cluster. Put --profile DIR before the command."
             )
         columns = Choices(None if target is None else str(target), _names(ignore), _names(categorical), (), reading)
-        table = prepare(sources, columns, options, lambda: self.connection)
+        if protocol == "sdcd":
+            table = prepare_divided(sources[0], columns, options)
+            warn(WHAT_SERVERS_LEARN)
+        else:
+            table = prepare(sources, columns, options, lambda: self.connection)
         training = table.training
         if test is not None and options.keep_shared and not table.encoding.target:
             raise InputError("Centres that stay in shares cannot be scored on --test. Use --folds.")
         test_rows = None if test is None else TestRows.read(test, training, table.encoding, reading, warn)
         description = Description(encoding=table.encoding, summary=table.summary)
-        threshold = _threshold(options.stop_at, table.encoding) if options.stop_at else None
+        threshold = _threshold(options.stop_at, table.encoding) if options.stop_at and not training.divided else None
         if protocol == "plain" and table.matrix is not None:
             return PlainJob(training, description, test_rows, table.matrix, threshold)
         connection, job_id = self.connection, new_job_id()

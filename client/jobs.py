@@ -11,6 +11,7 @@ import numpy as np
 from ..brokers import contexts
 from ..learning.answering import QUERY_BOUND
 from ..learning.learners import stages
+from ..learning.sdcd import jobs as sdcd
 from ..learning.training import train
 from ..schemas import control, jobs, people
 from ..schemas.errors import BadMessageError, InputError
@@ -21,7 +22,7 @@ from ..sharing.engine import PlainEngine
 from ..tables.encoding import Encoding, Summary
 from ..tables.model import Model, Report, TestRows
 from .connection import Connection, new_job_id
-from .metrics import checked_metrics, prefixed, row_shares
+from .metrics import checked_metrics, divided_metrics, prefixed, row_shares
 from .results import Follower, Opened
 from .transfers import upload
 
@@ -100,19 +101,28 @@ class Job(ABC):
         on_progress(Progress(opened.step, self.training.most_steps, opened.loss))
 
     def _model_from(self, final: Opened, seconds: float) -> Model:
-        training = stages(self.training)[round(final.values["stage"].item())]
+        if self.training.divided:
+            training, metrics = self.training, divided_metrics(final.values, self._encoding)
+            shares, parameters = (
+                tuple(final.values.get("shares", np.empty(0)).tolist()),
+                sdcd.parameters(training, final.values),
+            )
+        else:
+            training = stages(self.training)[round(final.values["stage"].item())]
+            metrics = checked_metrics(final.values, training, self._encoding)
+            shares, parameters = row_shares(final.values), final.values.get("parameters")
         report = Report(
             job=self.id,
-            protocol=self.protocol,
+            protocol="sdcd" if training.divided else self.protocol,
             rows=self.summary.rows,
             steps=final.step,
             rounds=final.rounds,
             train_seconds=seconds,
-            metrics=checked_metrics(final.values, training, self._encoding),
+            metrics=metrics,
             losses=tuple(self._losses),
-            shares=row_shares(final.values),
+            shares=shares,
         )
-        model = Model(training, self._encoding, report, final.values.get("parameters"))
+        model = Model(training, self._encoding, report, parameters)
         return _without(model, final.values["withheld"] > 0.5) if "withheld" in final.values else model
 
 

@@ -69,6 +69,16 @@ def checked_metrics(values: dict[str, np.ndarray], training: Training, encoding:
     return metrics
 
 
+def divided_metrics(values: dict[str, np.ndarray], encoding: Encoding) -> dict[str, Any]:
+    """From Server 0's means under the papers' own protocol."""
+    metrics = {"loss": values["error"].item()}
+    if isinstance(encoding.target, Number):
+        metrics |= regression_metrics(metrics["loss"], 0, encoding.target)
+    elif encoding.target:
+        metrics["accuracy"] = values["correct"].item()
+    return prefixed("train", metrics)
+
+
 def _check_converged(trained: _Means, training: Training) -> None:
     haste = training.learning_rate / usual_rate(training)
     remedy = "Lower --learning-rate." if haste > 2 else "Raise --learning-rate." if haste < 0.02 else None

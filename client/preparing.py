@@ -54,13 +54,18 @@ def is_stored(source: Source) -> bool:
     return isinstance(source, str) and source.startswith(SCHEME)
 
 
+def for_learner(columns: Choices, options: Options) -> Choices:
+    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
+        return replace(columns, target=None, ignore=[*columns.ignore, *filter(None, [columns.target])])
+    if not columns.target:
+        raise InputError("Name the column to predict, with --target.")
+    return columns
+
+
 def prepare(
     sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
 ) -> Prepared:
-    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
-        columns = replace(columns, target=None, ignore=[*columns.ignore, *filter(None, [columns.target])])
-    elif not columns.target:
-        raise InputError("Name the column to predict, with --target.")
+    columns = for_learner(columns, options)
     if len(sources) != 1 or is_stored(sources[0]):
         return _pooled(sources, columns, options, connect)
     table = encode_table(sources[0], columns.target, options.task, columns.ignore, columns.categorical, columns.reading)

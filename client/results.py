@@ -40,6 +40,10 @@ def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opene
     first = shares[0]
     if any(share.but(arrays={}) != first.but(arrays={}) for share in shares):
         raise BadMessageError("The workers' parts of a result do not belong together. Submit the job again.")
+    if first.figures:  # of the papers' own protocol, whose shares are not added up alike
+        values = {name: np.concatenate([share.arrays[name].floats() for share in shares]) for name in first.arrays}
+        figures = {name: words.floats() for name, words in first.figures.items()}
+        return Opened(first.step, first.final, values | figures | {"rows": np.ones(1)}, first.rounds)
     values = {}
     for name, words in first.arrays.items():
         total = np.sum([np.frombuffer(share.arrays[name].data, WORD) for share in shares], axis=0)

@@ -17,6 +17,7 @@ from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.jobs import Job, JobState
 from ..schemas.wire import Signed
 from .dealing import Dealing
+from .dividing import Dividing
 from .office import Office
 
 log = logging.getLogger(__name__)
@@ -118,6 +119,8 @@ class Runner:
                 begin = dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos))
                 self._endpoint.request_all(begin, Done, self._deadline_seconds)
                 on_release = partial(self._ledger.add_release, job.id)
+                if job.training.divided:
+                    return Dividing(channel, workers, on_release).run(job)
                 # Workers give up sooner, because they know better who is missing.
                 Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job)
         finally:

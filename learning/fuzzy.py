@@ -92,7 +92,8 @@ class Fuzzy(Descent):
         u, v = arrays["u"], arrays["v"]
         powers = ops.concatenate([x * x, x])
         strengths = ops.exp(powers @ ops.concatenate([-(u * u), 2 * (u * v)], -2) - (v * v).sum(-2, keepdims=True))
-        one_over_total = ops.reciprocal(strengths.sum(-1, keepdims=True) + FAINTEST, FAINTEST / 2, self.rules + 1)
+        faintest = 1e-30 if self.training.divided else FAINTEST  # the paper's system has no such rule
+        one_over_total = ops.reciprocal(strengths.sum(-1, keepdims=True) + faintest, faintest / 2, self.rules + 1)
         shares = ops.within(strengths * one_over_total, 2)
         return _Inference(powers, shares, shares @ arrays["consequents"])
 

@@ -8,6 +8,7 @@ from .answering import MOST_QUERIES
 from .discretion import check_guarded
 from .learners import learner_for, stages
 from .options import CLUSTERING
+from .sdcd.jobs import stored_columns
 
 MOST_PARAMETERS = 2_000_000
 MOST_UNITS_A_STEP = 600_000
@@ -51,7 +52,13 @@ def check_job(job: Job, foreign: Sequence[TableUse]) -> None:
     if foreign:
         check_guarded(job, foreign)
     training = job.training
-    columns = training.features + (0 if job.model else training.outputs)
+    columns = (
+        stored_columns(training) if training.divided else training.features + (0 if job.model else training.outputs)
+    )
+    if training.divided and (
+        job.model or job.tables[1:] or training.guarded or (training.learner == "mlp") != (len(training.hidden) == 1)
+    ):
+        raise InputError("The papers' protocol trains its own learners, on one file.")
     if any(len(use.columns) != columns for use in job.tables) or (not job.model and job.rows != training.rows):
         raise InputError("The job's tables do not have the size that its settings need.")
     if job.rows * columns > MOST_CELLS:

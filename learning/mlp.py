@@ -76,7 +76,9 @@ class Network(Descent):
         return self.pack(gradients), {"loss": squared_length(errors).sum((-2, -1))}
 
     def answer(self, parameters: Array, x: Array) -> Array:
-        return self._forward(self.unpack(parameters), x)[1]
+        sums = self._forward(self.unpack(parameters), x)[1]
+        # The papers' network has a sigmoid output for a number too.
+        return ops.sigmoid(sums) if self.training.divided and self.training.task == "regression" else sums
 
     def judge(self, parameters: Array, x: Array, y: Array) -> State:
         sums = self.answer(parameters, x)

@@ -1,7 +1,7 @@
 """Compares strategies, or epochs and batch sizes, on one table split among simulated gateways."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,10 +30,20 @@ class Run:
     times: list[float]
     uploads: list[int]
     scores: list[float]
-    slow_share: float | None
-    """Of the merged updates."""
-    slow_recall: float | None
-    """On the classes that only slow gateways hold."""
+    slow_uploads: list[int]
+    slow_recalls: list[float]
+    """On the classes that only slow gateways hold, if there are any."""
+
+    def first(self, merges: int) -> "Run":
+        return Run(self.label, *(each[:merges] for each in astuple(self)[1:]))
+
+    @property
+    def slow_share(self) -> float:
+        return self.slow_uploads[-1] / self.uploads[-1]
+
+    @property
+    def slow_recall(self) -> float | None:
+        return float(np.mean(self.slow_recalls[_last_fifth(self.times)])) if self.slow_recalls else None
 
     @property
     def score(self) -> float:
@@ -87,23 +97,16 @@ class Scenario:
         )
         if not merges:
             raise InputError(f"{plan.strategy} made no merge in that time. Raise --time.")
-        times, slow_recall = [merge.time for merge in merges], None
+        times, recalls = [merge.time for merge in merges], []
         if labels is None:
             scores = [1 - float(np.square(merge.observed - y).mean() / (y.var() or 1)) for merge in merges]
         else:
             right = np.array([merge.observed.argmax(1) == y.argmax(1) for merge in merges])
             scores, rare = right.mean(1).tolist(), ~np.isin(y.argmax(1), labels[np.concatenate(parts[:fast])])
-            slow_recall = float(right[_last_fifth(times)][:, rare].mean()) if self.stragglers and rare.any() else None
-        slow = [job_times[name] > 1 for merge in merges for name in merge.gateways]
+            recalls = right[:, rare].mean(1).tolist() if self.stragglers and rare.any() else []
         uploads = np.cumsum([len(merge.gateways) for merge in merges]).tolist()
-        return Run(
-            label or plan.strategy,
-            times,
-            uploads,
-            scores,
-            float(np.mean(slow)) if self.stragglers else None,
-            slow_recall,
-        )
+        slow = np.cumsum([sum(job_times[name] > 1 for name in merge.gateways) for merge in merges]).tolist()
+        return Run(label or plan.strategy, times, uploads, scores, slow, recalls)
 
     def compare(self, given: dict[str, Any]) -> list[Run]:
         """The paper's Figure 6. Unless a strategy is given, each takes those of the options that it has."""

@@ -63,6 +63,10 @@ class Training(Record):
     keep_shared: bool = False
     guarded: bool = False
     """Release no loss on the way, and no centre but the mean of several rows. Other people's tables need this."""
+    divided: bool = False
+    """Under the papers' own protocol, which hides nothing from the servers."""
+    stop_at: Annotated[float, Field(ge=0)] = 0.0
+    """That protocol's threshold for E."""
     seed: Seed = 0
 
     @property
@@ -89,6 +93,8 @@ class Table(Record):
     chunk_rows: Count
     bound: Bound
     """The owner's word that no number is larger. It follows from the size and the purpose, not from the data."""
+    divided: bool = False
+    """In the real-valued shares of the papers' own protocol."""
     path: Text | None = None
     """Its place in the catalogue. Without one it was uploaded for a single job."""
     file_bytes: Annotated[int, Field(ge=0, le=MOST_TABLE_FILE_BYTES)] = 0
@@ -109,6 +115,8 @@ class Table(Record):
 
 
 def check_table(table: Table) -> None:
+    if table.divided and table.path:
+        raise InputError("A table in the papers' shares is not secret, and cannot be stored as one.")
     if table.rows * table.columns > MOST_CELLS or table.chunk_rows * table.columns > CHUNK_CELLS:
         raise InputError(f"A table may hold {MOST_CELLS:,} numbers, in chunks of {CHUNK_CELLS:,}.")
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 from .cluster import PublicKey
@@ -11,7 +12,7 @@ from .wire import Id, Index, Name, Record
 LEAD_BYTES = 4 << 20
 """The dealer sends no more corrections while this many are unused."""
 
-Topic = Literal["key-part", "opening", "corrections", "signal"]
+Topic = Literal["key-part", "opening", "corrections", "signal", "step"]
 
 
 class Hello(Record):
@@ -64,6 +65,25 @@ class Words(Record):
     shape: tuple[Index, ...]
     data: bytes
 
+    @classmethod
+    def of(cls, floats: np.ndarray) -> "Words":
+        return cls(shape=floats.shape, data=floats.astype("<f8", copy=False).tobytes())
+
+    def floats(self) -> np.ndarray:
+        return np.frombuffer(self.data, "<f8").reshape(self.shape)
+
+
+class Step(Record):
+    """From Server 0 to a worker, under the papers' own protocol."""
+
+    name: str
+    parts: tuple[int | Words, ...] = ()
+    figures: dict[str, Words] = Field(default_factory=dict)
+
+
+class StepReply(Record):
+    parts: tuple[Words, ...]
+
 
 class ReleasedShare(Record):
     """One worker's part of a result. All but `arrays` must agree between the workers."""
@@ -74,3 +94,5 @@ class ReleasedShare(Record):
     final: bool
     rounds: Index
     arrays: dict[str, Words]
+    figures: dict[str, Words] = Field(default_factory=dict)
+    """What Server 0 reports under the papers' own protocol."""

@@ -51,6 +51,18 @@ def plot_curves(panels: dict[str, dict[str, tuple[Sequence[float], Sequence[floa
     _save(figure, path)
 
 
+def plot_beside(panels: dict[str, tuple[np.ndarray, np.ndarray]], path: Path) -> None:
+    """For each name, true points above and recovered ones below, in the same colours."""
+    figure = _figure(3 * len(panels), 6)
+    for (above, below), (name, (truth, guess)) in zip(
+        figure.subplots(2, len(panels), squeeze=False).T, panels.items(), strict=True
+    ):
+        for axes, points, title in ((above, truth, "True"), (below, guess, name)):
+            axes.scatter(*points.T, c=truth[:, 1], s=12)
+            axes.set(title=title, xticks=[], yticks=[])
+    _save(figure, path)
+
+
 def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
     """A panel for each of the most telling inputs, with a curve for each rule. Much-used rules are darker."""
     shares = np.array([rule.share for rule in rules])

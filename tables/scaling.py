@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ..learning.fuzzy import GRID_REACH, SCATTER_REACH
 from ..schemas.jobs import Training
 from .columns import Number
@@ -41,3 +43,24 @@ def rescale(table: EncodedTable, training: Training, same_units: bool) -> Encode
             values[old.name] *= old.spread / new.spread
             values[old.name] += (old.centre - new.centre) / new.spread
     return EncodedTable(encoding, table.matrix, table.summary)
+
+
+def as_in_the_papers(table: EncodedTable, training: Training) -> EncodedTable:
+    """Inputs over their largest size, or on a fuzzy system's grid. A target lies where a sigmoid can reach it."""
+    if training.rules:
+        table = rescale(table, training, False)
+    columns, place = [*table.encoding.inputs, *filter(None, [table.encoding.target])], 0
+    for at, old in enumerate(columns):
+        values, place = table.matrix[:, place], place + len(old.features)
+        if isinstance(old, Number) and old.spread and (old is table.encoding.target or not training.rules):
+            raw = values * old.spread + old.centre
+            spread = np.ptp(raw) / 0.8 if old is table.encoding.target else np.abs(raw).max()
+            centre = raw.min() - 0.1 * spread if old is table.encoding.target else 0.0
+            # A missing cell counts as the new centre, here as in prediction.
+            known = table.matrix[:, place - 1] == 0 if old.flags_missing else True
+            values[:], columns[at] = (
+                (raw - centre) / spread * known,
+                old.but(centre=float(centre), spread=float(spread)),
+            )
+    inputs, target = columns[: len(table.encoding.inputs)], columns[-1] if table.encoding.target else None
+    return EncodedTable(table.encoding.but(inputs=tuple(inputs), target=target), table.matrix, table.summary)

@@ -4,7 +4,6 @@ import itertools
 from contextlib import ExitStack
 
 from servers import wait_until
-from views import TappedBus
 
 from warifu.brokers.folders import read_folder
 from warifu.client import connect, join
@@ -12,6 +11,7 @@ from warifu.client.connection import Connection
 from warifu.csp_gateway.offers import Offer, Offers
 from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
+from warifu.research.leaks.recording import TappedBus
 
 
 class Community:

@@ -9,12 +9,12 @@ import pytest
 from community import approve_all, entries, logged_refusal
 from samples import dataset
 from servers import wait_until
-from views import readable
 
 from warifu.brokers import contexts
 from warifu.brokers.keys import digest, new_id
 from warifu.client import NotPermittedError, WarifuError
 from warifu.client.stored import StoredTable
+from warifu.research.leaks.recording import readable
 from warifu.schemas import control
 from warifu.schemas.consent import Consent, Revoke
 from warifu.schemas.errors import BadMessageError

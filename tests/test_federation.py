@@ -10,12 +10,12 @@ from community import Community, logged_refusal
 from samples import dataset
 from servers import wait_until
 from trainers import Mover
-from views import readable
 
 from warifu.client import InputError, Model, NotPermittedError, WarifuError
 from warifu.csp_gateway.offers import Offers
 from warifu.learning.federated.arrays import update_words
 from warifu.learning.habits import FIRST_WEIGHTS
+from warifu.research.leaks.recording import readable
 from warifu.schemas import federation
 from warifu.schemas.control import Done
 

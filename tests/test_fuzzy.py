@@ -5,12 +5,12 @@ import runpy
 
 import numpy as np
 import pytest
-from functions import FUZZY, PAPERS_ERRORS, sample
 from samples import dataset, folds
 from scipy.optimize import approx_fprime
 
 from warifu.learning.fuzzy import FAINTEST
 from warifu.learning.learners import learner_for
+from warifu.research.papers.functions import FUZZY, PAPERS_ERRORS, sample
 from warifu.tables.explaining import rules
 
 

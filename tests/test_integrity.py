@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import dataset
 from servers import wait_until
-from views import TappedBus, client_on, record_job
 
 from warifu.brokers import letters
 from warifu.brokers.channel import Channel
@@ -30,6 +29,7 @@ from warifu.learning.defaults import settle
 from warifu.learning.options import Options
 from warifu.local.embedded import EmbeddedCluster
 from warifu.local.setup import init_cluster
+from warifu.research.leaks.recording import TappedBus, client_on, record_job
 from warifu.schemas import control
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from warifu.schemas.jobs import Job

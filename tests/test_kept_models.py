@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 from samples import dataset
-from views import client_on
 
 from warifu.brokers.keys import digest
 from warifu.client import InputError, Model, WarifuError
 from warifu.client.results import open_release
 from warifu.local.embedded import EmbeddedCluster
+from warifu.research.leaks.recording import client_on
 from warifu.schemas import control
 from warifu.schemas.people import Order
 

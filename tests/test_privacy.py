@@ -11,8 +11,8 @@ import pytest
 from parties import run_parties
 from samples import dataset
 from scipy.stats import chisquare
-from views import record_job
 
+from warifu.research.leaks.recording import record_job
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import unpack
 from warifu.sharing import ring
@@ -65,6 +65,17 @@ def first_openings(job, party):
     return [frames[worker, "workers", "opening", 0] for worker in job.workers]
 
 
+def guessed_batch(job, payloads, seeds, shape):
+    """The best guess at the first batch: its opening, from the workers' payloads, less the known masks."""
+    circuit = job.circuits[0]
+    layout, total = circuit.rounds[0], np.zeros(circuit.rounds[0].size, np.uint8)
+    for payload in payloads:
+        layout.combine(total, np.frombuffer(payload[: layout.size], np.uint8), np.add)
+    (opened,) = [node for node in layout.places if node.shape == (1, 1, *shape)]
+    (mask,) = [node.parents[0] for node in opened.parents[0].parents if node.kind is Kind.MASK_SHARE]
+    return ring.decode(layout.views(total)[opened] - circuit.masks.views(job.masks(seeds)[0])[mask])[0, 0]
+
+
 def telltales():
     """Names, labels, scaling figures and rows, in each form that the product writes them."""
     words = [*TABLE.columns, *TABLE.diagnosis_column.unique()]
@@ -113,13 +124,13 @@ def test_coordinator_with_its_seeds_and_all_traffic_recovers_no_row(job):
     assert {topic for _, _, topic, _ in job.frames("coordinator")} == {"corrections", "signal"}
     frames = [unpack(Frame, body) for _, body in job.bus.rounds]
     sealed = [frame.sealed for frame in frames if (frame.topic, frame.position) == ("opening", 0)]
-    assert correlation(job.first_batch(sealed, job.seeds(), ENCODED.matrix.shape), first_batch()) < CHANCE
+    assert correlation(guessed_batch(job, sealed, job.seeds(), ENCODED.matrix.shape), first_batch()) < CHANCE
 
 
 def test_all_workers_but_one_recover_no_row(job):
     openings = first_openings(job, "worker-1")
     for seeds in itertools.combinations(job.seeds(), 2):
-        assert correlation(job.first_batch(openings, seeds, ENCODED.matrix.shape), first_batch()) < CHANCE
+        assert correlation(guessed_batch(job, openings, seeds, ENCODED.matrix.shape), first_batch()) < CHANCE
     frames = job.frames("worker-3")
     for topic in ("opening", "corrections"):
         # Only the opened zero test is no mask's sum, and it is one word.
@@ -128,7 +139,7 @@ def test_all_workers_but_one_recover_no_row(job):
 
 @pytest.mark.parametrize("worker", ["worker-1", "worker-3"])
 def test_control_the_coordinator_with_one_worker_does_recover_the_rows(job, worker):
-    recovered = job.first_batch(first_openings(job, worker), job.seeds(), ENCODED.matrix.shape)
+    recovered = guessed_batch(job, first_openings(job, worker), job.seeds(), ENCODED.matrix.shape)
     assert np.abs(recovered - first_batch()).max() < 2.0**-16
 
 

@@ -4,11 +4,9 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from functions import HPSO_SETTINGS, PAPERS_ERRORS, sample
 from samples import dataset
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression
-from views import record_job
 
 from warifu.client import InputError
 from warifu.learning.data import Data, cell_bound
@@ -16,6 +14,8 @@ from warifu.learning.defaults import settle
 from warifu.learning.learners import learner_for
 from warifu.learning.options import Options
 from warifu.learning.training import train
+from warifu.research.leaks.recording import record_job
+from warifu.research.papers.functions import HPSO_SETTINGS, PAPERS_ERRORS, sample
 from warifu.schemas.rounds import Decision, Signal
 from warifu.schemas.wire import unpack
 from warifu.sharing.engine import PlainEngine

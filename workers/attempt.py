@@ -23,6 +23,7 @@ from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.wire import Signed
 from ..sharing.parties import WorkerEngine
 from ..sharing.ring import Shape, expand
+from .dividing import follow_server_0
 from .link import ChannelLink
 from .store import ShareStore
 
@@ -66,9 +67,11 @@ class Attempt:
         name, workers = self._keyring.name, self._keyring.workers
         link = ChannelLink(channel, self._keyring, self._store, self.job, self._job_digest)
         try:
-            seeds = channel.keys.dealer_seed(name), channel.join_workers()
-            engine = WorkerEngine(workers.index(name), len(workers), *seeds, link)
-            run_job(engine, self.job, self)
+            if self.job.training.divided:
+                follow_server_0(channel, self._keyring, self.job, self._job_digest, self.table(self.job.tables[0]))
+            else:
+                seeds = channel.keys.dealer_seed(name), channel.join_workers()
+                run_job(WorkerEngine(workers.index(name), len(workers), *seeds, link), self.job, self)
             log.info("%s finished job %s.", name, self.job.id)
         except AbandonedError:
             log.info("%s left job %s.", name, self.job.id)

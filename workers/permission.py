@@ -23,6 +23,10 @@ class Permission:
             raise NotPermittedError("The job is not signed by its submitter.")
         self._roster.check(self._keyring.member(job.submitter))
         tables = [(use, self._described(use)) for use in job.tables]
+        if any(table.divided != job.training.divided for _, table in tables):
+            raise NotPermittedError("The papers' protocol runs only on a file that was divided for it.").concerning(
+                tables[0][1].owner
+            )
         foreign = [(use, table) for use, table in tables if table.owner != job.submitter]
         check_job(job, [use for use, _ in foreign])
         consents = [(signed.signer, self._keyring.verify(Consent, signed)) for signed in request.consents]

@@ -4,11 +4,11 @@ import numpy as np
 from numpy import cos, exp, pi, sin
 
 
-def _bowl(a, b):
+def _bowl(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (2 * a + 4 * b**2 + 0.1) ** 2
 
 
-def _waves(c, d):
+def _waves(c: np.ndarray, d: np.ndarray) -> np.ndarray:
     return 4 * sin(pi * c) + 2 * cos(pi * d) + 6
 
 
@@ -29,7 +29,7 @@ HPSO = {
 }
 
 
-def sample(equation, seed):
+def sample(equation: int, seed: int) -> list[dict[str, np.ndarray]]:
     """Training rows, as many as in the paper, and test rows."""
     low, function = (FUZZY | HPSO)[equation]
     inputs, sizes = (4, (512, 6400)) if equation in FUZZY else (2, (100, 2000))

@@ -1,0 +1,6 @@
+"""The papers' own protocol: securely distributed computation with divided data. It hides the data from no server.
+
+Each file holds one message table: a worker's column as a class with a method for each step, and Server 0's as another.
+Arrays have a leading axis of servers, and two trailing ones, of particles and of data sets. With one server the
+shares are the values, and each method is the conventional one.
+"""
