@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
- && mv /source/examples /examples && rm -rf /source \
+ && mv /source/examples /source/first-start.sh / && rm -rf /source \
  && useradd --uid 10001 --create-home warifu
 
 USER warifu

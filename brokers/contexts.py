@@ -51,3 +51,7 @@ def offering(order: bytes) -> Context:
 
 def encoding(job: str) -> Context:
     return "encoding", job
+
+
+def checkpoint(job_digest: bytes, checkpoint: bytes) -> Context:
+    return "checkpoint", job_digest, checkpoint

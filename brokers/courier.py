@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 
 from ..schemas.control import Relay, Relays
-from ..schemas.errors import InputError, UnreachableError
+from ..schemas.errors import WarifuError
 from .endpoint import Endpoint
 
 _BATCH_BYTES, _MOST_A_BATCH = 1 << 20, 1000
@@ -31,7 +31,7 @@ class Courier:
                 return
             self._busy = True
         while batch := self._next_batch():
-            with suppress(UnreachableError, InputError):
+            with suppress(WarifuError):
                 self._endpoint.tell(self._to, Relays(relays=batch))
 
     def _next_batch(self) -> tuple[Relay, ...]:

@@ -15,7 +15,7 @@ Row = sqlite3.Row
 class Database:
     def __init__(self, path: Path, version: int, schema: str, fsync: bool = True) -> None:
         """Without `fsync` a commit survives the death of the process, but not a power cut."""
-        self._lock = threading.RLock()
+        self._lock, self._owner = threading.RLock(), path.resolve().parent.name
         self._on_commit: list[Callable[[], object]] | None = None
         self._connection = sqlite3.connect(path, check_same_thread=False)
         self._connection.row_factory = Row
@@ -27,6 +27,7 @@ class Database:
         if found == 0:
             self._connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT;")
         elif found != version:
+            self.close()
             raise WarifuError(f"{path} has format {found}, and this warifu reads format {version}. Upgrade warifu.")
 
     @contextmanager
@@ -40,6 +41,12 @@ class Database:
             try:
                 with self._connection:
                     yield
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                    raise
+                raise WarifuError(
+                    f"The disk of {self._owner} is full or failing, so nothing was changed. Ask its operator for room."
+                ) from None
             finally:
                 self._on_commit = None
         for callback in callbacks:

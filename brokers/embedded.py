@@ -58,6 +58,14 @@ class _Mailbox:
                 log.warning("%s set a message aside. %s", self._name, error)
                 self._bus.set_aside.append(fragment)
 
+    connected = True
+
+    def hear_from(self, senders: Sequence[str]) -> None:
+        self._bus.mailboxes[self._name].hears_from = senders
+
+    def depth(self) -> int:
+        return self._inbox.qsize()
+
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         target = self._bus.mailboxes.get(to)
         if not target or self._sends_as not in target.hears_from:

@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from ..schemas.cluster import COORDINATOR, Role
 from ..schemas.control import Refusal
-from ..schemas.errors import BadMessageError, UnreachableError
+from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.letters import Envelope, Letter
-from ..schemas.wire import Message
+from ..schemas.wire import Message, Signed
+from ..tables.files import write_whole
 from .bus import USERS, Bus, Mailbox, fleeting
-from .folders import Folder
+from .folders import MEMBERSHIP, Folder
 from .keys import new_id
 from .letters import open_letter, seal_letter
 
@@ -25,7 +26,7 @@ _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
     "coordinator": ("gateway", "worker"),
     "worker": ("coordinator", "gateway"),
 }
-_FIRST_RESEND_SECONDS, _LONGEST_RESEND_SECONDS = 2.0, 8.0
+_FIRST_RESEND_SECONDS, _LONGEST_RESEND_SECONDS, _GLANCE_SECONDS = 2.0, 8.0, 0.2
 
 
 @dataclass
@@ -51,13 +52,33 @@ class Endpoint:
     def __init__(self, folder: Folder, bus: Bus) -> None:
         self.folder, self.keyring, self.bus = folder, folder.keyring, bus
         self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
+        self.membership, self._adopting = folder.membership, threading.Lock()
         self.closing = threading.Event()
         self._calls: dict[str, Call] = {}
         self._mailbox: Mailbox | None = None
 
+    def _senders(self) -> list[str]:
+        names = self.keyring.membership.names
+        return [name for each in _HEARS_FROM[self.folder.role] for name in ([USERS] if each == "user" else names(each))]
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._mailbox and self._mailbox.connected)
+
+    def adopt(self, signed: Signed) -> bool:
+        """A later membership, with other gateways. Returns whether it was news."""
+        with self._adopting:
+            if not self.keyring.adopt(signed):
+                return False
+            self.membership = signed
+            with suppress(InputError):  # a profile may be read-only
+                write_whole(self.folder.path / MEMBERSHIP, signed.pack())
+            if self._mailbox:
+                self._mailbox.hear_from(self._senders())
+            return True
+
     def start(self) -> None:
-        role, names = self.folder.role, self.keyring.membership.names
-        senders = [name for each in _HEARS_FROM[role] for name in ([USERS] if each == "user" else names(each))]
+        role, senders = self.folder.role, self._senders()
         # What was sent to a user or a gateway is of no use to them after a restart, when their sessions are gone.
         sends_as, lasting = USERS if role == "user" else self.address, role in ("coordinator", "worker")
         self._mailbox = self.bus.mailbox(self.address, sends_as, senders, self.receive, lasting)
@@ -72,8 +93,14 @@ class Endpoint:
     def request(self, to: str, message: Message, expect: type[M], timeout_seconds: float) -> M:
         return self.request_all({to: message}, expect, timeout_seconds)[to]
 
-    def request_all(self, messages: Mapping[str, Message], expect: type[M], timeout_seconds: float) -> dict[str, M]:
-        replies = self.gather(messages, timeout_seconds)
+    def request_all(
+        self,
+        messages: Mapping[str, Message],
+        expect: type[M],
+        timeout_seconds: float,
+        stop: threading.Event | None = None,
+    ) -> dict[str, M]:
+        replies = self.gather(messages, timeout_seconds, stop=stop)
         answers = {name: expected(expect, name, reply) for name, reply in replies.items()}
         if missing := [name for name in messages if name not in replies]:
             raise no_answer(" and ".join(missing), timeout_seconds)
@@ -85,6 +112,7 @@ class Endpoint:
         timeout_seconds: float,
         request: str | None = None,
         grace_seconds: float | None = None,
+        stop: threading.Event | None = None,
     ) -> dict[str, Message]:
         """The replies that come in time, or up to the first refusal.
 
@@ -98,7 +126,7 @@ class Endpoint:
         resend_at, pause = time.monotonic(), min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
         deadline = resend_at + timeout_seconds
         try:
-            while not self.closing.is_set() and (now := time.monotonic()) < deadline:
+            while not (self.closing.is_set() or (stop and stop.is_set())) and (now := time.monotonic()) < deadline:
                 news.clear()
                 refused = [isinstance(call.reply, Refusal) for call in calls if call.reply]
                 if len(refused) == len(calls) or (any(refused) and grace_seconds is None):
@@ -110,7 +138,9 @@ class Endpoint:
                         with suppress(UnreachableError):
                             self.send_copy(call)
                     resend_at, pause = time.monotonic() + pause, min(1.5 * pause, _LONGEST_RESEND_SECONDS)
-                news.wait(min(resend_at, deadline) - time.monotonic())
+                news.wait(
+                    min(min(resend_at, deadline) - time.monotonic(), _GLANCE_SECONDS if stop else timeout_seconds)
+                )
         finally:
             for envelope in [envelope for call in calls for envelope in call.copies]:
                 del self._calls[envelope]

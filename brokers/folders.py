@@ -13,7 +13,9 @@ from ..schemas.wire import Record, Signed
 from ..tables.files import write_whole
 from .keys import Keyring, PrivateKeys, verify
 
-SETTINGS, KEYS, _MEMBERSHIP, _CREDENTIAL = "settings.json", "private-keys", "membership", "credential"
+SETTINGS, KEYS, MEMBERSHIP, _CREDENTIAL = "settings.json", "private-keys", "membership", "credential"
+HEARTBEAT = "heartbeat"
+"""A file that a party touches for as long as it is connected."""
 
 
 class _KeyFile(Record):
@@ -51,7 +53,7 @@ def read_keys(path: Path) -> PrivateKeys:
 
 def write_folder(path: Path, settings: PartySettings, membership: Signed, credential: Signed | None = None) -> None:
     """After the keys. The settings come last, and mark the folder as whole."""
-    write_whole(path / _MEMBERSHIP, membership.pack())
+    write_whole(path / MEMBERSHIP, membership.pack())
     if credential:
         write_whole(path / _CREDENTIAL, credential.pack())
     write_whole(path / SETTINGS, settings.model_dump_json(indent=2).encode() + b"\n")
@@ -65,7 +67,7 @@ def read_folder(path: Path) -> Folder:
     try:
         settings = PartySettings.model_validate_json((path / SETTINGS).read_text("utf-8-sig"))
         keys = read_keys(path)
-        signed = Signed.unpack((path / _MEMBERSHIP).read_bytes())
+        signed = Signed.unpack((path / MEMBERSHIP).read_bytes())
         cluster = Membership.unpack(signed.content).cluster
         membership = verify(Membership, signed, cluster, bytes.fromhex(settings.admin_key))
         keyring, credential = Keyring(settings.name, keys, membership), None
@@ -73,7 +75,10 @@ def read_folder(path: Path) -> Folder:
             keyring.admit(keyring.holder(credential := Signed.unpack((path / _CREDENTIAL).read_bytes())))
         own = keyring.member(settings.name)
     except ValidationError as error:
-        problem = error.errors()[0]
+        if (problem := error.errors()[0])["loc"] == ("format_version",):
+            raise InputError(
+                f"{path} has format {problem['input']!r}, and this warifu reads format 1. Upgrade warifu."
+            ) from None
         raise InputError(f"Correct {path / SETTINGS}: {' '.join(map(str, problem['loc']))} {problem['msg']}.") from None
     except (OSError, ValueError, BadMessageError, NotPermittedError) as error:
         raise InputError(f"{path} cannot be used. Restore it from a backup. ({error})") from None

@@ -10,13 +10,17 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
-from ..schemas.rounds import Hello
+from ..schemas.rounds import Checkpoint, Hello
 from ..schemas.wire import Signed, pack, software_version
 from .keys import Keyring, agree, derive, digest, public_bytes
 
 
 class AttemptKeys:
-    def __init__(self, name: str, transcript: bytes, secrets: dict[str, bytes]) -> None:
+    def __init__(
+        self, name: str, transcript: bytes, secrets: dict[str, bytes], checkpoint: Checkpoint | None = None
+    ) -> None:
+        """`checkpoint` is the last that all workers hold."""
+        self.checkpoint = checkpoint
         self.name, self.transcript, self._secrets = name, transcript, secrets
         self.peers = list(secrets)
 
@@ -30,13 +34,14 @@ class AttemptKeys:
 
 
 class Handshake:
-    def __init__(self, keyring: Keyring, job: Signed, attempt: str) -> None:
+    def __init__(self, keyring: Keyring, job: Signed, attempt: str, checkpoints: tuple[Checkpoint, ...] = ()) -> None:
         self._keyring, self._private = keyring, X25519PrivateKey.generate()
         self._hello = Hello(
             job_digest=digest(job.content),
             attempt=attempt,
             exchange_key=public_bytes(self._private),
             version=software_version(),
+            checkpoints=checkpoints,
         )
         self.hello = keyring.sign(self._hello)
 
@@ -47,7 +52,7 @@ class Handshake:
             raise NotPermittedError("The attempt does not have this cluster's participants.")
         if self.hello not in hellos:
             raise UnreachableError(f"{name} restarted as the job began.")
-        secrets = {}
+        secrets, held = {}, []
         for signed in hellos:
             hello = self._keyring.verify(Hello, signed)
             if (hello.job_digest, hello.attempt) != (own.job_digest, own.attempt):
@@ -56,6 +61,9 @@ class Handshake:
                 raise WarifuError(
                     f"{signed.signer} runs warifu {hello.version} and {name} runs {own.version}. Run the same version."
                 )
+            held += [hello.checkpoints] * (signed.signer != COORDINATOR)
             if signed.signer != name:
                 secrets[signed.signer] = agree(self._private, hello.exchange_key)
-        return AttemptKeys(name, digest(pack([hello.content for hello in hellos])), secrets)
+        common = [each for each in held[0] if all(each in others for others in held)]
+        last = max(common, key=lambda checkpoint: checkpoint.circuits, default=None)
+        return AttemptKeys(name, digest(pack([hello.content for hello in hellos])), secrets, last)

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from ..schemas.cluster import ADMIN, Member, Membership, Role, UserRole
+from ..schemas.cluster import ADMIN, Member, Membership, Role, UserRole, check_membership
 from ..schemas.errors import BadMessageError, NotPermittedError
 from ..schemas.people import Credential, Invitation
 from ..schemas.wire import Record, Signed, pack, short
@@ -99,6 +99,18 @@ class Keyring:
             raise NotPermittedError(f"{name} is not a member of this cluster.")
         return member
 
+    def adopt(self, signed: Signed) -> bool:
+        """Only the gateways can change, since the workers hold the shares."""
+        membership = verify(Membership, signed, self.cluster, self._members[ADMIN].signing_key)
+        if membership.serial <= self.membership.serial:
+            return False
+        check_membership(membership)
+        if membership.lasting() != self.membership.lasting():
+            raise NotPermittedError("A new membership may differ only in its gateways.")
+        self._members, self._pair_secrets = {member.name: member for member in membership.members}, {}
+        self.membership = membership
+        return True
+
     def invitation(self, signed: Signed) -> Invitation:
         if signed.signer != ADMIN:
             raise NotPermittedError("Only the admin can invite a user.")
@@ -135,9 +147,9 @@ class Keyring:
 
     def secret_with(self, other: str, context: Context) -> bytes:
         """Only these two members can derive it."""
-        if other not in self._pair_secrets:
-            self._pair_secrets[other] = agree(self._keys.exchange, self.member(other).exchange_key)
-        return derive(self._pair_secrets[other], context)
+        if other not in (known := self._pair_secrets):
+            known[other] = agree(self._keys.exchange, self.member(other).exchange_key)
+        return derive(known[other], context)
 
     def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
         """Its key also proves the sender. The salt makes it one message's."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import UnreachableError
-from ..schemas.people import Incident, Order, OrdersTaken, TakeOrders
+from ..schemas.people import Incident, ListOrders, Order, OrderList, OrdersTaken, TakeOrders
 from .bus import Bus
 from .folders import Folder
 from .roster import Roster, order_id
@@ -28,14 +28,18 @@ class Outpost(Service):
 
     def obey(self, order: Order, signer: str) -> None:
         self.roster.obey(order, signer)
+        if order.action == "gateways" and order.credential:
+            self.adopt(order.credential)
 
-    def take_orders(self, message: TakeOrders) -> OrdersTaken:
+    def take_orders(self, message: TakeOrders | ListOrders) -> OrdersTaken | OrderList:
+        if isinstance(message, ListOrders):
+            return OrderList(orders=self.roster.orders(message.skip))
         with self.orders_lock:
             if message.after is None or not self.roster.has_taken(message.after):
-                return OrdersTaken(through=self.roster.last_taken())
+                return OrdersTaken(through=self.roster.last_taken(), count=self.roster.count())
             through = message.after
             for signed in message.orders:
                 if not self.roster.has_taken(through := order_id(signed)):
                     self.obey(self.keyring.verify(Order, signed), signed.signer)
-                    self.roster.note_taken(through)
-            return OrdersTaken(through=through)
+                    self.roster.note_taken(signed)
+            return OrdersTaken(through=through, count=self.roster.count())

@@ -28,19 +28,20 @@ return 1
 """
 
 
-def client_for(url: str) -> Any:
+def client_for(url: str, authority: str | None = None) -> Any:
     """It does not retry by itself, since it cannot know whether a lost command ran."""
+    tls: dict[str, Any] = {"ssl_ca_data": authority, "ssl_check_hostname": True} if url.startswith("rediss:") else {}
     try:
         return redis.Redis.from_url(
-            url, retry=Retry(NoBackoff(), 0), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=3
+            url, retry=Retry(NoBackoff(), 0), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=3, **tls
         )
     except ValueError:
         raise InputError("Redis's address must look like redis://:PASSWORD@HOST:6379/0.") from None
 
 
 class RedisStore:
-    def __init__(self, url: str, cluster: str) -> None:
-        self._redis, self._cluster = client_for(url), cluster
+    def __init__(self, url: str, cluster: str, authority: str | None = None) -> None:
+        self._redis, self._cluster = client_for(url, authority), cluster
         self._commit = self._redis.register_script(_COMMIT)
 
     @contextmanager

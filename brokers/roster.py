@@ -16,7 +16,7 @@ _SCHEMA = """
 CREATE TABLE users (name TEXT PRIMARY KEY, member BLOB NOT NULL);
 CREATE TABLE removed (name TEXT PRIMARY KEY);
 CREATE TABLE revoked (consent TEXT, owner TEXT, PRIMARY KEY (consent, owner));
-CREATE TABLE taken (id BLOB PRIMARY KEY)
+CREATE TABLE taken (id BLOB PRIMARY KEY, signed BLOB)
 """
 
 
@@ -69,8 +69,15 @@ class Roster:
     def has_taken(self, order: bytes) -> bool:
         return not order or bool(self._database.first("SELECT 1 FROM taken WHERE id = ?", order))
 
-    def note_taken(self, order: bytes) -> None:
-        self._database.insert("taken", "IGNORE", id=order)
+    def note_taken(self, signed: Signed) -> None:
+        self._database.insert("taken", "IGNORE", id=order_id(signed), signed=signed.pack())
+
+    def count(self) -> int:
+        return self._database.column("SELECT count(*) FROM taken")[0]
+
+    def orders(self, skip: int) -> tuple[Signed, ...]:
+        statement = "SELECT signed FROM taken ORDER BY rowid LIMIT 200 OFFSET ?"
+        return tuple(map(Signed.unpack, self._database.column(statement, skip)))
 
     def last_taken(self) -> bytes:
         return b"".join(self._database.column("SELECT id FROM taken ORDER BY rowid DESC LIMIT 1"))

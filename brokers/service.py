@@ -1,6 +1,7 @@
 """The answering side of a mailbox, which the coordinator, the workers and the gateways have in common."""
 
 import logging
+import shutil
 import threading
 import time
 import traceback
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 _HANDLER_THREADS = 128
 _MOST_STRANGERS_A_MINUTE = 60
 _MOST_TEXT = 1000
+_LOW_DISK_BYTES = 500 << 20
 
 
 def log_unexpected(error: Exception) -> None:
@@ -52,6 +54,7 @@ class Service(Endpoint, ABC):
         super().__init__(folder, bus)
         self._replays, self._reputation = ReplayGuard(folder.path), Reputation()
         self._pool = ThreadPoolExecutor(_HANDLER_THREADS, self.keyring.name)
+        self._counts = dict.fromkeys(("requests_total", "refusals_total"), 0.0)
         self._started = threading.Event()
         self._strangers: deque[float] = deque(maxlen=_MOST_STRANGERS_A_MINUTE)
 
@@ -73,6 +76,21 @@ class Service(Endpoint, ABC):
     @abstractmethod
     def report(self, incident: Incident) -> None:
         """Get it into the cluster's log."""
+
+    def figures(self) -> dict[str, float]:
+        """For Prometheus. They are counts, and say nothing of any data."""
+        waiting = self._pool._work_queue.qsize() + (self._mailbox.depth() if self._mailbox else 0)
+        return self._counts | {
+            "connected": self.connected,
+            "queue_depth": waiting,
+            "disk_free_bytes": shutil.disk_usage(self.folder.path).free,
+        }
+
+    def pong(self) -> Pong:
+        figures = self.figures()
+        free = int(figures["disk_free_bytes"])
+        health = "up" if free > _LOW_DISK_BYTES else f"only {free >> 20} MB of disk left"
+        return Pong(version=software_version(), queue_depth=int(figures["queue_depth"]), health=health)
 
     def keyring_for(self, envelope: Envelope) -> Keyring:
         return self.keyring
@@ -128,11 +146,13 @@ class Service(Endpoint, ABC):
         except Exception as error:
             log_unexpected(error)
             reply = Refusal.of(error)
+        self._counts["requests_total"] += 1
+        self._counts["refusals_total"] += isinstance(reply, Refusal)
         # A service that is stopping stays silent, so that the caller asks its successor.
         if reply and (address := request.letter.reply_to) and not self.closing.is_set():
-            body = seal_letter(request.keyring, request.sender.name, Letter(reply, answers=request.envelope.id)).pack()
-            with suppress(UnreachableError):
-                self.reply(request, address, body)
+            with suppress(UnreachableError, NotPermittedError):  # a gateway may have been removed by now
+                envelope = seal_letter(request.keyring, request.sender.name, Letter(reply, answers=request.envelope.id))
+                self.reply(request, address, envelope.pack())
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
         self.post(address, body)
@@ -145,11 +165,11 @@ class Service(Endpoint, ABC):
         try:
             return (reply := self._served(request))
         finally:
-            self._reputation.leave(caller, refused=isinstance(reply, Refusal))
+            self._reputation.leave(caller, refused=isinstance(reply, Refusal) and reply.cause != "unreachable")
 
     def _served(self, request: Request) -> Message | None:
         if isinstance(request.letter.message, Ping):
-            return Pong(version=software_version())
+            return self.pong()
         try:
             return self.handle(request)
         except (NotPermittedError, InputError, BadMessageError) as error:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from .display import log_to_stderr, say, show_json, show_table
+from .display import log_to_stderr, say, show_json, show_records
 from .options import Json, cluster_client
 
 Directory = Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]
@@ -22,9 +22,12 @@ def init(
     redis: Annotated[
         str | None, typer.Option(metavar="URL", help="For federated jobs. Only the coordinator gets it.")
     ] = None,
+    definitions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a broker account for each party here.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a folder with keys for each party, and the profile `admin`."""
+    """Write a trial cluster: a folder with keys for each party, and the profile `admin`."""
     from ..brokers.rabbit.broker import check_url
     from ..local.setup import init_cluster
 
@@ -33,7 +36,7 @@ def init(
         from ..brokers.redis_store import client_for
 
         client_for(redis).close()
-    names = init_cluster(directory, workers, gateways, broker, redis)
+    names = init_cluster(directory, workers, gateways, broker, redis, definitions)
     if as_json:
         show_json({name: str(directory / name) for name in names})
     say(f"Wrote {', '.join(names)} in {directory}.")
@@ -42,9 +45,12 @@ def init(
 
 def serve(folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_default=False)]) -> None:
     """Run the party that a folder holds."""
-    from ..local import serving
+    from ..brokers.folders import read_folder
+    from ..local import serving, watching
 
     log_to_stderr(logging.INFO)
+    if not sys.stderr.isatty():
+        logging.getLogger().handlers[0].setFormatter(watching.JsonLines(read_folder(folder).settings.name))
     serving.serve(folder)
 
 
@@ -58,15 +64,17 @@ def up(directory: Directory) -> None:
 
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Ask every party whether it is up. Exits 0 when all answer."""
+    from ..schemas.wire import software_version
+
     with cluster_client(context) as client:
         found = client.connection.status()
     parties = found.parties
     for warning in found.warnings:
         say(f"Warning: {warning}")
-    if as_json:
-        show_json([party.model_dump() for party in parties])
-    else:
-        show_table((party.party, "up" if party.answers else "no answer", party.version or "") for party in parties)
+    if len({party.version for party in parties if party.answers} | {software_version()}) > 1:
+        say(f"Warning: Not every party runs this warifu {software_version()}. A job needs the same version everywhere.")
+    columns = ["party", "health", "version", "queue_depth", *["answers"] * as_json]
+    show_records([party.model_dump() for party in parties], columns, as_json)
     if silent := [party.party for party in parties if not party.answers]:
         hint = " Workers answer through the coordinator, and it through a gateway." * ("coordinator" in silent)
         raise WarifuError(f"No answer from {', '.join(silent)}.{hint} Start what is down with `warifu serve`.")

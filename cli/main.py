@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, consent, data, federating, jobs, models, papers, people, training
+from . import cluster, consent, data, federating, jobs, models, papers, people, setting_up, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -45,6 +45,8 @@ for command in (papers.reproduce, papers.leak_test):
     app.command(rich_help_panel="The papers")(command)
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
     app.command(rich_help_panel="Running a cluster")(command)
+for name, group in {"party": setting_up.party, "gateway": setting_up.gateway}.items():
+    app.add_typer(group, name=name, rich_help_panel="Running a cluster")
 
 
 def main() -> None:

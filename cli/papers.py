@@ -28,6 +28,7 @@ def reproduce(
     ] = None,
     trials: Annotated[int, typer.Option(metavar="N", help="The papers have 20.")] = 3,
     effort: Annotated[float, typer.Option(metavar="X", help="Multiplies the steps, up to the papers' own.")] = 1.0,
+    method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this row. Repeatable.")] = None,
     as_json: Json = False,
 ) -> None:
     """Rerun the papers' experiments, and set the results beside theirs."""
@@ -40,7 +41,7 @@ def reproduce(
             "The papers' is --trials 20 --effort 10000, which takes days."
         )
     with transfer_bar("Experiments") as on_done:
-        cells = papers.reproduce(experiment, data, Budget(trials, effort), on_done)
+        cells = papers.reproduce(experiment, method or (), data, Budget(trials, effort), on_done)
     if as_json:
         return show_json(list(map(asdict, cells)))
     for table, group in itertools.groupby(cells, lambda cell: cell.table):

@@ -32,7 +32,7 @@ from .federating import FederatedJob
 from .inbox import Inbox
 from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
 from .log import read_log
-from .people import Spaces, Users
+from .people import Gateways, Spaces, Users
 from .permissions import Grants
 from .preparing import is_stored, prepare
 from .transfers import sealed_shares
@@ -58,6 +58,10 @@ class Client:
     @property
     def users(self) -> Users:
         return Users(self.connection)
+
+    @property
+    def gateways(self) -> Gateways:
+        return Gateways(self.connection)
 
     @property
     def spaces(self) -> Spaces:

@@ -12,7 +12,7 @@ from ..brokers.keys import new_id
 from ..local.serving import rabbit_bus
 from ..schemas import control
 from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
-from ..schemas.control import Done, Later, PartyStatus
+from ..schemas.control import Done, Later, PartyStatus, Refusal
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.federation import Used
 from ..schemas.jobs import Job
@@ -20,7 +20,7 @@ from ..schemas.people import ListUsers, Order, Ordered, User, UserList
 from ..schemas.wire import Message, Signed
 from .gateways import UserEndpoint
 
-_PING_SECONDS = 2.0
+_PING_SECONDS, _RETRY_SECONDS = 2.0, 1.0
 
 
 def new_job_id() -> str:
@@ -58,18 +58,24 @@ class Connection:
     def ask(self, message: Message, expect: type[M], timeout_seconds: float | None = None) -> M:
         """However often it must be sent, the request takes effect once."""
         request, timeout_seconds = new_id(), timeout_seconds or self.deadline_seconds
-        deadline = time.monotonic() + timeout_seconds
-        while reply := self.endpoint.gather({COORDINATOR: message}, deadline - time.monotonic(), request).get(
-            COORDINATOR
-        ):
-            if not isinstance(reply, Later):
-                return expected(expect, COORDINATOR, reply)
-            if time.monotonic() + reply.seconds >= deadline:
-                raise UnreachableError(
-                    "The coordinator slows you down after many refusals. Try again in a few minutes."
+        deadline, error = (
+            time.monotonic() + timeout_seconds,
+            no_answer("coordinator through any gateway", timeout_seconds),
+        )
+        while replies := self.endpoint.gather({COORDINATOR: message}, deadline - time.monotonic(), request):
+            if isinstance(reply := replies[COORDINATOR], Later):
+                pause, error = (
+                    reply.seconds,
+                    UnreachableError("The coordinator slows you down after many refusals. Try again later."),
                 )
-            time.sleep(reply.seconds)
-        raise no_answer("coordinator through any gateway", timeout_seconds)
+            elif isinstance(reply, Refusal) and isinstance(reply.error(), UnreachableError):
+                pause, error = _RETRY_SECONDS, reply.error()  # a worker or Redis may be back in time
+            else:
+                return expected(expect, COORDINATOR, reply)
+            if time.monotonic() + pause >= deadline:
+                break
+            time.sleep(pause)
+        raise error
 
     def order(self, action: str, subject: str) -> Signed:
         return self.keyring.sign(Order.model_validate({"action": action, "subject": subject}))
@@ -97,7 +103,7 @@ class Connection:
 
     def status(self) -> control.ClusterStatus:
         """Workers are asked through the coordinator, so without it they count as not answering."""
-        gateways = self.keyring.membership.names("gateway")
+        gateways, serial = self.keyring.membership.names("gateway"), self.keyring.membership.serial
         pongs = self.endpoint.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
         status = control.ClusterStatus(
             parties=tuple(PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers))
@@ -105,6 +111,8 @@ class Connection:
         if pongs:
             with suppress(UnreachableError):
                 status = self.ask(control.GetStatus(), control.ClusterStatus, 5 * _PING_SECONDS)
+        if self.keyring.membership.serial != serial:
+            return self.status()
         return status.but(parties=(*status.parties, *(PartyStatus.of(name, pongs.get(name)) for name in gateways)))
 
     def note_use(self, path: str) -> None:

@@ -88,7 +88,7 @@ class UserEndpoint(Endpoint):
                 self._in_session(self._session, message)
 
     def _sign_out(self, session: _Session) -> None:
-        with suppress(UnreachableError):
+        with suppress(UnreachableError, NotPermittedError):  # its gateway may have been removed
             self._in_session(session, SignOut())
 
     def _signed_in(self, newer_than: float) -> _Session:
@@ -110,13 +110,16 @@ class UserEndpoint(Endpoint):
             gateways = self.keyring.membership.names("gateway")
             self._untried = sorted(gateways, key=lambda name: (round(self._failures(name), 2), random.random()))
         few, self._untried = self._untried[:_CANDIDATES], self._untried[_CANDIDATES:]
-        return list({*few, *filter(None, [self.gateway])})
+        return list({*few, self.gateway or ""} & set(self.keyring.membership.names("gateway")))
 
     def _sign_in(self) -> _Session:
         private, candidates = X25519PrivateKey.generate(), self._candidates()
-        request = SignIn(exchange_key=public_bytes(private))
+        request = SignIn(exchange_key=public_bytes(private), membership_serial=self.keyring.membership.serial)
         replies = self.gather(dict.fromkeys(candidates, request), _SIGN_IN_SECONDS, grace_seconds=_GRACE_SECONDS)
         offers = {name: reply for name, reply in replies.items() if isinstance(reply, SignedIn)}
+        if sum(self.adopt(offer.membership) for offer in offers.values() if offer.membership):
+            self._untried, self._session = [], None
+            return self._sign_in()
         self._note_failures(
             [name for name in candidates if name not in replies and (name == self.gateway or not offers)]
         )

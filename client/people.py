@@ -1,4 +1,4 @@
-"""`client.users` and `client.spaces`, and `join` for a newcomer."""
+"""`client.users`, `.gateways` and `.spaces`, and `join` for a newcomer."""
 
 import base64
 import os
@@ -13,15 +13,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ..brokers.bus import Bus
 from ..brokers.endpoint import expected, no_answer
 from ..brokers.folders import KEYS, Folder, read_keys, write_folder, write_keys
-from ..brokers.keys import Keyring, PrivateKeys, digest, public_bytes, sign
+from ..brokers.keys import Keyring, PrivateKeys, digest, public_bytes, sign, verify
 from ..local.serving import rabbit_bus
 from ..schemas import catalogue, people
 from ..schemas.catalogue import Space
-from ..schemas.cluster import ADMIN, Membership, PartySettings
+from ..schemas.cluster import ADMIN, Member, Membership, PartySettings, check_membership
 from ..schemas.control import Done, Later
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.people import Credential, Invitation, Token, User, Welcome
-from ..schemas.wire import check_name, checked
+from ..schemas.wire import Signed, check_name, checked
 from .connection import Connection
 from .gateways import UserEndpoint
 
@@ -48,7 +48,8 @@ class Users:
         self._connection.ask(people.Invite(invitation=signed), Done)
         gateways = [member for member in keyring.membership.members if member.role == "gateway"]
         token = Token(
-            broker=folder.settings.broker, cluster=keyring.cluster, fingerprint=digest(folder.membership.content),
+            broker=folder.settings.broker, cluster=keyring.cluster, authority=folder.settings.authority,
+            own_account=folder.settings.own_account, fingerprint=digest(keyring.membership.lasting().pack()),
             gateways=tuple(random.sample(gateways, min(len(gateways), _GATEWAYS_IN_A_TOKEN))),
             invitation=signed, secret=secret.private_bytes_raw(),
         )  # fmt: skip
@@ -61,6 +62,38 @@ class Users:
         """Their items stay unless they are purged. Nobody can train on their secret tables either way."""
         order = self._connection.order("purge" if purge else "remove", name)
         self._connection.await_workers(people.RemoveUser(order=order), f"removed {name}")
+
+
+class Gateways:
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._keyring = connection, connection.keyring
+
+    def _members(self) -> tuple[Member, ...]:
+        self._connection.ask(people.ListUsers(name=self._keyring.name), people.UserList)  # signing in brings the latest
+        return self._keyring.membership.members
+
+    def _set(self, members: Sequence[Member], change: str) -> Signed:
+        old = self._keyring.membership
+        check_membership(membership := old.but(members=tuple(members), serial=old.serial + 1))
+        order = people.Order(action="gateways", subject=change, credential=(signed := self._keyring.sign(membership)))
+        self._connection.await_workers(people.SetGateways(order=self._keyring.sign(order)), change)
+        self._connection.endpoint.adopt(signed)
+        return signed
+
+    def add(self, gateway: Member) -> Signed:
+        """Returns the new membership, which the gateway's operator needs."""
+        if gateway.role != "gateway":
+            raise InputError("Only a gateway can be added. The workers hold the shares, so their number is fixed.")
+        if gateway in (members := self._members()):
+            return self._connection.endpoint.membership
+        return self._set([*members, gateway], f"added {gateway.name}")
+
+    def remove(self, name: str) -> None:
+        if len(rest := [each for each in self._members() if (each.name, each.role) != (name, "gateway")]) == len(
+            self._keyring.membership.members
+        ):
+            raise InputError(f"There is no gateway {name[:64]!r}. `warifu status` shows the parties.")
+        self._set(rest, f"removed {name}")
 
 
 class Spaces:
@@ -101,18 +134,21 @@ def join(directory: str | os.PathLike[str], token: str, bus: Bus | None = None) 
     unsigned = Credential(invitation=opened.invitation, signing_key=user.signing_key, exchange_key=user.exchange_key)
     credential = sign(Ed25519PrivateKey.from_private_bytes(opened.secret), user.name, opened.cluster, unsigned)
     keyring = Keyring(user.name, keys, Membership(cluster=opened.cluster, members=(*opened.gateways, user)))
-    settings = PartySettings(name=user.name, admin_key="", broker=opened.broker)
+    settings = PartySettings(
+        name=user.name, admin_key="", broker=opened.broker, authority=opened.authority, own_account=opened.own_account
+    )
     try:
         membership = _enrol(Folder(path, settings, keyring, opened.invitation, credential), bus).membership
     except NotPermittedError:
         if fresh:
             (path / KEYS).unlink()
         raise
-    if digest(membership.content) != opened.fingerprint:
+    if digest(Membership.unpack(membership.content).lasting().pack()) != opened.fingerprint:
         raise NotPermittedError(
             "The cluster's membership is not the one that the token names. Ask the admin for another."
         )
     (admin,) = [member for member in Membership.unpack(membership.content).members if member.name == ADMIN]
+    verify(Membership, membership, opened.cluster, admin.signing_key)
     write_folder(path, settings.but(admin_key=admin.signing_key.hex()), membership, credential)
     return User(name=user.name, role=invitation.role, state="active", credential=credential)
 

@@ -12,6 +12,7 @@ from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ..schemas.wire import unpack
 from ..sharing.parties import DealerEngine
+from ..sharing.resuming import Progress
 from ..sharing.ring import Shape, blank
 
 OnRelease = Callable[[dict[str, Released]], None]
@@ -29,7 +30,9 @@ class Dealing:
         self._finished = False
 
     def run(self, job: Job) -> None:
-        engine = DealerEngine([self._channel.keys.dealer_seed(worker) for worker in self._workers], self)
+        keys = self._channel.keys
+        start = keys.checkpoint and Progress(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
+        engine = DealerEngine([keys.dealer_seed(worker) for worker in self._workers], self, start)
         run_job(engine, job, _Blanks())
         self._wait(lambda: self._finished)
 

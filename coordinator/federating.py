@@ -17,7 +17,7 @@ from ..learning.federated.arrays import Arrays
 from ..learning.federated.scheduler import Scheduler
 from ..schemas import federation
 from ..schemas.control import Done
-from ..schemas.errors import InputError, UnreachableError, WarifuError
+from ..schemas.errors import InputError, NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import PIECE_BYTES, PIECE_WORDS, Bulletin, Federation, ModelPiece, Summed, Update, Version
 from ..schemas.wire import Message, Signed
 from ..sharing.sums import open_sum
@@ -124,7 +124,7 @@ class Federating:
             self._tallies.stop()
             tallying.join()
             for party in (*self._plan.gateways, *self._office.keyring.workers):
-                with suppress(UnreachableError):
+                with suppress(UnreachableError, NotPermittedError):  # it may have been removed
                     self._endpoint.tell(party, federation.EndFederation(job=self.job.id))
 
     def _standing(self) -> tuple[list[str], int]:
@@ -149,7 +149,7 @@ class Federating:
         if now - self._enlisted_at > 2 * _HEARTBEAT_SECONDS:
             self._enlisted_at = now
             for name in absent:
-                with suppress(UnreachableError):
+                with suppress(UnreachableError, NotPermittedError):  # it may have been removed
                     self._endpoint.tell(name, federation.Enlist(job=self._signed))
 
     def _insist(self, call: Callable[[], T]) -> T:
@@ -214,7 +214,7 @@ class Federating:
         try:
             model = self._blend(model, batch[0]) if self._plan.strategy == "co-op" else self._sum(model, batch)
         except UnreachableError as error:
-            log.warning("Job %s drops a batch of updates. %s", self.job.id, error)
+            log.warning("Job %s drops a batch of updates. %s", self.job.id, error, extra={"job": self.job.id})
             with self._changed:
                 for update in batch:
                     self._scheduler.release(update.gateway)

@@ -8,7 +8,7 @@ from ..schemas.control import JobReport, PartyStatus
 from ..schemas.errors import InputError, NotPermittedError
 from ..schemas.jobs import Job, JobState
 from ..schemas.people import ForgetModel, Ordered
-from ..schemas.wire import Signed, software_version
+from ..schemas.wire import Signed
 from .desks import Visit, answers, records
 from .office import Desk
 from .rights import Right, require
@@ -21,7 +21,7 @@ class JobDesk(Desk):
     @answers("status")
     def status(self, visit: Visit, message: control.GetStatus) -> control.ClusterStatus:
         replies = self.office.endpoint.gather(dict.fromkeys(self.keyring.workers, control.Ping()), _PING_SECONDS)
-        own = PartyStatus(party=COORDINATOR, answers=True, version=software_version())
+        own = PartyStatus.of(COORDINATOR, self.office.endpoint.pong())
         workers = (PartyStatus.of(worker, replies.get(worker)) for worker in self.keyring.workers)
         return control.ClusterStatus(parties=(own, *workers), warnings=tuple(self.office.store.warnings()))
 
@@ -75,7 +75,7 @@ class JobDesk(Desk):
     def forget(self, visit: Visit, message: ForgetModel) -> Ordered:
         job = self.journal.checked(message.order, visit.name, "forget").subject
         visit.about(f"job {job}")
-        if not self.office.ledger.status(job, visit.name).state.ended:
+        if job in self.office.ledger.open_jobs(visit.name):  # a model may outlast its job's record
             raise InputError("That job has not ended. Cancel it first.")
         self.journal.add(message.order)
         return Ordered()

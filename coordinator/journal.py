@@ -4,14 +4,15 @@ Each server says how far it is. So one that was restored from a backup gets agai
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..brokers.database import Database
 from ..brokers.endpoint import Endpoint, no_answer
 from ..brokers.roster import order_id
 from ..brokers.service import log_unexpected
+from ..schemas.cluster import ADMIN
 from ..schemas.errors import NotPermittedError, UnreachableError
-from ..schemas.people import Order, OrdersTaken, TakeOrders
+from ..schemas.people import ListOrders, Order, OrderList, OrdersTaken, TakeOrders
 from ..schemas.wire import Signed, short
 
 _ORDERS_A_MESSAGE = 200
@@ -24,17 +25,38 @@ class Journal:
         self._changed = database.condition()
         self._reached: dict[str, int] = {}
         """The serial that each server has acknowledged, where that is known."""
-        servers = (*self._keyring.workers, *self._keyring.membership.names("gateway"))
-        self.threads = [threading.Thread(target=self._deliver, args=(name,), daemon=True) for name in servers]
+        self._threads: dict[str, threading.Thread] = {}
+        self.heed: Callable[[Signed], None] = lambda _: None
+        """Gets an order that a server has and this journal lacks."""
+
+    def _servers(self) -> tuple[str, ...]:
+        return *self._keyring.workers, *self._keyring.membership.names("gateway")
+
+    def start(self) -> None:
+        """Again whenever the gateways change."""
+        for name in self._servers():
+            if not (name in self._threads and self._threads[name].is_alive()):
+                self._reached.pop(name, None)
+                self._threads[name] = threading.Thread(target=self._deliver, args=(name,), daemon=True)
+                self._threads[name].start()
+
+    def join(self) -> None:
+        self.recheck()
+        for thread in list(self._threads.values()):
+            thread.join()
 
     def checked(self, signed: Signed | None, signer: str, *actions: str, subject: str | None = None) -> Order:
-        order = self._keyring.verify(Order, short(signed)) if signed and signed.signer == signer else None
+        order = (
+            self._keyring.verify(Order, signed if signer == ADMIN else short(signed))
+            if signed and signed.signer == signer
+            else None
+        )
         if not order or order.action not in actions or subject not in (None, order.subject):
             raise NotPermittedError(f"That needs an order to {actions[0]} which {signer} has signed.")
         return order
 
     def add(self, signed: Signed) -> None:
-        for_gateways = Order.unpack(signed.content).action in ("enrol", "remove", "purge")
+        for_gateways = Order.unpack(signed.content).action in ("enrol", "remove", "purge", "gateways")
         with self._changed:
             self._database.insert(
                 "orders", "IGNORE", id=order_id(signed), signed=signed.pack(), for_gateways=for_gateways
@@ -53,7 +75,7 @@ class Journal:
         serial, _ = self.last()
 
         def behind() -> tuple[str, ...]:
-            return tuple(name for name in self._keyring.workers if self._reached.get(name, 0) < serial)
+            return tuple(name for name in self._keyring.workers if self._reached.get(name, -1) < serial)
 
         with self._changed:
             self._changed.wait_for(lambda: self._endpoint.closing.is_set() or not behind(), timeout_seconds)
@@ -74,9 +96,9 @@ class Journal:
         closing, everything = self._endpoint.closing, name in self._keyring.workers
 
         def due() -> bool:
-            return closing.is_set() or self._reached.get(name, 0) < self.last(everything)[0]
+            return closing.is_set() or self._reached.get(name, -1) < self.last(everything)[0]
 
-        while not closing.is_set():
+        while not closing.is_set() and name in self._servers():
             try:
                 with self._changed:
                     if not self._changed.wait_for(due, _RECHECK_SECONDS):
@@ -98,7 +120,23 @@ class Journal:
             )  # fmt: skip
             after = b"".join(self._database.column("SELECT id FROM orders WHERE serial = ?", serial))
             message = TakeOrders(after=after, orders=tuple(map(Signed.unpack, orders)))
-        through = self._endpoint.request(name, message, OrdersTaken, _RECHECK_SECONDS).through
+        taken = self._endpoint.request(name, message, OrdersTaken, _RECHECK_SECONDS)
+        serial = sum(self._database.column("SELECT serial FROM orders WHERE id = ?", taken.through))
+        if taken.through and not serial:
+            self._fetch(name)
         with self._changed:
-            self._reached[name] = sum(self._database.column("SELECT serial FROM orders WHERE id = ?", through))
+            # After a restore here, a server's last order does not show that it has all the earlier ones.
+            (due,) = self._database.column(
+                "SELECT count(*) FROM orders WHERE serial <= ? AND (? OR for_gateways)", serial, everything
+            )
+            self._reached[name] = serial if taken.count >= due else 0
             self._changed.notify_all()
+
+    def _fetch(self, name: str) -> None:
+        skip = 0
+        while orders := self._endpoint.request(name, ListOrders(skip=skip), OrderList, _RECHECK_SECONDS).orders:
+            skip += len(orders)
+            for signed in orders:
+                with self._database.transaction():
+                    if not self._database.first("SELECT 1 FROM orders WHERE id = ?", order_id(signed)):
+                        self.heed(signed)

@@ -16,6 +16,8 @@ from .inboxes import Inboxes
 from .shelf import Shelf
 
 MOST_OPEN_JOBS_A_USER = 100
+KEPT_DAYS = 90
+"""A job and its result, after its end."""
 _STATUS = ", ".join(JobStatus.model_fields)
 _MOST_LISTED = 1000
 _MOST_RELEASES_A_REPLY = 500
@@ -141,12 +143,19 @@ class Ledger:
     def add_shares(self, job_id: str, shares: dict[str, bytes]) -> None:
         self._database.insert("releases", job=job_id, shares=pack(shares))
 
-    def restart(self, job_id: str, note: str) -> None:
-        """Drop what an earlier attempt released."""
+    def step(self, job_id: str) -> int:
+        return self._database.column("SELECT step FROM jobs WHERE id = ?", job_id)[0]
+
+    def counts(self) -> dict[JobState, int]:
+        found = dict(map(tuple, self._database.query("SELECT state, count(*) FROM jobs GROUP BY state")))
+        return {state: found.get(state, 0) for state in JobState}
+
+    def expire(self) -> None:
+        ended = "SELECT id FROM jobs WHERE state IN (?, ?, ?) AND moved_at < ?"
+        values = *(state for state in JobState if state.ended), time.time() - KEPT_DAYS * 86400
         with self._database.transaction():
-            statement = "UPDATE jobs SET step = 0, note = ? WHERE id = ? AND state = ? RETURNING 1"
-            if self._database.query(statement, note, job_id, JobState.RUNNING):
-                self._database.query("DELETE FROM releases WHERE job = ?", job_id)
+            for table, column in (("releases", "job"), ("troubles", "job"), ("jobs", "id")):
+                self._database.query(f"DELETE FROM {table} WHERE {column} IN ({ended})", *values)
 
     def add_release(self, job_id: str, parts: dict[str, Released]) -> None:
         slowest = max(parts.values(), key=lambda part: part.seconds)

@@ -1,7 +1,7 @@
 """What the coordinator's desks share."""
 
-from ..brokers.endpoint import Endpoint
 from ..brokers.model_store import MemoryStore, ModelStore
+from ..brokers.service import Service
 from ..schemas.cluster import EMBEDDED
 from .audit import Audit
 from .catalogue import Catalogue
@@ -15,7 +15,7 @@ from .shelf import Shelf
 
 
 class Office:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Service) -> None:
         self.endpoint, self.keyring, self.folder = endpoint, endpoint.keyring, endpoint.folder
         self.database = database = open_records(self.folder.path)
         self.audit, self.journal = Audit(database, self.keyring), Journal(database, endpoint)
@@ -27,17 +27,19 @@ class Office:
         self.patience_seconds = self.folder.settings.deadline_seconds / 4
         settings = self.folder.settings
         self.has_store = bool(settings.redis) or settings.broker == EMBEDDED
-        self.store = _redis_store(settings.redis, self.keyring.cluster) if settings.redis else MemoryStore()
+        self.store = (
+            _redis_store(settings.redis, self.keyring.cluster, settings.authority) if settings.redis else MemoryStore()
+        )
 
     def close(self) -> None:
         self.store.close()
         self.database.close()
 
 
-def _redis_store(url: str, cluster: str) -> ModelStore:
+def _redis_store(url: str, cluster: str, authority: str | None) -> ModelStore:
     from ..brokers.redis_store import RedisStore
 
-    return RedisStore(url, cluster)
+    return RedisStore(url, cluster, authority)
 
 
 class Desk:

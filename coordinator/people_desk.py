@@ -78,7 +78,7 @@ class PeopleDesk(Items):
                 self.journal.add(self.keyring.sign(Order(action="enrol", subject=user.name, credential=signed)))
                 self.office.audit.write(user.name, "join", user.name, [user.name])
         self.keyring.admit(user)
-        return Welcome(membership=self.office.folder.membership)
+        return Welcome(membership=self.office.endpoint.membership)
 
     @answers("list users")
     def list_users(self, visit: Visit, message: people.ListUsers) -> UserList:
@@ -96,18 +96,47 @@ class PeopleDesk(Items):
         visit.about(name)
         if name == ADMIN:
             raise InputError("The admin cannot be removed.")
-        if not self.database.query("UPDATE users SET state = 'removed' WHERE name = ? RETURNING 1", name):
+        if not self.catalogue.users(name):
             raise InputError(f"There is no user {name[:64]!r}. `warifu user list` shows the users.")
         self.journal.add(message.order)
+        self.dismiss(name, order.action == "purge")
+        return Ordered()
+
+    def restore_user(self, credential: Signed) -> None:
+        self.keyring.admit(user := self.keyring.holder(credential))
+        self.database.query("DELETE FROM users WHERE name = ? AND state = 'invited'", user.name)
+        self.database.insert(
+            "users", "IGNORE", name=user.name, role=user.user_role, state="active", credential=credential.pack()
+        )
+        self._found(user.name, "personal", user.name)
+
+    @records("change the gateways")
+    def change_gateways(self, visit: Visit, message: people.SetGateways) -> Ordered:
+        require(visit.user, Right.MANAGE_USERS)
+        order = self.journal.checked(message.order, ADMIN, "gateways")
+        visit.about(order.subject)
+        self.journal.add(message.order)
+        # The second test is for a request that comes again after a crash between the file and this record.
+        if not order.credential or not (
+            self.set_gateways(order.credential) or order.credential == self.office.endpoint.membership
+        ):
+            raise InputError("The gateways have just been changed. Run this again.")
+        return Ordered()
+
+    def set_gateways(self, membership: Signed) -> bool:
+        self.database.on_commit(self.journal.start)
+        return self.office.endpoint.adopt(membership)
+
+    def dismiss(self, name: str, purge: bool) -> None:
+        self.database.query("UPDATE users SET state = 'removed' WHERE name = ?", name)
         for job in self.office.ledger.open_jobs(name):
             self.office.ledger.refuse(job, f"{name} was removed.")
         for space in self.database.column("SELECT space FROM members WHERE user = ?", name):
             self.leave(name, space)
-        for found in self.catalogue.where(name, "owner = ?1") if order.action == "purge" else ():
+        for found in self.catalogue.where(name, "owner = ?1") if purge else ():
             self.delete(found, ADMIN, None, copies=True)
         self.database.query("DELETE FROM inbox WHERE user = ?1 OR (sender = ?1 AND kind = 'columns')", name)
         self.office.consents.end_lost_access(f"{name}, who owns one of its tables, was removed.")
-        return Ordered()
 
     @records("create a space")
     def create_space(self, visit: Visit, message: catalogue.CreateSpace) -> None:

@@ -8,7 +8,7 @@ from ..schemas.errors import NotPermittedError
 
 
 class Right(Enum):
-    MANAGE_USERS = "invite or remove users"
+    MANAGE_USERS = "manage users and gateways"
     MAKE_PUBLIC = "publish or confirm items"
     CREATE_SPACES = "create spaces"
     STORE_TABLES = "store secret tables"

@@ -9,7 +9,7 @@ from functools import partial
 
 from ..brokers.channel import AbandonedError, Channel
 from ..brokers.handshake import Handshake
-from ..brokers.keys import new_id
+from ..brokers.keys import digest, new_id
 from ..brokers.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Abandon, Begin, Done, Prepare, Prepared, Refusal
@@ -23,7 +23,8 @@ from .office import Office
 log = logging.getLogger(__name__)
 
 JOBS_AT_ONCE, FEDERATED_AT_ONCE = 2, 4
-MOST_ATTEMPTS = 4
+DEADLINES_OF_PATIENCE = 10
+"""A job fails when it has made no progress for this many deadlines, with the broker in reach."""
 _RETRY_SECONDS = 5
 
 
@@ -34,6 +35,7 @@ class Runner:
         self._keyring, self._deadline_seconds = office.keyring, office.folder.settings.deadline_seconds
         self._stopping = False
         self._running: dict[str, threading.Event] = {}
+        self._attempts: dict[str, threading.Event] = {}
         self._ledger.on_end = self._abandon
         self.threads = [
             threading.Thread(target=self._serve, args=(federated,), name="runner", daemon=True)
@@ -49,8 +51,13 @@ class Runner:
             self._ledger.changed.notify_all()
 
     def _abandon(self, job_id: str) -> None:
-        if abandoned := self._running.get(job_id):
-            abandoned.set()
+        for event in filter(None, (self._running.get(job_id), self._attempts.get(job_id))):
+            event.set()
+
+    def interrupt(self) -> None:
+        """A worker has restarted, so there is no need to wait for the deadline."""
+        for interrupted in list(self._attempts.values()):
+            interrupted.set()
 
     def _serve(self, federated: bool) -> None:
         claim = None
@@ -80,50 +87,73 @@ class Runner:
     def _fail(self, job_id: str, abandoned: threading.Event, error: Exception) -> None:
         log_unexpected(error)
         if not abandoned.is_set():
-            log.warning("Job %s failed. %s", job_id, note := Refusal.of(error).text)
+            log.warning("Job %s failed. %s", job_id, note := Refusal.of(error).text, extra={"job": job_id})
             self._ledger.move(job_id, JobState.FAILED, note, isinstance(error, NotPermittedError))
 
     def _run(self, job_id: str, abandoned: threading.Event) -> None:
-        signed, note = self._ledger.signed_job(job_id), ""
-        for attempt in range(MOST_ATTEMPTS):
-            # The pause gives a broker that went down the time to come back.
-            if abandoned.wait(attempt * min(_RETRY_SECONDS, self._deadline_seconds / 4)):
-                return
+        signed, furthest, pause = self._ledger.signed_job(job_id), -1, 0.0
+        progress_at, attempt = time.monotonic(), new_id()
+        while not abandoned.wait(pause):
             try:
-                self._ledger.restart(job_id, note)
-                log.info("Job %s starts, attempt %d.", job_id, attempt + 1)
-                self._attempt(signed, abandoned)
-                log.info("Job %s is done.", job_id)
-                return
+                self._attempt(signed, attempt := new_id(), abandoned)
+                log.info("Job %s is done.", job_id, extra={"job": job_id})
+                break
             except AbandonedError:
-                return
+                pause = 0.0
             except UnreachableError as error:
-                note = str(error)
+                log.warning("Job %s was interrupted. %s", job_id, error, extra={"job": job_id})
+                self._ledger.note(job_id, str(error))
                 self._office.journal.recheck(self._keyring.workers)
-                log.warning("Job %s was interrupted. %s", job_id, note)
+                if (step := self._ledger.step(job_id)) > furthest or not self._endpoint.connected:
+                    furthest, progress_at, pause = max(step, furthest), time.monotonic(), 0.0
+                elif time.monotonic() - progress_at > DEADLINES_OF_PATIENCE * self._deadline_seconds:
+                    self._fail(job_id, abandoned, error)
+                    break
+                pause = min(2 * pause + 0.25, _RETRY_SECONDS)
             except Exception as error:
-                return self._fail(job_id, abandoned, error)
-        self._fail(job_id, abandoned, UnreachableError(note))
+                self._fail(job_id, abandoned, error)
+                break
+        if not self._stopping:
+            self._tell_workers(Abandon(attempt=attempt, ended=digest(signed.content)))
 
-    def _attempt(self, signed: Signed, abandoned: threading.Event) -> None:
-        job, attempt, workers = Job.unpack(signed.content), new_id(), self._keyring.workers
-        handshake = Handshake(self._keyring, signed, attempt)
-        consents, (_, last_order) = self._office.consents.of_job(job.id), self._office.journal.last()
-        prepare = Prepare(job=signed, attempt=attempt, consents=consents, last_order=last_order)
-        self._office.journal.require_workers(self._deadline_seconds)
+    def _tell_workers(self, message: Abandon) -> None:
+        for worker in self._keyring.workers:
+            with suppress(UnreachableError):
+                self._endpoint.tell(worker, message)
+
+    def _attempt(self, signed: Signed, attempt: str, abandoned: threading.Event) -> None:
+        job, workers = Job.unpack(signed.content), self._keyring.workers
+        interrupted = self._attempts[job.id] = threading.Event()
+        # Short, so that the job's note soon names a missing worker.
+        ask = partial(self._endpoint.request_all, timeout_seconds=self._deadline_seconds / 4, stop=interrupted)
         try:
+            if abandoned.is_set():
+                raise AbandonedError
+            handshake, (_, last_order) = Handshake(self._keyring, signed, attempt), self._office.journal.last()
+            prepare = Prepare(
+                job=signed, attempt=attempt, consents=self._office.consents.of_job(job.id), last_order=last_order
+            )
+            self._office.journal.require_workers(min(_RETRY_SECONDS / 2, self._deadline_seconds))
             with closing(self._endpoint.bus.line(attempt, COORDINATOR, workers)) as line:
-                prepared = self._endpoint.request_all(dict.fromkeys(workers, prepare), Prepared, self._deadline_seconds)
+                prepared = ask(dict.fromkeys(workers, prepare), Prepared)
                 hellos = (handshake.hello, *(prepared[worker].hello for worker in workers))
-                channel = Channel(line, handshake.finish(hellos), abandoned, self._deadline_seconds)
-                begin = dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos))
-                self._endpoint.request_all(begin, Done, self._deadline_seconds)
+                channel = Channel(line, keys := handshake.finish(hellos), interrupted, self._deadline_seconds)
+                ask(dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos)), Done)
+                facts = {
+                    "job": job.id,
+                    "keys": keys.transcript[:8].hex(),
+                    "resumed_at": keys.checkpoint and keys.checkpoint.circuits,
+                }
+                log.info(
+                    "Job %s %s.", job.id, "resumes from a checkpoint" if keys.checkpoint else "starts", extra=facts
+                )
                 on_release = partial(self._ledger.add_release, job.id)
                 if job.training.divided:
                     return Dividing(channel, workers, on_release).run(job)
                 # Workers give up sooner, because they know better who is missing.
                 Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job)
+        except Exception:
+            self._tell_workers(Abandon(attempt=attempt))
+            raise
         finally:
-            for worker in workers:
-                with suppress(UnreachableError):
-                    self._endpoint.tell(worker, Abandon(attempt=attempt))
+            del self._attempts[job.id]

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from functools import cache, partial
 
 from ..brokers.bus import Bus
 from ..brokers.courier import Courier
@@ -10,13 +11,14 @@ from ..brokers.folders import Folder
 from ..brokers.letters import FRESH_SECONDS
 from ..brokers.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays
+from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays, Started
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.federation import CheckIn, Evaluated, GaveUp, GetModel, PlainPiece, Uploaded
 from ..schemas.letters import Letter
 from ..schemas.people import Enrol, Incident, Ordered
 from ..schemas.wire import Message
 from .access_desk import AccessDesk
+from .catching_up import heed
 from .change_desk import ChangeDesk
 from .desks import Route, Visit, routes
 from .federation_desk import FederationDesk
@@ -37,27 +39,35 @@ class Coordinator(Service):
         self.office = office = Office(self)
         self._people, self._federation = PeopleDesk(office), FederationDesk(office)
         self._runner = Runner(office, self._federation.run)
-        self._couriers = {name: Courier(self, name) for name in self.keyring.membership.names("gateway")}
+        self._couriers = cache(partial(Courier, self))
+        office.journal.heed = partial(heed, self._people)
         desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
         self._routes = routes([*desks, self._people, self._federation, office.audit, office.repository])
         sweepers = [threading.Thread(target=sweep, daemon=True) for sweep in (self._sweep_tables, self._sweep_records)]
-        self._threads = [*self._runner.threads, *office.journal.threads, *sweepers]
+        self._threads = [*self._runner.threads, *sweepers]
 
     def start(self) -> None:
         super().start()
+        self.office.journal.start()
         for thread in self._threads:
             thread.start()
 
     def close(self) -> None:
         self.closing.set()
         self._runner.stop()
-        self.office.journal.recheck()
         with self.office.shelf.changed:
             self.office.shelf.changed.notify_all()
+        self.office.journal.recheck()
         super().close()
+        self.office.journal.join()
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
         self.office.close()
+
+    def figures(self) -> dict[str, float]:
+        return super().figures() | {
+            f"jobs_{state.name.lower()}": count for state, count in self.office.ledger.counts().items()
+        }
 
     def dispatch(self, request: Request) -> None:
         message = request.letter.message
@@ -70,7 +80,7 @@ class Coordinator(Service):
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
         if request.gateway:
-            self._couriers[request.gateway].carry(Relay(envelope=body, to=address))
+            self._couriers(request.gateway).carry(Relay(envelope=body, to=address))
         else:
             super().reply(request, address, body)
 
@@ -87,6 +97,9 @@ class Coordinator(Service):
                 return self._people.enrol(credential)
             case "gateway", CheckIn() | Uploaded() | PlainPiece() | GaveUp() | Evaluated() | GetModel() as message:
                 return self._federation.from_gateway(request.sender.name, message.job, message)
+            case "worker", Started():
+                self.office.journal.recheck([request.sender.name])
+                return self._runner.interrupt()
             case "gateway" | "worker", Incident() as incident:
                 return self.report(incident, request.sender.name)
         raise self.not_served(request)
@@ -141,6 +154,7 @@ class Coordinator(Service):
         office = self.office
         # No copy of a request is sent for that long, or accepted that late.
         office.database.query("DELETE FROM replies WHERE at < ?", time.time() - 4 * FRESH_SECONDS)
+        office.ledger.expire()
         office.inboxes.expire()
         office.consents.expire()
         Items(office).expire()

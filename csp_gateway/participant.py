@@ -79,7 +79,9 @@ class Participant:
 
     def _give_up(self, ticket: str | None, error: Exception | None) -> None:
         if trouble := trouble_of(error) if error and not isinstance(error, UnreachableError) else None:
-            log.warning("%s has trouble with job %s. %s", self._keyring.name, self.job.id, trouble)
+            log.warning(
+                "%s has trouble with job %s. %s", self._keyring.name, self.job.id, trouble, extra={"job": self.job.id}
+            )
         with suppress(WarifuError):
             self._ask(federation.GaveUp(job=self.job.id, ticket=ticket, trouble=trouble), Done)
 

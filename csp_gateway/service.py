@@ -17,7 +17,7 @@ from ..schemas.control import Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, GetModel, Used
 from ..schemas.letters import Envelope
-from ..schemas.people import Credential, Enrol, Order, SignIn, SignOut, TakeOrders
+from ..schemas.people import Credential, Enrol, ListOrders, Order, SignIn, SignOut, TakeOrders
 from ..schemas.wire import Message, Signed
 from .accesses import Accesses
 from .federations import Federations
@@ -41,6 +41,9 @@ class Gateway(Outpost):
         super().close()
         self._accesses.close()
 
+    def figures(self) -> dict[str, float]:
+        return super().figures() | {"sessions": len(self._sessions)}
+
     def obey(self, order: Order, signer: str) -> None:
         super().obey(order, signer)
         if order.action in ("remove", "purge"):
@@ -61,7 +64,7 @@ class Gateway(Outpost):
             self.turn_away(sender.name, error)
             return Refusal.of(error)
         match sender.role, request.letter.message:
-            case "coordinator", TakeOrders() as orders:
+            case "coordinator", TakeOrders() | ListOrders() as orders:
                 return self.take_orders(orders)
             case "coordinator", Relays(relays=relays):
                 for relay in relays:
@@ -78,7 +81,8 @@ class Gateway(Outpost):
                 self.roster.check(sender)
                 if sender.user_role not in self.folder.settings.serves:
                     return Refusal(cause="unreachable", text=f"{self.keyring.name} serves no {sender.user_role}.")
-                return self._sessions.begin(sender, sign_in)
+                news = self.keyring.membership.serial > sign_in.membership_serial
+                return self._sessions.begin(sender, sign_in).but(membership=self.membership if news else None)
             case "user", Relay() as relay if session and Envelope.unpack(relay.envelope).sender == sender.name:
                 self._sessions.note_use(session)
                 self._courier.carry(relay)

@@ -30,6 +30,9 @@ class Sessions:
         self._keyring, self._lock = keyring, threading.Lock()
         self._open: dict[str, _Session] = {}
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def begin(self, user: Member, request: SignIn) -> SignedIn:
         session, private, now = new_id(), X25519PrivateKey.generate(), time.monotonic()
         context = contexts.session(session, request.exchange_key, public_bytes(private))

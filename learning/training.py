@@ -35,6 +35,7 @@ def train(
 
 
 def _train(engine: Engine, training: Training, table: Stored, threshold: Stored | None) -> None:
+    engine.begin_checkpoints()
     # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
     random, everything = np.random.RandomState(training.seed), np.arange(len(table))
     # The first model has all rows and is the one returned. Each further one is tested on a fold it never saw.

@@ -8,23 +8,28 @@ import signal
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..brokers.bus import Bus
-from ..brokers.folders import Folder, read_folder
+from ..brokers.folders import HEARTBEAT, Folder, read_folder
 from ..brokers.service import Service
 from ..schemas.errors import InputError, UnreachableError
+from .watching import serve_metrics
 
 log = logging.getLogger(__name__)
 
+_HEARTBEAT_SECONDS = 1.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
 
 
 def rabbit_bus(folder: Folder) -> Bus:
     from ..brokers.rabbit import RabbitBus
 
-    return RabbitBus(folder.settings.broker, folder.keyring.cluster, folder.settings.deadline_seconds)
+    settings = folder.settings
+    return RabbitBus(
+        settings.broker, folder.keyring.cluster, settings.deadline_seconds, settings.authority, settings.own_account
+    )
 
 
 def start_service(folder: Folder, bus: Bus) -> Service:
@@ -88,6 +93,11 @@ def serve(path: Path) -> None:
                 log.warning("%s", error)
                 stop.wait(pause := min(2 * pause, 8))
                 continue
-            with closing(service):
+            with closing(service), ExitStack() as stack:
+                if folder.settings.metrics:
+                    stack.callback(serve_metrics(service, folder.settings.metrics).shutdown)
                 log.info("%s is ready.", folder.settings.name)
-                stop.wait()
+                while not stop.wait(_HEARTBEAT_SECONDS):
+                    with suppress(OSError):
+                        (path / HEARTBEAT).touch() if service.connected else (path / HEARTBEAT).unlink()
+                log.info("%s is stopping.", folder.settings.name)

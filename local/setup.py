@@ -1,5 +1,6 @@
 """Writes a trial cluster: one folder for each party, and the admin's profile."""
 
+import json
 from pathlib import Path
 
 from ..brokers.folders import write_folder, write_keys
@@ -15,10 +16,13 @@ from ..schemas.cluster import (
     Role,
 )
 from ..schemas.errors import InputError
+from ..tables.files import write_whole
 
 
-def init_cluster(directory: Path, workers: int, gateways: int, broker: str, redis: str | None = None) -> list[str]:
-    """Returns the folders' names."""
+def init_cluster(
+    directory: Path, workers: int, gateways: int, broker: str, redis: str | None = None, definitions: Path | None = None
+) -> list[str]:
+    """Returns the folders' names. With `definitions`, each party gets a broker account, which that file sets up."""
     if not FEWEST_WORKERS <= workers <= MOST_WORKERS:
         raise InputError(f"--workers must be from {FEWEST_WORKERS} to {MOST_WORKERS}.")
     if not 1 <= gateways <= MOST_GATEWAYS:
@@ -34,11 +38,19 @@ def init_cluster(directory: Path, workers: int, gateways: int, broker: str, redi
     members = tuple(keys[name].member(name, role, "admin" if name == ADMIN else None) for name, role in roles.items())
     membership = Membership(cluster=new_id()[:16], members=members)
     signed = sign(keys[ADMIN].signing, ADMIN, membership.cluster, membership)
+    addresses = dict.fromkeys(roles, broker)
+    if definitions:
+        from ..brokers import accounts
+
+        made = {name: accounts.new_account(broker, name) for name in roles}
+        addresses, hashes = ({name: account[part] for name, account in made.items()} for part in (0, 1))
+        write_whole(definitions, json.dumps(accounts.definitions(broker, membership, hashes), indent=2).encode())
     for name in roles:
         settings = PartySettings(
             name=name,
             admin_key=members[-1].signing_key.hex(),
-            broker=broker,
+            broker=addresses[name],
+            own_account=bool(definitions),
             redis=redis if name == COORDINATOR else None,
         )
         write_keys(directory / name, keys[name])

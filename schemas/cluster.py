@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from .errors import InputError
 from .wire import Id, Name, Record
 
 COORDINATOR = "coordinator"
@@ -31,9 +32,29 @@ class Membership(Record):
 
     cluster: Id
     members: tuple[Member, ...]
+    serial: int = 0
+    """It rises when a gateway is added or removed."""
+
+    def lasting(self) -> "Membership":
+        return self.but(serial=0, members=tuple(member for member in self.members if member.role != "gateway"))
 
     def names(self, role: Role) -> tuple[str, ...]:
         return tuple(member.name for member in self.members if member.role == role)
+
+
+def check_membership(membership: Membership) -> None:
+    names, members = membership.names, membership.members
+    if len({each.name for each in members}) < len(members) or len({each.signing_key for each in members}) < len(
+        members
+    ):
+        raise InputError("Two parties have the same name or the same keys.")
+    if (names("coordinator"), names("user")) != ((COORDINATOR,), (ADMIN,)) or not (
+        FEWEST_WORKERS <= len(names("worker")) <= MOST_WORKERS and 1 <= len(names("gateway")) <= MOST_GATEWAYS
+    ):
+        raise InputError(
+            f"A cluster has an admin, a coordinator, {FEWEST_WORKERS} to {MOST_WORKERS} workers and 1 to "
+            f"{MOST_GATEWAYS} gateways."
+        )
 
 
 class PartySettings(Record):
@@ -45,6 +66,12 @@ class PartySettings(Record):
     """The admin's public signing key in hex, which is all that a party takes on trust."""
     broker: str
     redis: str | None = None
+    authority: str | None = None
+    """Certificates in PEM, to verify the broker and Redis with. Default: the system's."""
+    own_account: bool = False
+    """The broker has the cluster's definitions, and lets this party declare only its own queues."""
+    metrics: str | None = None
+    """[HOST:]PORT for Prometheus."""
     serves: tuple[UserRole, ...] = get_args(UserRole)
     """The roles whose users a gateway signs in."""
     learns_from_use: bool = True

@@ -60,6 +60,8 @@ class Ping(Message):
 
 class Pong(Message):
     version: str
+    queue_depth: int
+    health: str
 
 
 class GetStatus(Message):
@@ -70,11 +72,16 @@ class PartyStatus(Record):
     party: str
     answers: bool
     version: str | None = None
+    queue_depth: int | None = None
+    health: str = "no answer"
 
     @classmethod
     def of(cls, party: str, reply: Record | None) -> "PartyStatus":
-        version = reply.version if isinstance(reply, Pong) else None
-        return cls(party=party, answers=version is not None, version=version)
+        return (
+            cls(party=party, answers=True, **reply.model_dump())
+            if isinstance(reply, Pong)
+            else cls(party=party, answers=False)
+        )
 
 
 class ClusterStatus(Message):
@@ -172,3 +179,9 @@ class Begin(Message):
 
 class Abandon(Message):
     attempt: Id
+    ended: bytes | None = None
+    """The digest of the job, if that is over too."""
+
+
+class Started(Message):
+    """From a worker, whose earlier attempts are thus lost."""

@@ -29,8 +29,11 @@ class Token(Record):
     """All that a newcomer needs."""
 
     broker: str
+    authority: str | None
+    own_account: bool
     cluster: Id
     fingerprint: bytes
+    """Of the membership's members, but for the gateways, which may change."""
     gateways: Annotated[tuple[Member, ...], Field(min_length=1)]
     invitation: Signed
     secret: PublicKey
@@ -46,10 +49,13 @@ class User(Record):
 class Order(Record):
     """Something that the servers must heed from now on. Each checks for itself that the signer may order it."""
 
-    action: Literal["enrol", "remove", "purge", "revoke", "keep", "erase", "forget", "hand back", "describe"]
+    action: Literal[
+        "enrol", "remove", "purge", "revoke", "keep", "erase", "forget", "hand back", "describe", "gateways"
+    ]
     subject: Text
     """A user's name, or the id of a consent, a table or a job, or a task's name."""
     credential: Signed | None = None
+    """Of the user to enrol, or the membership with other gateways."""
 
 
 # Between a user and a gateway.
@@ -57,6 +63,7 @@ class Order(Record):
 
 class SignIn(Message):
     exchange_key: PublicKey
+    membership_serial: int
 
 
 class SignedIn(Message):
@@ -67,6 +74,8 @@ class SignedIn(Message):
     idle_seconds: float
     load: int
     """How many sessions were in use lately."""
+    membership: Signed | None = None
+    """If it is later than the user's."""
 
 
 class SignOut(Message):
@@ -102,6 +111,10 @@ class RemoveUser(Message):
     order: Signed
 
 
+class SetGateways(Message):
+    order: Signed
+
+
 class ForgetModel(Message):
     order: Signed
 
@@ -122,6 +135,16 @@ class TakeOrders(Message):
 
 class OrdersTaken(Message):
     through: bytes
+    count: int
+    """Of all that it has."""
+
+
+class ListOrders(Message):
+    skip: int
+
+
+class OrderList(Message):
+    orders: tuple[Signed, ...]
 
 
 class Incident(Message):

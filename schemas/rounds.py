@@ -15,6 +15,13 @@ LEAD_BYTES = 4 << 20
 Topic = Literal["key-part", "opening", "corrections", "signal", "step"]
 
 
+class Checkpoint(Record):
+    transcript: bytes
+    """Of the attempt that made it. Shares from different attempts do not add up."""
+    circuits: Index
+    decisions: bytes
+
+
 class Hello(Record):
     """A participant's fresh key for one attempt. It is signed, and then discarded with the attempt."""
 
@@ -22,6 +29,8 @@ class Hello(Record):
     attempt: Id
     exchange_key: PublicKey
     version: str
+    checkpoints: tuple[Checkpoint, ...]
+    """Those that a worker holds of this job."""
 
 
 class Frame(NamedTuple):

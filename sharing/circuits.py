@@ -64,18 +64,22 @@ class _Slot:
     public_type: np.dtype | None
 
 
-def circuit_for(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Circuit, list[np.ndarray]]:
-    """The circuit of a call, and the arrays for its inputs after the fault word.
+def circuit_for(
+    function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> tuple[Circuit, list[np.ndarray], list[Shared]]:
+    """The circuit of a call, the arrays for its inputs after the fault word, and the secrets among them.
 
     An argument is a `Shared`, a public number or array, or a dict of those.
     """
     arrays: list[np.ndarray] = []
+    secrets: list[Shared] = []
 
     def describe(value: Any) -> Hashable:
         if isinstance(value, dict):
             return tuple((name, describe(value[name])) for name in sorted(value))
         if isinstance(value, Shared):
             arrays.append(value.words)
+            secrets.append(value)
             return _Slot(value.shape, value.bound, None)
         array = np.asarray(value)
         arrays.append(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
@@ -85,7 +89,7 @@ def circuit_for(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tup
 
     # A bound method compares its object by identity, and a job should find an equal learner's circuits.
     owner = (function.__self__,) if hasattr(function, "__self__") else ()  # pyright: ignore[reportFunctionMemberAccess]
-    return _trace(getattr(function, "__func__", function), owner, tuple(map(describe, arguments))), arrays
+    return _trace(getattr(function, "__func__", function), owner, tuple(map(describe, arguments))), arrays, secrets
 
 
 @lru_cache(maxsize=32)

@@ -28,6 +28,10 @@ class Engine(Protocol):
         """Concatenate. A caller that gives a bound vouches for it."""
         ...
 
+    def begin_checkpoints(self) -> None:
+        """What is computed from here on is saved now and then, and skipped by a job that resumes."""
+        ...
+
     def decide(self, bit: Stored) -> bool:
         """Tell every server one bit, such as whether to stop."""
         ...
@@ -60,6 +64,9 @@ class PlainEngine:
 
     def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
         return np.concatenate(parts, axis)
+
+    def begin_checkpoints(self) -> None:
+        pass
 
     def decide(self, bit: Stored) -> bool:
         return bool(bit.item())

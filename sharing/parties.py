@@ -4,7 +4,9 @@ A mask is the sum of all workers' seed streams, so it costs no traffic. For a va
 all workers but the last draw their share from their stream, and the dealer sends the last the difference.
 """
 
+import hmac
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, Protocol
 
@@ -15,6 +17,7 @@ from .circuits import FAULTS, STORED_BOUND, Circuit, circuit_for
 from .engine import Values, storable
 from .graph import Side, reveal, shared_input
 from .lookups import is_zero
+from .resuming import Progress, Resumer, check_known
 from .ring import WORD, Shared, Stream, blank, encode
 from .routines import Layout, Routine
 
@@ -31,6 +34,8 @@ class WorkerLink(Protocol):
         ...
 
     def keep(self, words: np.ndarray) -> None: ...
+
+    def save(self, progress: Progress) -> None: ...
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None: ...
 
@@ -90,7 +95,8 @@ class _Memory:
 
 
 class _Party:
-    def __init__(self) -> None:
+    def __init__(self, start: Progress | None) -> None:
+        self._resumer = Resumer(start or Progress())
         self._faults = np.zeros(1, WORD)
         self._memory = lru_cache(maxsize=4)(_Memory)
 
@@ -98,25 +104,55 @@ class _Party:
         raise NotImplementedError
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
-        circuit, inputs = circuit_for(function, arguments)
+        circuit, inputs, secrets = circuit_for(function, arguments)
+        if self._resumer.skipping:
+            return self._resumer.skip(circuit, [name for name in circuit.outputs if name != FAULTS])
+        check_known(secrets)
         with np.errstate(over="ignore"):
             outputs = self._execute(circuit, [self._faults, *inputs])
         self._faults = outputs.pop(FAULTS)
-        return {name: Shared(words, STORED_BOUND) for name, words in outputs.items()}
+        return self._resumer.ran(circuit, outputs)
+
+    def begin_checkpoints(self) -> None:
+        self._resumer.begin()
+
+    def _decide(self, bit: Shared) -> bool:
+        raise NotImplementedError
+
+    def decide(self, bit: Shared) -> bool:
+        earlier = self._resumer.earlier_decision()
+        return self._resumer.decided(self._decide(bit)) if earlier is None else earlier
+
+    def _release(self, step: int, values: Values, final: bool) -> None:
+        raise NotImplementedError
+
+    def release(self, step: int, values: Values, final: bool = False) -> None:
+        if not self._resumer.skipping:
+            self._release(step, values, final)
 
     def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
         return np.concatenate(arrays, axis) if arrays[1:] else arrays[0]
 
     def join(self, parts: Sequence[Shared], axis: int, bound: float | None = None) -> Shared:
-        return Shared(self._concatenate([part.words for part in parts], axis), bound or max(p.bound for p in parts))
+        words, origins = [part.words for part in parts], tuple(each for part in parts for each in part.origins)
+        return Shared(self._concatenate(words, axis), bound or max(part.bound for part in parts), origins)
 
 
 class WorkerEngine(_Party):
-    def __init__(self, index: int, workers: int, seed: bytes, workers_seed: bytes, link: WorkerLink) -> None:
+    def __init__(
+        self,
+        index: int,
+        workers: int,
+        seed: bytes,
+        workers_seed: bytes,
+        link: WorkerLink,
+        start: Progress | None = None,
+    ) -> None:
         """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
-        super().__init__()
+        super().__init__(start)
         self._index, self._workers, self._link = index, workers, link
         self._stream, self._workers_stream = Stream(seed), Stream(workers_seed)
+        self._workers_seed = workers_seed
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         memory = self._memory(circuit, Side.WORKERS, self._index == 0)
@@ -144,31 +180,44 @@ class WorkerEngine(_Party):
         if not self._is_zero(self._faults):
             raise RangeError("A value left its range.")
 
-    def decide(self, bit: Shared) -> bool:
+    def _decide(self, bit: Shared) -> bool:
+        check_known([bit])
         self._check_guards()
         decision = not self._is_zero(bit.words)
         self._link.announce(decision)
         return decision
 
-    def release(self, step: int, values: Values, final: bool = False) -> None:
+    def _release(self, step: int, values: Values, final: bool) -> None:
+        check_known(values.values())
         self._check_guards()
         self._link.release(step, {name: self._refreshed(values[name].words) for name in sorted(values)}, final)
+        # The guards have just passed, so a resumed job can start from a fault word of zero.
+        if not final and (progress := self._resumer.due()):
+            results = {
+                # A seed for each, since a worker's garbage collector may not have freed the same ones.
+                key: self._refreshed(
+                    words, Stream(hmac.digest(self._workers_seed, f"{progress.circuits} {key}".encode(), "sha256"))
+                )
+                for key, words in (progress.results or {}).items()
+            }
+            self._link.save(replace(progress, results=results))
 
     def keep(self, values: Shared) -> None:
+        check_known([values])
         self._check_guards()
         self._link.keep(self._refreshed(values.words))
 
-    def _refreshed(self, words: np.ndarray) -> np.ndarray:
+    def _refreshed(self, words: np.ndarray, stream: Stream | None = None) -> np.ndarray:
         """The dealer knows all that went into a share but the openings, so a share would give those away."""
-        draws = self._workers_stream.words((self._workers, words.size))
+        draws = (stream or self._workers_stream).words((self._workers, words.size))
         return (words.reshape(-1) + draws[self._index] - draws[self._index - 1]).reshape(words.shape)
 
 
 class DealerEngine(_Party):
     """Runs ahead of the workers, on shapes alone."""
 
-    def __init__(self, seeds: Sequence[bytes], link: DealerLink) -> None:
-        super().__init__()
+    def __init__(self, seeds: Sequence[bytes], link: DealerLink, start: Progress | None = None) -> None:
+        super().__init__(start)
         self._streams, self._link = [Stream(seed) for seed in seeds], link
         self._scratch = np.empty(0, np.uint8)
 
@@ -206,10 +255,10 @@ class DealerEngine(_Party):
     def _deal_zero_test(self) -> None:
         self._execute(_zero_test(), [self._faults])
 
-    def decide(self, bit: Shared) -> bool:
+    def _decide(self, bit: Shared) -> bool:
         self._deal_zero_test()
         self._deal_zero_test()
         return self._link.decision()
 
-    def release(self, step: int, values: Values, final: bool = False) -> None:
+    def _release(self, step: int, values: Values, final: bool) -> None:
         self._deal_zero_test()

@@ -88,6 +88,14 @@ def expand(share: bytes, shape: Shape) -> np.ndarray:
     return np.frombuffer(share[1:], WORD).reshape(shape)
 
 
+@dataclass(eq=False, repr=False)
+class Origin:
+    """A circuit's result. It lives as long as anything that was cut or joined from it."""
+
+    words: np.ndarray | None
+    """None if a resumed job skipped it."""
+
+
 @dataclass(frozen=True, repr=False)
 class Shared:
     """One party's part of a secret array between circuits. The dealer's words are blank."""
@@ -95,6 +103,7 @@ class Shared:
     words: np.ndarray
     bound: float
     """Public: no element is larger than this in magnitude."""
+    origins: tuple[Origin, ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -104,7 +113,7 @@ class Shared:
         return len(self.words)
 
     def __getitem__(self, index: Any) -> "Shared":
-        return Shared(np.asarray(self.words[index]), self.bound)
+        return Shared(np.asarray(self.words[index]), self.bound, self.origins)
 
     def reshape(self, *shape: int) -> "Shared":
-        return Shared(self.words.reshape(shape), self.bound)
+        return Shared(self.words.reshape(shape), self.bound, self.origins)

@@ -1,6 +1,7 @@
 """A cluster with several users: the real services on the embedded bus, each of which can be stopped."""
 
 import itertools
+import shutil
 from contextlib import ExitStack
 
 from servers import wait_until
@@ -9,6 +10,7 @@ from warifu.brokers.folders import read_folder
 from warifu.client import connect, join
 from warifu.client.connection import Connection
 from warifu.csp_gateway.offers import Offer, Offers
+from warifu.local.backups import back_up
 from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
 from warifu.research.leaks.recording import TappedBus
@@ -34,6 +36,15 @@ class Community:
 
     def stop(self, name):
         self.services.pop(name).close()
+
+    def back_up(self, name):
+        back_up(self.directory / name, self.directory / f"{name}.backup")
+
+    def restore(self, name):
+        self.stop(name)
+        shutil.rmtree(self.directory / name)
+        (self.directory / f"{name}.backup").rename(self.directory / name)
+        self.start(name)
 
     @property
     def office(self):

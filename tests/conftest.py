@@ -7,7 +7,7 @@ import pytest
 from community import Community
 from hypothesis import HealthCheck, settings
 from samples import dataset
-from servers import WARIFU, NoServersError, real_servers, running_cluster
+from servers import WARIFU, NoServersError, has_own_servers, real_servers, running_cluster
 
 from warifu.client import connect
 
@@ -87,3 +87,10 @@ def repository():
 def community(tmp_path):
     with closing(Community(tmp_path / "community")) as community:
         yield community
+
+
+@pytest.fixture(scope="session")
+def own_servers():
+    """For tests that start, configure and kill RabbitMQ and Redis themselves."""
+    if not has_own_servers():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install rabbitmq-server and redis-server.")

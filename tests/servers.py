@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 from warifu.client import WarifuError, connect
 
@@ -72,13 +74,16 @@ def _rabbit_script():
 
 
 @contextmanager
-def private_rabbit(folder):
+def rabbit_node(folder, configuration=""):
+    """Yields its port, and a function that gives the context of one run. It keeps its data between runs."""
     folder.mkdir(parents=True, exist_ok=True)
     amqp, distribution, epmd = free_ports(3)
     (folder / "plugins").write_text("[].\n")
     (folder / "env.conf").touch()
     # The limit is that of RabbitMQ 4, so that an older server holds us to it too.
-    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{amqp}\nmax_message_size = {16 << 20}\n")
+    (folder / "rabbitmq.conf").write_text(
+        f"listeners.tcp.1 = 127.0.0.1:{amqp}\nmax_message_size = {16 << 20}\n{configuration}"
+    )
     script = _rabbit_script()
     environment = os.environ | {
         "PATH": f"{Path(script).parent}{os.pathsep}{os.environ['PATH']}",
@@ -95,11 +100,73 @@ def private_rabbit(folder):
         "RABBITMQ_LOG_BASE": str(folder / "logs"),
     }
     options = {"env": environment, "cwd": folder}
+
+    @contextmanager
+    def run():
+        with process([script], folder / "server.log", **options) as server:
+            wait_until(lambda: listens(amqp), 90, f"RabbitMQ; see {folder}")
+            yield server
+
+    def control(*arguments):
+        command = [Path(script).with_name("rabbitmqctl"), *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
     with process(["epmd", "-port", str(epmd)], folder / "epmd.log", **options):
         wait_until(lambda: listens(epmd), what="epmd")
-        with process([script], folder / "server.log", **options):
-            wait_until(lambda: listens(amqp), 90, f"RabbitMQ; see {folder}")
-            yield f"amqp://guest:guest@127.0.0.1:{amqp}/%2F"
+        yield SimpleNamespace(port=amqp, url=f"amqp://guest:guest@127.0.0.1:{amqp}/%2F", run=run, control=control)
+
+
+@contextmanager
+def private_rabbit(folder):
+    with rabbit_node(folder) as node, node.run():
+        yield node.url
+
+
+class Proxy:
+    """A TCP relay on loopback, whose connections can be cut."""
+
+    def __init__(self, address):
+        self._listener, self._address, self._open = socket.create_server(("127.0.0.1", 0)), address, set()
+        self.port, self.drops_replies = self._listener.getsockname()[1], False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while self._listener.fileno() >= 0:
+            with suppress(OSError), ExitStack() as stack:
+                near = stack.enter_context(self._listener.accept()[0])
+                far = socket.create_connection(self._address)
+                stack.pop_all()
+                for source, target in ((near, far), (far, near)):
+                    target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pipe, args=(source, target, source is far), daemon=True).start()
+
+    def _pipe(self, source, target, replies):
+        self._open.add(source)
+        with suppress(OSError):
+            while (data := source.recv(1 << 18)) and not (replies and self.drops_replies):
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+        self._open.discard(source)
+        source.close()
+
+    def cut(self):
+        for each in list(self._open):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.close()
+        self.cut()
+
+
+def edit_settings(folder, **changes):
+    path = folder / "settings.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def has_own_servers():
+    return bool(_rabbit_script() and shutil.which("redis-server"))
 
 
 @contextmanager
@@ -143,7 +210,7 @@ def _docker_answers():
 def real_servers(folder):
     if _docker_answers():
         return _containers()
-    if _rabbit_script() and shutil.which("redis-server"):
+    if has_own_servers():
         return _private_servers(folder)
     raise NoServersError("Start Docker, or install the servers: apt-get install rabbitmq-server redis-server")
 
@@ -157,9 +224,9 @@ def all_answer(profile):
 def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None, redis=None):
     sizes = ["--workers", str(workers), "--gateways", str(gateways), *(["--redis", redis] if redis else [])]
     subprocess.run([*WARIFU, "init", folder, "--broker", broker, *sizes], check=True, capture_output=True)
-    for path in folder.glob("*/settings.json") if deadline_seconds else ():
-        if path.parent.name != "admin":
-            path.write_text(json.dumps(json.loads(path.read_text()) | {"deadline_seconds": deadline_seconds}))
+    for party in folder.iterdir() if deadline_seconds else ():
+        if party.is_dir() and party.name != "admin":
+            edit_settings(party, deadline_seconds=deadline_seconds)
 
 
 @contextmanager

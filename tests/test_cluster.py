@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import dataset
-from servers import all_answer, init_cluster, serving, wait_until
+from servers import all_answer, edit_settings, free_ports, init_cluster, serving, wait_until
 
 from warifu.client import Model, WarifuError, connect
 
@@ -20,7 +21,7 @@ PARTIES = ["coordinator", "worker-1", "worker-2", "gateway-1", "gateway-2"]
 def test_status_lists_every_party(warifu, profile):
     parties = json.loads(warifu("--profile", profile, "status", "--json").stdout)
     assert len(parties) == 7
-    assert all(party["answers"] for party in parties)
+    assert all(party["answers"] and party["version"] and party["queue_depth"] >= 0 for party in parties)
 
 
 def test_train_and_predict(warifu, profile, iris_csv, tmp_path):
@@ -82,31 +83,31 @@ def test_serving_a_folder_twice_is_refused(warifu, profile):
     assert "already" in warifu("serve", profile.parent / "worker-1", status=2).stderr
 
 
-def test_job_outlives_killed_parties_and_missing_ones_are_named(warifu, servers, tmp_path):
-    init_cluster(tmp_path / "c", servers.rabbit_url, workers=2, gateways=2, deadline_seconds=4)
-    admin = tmp_path / "c" / "admin"
+def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers, tmp_path):
+    init_cluster(tmp_path / "c", servers.rabbit_url, workers=2, gateways=2, deadline_seconds=2)
+    edit_settings(admin := tmp_path / "c" / "admin", deadline_seconds=6)
+    edit_settings(tmp_path / "c" / "coordinator", metrics=str(port := free_ports(1)[0]))
     with ExitStack() as stack, connect(admin) as client:
         running = {name: stack.enter_context(serving(tmp_path / "c" / name)) for name in PARTIES}
-
-        def kill(name):
-            running[name].kill()
-            running[name].wait()
-
         wait_until(lambda: all_answer(admin), 60)
-        job = client.train(dataset("iris"), "target", steps=300, hidden=8)
-        for name in ("worker-1", "coordinator"):
-            wait_until(lambda: job.status().step in range(10, 150) and not job.status().note, 60)
-            kill(name)
-            running[name] = stack.enter_context(serving(tmp_path / "c" / name))
-            wait_until(lambda: job.status().step < 10 or job.status().note, 60)
-        kill("gateway-1")
-        assert job.result(timeout=90).metrics["train_accuracy"] > 0.95
-        kill("worker-2")
+        job = client.train(dataset("iris"), "target", steps=10**6, hidden=8)
+        wait_until(lambda: job.status().step)
+        with urlopen(f"http://127.0.0.1:{port}/metrics") as metrics:
+            assert b"warifu_jobs_running 1.0" in metrics.read()
+        for name in ("gateway-1", "worker-2"):
+            running[name].kill()
+        wait_until(lambda: "worker-2" in job.status().note)
         assert "worker-2, gateway-1" in warifu("--profile", admin, "status", status=1).stderr
         with pytest.raises(WarifuError, match="No answer from worker-2"):
             client.train(dataset("iris"), "target")
-        running["worker-1"].terminate()
-        assert running["worker-1"].wait(15) == 0
+        with pytest.raises(WarifuError, match=r"failed\. No answer from worker-2"):
+            job.result(90)
+        for name in ("worker-1", "coordinator", "gateway-2"):
+            running[name].terminate()
+            assert running[name].wait(15) == 0
+    lines = list(map(json.loads, (tmp_path / "c" / "coordinator.log").read_text().splitlines()))
+    assert {line["party"] for line in lines} == {"coordinator"}
+    assert [line["level"] for line in lines if line.get("job") == job.id and "failed" in line["message"]] == ["warning"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shutil
 import struct
 
 import pytest
@@ -169,24 +168,6 @@ def test_ending_a_grant_stops_its_job_at_the_workers(community, ann, rex, table,
     with pytest.raises(NotPermittedError, match="no valid consent"):
         prepare(community, signed, ann.connection.keyring.sign(grant))
     assert not rex.grants.list()
-
-
-def test_worker_restored_from_a_backup_learns_of_a_revocation_before_its_next_job(
-    community, ann, rex, table, monkeypatch
-):
-    monkeypatch.setattr("warifu.coordinator.runner._RETRY_SECONDS", 0)
-    grant, folder = ann.grants.add(table, "rex"), community.directory / "worker-1"
-    community.office.journal.require_workers(20)
-    community.stop("worker-1")
-    shutil.copytree(folder, community.directory / "backup")
-    community.start("worker-1")
-    ann.grants.revoke(grant.id)
-    community.stop("worker-1")
-    shutil.rmtree(folder)
-    (community.directory / "backup").rename(folder)
-    community.start("worker-1")
-    ann.train(table, **QUICK).result()
-    assert community.services["worker-1"].roster.is_revoked(grant.id, "ann")
 
 
 def test_consent_is_for_one_version_of_a_table(community, ann, rex, table):

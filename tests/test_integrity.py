@@ -158,8 +158,7 @@ def test_forged_and_replayed_rounds_change_nothing():
     assert attacked.model.report.rounds == earlier.model.report.rounds
 
 
-def test_lost_round_is_retried_with_fresh_keys_and_masks(monkeypatch):
-    monkeypatch.setattr("warifu.coordinator.runner._RETRY_SECONDS", 0)
+def test_lost_round_is_retried_with_fresh_keys_and_masks():
     openings = []
 
     def lose_one(send, to, body):

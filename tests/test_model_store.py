@@ -1,14 +1,12 @@
 """One contract for both model stores, and what is particular to Redis."""
 
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 import redis
-from servers import free_ports
+from servers import Proxy, free_ports
 
 from warifu.brokers import model_store
 from warifu.brokers.keys import new_id
@@ -74,32 +72,19 @@ def test_every_key_of_an_ended_job_expires(servers):
 
 
 def test_commit_whose_reply_is_lost_counts_once(servers):
-    address, losing = urlsplit(servers.redis_url), threading.Event()
-
-    def pipe(source, target, lose):
-        with suppress(OSError), source, target:
-            while (data := source.recv(65536)) and not (lose and losing.is_set()):
-                target.sendall(data)
-            target.shutdown(socket.SHUT_RDWR)
-
-    def proxy(listener):
-        with suppress(OSError):
-            while near := listener.accept()[0]:
-                far = socket.create_connection((address.hostname, address.port))
-                for ends in ((near, far, False), (far, near, True)):
-                    threading.Thread(target=pipe, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=proxy, args=(listener,), daemon=True).start()
-        with closing(RedisStore(f"redis://127.0.0.1:{listener.getsockname()[1]}", new_id())) as store:
-            store.commit("a", version(0), b"first")
-            losing.set()
-            with pytest.raises(UnreachableError):
-                store.commit("a", version(1), b"second")
-            losing.clear()
-            assert store.model("a", 1) == b"second"
-            assert store.commit("a", version(1), b"second")
-            assert store.versions("a") == [version(0), version(1)]
+    address = urlsplit(servers.redis_url)
+    with (
+        closing(Proxy((address.hostname, address.port))) as proxy,
+        closing(RedisStore(f"redis://127.0.0.1:{proxy.port}", new_id())) as store,
+    ):
+        store.commit("a", version(0), b"first")
+        proxy.drops_replies = True
+        with pytest.raises(UnreachableError):
+            store.commit("a", version(1), b"second")
+        proxy.drops_replies = False
+        assert store.model("a", 1) == b"second"
+        assert store.commit("a", version(1), b"second")
+        assert store.versions("a") == [version(0), version(1)]
 
 
 def test_warnings_name_a_redis_that_is_away_or_does_not_persist(servers):

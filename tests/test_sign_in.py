@@ -1,13 +1,12 @@
 """Invitations, sessions, removal, reputation, several gateways and the log."""
 
-import json
 import time
 from contextlib import closing
 
 import pytest
 from community import Community, logged_refusal
 from samples import dataset
-from servers import wait_until
+from servers import edit_settings, wait_until
 
 from warifu.brokers import endpoint, reputation
 from warifu.brokers.keys import PrivateKeys, new_id, public_bytes, sign
@@ -268,8 +267,7 @@ def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three
     student, owner = community.user("student"), community.user("owner")
     for name, roles in {"gateway-1": ["admin"], "gateway-2": ["student"], "gateway-3": []}.items():
         community.stop(name)
-        path = community.directory / name / "settings.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"serves": roles}))
+        edit_settings(community.directory / name, serves=roles)
         community.start(name)
     assert (gateway_of(student), gateway_of(community.admin)) == ("gateway-2", "gateway-1")
     with pytest.raises(NotPermittedError, match="No gateway serves"):

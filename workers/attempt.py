@@ -36,7 +36,9 @@ class Attempt:
         self.began_at = time.time()
         self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)
         self._deadline_seconds = folder.settings.deadline_seconds
-        self._handshake: Handshake | None = Handshake(self._keyring, signed, attempt)
+        self._handshake: Handshake | None = Handshake(
+            self._keyring, signed, attempt, store.checkpoints.held(self._job_digest)
+        )
         self.hello = self._handshake.hello
         self._keys: queue.SimpleQueue[AttemptKeys | None] = queue.SimpleQueue()
         self._lock, self._abandoned = threading.Lock(), threading.Event()
@@ -71,14 +73,15 @@ class Attempt:
                 follow_server_0(channel, self._keyring, self.job, self._job_digest, self.table(self.job.tables[0]))
             else:
                 seeds = channel.keys.dealer_seed(name), channel.join_workers()
-                run_job(WorkerEngine(workers.index(name), len(workers), *seeds, link), self.job, self)
-            log.info("%s finished job %s.", name, self.job.id)
+                start = self._store.checkpoints.resume(self._job_digest, channel.keys.checkpoint)
+                run_job(WorkerEngine(workers.index(name), len(workers), *seeds, link, start), self.job, self)
+            log.info("%s finished job %s.", name, self.job.id, extra={"job": self.job.id})
         except AbandonedError:
-            log.info("%s left job %s.", name, self.job.id)
+            log.info("%s left job %s.", name, self.job.id, extra={"job": self.job.id})
         except Exception as error:
             log_unexpected(error)
             refusal = Refusal.of(error)
-            log.warning("%s gave up job %s. %s", name, self.job.id, refusal.text)
+            log.warning("%s gave up job %s. %s", name, self.job.id, refusal.text, extra={"job": self.job.id})
             with suppress(WarifuError):
                 link.signal(refusal)
 

@@ -11,6 +11,7 @@ from ..brokers.keys import Keyring
 from ..schemas.cluster import COORDINATOR
 from ..schemas.jobs import Job, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
+from ..sharing.resuming import Progress
 from .store import ShareStore
 
 
@@ -54,6 +55,9 @@ class ChannelLink:
 
     def keep(self, words: np.ndarray) -> None:
         self._store.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
+
+    def save(self, progress: Progress) -> None:
+        self._store.checkpoints.save(self._job, self._job_digest, self._channel.keys.transcript, progress)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
         share = ReleasedShare(

@@ -1,14 +1,17 @@
 """A worker stores shares and computes on them."""
 
+from contextlib import suppress
+
 from ..brokers.bus import Bus
 from ..brokers.folders import Folder
 from ..brokers.outpost import Outpost
 from ..brokers.service import Request
 from ..schemas import control
+from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import EndFederation, PutScore, PutShare, Summed, SumScores, SumUpdates
-from ..schemas.people import Order, TakeOrders
+from ..schemas.people import ListOrders, Order, TakeOrders
 from ..schemas.wire import Message
 from .attempt import Attempt
 from .permission import Permission
@@ -23,6 +26,14 @@ class Worker(Outpost):
         self._permission = Permission(self.keyring, self.roster, self._store)
         self._sums = Sums(self.keyring)
         self._attempts: dict[str, Attempt] = {}
+
+    def start(self) -> None:
+        super().start()
+        with suppress(UnreachableError):
+            self.tell(COORDINATOR, control.Started())
+
+    def figures(self) -> dict[str, float]:
+        return super().figures() | {"attempts": sum(each.thread.is_alive() for each in self._attempts.values())}
 
     def close(self) -> None:
         super().close()
@@ -45,7 +56,7 @@ class Worker(Outpost):
                 return Summed(data=self._sums.sum_scores(message))
             case EndFederation():
                 self._sums.end(message.job)
-            case TakeOrders():
+            case TakeOrders() | ListOrders():
                 return self.take_orders(message)
             case control.CreateTable():
                 self.roster.check(self.keyring.member(message.table.signer))
@@ -65,6 +76,8 @@ class Worker(Outpost):
             case control.Abandon():
                 if attempt := self._attempts.get(message.attempt):
                     attempt.abandon()
+                if message.ended:
+                    self._store.checkpoints.resume(message.ended, None)
             case _:
                 raise self.not_served(request)
         return Done()
@@ -105,6 +118,9 @@ class Worker(Outpost):
                 raise UnreachableError(f"{self.keyring.name} has yet to catch up with the coordinator.")
             if request.attempt not in self._attempts:
                 attempt = Attempt(self.folder, self.bus, self._store, request, self._permission.verified(request))
+                for earlier in self._attempts.values():
+                    if earlier.request.job == request.job:
+                        earlier.abandon()
                 live = {key: other for key, other in self._attempts.items() if other.thread.is_alive()}
                 self._attempts = live | {request.attempt: attempt}
             return self._attempts[request.attempt]

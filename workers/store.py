@@ -13,11 +13,13 @@ from ..schemas.errors import BadMessageError, InputError, NotPermittedError, War
 from ..schemas.jobs import ROW_NUMBER, Job, KeptModel, Table, TableUse, check_table
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
+from .checkpoints import Checkpoints
 
 _SCHEMA = """
 CREATE TABLE tables (id TEXT PRIMARY KEY, owner TEXT, signed BLOB, kept INTEGER DEFAULT 0, deleted_at REAL);
 CREATE TABLE chunks (table_id TEXT, position INTEGER, sealed BLOB NOT NULL, PRIMARY KEY (table_id, position));
 CREATE TABLE models (job TEXT, transcript BLOB, owner TEXT, sealed BLOB NOT NULL, PRIMARY KEY (job, transcript));
+CREATE TABLE checkpoints (job BLOB, checkpoint BLOB, tables TEXT, saved_at REAL, sealed BLOB NOT NULL);
 CREATE TABLE spent (table_id TEXT, consent TEXT, job BLOB, PRIMARY KEY (table_id, consent, job))
 """
 _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could bring the table back
@@ -27,6 +29,7 @@ class ShareStore:
     def __init__(self, folder: Folder) -> None:
         self._keyring = folder.keyring
         self._database = Database(folder.path / "shares.sqlite", 1, _SCHEMA)
+        self.checkpoints = Checkpoints(self._database, self._keyring)
 
     def close(self) -> None:
         self._database.close()
@@ -128,6 +131,7 @@ class ShareStore:
             "ON CONFLICT DO UPDATE SET owner = NULL, signed = NULL, deleted_at = ?2",
             table_id, time.time(),
         )  # fmt: skip
+        self.checkpoints.delete_with(table_id)
         self._database.query("DELETE FROM spent WHERE table_id = ?", table_id)
         self._database.on_commit(self._empty_log)
 

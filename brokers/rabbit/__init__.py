@@ -9,8 +9,15 @@ from .mailbox import RabbitMailbox
 
 
 class RabbitBus:
-    def __init__(self, url: str, cluster: str, deadline_seconds: float = 60) -> None:
-        self.broker = Broker(url, cluster, deadline_seconds)
+    def __init__(
+        self,
+        url: str,
+        cluster: str,
+        deadline_seconds: float = 60,
+        authority: str | None = None,
+        has_definitions: bool = False,
+    ) -> None:
+        self.broker = Broker(url, cluster, deadline_seconds, authority, has_definitions)
 
     def mailbox(
         self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True

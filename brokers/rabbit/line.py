@@ -50,7 +50,7 @@ class RabbitLine:
         inbox = self._broker.queue(f"{name}.{self._attempt}")
         # pika sends these one after another, so the last reply means that all are done.
         channel.queue_declare(inbox, exclusive=True, callback=_ignore)
-        for sender in (name, *hears_from):
+        for sender in () if self._broker.has_definitions else (name, *hears_from):
             channel.exchange_declare(self._broker.exchange(sender), "direct", durable=True, callback=_ignore)
         for sender in hears_from:
             for key in [name] if COORDINATOR in (name, sender) else [name, ALL_WORKERS]:

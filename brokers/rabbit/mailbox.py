@@ -3,7 +3,6 @@
 `pika.Connection` has an I/O thread of its own, so heartbeats go on while the service computes.
 """
 
-import itertools
 import logging
 import threading
 from collections.abc import Sequence
@@ -12,14 +11,14 @@ from contextlib import suppress
 from typing import Any
 
 import pika
-from pika.exceptions import AMQPError
+from pika.exceptions import AMQPError, ChannelClosedByBroker
 from pika.spec import Basic
 
 from ...schemas.errors import BadMessageError, UnreachableError
 from ..bus import USERS, Receiver, fleeting
 from ..fragments import Joiner, fragments
 from ..keys import new_id
-from .broker import Broker
+from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,6 @@ _PREFETCH = 16
 _WATCH_SECONDS = 1.0
 _CONFIRM_SECONDS = 15
 _KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
-_SET_ASIDE = "set-aside"
 
 
 class _Publisher:
@@ -50,6 +48,11 @@ class _Publisher:
                 outcome.set_result(isinstance(frame.method, Basic.Ack) and message not in self._returned)
                 self._returned.discard(message)
 
+    def give_up(self) -> None:
+        for tag in list(self._unconfirmed):
+            if entry := self._unconfirmed.pop(tag, None):
+                entry[1].set_exception(ConnectionError())
+
     def publish(self, key: str, body: bytes) -> Future[bool]:
         message, outcome = new_id(), Future[bool]()
         properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message)
@@ -68,6 +71,8 @@ class RabbitMailbox:
         self._broker, self._name, self._sends_as, self._lasting = broker, name, sends_as, lasting
         self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
         self._addresses = [name, fleeting(name)] if lasting else [name]
+        self._unbound: set[str] = set()
+        self._binder: Any = None
         self._connections: list[pika.Connection] = []
         self._closed = threading.Event()
         self._connect()
@@ -82,6 +87,7 @@ class RabbitMailbox:
             self._channel = self._connections[1].channel()
             self._consuming = True
             self._channel.add_on_cancel_callback(lambda _: setattr(self, "_consuming", False))
+            self._binder = None
             self._declare()
             self._channel.basic_qos(prefetch_count=_PREFETCH)
             for address in self._addresses:
@@ -92,18 +98,46 @@ class RabbitMailbox:
 
     def _declare(self) -> None:
         broker, channel = self._broker, self._channel
-        for sender in (self._sends_as, *self._hears_from):
-            channel.exchange_declare(broker.exchange(sender), "direct", durable=True)
+        if not broker.has_definitions:
+            channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
         if self._lasting:
             kept = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
             channel.queue_declare(broker.queue(self._name), durable=True, arguments=kept)
         channel.queue_declare(broker.queue(self._addresses[-1]), exclusive=True)
-        if self._sends_as != USERS:
-            bounded = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
-            channel.queue_declare(broker.set_aside, durable=True, arguments=bounded)
-            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), _SET_ASIDE)
-        for sender, address in itertools.product(self._hears_from, self._addresses):
-            channel.queue_bind(broker.queue(address), broker.exchange(sender), address)
+        if self._sends_as != USERS and not broker.has_definitions:
+            channel.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
+            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
+        self._unbound = set(self._hears_from)
+        self._bind()
+
+    def _bind(self) -> None:
+        """A new gateway's exchange is missing until the broker's operator adds it, which closes the channel."""
+        for sender in self._unbound:
+            with suppress(ChannelClosedByBroker):
+                channel = self._binder = (
+                    self._binder if self._binder and self._binder.is_open else self._connections[1].channel()
+                )
+                if not self._broker.has_definitions:
+                    channel.exchange_declare(self._broker.exchange(sender), "direct", durable=True)
+                for address in self._addresses:
+                    channel.queue_bind(self._broker.queue(address), self._broker.exchange(sender), address)
+                self._unbound = self._unbound - {sender}
+
+    def hear_from(self, senders: Sequence[str]) -> None:
+        self._hears_from, self._unbound = senders, self._unbound | (set(senders) - set(self._hears_from))
+        with suppress(*_FAILURES, IndexError):  # the watcher tries again
+            self._bind()
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open)
+
+    def depth(self) -> int:
+        try:
+            declared = [self._channel.queue_declare(self._broker.queue(each), passive=True) for each in self._addresses]
+        except _FAILURES:
+            return 0
+        return sum(each.method.message_count or 0 for each in declared)
 
     def _disconnect(self) -> None:
         while self._connections:
@@ -112,9 +146,11 @@ class RabbitMailbox:
     def _stay_connected(self) -> None:
         pause = _WATCH_SECONDS
         while not self._closed.wait(pause):
-            if self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open:
+            if self.connected:
+                self.hear_from(self._hears_from)
                 continue
             self._disconnect()
+            self._publisher.give_up()
             try:
                 self._connect()
                 log.info("%s is connected again.", self._name)
@@ -130,7 +166,7 @@ class RabbitMailbox:
         except BadMessageError as error:
             log.warning("%s set a message aside. %s", self._name, error)
             with suppress(*_FAILURES):
-                self._publisher.publish(_SET_ASIDE, fragment)
+                self._publisher.publish(SET_ASIDE, fragment)
         finally:
             with suppress(*_FAILURES):
                 channel.basic_ack(method.delivery_tag)

@@ -4,7 +4,7 @@ import itertools
 import math
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache, partial
@@ -89,7 +89,11 @@ def _cells(table: str, method: str, run: Callable[[Budget], Results], budget: Bu
 
 
 def reproduce(
-    experiment: str | None, folder: Path | None, budget: Budget, on_done: Callable[[int, int], None]
+    experiment: str | None,
+    methods: Sequence[str],
+    folder: Path | None,
+    budget: Budget,
+    on_done: Callable[[int, int], None],
 ) -> list[Cell]:
     wanted = (experiment or "").lower().removeprefix("table").strip("-_ ")
     if not (tables := [table for table in TITLES if wanted in ("", "all", table.lower())]):
@@ -98,6 +102,11 @@ def reproduce(
         raise InputError("--trials must be from 2 to 100, and --effort above 0 and at most 10,000.")
     load = cache(partial(data_sets.load, folder=folder))
     tasks = [(table, *task) for table in tables for task in _tasks(table, load)]
+    if unknown := set(methods) - {method for _, method, _ in tasks}:
+        raise InputError(
+            f"There is no --method {min(unknown)!r}. They are: {'; '.join(dict.fromkeys(each[1] for each in tasks))}."
+        )
+    tasks = [task for task in tasks if task[1] in methods or not methods]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
     try:
