@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 
 from ..schemas.cluster import COORDINATOR
+from ..schemas.control import Started
 from ..schemas.errors import UnreachableError
 from ..schemas.people import Incident, ListOrders, Order, OrderList, OrdersTaken, TakeOrders
 from .bus import Bus
@@ -17,6 +18,11 @@ class Outpost(Service):
         super().__init__(folder, bus)
         self.roster = Roster(folder.path, self.keyring)
         self.orders_lock = threading.RLock()
+
+    def start(self) -> None:
+        super().start()
+        with suppress(UnreachableError):
+            self.tell(COORDINATOR, Started())
 
     def close(self) -> None:
         super().close()

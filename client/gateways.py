@@ -1,6 +1,7 @@
 """A user's way to the coordinator: signed in at one gateway, and on to another when that one fails."""
 
 import json
+import math
 import random
 import threading
 import time
@@ -81,6 +82,11 @@ class UserEndpoint(Endpoint):
         self.post(
             session.gateway, seal_letter(session.keyring, session.gateway, Letter(message), session=session.id).pack()
         )
+
+    def refresh(self) -> None:
+        """Have the next request sign in anew, which brings the latest membership."""
+        if self._session:
+            self._session.used_at = -math.inf
 
     def tell_gateway(self, message: Message) -> None:
         if self._session:

@@ -69,7 +69,8 @@ class Gateways:
         self._connection, self._keyring = connection, connection.keyring
 
     def _members(self) -> tuple[Member, ...]:
-        self._connection.ask(people.ListUsers(name=self._keyring.name), people.UserList)  # signing in brings the latest
+        self._connection.endpoint.refresh()
+        self._connection.user(self._keyring.name)
         return self._keyring.membership.members
 
     def _set(self, members: Sequence[Member], change: str) -> Signed:

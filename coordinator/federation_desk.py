@@ -58,6 +58,7 @@ class FederationDesk(Desk):
             raise InputError(_NO_REDIS)
         gather, gateways = self.office.endpoint.gather, self.keyring.membership.names("gateway")
         present = gather(dict.fromkeys(gateways, Ping()), _PING_SECONDS)
+        self.journal.behind(present, self.office.patience_seconds)  # they must know the user
         replies = gather(dict.fromkeys(present, message), 3 * self.office.patience_seconds)
         offerings = {name: reply for name, reply in replies.items() if isinstance(reply, Offering)}
         return Offerings(offerings=offerings, silent=tuple(name for name in gateways if name not in offerings))

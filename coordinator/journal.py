@@ -4,7 +4,8 @@ Each server says how far it is. So one that was restored from a backup gets agai
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection
 
 from ..brokers.database import Database
 from ..brokers.endpoint import Endpoint, no_answer
@@ -25,6 +26,7 @@ class Journal:
         self._changed = database.condition()
         self._reached: dict[str, int] = {}
         """The serial that each server has acknowledged, where that is known."""
+        self._interruptions: defaultdict[str, threading.Event] = defaultdict(threading.Event)
         self._threads: dict[str, threading.Thread] = {}
         self.heed: Callable[[Signed], None] = lambda _: None
         """Gets an order that a server has and this journal lacks."""
@@ -70,26 +72,27 @@ class Journal:
         )
         return (row["serial"], row["id"]) if row else (0, b"")
 
-    def workers_behind(self, timeout_seconds: float) -> tuple[str, ...]:
-        """Waits for the workers to acknowledge all that has been ordered."""
-        serial, _ = self.last()
+    def behind(self, servers: Collection[str], timeout_seconds: float) -> tuple[str, ...]:
+        """Waits for these servers to acknowledge all that has been ordered."""
+        serials = {name: self.last(name in self._keyring.workers)[0] for name in servers}
 
-        def behind() -> tuple[str, ...]:
-            return tuple(name for name in self._keyring.workers if self._reached.get(name, -1) < serial)
+        def lagging() -> tuple[str, ...]:
+            return tuple(name for name, serial in serials.items() if self._reached.get(name, -1) < serial)
 
         with self._changed:
-            self._changed.wait_for(lambda: self._endpoint.closing.is_set() or not behind(), timeout_seconds)
-            return behind()
+            self._changed.wait_for(lambda: self._endpoint.closing.is_set() or not lagging(), timeout_seconds)
+            return lagging()
 
     def require_workers(self, timeout_seconds: float) -> None:
-        if behind := self.workers_behind(timeout_seconds):
+        if behind := self.behind(self._keyring.workers, timeout_seconds):
             raise no_answer(" and ".join(behind), timeout_seconds)
 
-    def recheck(self, servers: Sequence[str] = ()) -> None:
+    def recheck(self, servers: Collection[str] = ()) -> None:
         """Ask these servers anew how far they are."""
         with self._changed:
             for name in servers:
                 self._reached.pop(name, None)
+                self._interruptions[name].set()
             self._changed.notify_all()
 
     def _deliver(self, name: str) -> None:
@@ -112,7 +115,8 @@ class Journal:
                 closing.wait(_RECHECK_SECONDS / 10)
 
     def _send(self, name: str, everything: bool) -> None:
-        message = TakeOrders(after=None)
+        message, interrupted = TakeOrders(after=None), self._interruptions[name]
+        interrupted.clear()
         if (serial := self._reached.get(name)) is not None:
             orders = self._database.column(
                 "SELECT signed FROM orders WHERE serial > ? AND (? OR for_gateways) ORDER BY serial LIMIT ?",
@@ -120,7 +124,7 @@ class Journal:
             )  # fmt: skip
             after = b"".join(self._database.column("SELECT id FROM orders WHERE serial = ?", serial))
             message = TakeOrders(after=after, orders=tuple(map(Signed.unpack, orders)))
-        taken = self._endpoint.request(name, message, OrdersTaken, _RECHECK_SECONDS)
+        taken = self._endpoint.request_all({name: message}, OrdersTaken, _RECHECK_SECONDS, interrupted)[name]
         serial = sum(self._database.column("SELECT serial FROM orders WHERE id = ?", taken.through))
         if taken.through and not serial:
             self._fetch(name)

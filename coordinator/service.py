@@ -97,9 +97,9 @@ class Coordinator(Service):
                 return self._people.enrol(credential)
             case "gateway", CheckIn() | Uploaded() | PlainPiece() | GaveUp() | Evaluated() | GetModel() as message:
                 return self._federation.from_gateway(request.sender.name, message.job, message)
-            case "worker", Started():
+            case "gateway" | "worker" as role, Started():
                 self.office.journal.recheck([request.sender.name])
-                return self._runner.interrupt()
+                return self._runner.interrupt() if role == "worker" else None
             case "gateway" | "worker", Incident() as incident:
                 return self.report(incident, request.sender.name)
         raise self.not_served(request)
@@ -113,7 +113,7 @@ class Coordinator(Service):
             self.office.audit.write(visit.name, visit.action, visit.subject, visit.concerns, str(error))
             return Refusal.of(error)
         if isinstance(reply, Ordered):
-            return Ordered(waiting=self.office.journal.workers_behind(self.office.patience_seconds))
+            return Ordered(waiting=self.office.journal.behind(self.keyring.workers, self.office.patience_seconds))
         return reply or Done()
 
     def _once(self, request: Request, route: Route, visit: Visit) -> Message:

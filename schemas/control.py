@@ -184,4 +184,4 @@ class Abandon(Message):
 
 
 class Started(Message):
-    """From a worker, whose earlier attempts are thus lost."""
+    """A server may have missed orders, and a worker has lost its attempts."""

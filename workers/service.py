@@ -1,13 +1,10 @@
 """A worker stores shares and computes on them."""
 
-from contextlib import suppress
-
 from ..brokers.bus import Bus
 from ..brokers.folders import Folder
 from ..brokers.outpost import Outpost
 from ..brokers.service import Request
 from ..schemas import control
-from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import EndFederation, PutScore, PutShare, Summed, SumScores, SumUpdates
@@ -26,11 +23,6 @@ class Worker(Outpost):
         self._permission = Permission(self.keyring, self.roster, self._store)
         self._sums = Sums(self.keyring)
         self._attempts: dict[str, Attempt] = {}
-
-    def start(self) -> None:
-        super().start()
-        with suppress(UnreachableError):
-            self.tell(COORDINATOR, control.Started())
 
     def figures(self) -> dict[str, float]:
         return super().figures() | {"attempts": sum(each.thread.is_alive() for each in self._attempts.values())}
