@@ -128,4 +128,4 @@ def test_cluster_across_organisations(own_servers, warifu, tmp_path, repository)
             party["party"] for party in json.loads(warifu("--profile", "ann", "status", "--json").stdout)
         ]
         with pytest.raises(WarifuError, match="manage users and gateways"):
-            ann.gateways.remove("gateway-3")
+            ann.gateways.remove(ann.connection.endpoint.gateway)
