@@ -35,12 +35,13 @@ def definitions(url: str, membership: Membership, password_hashes: Mapping[str, 
 
     def permissions(account: str) -> dict[str, str]:
         own = "user-[0-9a-f]+" if account == USERS else rf"{account}(-fleeting|\.[0-9a-f]+)?"
+        heard = "gateway-[0-9]+" if account == USERS else ".+"
         queues, exchanges = re.escape(broker.queue("")) + own, re.escape(broker.exchange(""))
         # Binding a queue takes the right to write to it, and to read from the exchange.
         return {
             "configure": f"^{queues}$",
             "write": f"^({queues}|{exchanges}{account})$",
-            "read": f"^({queues}|{exchanges}.+)$",
+            "read": f"^({queues}|{exchanges}{heard})$",
         }
 
     return {

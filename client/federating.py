@@ -104,6 +104,8 @@ def submit(connection: Connection, task: str, options: FederatedOptions, ignore:
     elif options.learner or options.hidden or ignore:
         raise InputError(f"The gateways bring their own model for {task}. Leave out --learner, --hidden and --ignore.")
     plan = planning.plan(options, rows, training.learning_rate) if training else planning.plan(options, rows)
+    if large := [name for name, count in rows.items() if count > plan.most_rows]:
+        warn(f"{', '.join(large)} will count as {plan.most_rows:,} rows, so that smaller gateways can hide the update.")
     job = Federation(
         id=job_id, submitter=keyring.name, task=task, plan=plan, layout=layout, rows=sum(rows.values()),
         training=training, encodings=encodings,
@@ -165,7 +167,8 @@ class FederatedJob(JobHandle):
         scores = {name: total / rows for name, (rows, total) in sums.items() if rows}
         if self._encoding and isinstance(self._encoding.target, Number) and scores:
             scores["rmse"] = max(0.0, scores["loss"]) ** 0.5 * self._encoding.target.unit
-        scores["rows"] = round(max(rows for rows, _ in sums.values()))
+        if scores:
+            scores["rows"] = round(max(rows for rows, _ in sums.values()))
         return {f"held_out_{name}": value for name, value in scores.items()}
 
     def fetch(self, version: int | None = None) -> Model | ArrayModel:

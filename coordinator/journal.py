@@ -125,16 +125,20 @@ class Journal:
             after = b"".join(self._database.column("SELECT id FROM orders WHERE serial = ?", serial))
             message = TakeOrders(after=after, orders=tuple(map(Signed.unpack, orders)))
         taken = self._endpoint.request_all({name: message}, OrdersTaken, _RECHECK_SECONDS, interrupted)[name]
-        serial = sum(self._database.column("SELECT serial FROM orders WHERE id = ?", taken.through))
-        if taken.through and not serial:
+        serial, due = self._position(taken, everything)
+        # After a restore here, a server's last order says nothing of its earlier ones. Their number does.
+        if taken.count > due:
             self._fetch(name)
+            serial, due = self._position(taken, everything)
         with self._changed:
-            # After a restore here, a server's last order does not show that it has all the earlier ones.
-            (due,) = self._database.column(
-                "SELECT count(*) FROM orders WHERE serial <= ? AND (? OR for_gateways)", serial, everything
-            )
             self._reached[name] = serial if taken.count >= due else 0
             self._changed.notify_all()
+
+    def _position(self, taken: OrdersTaken, everything: bool) -> tuple[int, int]:
+        """The serial of a server's last order, and how many orders it should have by then."""
+        serial = sum(self._database.column("SELECT serial FROM orders WHERE id = ?", taken.through))
+        statement = "SELECT count(*) FROM orders WHERE serial <= ? AND (? OR for_gateways)"
+        return serial, self._database.column(statement, serial, everything)[0]
 
     def _fetch(self, name: str) -> None:
         skip = 0

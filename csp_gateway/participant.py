@@ -174,7 +174,12 @@ class Participant:
         if verdict(steps) == "discard":
             return False
         update = Update(
-            id=new_id(), gateway=self._keyring.name, version=ticket.version, rows=rows, steps=steps, full_steps=full
+            id=new_id(),
+            gateway=self._keyring.name,
+            version=ticket.version,
+            rows=min(rows, plan.most_rows),
+            steps=steps,
+            full_steps=full,
         )
         values = arrays.update_values(self.job.layout, base, trained)
         if plan.strategy == "co-op":
@@ -207,7 +212,9 @@ class Participant:
                 if not (model := self._model(version)):  # it has fallen behind the versions that are kept
                     version = max(version, bulletin.news.version - 1)
                     continue
-                shares = split(score_sums(scorer.evaluate(arrays.copied(model))), len(workers))
-                put = partial(federation.PutScore, terms=terms, id=score, version=version)
+                shares = split(sums := score_sums(scorer.evaluate(arrays.copied(model))), len(workers))
+                put = partial(
+                    federation.PutScore, terms=terms, id=score, version=version, has=tuple((sums[:, 0] >= 1).tolist())
+                )
                 self._ask_all({worker: put(share=share) for worker, share in zip(workers, shares, strict=True)}, Done)
                 self._ask(federation.Evaluated(job=self.job.id, version=version, score=score), Done)

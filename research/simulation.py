@@ -161,7 +161,7 @@ class Simulation:
                     id=work.ticket.id,
                     gateway=name,
                     version=work.ticket.version,
-                    rows=trainer.rows,
+                    rows=min(trainer.rows, self._plan.most_rows),
                     steps=steps,
                     full_steps=full,
                 )

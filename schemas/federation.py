@@ -51,6 +51,8 @@ class Plan(Record):
     """The fewest updates in a merge."""
     cohort: Gateways
     """How many gateways work at once."""
+    most_rows: Count
+    """A gateway with more trains and counts as if it had this many, or a sum would be little but its update."""
     epochs: Epochs
     batch_size: Count
     learning_rate: Rate
@@ -240,6 +242,8 @@ class PutScore(_Fleeting):
     terms: SumTerms
     id: Id
     version: Index
+    has: tuple[bool, bool]
+    """Whether it has rows for the accuracy, and for the loss."""
     share: bytes
 
 

@@ -18,6 +18,8 @@ Topic = Literal["key-part", "opening", "corrections", "signal", "step"]
 class Checkpoint(Record):
     transcript: bytes
     """Of the attempt that made it. Shares from different attempts do not add up."""
+    version: str
+    """Of warifu. Another may run other circuits."""
     circuits: Index
     decisions: bytes
 

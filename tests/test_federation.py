@@ -110,6 +110,12 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
         endless.result(60)
 
 
+def test_score_that_fewer_than_three_gateways_have_is_not_opened(four):
+    offer(four, "small1", "small2", "unscored")
+    job = four.admin.federate("task", merges=1)
+    assert (job.result(60).metrics, job.history) == ({}, {0: {}, 1: {}})
+
+
 def test_models_that_differ_are_refused_by_gateway_and_array(four):
     offer(four, "small1", "small2", "large3")
     with pytest.raises(
@@ -156,7 +162,7 @@ def test_job_goes_on_without_a_gateway_whose_updates_are_bad(four):
 
 def test_slow_gateway_contributes_at_the_deadline(four):
     offer(four, "small1", "small2", "slow")
-    assert four.admin.federate("task", merges=3, epochs=1000, deadline=0.2).result(60).report.steps == 3
+    assert four.admin.federate("task", merges=3, epochs=1000, deadline=0.2, warn=print).result(60).report.steps == 3
     uploads = [
         m.update
         for m in readable(four.services["coordinator"].keyring_for, four.bus)

@@ -92,6 +92,11 @@ def test_settings_that_cannot_work_are_refused(count, options, reason):
         plan_for(count, **options)
 
 
+def test_large_gateway_trains_and_counts_as_ten_small_ones():
+    plan = planning.plan(planning.options(epochs=1), {"gateway-1": 4000, "gateway-2": 50, "gateway-3": 40})
+    assert (plan.most_rows, rules.full_steps(plan, 4000), rules.full_steps(plan, 50)) == (400, 20, 3)
+
+
 def simulation(plan, job_times, lives=None):
     trainers = {name: Mover(number) for number, name in enumerate(plan.gateways, 1)}
     return Simulation(plan, trainers, dict(zip(plan.gateways, job_times, strict=True)), lambda model: model, lives)

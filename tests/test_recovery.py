@@ -161,7 +161,13 @@ def test_party_restored_from_an_old_backup_revives_nothing(community, party):
     ann.data.delete(deleted)
     community.admin.users.remove("gone")
     newcomer = community.user(name="new")
-    community.restore(party)
+    if party == "coordinator":  # the gateway, which has only some of the orders, answers first
+        community.stop("worker-1"), community.stop("worker-2")
+        community.restore(party)
+        wait_until(lambda: community.office.catalogue.users("new"))
+        community.start("worker-1"), community.start("worker-2")
+    else:
+        community.restore(party)
     assert ann.train(kept, "target", **QUICK).result(60)
     wait_until(lambda: "new" in [user.name for user in community.admin.users.list()])
     assert [f"warifu://{item.path}" for item in ann.data.list()] == [kept]

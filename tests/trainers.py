@@ -67,3 +67,9 @@ for _number in range(1, 11):
     globals()[f"small{_number}"] = partial(Mover, _number)
     globals()[f"large{_number}"] = partial(Mover, _number, SIZE)
 slow = partial(Mover, 100, pause=0.05)
+
+
+def unscored():
+    trainer = Mover(3)
+    trainer.evaluate = lambda _: {"rows": 0, "accuracy": 0.0}
+    return trainer

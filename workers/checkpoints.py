@@ -10,7 +10,7 @@ from ..brokers.keys import Keyring
 from ..schemas.errors import UnreachableError
 from ..schemas.jobs import Job
 from ..schemas.rounds import Checkpoint, Words
-from ..schemas.wire import pack, unpack
+from ..schemas.wire import pack, software_version, unpack
 from ..sharing.resuming import Progress
 from ..sharing.ring import WORD
 
@@ -24,15 +24,19 @@ class Checkpoints:
 
     def held(self, job_digest: bytes) -> tuple[Checkpoint, ...]:
         self._database.query("DELETE FROM checkpoints WHERE saved_at < ?", time.time() - KEPT_DAYS * 86400)
-        return tuple(
-            map(
-                Checkpoint.unpack, self._database.column("SELECT checkpoint FROM checkpoints WHERE job = ?", job_digest)
-            )
+        held = map(
+            Checkpoint.unpack, self._database.column("SELECT checkpoint FROM checkpoints WHERE job = ?", job_digest)
         )
+        return tuple(each for each in held if each.version == software_version())
 
     def save(self, job: Job, job_digest: bytes, transcript: bytes, progress: Progress) -> None:
         """The one before stays, since another worker may not have this one yet."""
-        name = Checkpoint(transcript=transcript, circuits=progress.circuits, decisions=bytes(progress.decisions)).pack()
+        name = Checkpoint(
+            transcript=transcript,
+            version=software_version(),
+            circuits=progress.circuits,
+            decisions=bytes(progress.decisions),
+        ).pack()
         results = {key: {"shape": each.shape, "data": each.tobytes()} for key, each in (progress.results or {}).items()}
         sealed = self._keyring.seal(self._keyring.name, contexts.checkpoint(job_digest, name), pack(results))
         tables = [use.table for use in job.tables]

@@ -15,7 +15,16 @@ from ..brokers.letters import FRESH_SECONDS
 from ..learning.federated import rules
 from ..learning.federated.trainers import SCORES
 from ..schemas.errors import NotPermittedError, UnreachableError
-from ..schemas.federation import PIECE_WORDS, PutScore, PutShare, SumScores, SumTerms, SumUpdates, Update
+from ..schemas.federation import (
+    FEWEST_IN_A_SUM,
+    PIECE_WORDS,
+    PutScore,
+    PutShare,
+    SumScores,
+    SumTerms,
+    SumUpdates,
+    Update,
+)
 from ..schemas.rounds import ReleasedShare, Words
 from ..schemas.wire import pack
 from ..sharing.ring import expand
@@ -32,6 +41,7 @@ class _Held:
     version: int
     update: Update | None
     came_at: float
+    has: tuple[bool, ...] = ()
     shares: dict[int, bytes] = field(default_factory=dict)
     used_in: bytes | None = None
 
@@ -47,7 +57,11 @@ class Sums:
     def put(self, gateway: str, message: PutShare | PutScore) -> None:
         now, job = time.monotonic(), message.terms.job
         if isinstance(message, PutScore):
-            new, place, piece = _Held(message.id, message.terms, message.version, None, now), message.version, 0
+            new, place, piece = (
+                _Held(message.id, message.terms, message.version, None, now, message.has),
+                message.version,
+                0,
+            )
         elif message.update.gateway == gateway and message.piece * PIECE_WORDS < message.terms.size:
             new = _Held(message.update.id, message.terms, message.update.version, message.update, now)
             place, piece = None, message.piece
@@ -117,9 +131,9 @@ class Sums:
     def sum_scores(self, request: SumScores) -> bytes:
         """Sealed to the job's submitter."""
         held, name = self._claim(request.job, request.scores, request.version, request.version)
-        total = refreshed(
-            np.sum([expand(each.shares[0], (len(SCORES), 2)) for each in held], axis=0), self._seeds(name, 0)
-        )
+        total = np.sum([expand(each.shares[0], (len(SCORES), 2)) for each in held], axis=0)
+        total[np.sum([each.has for each in held], axis=0) < FEWEST_IN_A_SUM] = 0  # the others' zeros hide nothing
+        refreshed(total, self._seeds(name, 0))
         arrays = {"scores": Words(shape=total.shape, data=total.tobytes())}
         share = ReleasedShare(transcript=name, position=0, step=request.version, final=False, rounds=0, arrays=arrays)
         return self._keyring.seal(held[0].terms.submitter, contexts.release(held[0].terms.job_digest), share.pack())

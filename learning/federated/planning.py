@@ -20,6 +20,7 @@ _TAKEN_BY = {
     "most_age": ("infemo", "co-op"),
 }
 _USUAL_PER_MERGE, _USUAL_MERGES = 5, 60
+_MOST_IMBALANCE = 10
 
 
 class FederatedOptions(BaseModel):
@@ -72,9 +73,12 @@ def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.
         cohort, least = min(count, 2 * per_merge), 1
     least = least if options.least_age is None else options.least_age
     most = {"fedavg": 0, "infemo": max(4, least), "co-op": max(1, 3 * least)}[strategy]
+    # Even a merge of the largest with the smallest then has three members of comparable size.
+    third = sorted(rows.values())[min(count - 1, max(0, per_merge - FEWEST_IN_A_SUM))]
+    most_rows = max(rows.values()) if strategy == "co-op" else _MOST_IMBALANCE * max(1, third)
     typical_rows = statistics.median(rows.values())
     result = Plan(
-        strategy=strategy, gateways=tuple(rows), per_merge=per_merge, cohort=cohort,
+        strategy=strategy, gateways=tuple(rows), per_merge=per_merge, cohort=cohort, most_rows=most_rows,
         merges=options.merges or _USUAL_MERGES * (min(_USUAL_PER_MERGE, count) if strategy == "co-op" else 1),
         epochs=options.epochs or (5 if typical_rows <= 300 else 2 if typical_rows <= 5000 else 1),
         batch_size=options.batch_size, learning_rate=options.learning_rate or usual_rate, rate_decay=options.rate_decay,

@@ -46,7 +46,7 @@ def learning_rate(plan: Plan, version: int) -> float:
 
 
 def full_steps(plan: Plan, rows: int) -> int:
-    return plan.epochs * math.ceil(rows / plan.batch_size)
+    return plan.epochs * math.ceil(min(rows, plan.most_rows) / plan.batch_size)
 
 
 def verdict(plan: Plan, ticket: Ticket, news: News, steps: int, full: int, seconds: float) -> Verdict:
