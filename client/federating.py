@@ -64,6 +64,8 @@ def _offers(connection: Connection, task: str, plain: bool, warn: Warn) -> dict[
             offers[name] = OfferCard.unpack(keyring.unseal(name, contexts.offering(order.content), offering.sealed))
         elif offering.trouble:
             warn(f"{name} is left out. {offering.trouble}")
+    if found.silent and not offers:
+        raise UnreachableError(f"No answer from {', '.join(found.silent)}, and no other gateway offers {task}.")
     if found.silent:
         warn(f"No answer from {', '.join(found.silent)}, so the job does without.")
     if not offers:
