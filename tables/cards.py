@@ -16,7 +16,7 @@ from ..schemas.errors import InputError
 from ..schemas.jobs import MOST_CELLS, MOST_COLUMNS, ROW_NUMBER
 from ..schemas.wire import Index, Record
 from .columns import Category, Constant, LabelType, Number, Texts
-from .encoding import Reading, Summary, describe, with_target
+from .encoding import Reading, Summary, describe, drop_rows_without
 from .identifiers import why_withheld
 from .inference import LeftOut, are_codes, in_order, infer_input, label_type
 from .numbers import NumberReader
@@ -111,14 +111,14 @@ class Choices:
 def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: bool) -> CardedTable:
     """`discreet` is for a table that others may use. With a target, rows without one are left out now."""
     target, ignore, categorical, reading = choices.target, choices.ignore, choices.categorical, choices.reading
-    whole = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
+    sheet = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
     # In a pool, a column to ignore need not be in every file.
-    listed = set(map(loose, whole.columns))
-    ignored = {whole.find(name) for name in ignore if discreet or loose(name) in listed}
-    target, as_text = target and whole.find(target), set(map(whole.find, categorical))
-    sheet = with_target(whole, target) if target else whole
+    listed = set(map(loose, sheet.columns))
+    ignored = {sheet.find(name) for name in ignore if discreet or loose(name) in listed}
+    target, as_text = target and sheet.find(target), set(map(sheet.find, categorical))
+    without_target = drop_rows_without(sheet, target) if target else 0
     builder = _Builder(sheet, NumberReader(sheet, reading.decimal), seal_rows, discreet)
-    allowed = set(map(whole.find, choices.allow_rare))
+    allowed = set(map(sheet.find, choices.allow_rare))
     names = [name for name in sheet.columns if not (discreet and name in ignored)]
     # Room for codes and gaps is limited, and goes first to the columns where a target usually stands.
     by_chance = dict.fromkeys([*(name for name in names if name == target), *names[-1:], *names])
@@ -131,7 +131,7 @@ def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: 
     if not builder.width:
         raise InputError(f"{sheet.source} has no column to learn from: each is empty, ignored or an identifier.")
     columns = {name: builder.notes.get(name, "left out: ignored") for name in sheet.columns}
-    summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=columns)
+    summary = Summary(rows=len(sheet), rows_without_target=without_target, columns=columns)
     return CardedTable(Card(rows=len(sheet), columns=tuple(map(offered.__getitem__, names))), builder.matrix(), summary)
 
 
@@ -147,7 +147,7 @@ class _Builder:
         self.width, self.notes = 0, dict[str, str]()
 
     def matrix(self) -> np.ndarray:
-        matrix, end = np.empty((len(self._sheet), self.width)), self.width
+        matrix, end = np.empty((len(self._sheet), self.width), order="F"), self.width
         while self._blocks:
             block = self._blocks.pop()
             matrix[:, end - block.shape[1] : end], end = block[self._order], end - block.shape[1]
@@ -167,6 +167,11 @@ class _Builder:
         return Gaps(count=len(rows), withheld=withheld, sealed=self._seal_rows(rows.tobytes()))
 
     def offer(self, name: str, categorical: bool, is_target: bool, allowed: bool) -> Offered:
+        offered = self._offer(name, categorical, is_target, allowed)
+        self._numbers.let_go(name)
+        return offered
+
+    def _offer(self, name: str, categorical: bool, is_target: bool, allowed: bool) -> Offered:
         kind, fewest = infer_input(self._sheet, self._numbers, name, categorical), FEWEST_IN_A_GROUP
         if allowed or not self._discreet:
             fewest = 1

@@ -53,11 +53,19 @@ class Encoding(Record):
 
 
 def encode(
-    columns: Sequence[Number | Category | Constant], sheet: Sheet, numbers: NumberReader, warn: Warn
+    columns: Sequence[Number | Category | Constant],
+    sheet: Sheet,
+    numbers: NumberReader,
+    warn: Warn,
+    use_up: bool = False,
 ) -> np.ndarray:
-    matrix, end = np.empty((len(sheet), sum(len(column.features) for column in columns))), 0
+    """With `use_up` the matrix is stored by column, and so takes memory only as the columns' text gives it back."""
+    width, end = sum(len(column.features) for column in columns), 0
+    matrix = np.empty((len(sheet), width), order="F" if use_up else "C")
     for column in columns:
         matrix[:, end : (end := end + len(column.features))] = column.encode(sheet, numbers, warn)
+        if use_up:
+            numbers.let_go(column.name)
     return matrix
 
 
@@ -77,11 +85,14 @@ class EncodedTable:
     summary: Summary
 
 
-def with_target(sheet: Sheet, target: str) -> Sheet:
+def drop_rows_without(sheet: Sheet, target: str) -> int:
+    """Returns how many there were."""
     has_target = present(sheet.columns[sheet.find(target)])
     if not has_target.any():
         raise InputError(f"{sheet.source}, column {quoted(target)} is empty. Choose another --target.")
-    return sheet if has_target.all() else sheet.where(has_target)
+    if not has_target.all():
+        sheet.keep_rows(has_target)
+    return len(has_target) - len(sheet)
 
 
 def encode_table(
@@ -92,15 +103,15 @@ def encode_table(
     categorical: Sequence[str] = (),
     reading: Reading = Reading(),
 ) -> EncodedTable:
-    whole = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
+    sheet = read_sheet(source, [*filter(None, [target]), *ignore, *categorical], reading.sheet)
     target, ignored, as_text = (
-        target and whole.find(target),
-        set(map(whole.find, ignore)),
-        set(map(whole.find, categorical)),
+        target and sheet.find(target),
+        set(map(sheet.find, ignore)),
+        set(map(sheet.find, categorical)),
     )
     if target in ignored:
         raise InputError(f"{quoted(target)} is the target, so it cannot be ignored.")
-    sheet = with_target(whole, target) if target else whole
+    without_target = drop_rows_without(sheet, target) if target else 0
     numbers = NumberReader(sheet, reading.decimal)
     kinds = {
         name: LeftOut("ignored") if name in ignored else infer_input(sheet, numbers, name, name in as_text)
@@ -115,8 +126,8 @@ def encode_table(
     check_size(f"{sheet.source}, once encoded,", len(sheet), sum(len(column.features) for column in columns))
     described = {name: describe(kind, sheet, name) for name, kind in kinds.items()}
     described |= {kind.name: f"target ({encoding.task}): {describe(kind, sheet, kind.name)}" for kind in targets}
-    summary = Summary(rows=len(sheet), rows_without_target=len(whole) - len(sheet), columns=described)
-    return EncodedTable(encoding, encode(columns, sheet, numbers, lambda _: None), summary)
+    summary = Summary(rows=len(sheet), rows_without_target=without_target, columns=described)
+    return EncodedTable(encoding, encode(columns, sheet, numbers, lambda _: None, use_up=True), summary)
 
 
 def describe(kind: Number | Category | Constant | LeftOut, sheet: Sheet, name: str) -> str:

@@ -19,7 +19,7 @@ from ..schemas.errors import InputError
 from ..schemas.jobs import Training
 from ..schemas.wire import Id, Record
 from .columns import Category, Number, Warn
-from .encoding import Encoding, Reading, encode, with_target
+from .encoding import Encoding, Reading, drop_rows_without, encode
 from .files import write_whole
 from .numbers import NumberReader
 from .reading import Source
@@ -188,7 +188,7 @@ class TestRows:
     def read(cls, source: Source, training: Training, encoding: Encoding, reading: Reading, warn: Warn) -> "TestRows":
         sheet, targets = encoding.read(source, reading)[0], [encoding.target] if encoding.target else []
         for target in targets:
-            sheet = with_target(sheet, target.name)
+            drop_rows_without(sheet, target.name)
         numbers = NumberReader(sheet, reading.decimal)
         return cls(_features(training, encoding, sheet, numbers, warn), encode(targets, sheet, numbers, warn))
 

@@ -1,7 +1,6 @@
 """Numbers as people write them: 1,5 and 1.234,5 and 1 234.5 and 12% and $5."""
 
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -52,11 +51,11 @@ class NumberReader:
         if decimal not in (None, ".", ","):
             raise InputError("--decimal must be . or ,")
         self._sheet, self._decimal = sheet, decimal
-        self._read: dict[str, np.ndarray] = {}
+        self._last: dict[str, np.ndarray] = {}
+        self._sheet_marks = self._marks_near_the_top()
 
-    @cached_property
-    def _sheet_marks(self) -> set[str]:
-        """The decimal marks that some cell near the top of the sheet proves."""
+    def _marks_near_the_top(self) -> set[str]:
+        """The decimal marks that some cell proves."""
         heads = [cells[:_EVIDENCE_ROWS] for cells in self._sheet.columns.values() if cells.type == pa.string()]
         marks: set[str] = set()
         for cells in map(_bare, heads):
@@ -67,13 +66,19 @@ class NumberReader:
 
     def read(self, name: str) -> np.ndarray:
         """NaN where a cell is missing or is not a number."""
-        if name in self._read:
-            return self._read[name]
+        if name in self._last:
+            return self._last[name]
         cells = self._sheet.columns[name]
         values = self._from_text(name, cells) if cells.type == pa.string() else _floats(cells)
         if np.isinf(values).any():
             raise InputError(f"{self._sheet.first(name, np.isinf(values))} is not finite. Correct or empty the cell.")
-        return self._read.setdefault(name, values)
+        self._last = {name: values}
+        return values
+
+    def let_go(self, name: str) -> None:
+        """Frees a column's text, which takes up to three times the memory of its numbers."""
+        self._sheet.columns[name] = None
+        pa.default_memory_pool().release_unused()
 
     def strictly(self, name: str, remedy: str = "Correct or empty the cell.") -> np.ndarray:
         values = self.read(name)

@@ -11,7 +11,7 @@ from ..schemas.federation import Layout
 from ..schemas.wire import Record
 from .cards import Card, Choices, card_table
 from .columns import Category
-from .encoding import Encoding, Summary, encode, with_target
+from .encoding import Encoding, Summary, drop_rows_without, encode
 from .numbers import NumberReader
 from .pooling import Pool
 from .sheet import loose, quoted
@@ -44,7 +44,8 @@ class LocalTable:
             raise InputError("The job has another target than the one on offer.")
         if not offered.issuperset(loose(column.name) for column in encoding.inputs):
             raise InputError("The job names a column that is not on offer.")
-        sheet = with_target(encoding.read(self.path, self.choices.reading)[0], encoding.target.name)
+        sheet = encoding.read(self.path, self.choices.reading)[0]
+        drop_rows_without(sheet, encoding.target.name)
         matrix = encode(
             [*encoding.inputs, encoding.target],
             sheet,

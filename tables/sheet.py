@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def check_size(source: str, rows: int, columns: int) -> None:
             raise InputError(f"{source} has more than {limit:,} {unit}, which is the limit. Use a part of it.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sheet:
     source: str
     columns: dict[str, Cells]
@@ -92,9 +92,11 @@ class Sheet:
             hint = f"Its columns are {', '.join(map(quoted, names[:20]))}{' and more' * (len(names) > 20)}."
         raise InputError(f"{self.source} has no column {quoted(name)}. {hint}")
 
-    def where(self, keep: np.ndarray) -> "Sheet":
-        columns = {name: cells.filter(pa.array(keep)) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, row_numbers=self.row_numbers[keep])
+    def keep_rows(self, keep: np.ndarray) -> None:
+        """In place and a column at a time, so that a large sheet is never held twice."""
+        for name in self.columns:
+            self.columns[name] = self.columns[name].filter(pa.array(keep))
+        self.row_numbers = self.row_numbers[keep]
 
     def first(self, name: str, faulty: np.ndarray) -> str:
         """The start of a sentence about the first faulty cell of a column."""
