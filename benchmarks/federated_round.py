@@ -20,7 +20,7 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
-from servers import all_answer, free_ports, init_cluster, listens, process, real_servers, serving, wait_until  # noqa: E402
+from servers import free_ports, init_cluster, listens, process, real_servers, serving_all, wait_until  # noqa: E402
 
 from warifu.brokers.folders import read_folder  # noqa: E402
 from warifu.client import Client, connect  # noqa: E402
@@ -125,10 +125,7 @@ def main() -> None:
         for number in range(1, GATEWAYS + 1):
             offer = Offer(client=f"federated_round:shifter_{number}", directory=str(HERE))
             Offers(read_folder(folder / f"gateway-{number}")).put("shift", offer)
-        running = {
-            path.name: stack.enter_context(serving(path)) for path in sorted(folder.iterdir()) if path.name != "admin"
-        }
-        wait_until(lambda: all_answer(folder / "admin"), 90)
+        running = stack.enter_context(serving_all(folder))
         client = stack.enter_context(connect(folder / "admin"))
         check_mean(client, scratch, flower)
         for _ in range(arguments.runs):

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from servers import WARIFU, all_answer, init_cluster, real_servers, serving, wait_until
+from servers import WARIFU, init_cluster, real_servers, serving_all
 
 from warifu.client import Client, connect, join
 
@@ -98,9 +98,7 @@ def main() -> None:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         init_cluster(folder := scratch / "cluster", stack.enter_context(real_servers(scratch)).rabbit_url)
-        parties = [path for path in sorted(folder.iterdir()) if path.name != "admin"]
-        servers = {path.name: stack.enter_context(serving(path)) for path in parties}
-        wait_until(lambda: all_answer(folder / "admin"), 90)
+        servers = stack.enter_context(serving_all(folder))
         if arguments.what == "users":
             many_users(folder, servers, arguments.users, arguments.seconds)
         large_file(folder, servers, arguments.megabytes)

@@ -13,7 +13,7 @@ import redis
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
 from samples import dataset  # noqa: E402
-from servers import all_answer, free_ports, init_cluster, private_redis, rabbit_node, serving, wait_until  # noqa: E402
+from servers import free_ports, init_cluster, private_redis, rabbit_node, serving_all  # noqa: E402
 
 from warifu.brokers.folders import read_folder  # noqa: E402
 from warifu.client import connect  # noqa: E402
@@ -38,10 +38,7 @@ def main() -> None:
         for number in (1, 2, 3):
             offer = Offer(client=f"trainers:small{number}", directory=str(TESTS))
             Offers(read_folder(folder / f"gateway-{number}")).put("task", offer)
-        servers = {
-            path.name: stack.enter_context(serving(path)) for path in sorted(folder.iterdir()) if path.name != "admin"
-        }
-        wait_until(lambda: all_answer(folder / "admin"), 90)
+        servers = stack.enter_context(serving_all(folder))
         client, store = (
             stack.enter_context(connect(folder / "admin")),
             stack.enter_context(redis.Redis("127.0.0.1", port)),

@@ -69,7 +69,7 @@ def exclusive(path: Path) -> Iterator[None]:
         yield
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     if hasattr(os, "SCHED_BATCH"):
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
@@ -83,7 +83,7 @@ def _tune_process() -> None:
 def serve(path: Path) -> None:
     """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
     folder, stop = read_folder(path), stop_requests()
-    _tune_process()
+    tune_process()
     with exclusive(path):
         pause = 0.5
         while not stop.is_set():

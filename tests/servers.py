@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import shutil
 import signal
 import socket
@@ -123,9 +124,10 @@ def private_rabbit(folder):
 
 
 class Proxy:
-    """A TCP relay on loopback, whose connections can be cut."""
+    """A TCP relay on loopback, whose connections can be slow or be cut."""
 
-    def __init__(self, address):
+    def __init__(self, address, delay_seconds=0):
+        self._delay_seconds = delay_seconds
         self._listener, self._address, self._open = socket.create_server(("127.0.0.1", 0)), address, set()
         self.port, self.drops_replies = self._listener.getsockname()[1], False
         threading.Thread(target=self._accept, daemon=True).start()
@@ -142,13 +144,22 @@ class Proxy:
 
     def _pipe(self, source, target, replies):
         self._open.add(source)
+        under_way = queue.SimpleQueue()
+        threading.Thread(target=self._deliver, args=(under_way, target), daemon=True).start()
         with suppress(OSError):
             while (data := source.recv(1 << 18)) and not (replies and self.drops_replies):
+                under_way.put((time.monotonic() + self._delay_seconds, data))
+        under_way.put(None)
+        self._open.discard(source)
+        source.close()
+
+    def _deliver(self, under_way, target):
+        with suppress(OSError):
+            for due, data in iter(under_way.get, None):
+                time.sleep(max(0, due - time.monotonic()))
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
-        self._open.discard(source)
-        source.close()
 
     def cut(self):
         for each in list(self._open):
@@ -240,3 +251,13 @@ def running_cluster(folder, broker, workers=3, **options):
 
 def serving(folder):
     return process([*WARIFU, "serve", folder], folder.with_suffix(".log"))
+
+
+@contextmanager
+def serving_all(folder):
+    """Yields each party's process."""
+    with ExitStack() as stack:
+        parties = [path for path in sorted(folder.iterdir()) if path.is_dir() and path.name != "admin"]
+        running = {path.name: stack.enter_context(serving(path)) for path in parties}
+        wait_until(lambda: all_answer(folder / "admin"), 90, f"the cluster; see {folder}")
+        yield running
