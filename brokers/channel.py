@@ -64,11 +64,13 @@ class Channel:
         self._outgoing[ALL_WORKERS, "opening"] = _stream(secret, name)
         self._incoming |= {(peer, "opening"): _stream(secret, peer) for peer in peers}
         for peer in peers:
+            self._outgoing[peer, "part"] = _stream(secret, f"{name} to {peer}")
+            self._incoming[peer, "part"] = _stream(secret, f"{peer} to {name}")
             for frame in self._early_openings.pop(peer):
                 self._accept(frame)
         return derive(secret, ("seed",))
 
-    def send(self, to: str, topic: Topic, payload: bytes) -> None:
+    def send(self, to: str, topic: Topic, payload: bytes | memoryview) -> None:
         stream = self._outgoing[to, topic]
         position, stream.position = stream.position, stream.position + 1
         sealed = stream.cipher.encrypt(_NONCE.pack(position), payload, None)
@@ -105,7 +107,7 @@ class Channel:
         stream = self._incoming.get((frame.sender, frame.topic))
         if not stream:
             # A quicker worker can be one round ahead of this one's key.
-            if frame.topic == "opening" and frame.sender in self._early_openings:
+            if frame.topic in ("opening", "part") and frame.sender in self._early_openings:
                 self._early_openings[frame.sender].append(frame)
             return False
         if frame.version != WIRE_VERSION or frame.position < stream.position:

@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Iterator
+from typing import TypeVar
 
 from ..schemas.errors import BadMessageError, InputError
 
@@ -11,13 +12,16 @@ FRAGMENT_BYTES = 8 << 20
 MOST_MESSAGE_BYTES = 256 << 20
 _MOST_UNFINISHED = 64
 
+Body = TypeVar("Body", bytes, memoryview)
+
 _HEADER = struct.Struct("<8sHH")  # message, index, count
 
 
 def fragments(body: bytes) -> Iterator[bytes]:
     if len(body) > MOST_MESSAGE_BYTES:
         raise InputError(f"A message of {len(body) >> 20} MB is over the limit of {MOST_MESSAGE_BYTES >> 20} MB.")
-    message, starts = os.urandom(8), range(0, len(body) or 1, FRAGMENT_BYTES)
+    starts = range(0, len(body) or 1, FRAGMENT_BYTES)
+    message = os.urandom(8) if len(starts) > 1 else b""
     for index, start in enumerate(starts):
         yield _HEADER.pack(message, index, len(starts)) + memoryview(body)[start : start + FRAGMENT_BYTES]
 
@@ -26,9 +30,9 @@ class Joiner:
     """Fragments of one message come in order, but may lie between those of others."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[bytes, list[bytes]] = {}
+        self._unfinished: dict[bytes, list[memoryview]] = {}
 
-    def add(self, fragment: bytes) -> bytes | None:
+    def add(self, fragment: Body) -> Body | bytes | None:
         """The whole message, if this fragment completes it."""
         if not _HEADER.size <= len(fragment) <= _HEADER.size + FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible length.")
@@ -40,7 +44,7 @@ class Joiner:
         parts = self._unfinished.get(message, [])
         if index != len(parts):
             return None
-        parts.append(fragment[_HEADER.size :])
+        parts.append(memoryview(fragment)[_HEADER.size :])
         if len(parts) == count:
             self._unfinished.pop(message, None)
             return b"".join(parts)

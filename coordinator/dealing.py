@@ -36,7 +36,7 @@ class Dealing:
         run_job(engine, job, _Blanks())
         self._wait(lambda: self._finished)
 
-    def send_corrections(self, payload: bytes) -> None:
+    def send_corrections(self, payload: memoryview) -> None:
         self._wait(lambda: self._sent_bytes - self._used_bytes < LEAD_BYTES)
         self._channel.send(self._workers[-1], "corrections", payload)
         self._sent_bytes += len(payload)

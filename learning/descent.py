@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..sharing import ops
+from ..sharing.circuits import STORED_LIMIT
 from ..sharing.engine import Stored, Values
 from ..sharing.ops import Array
 from .base import Learner, Schedule, State
@@ -43,6 +44,7 @@ class Descent(Learner):
         parameters = ops.within(state["parameters"], self.limit)
         gradient, news = self.gradient_on(rows, parameters, state)
         if self.training.decay:
-            gradient = gradient + parameters * (self.decaying() * self.training.decay * rows.shape[-2])
+            gradient = gradient + ops.times_roughly(parameters, self.decaying() * self.training.decay * rows.shape[-2])
         velocity = self.training.momentum * state["velocity"] - self.preconditioned(gradient, state)
+        velocity = ops.within(velocity, STORED_LIMIT)  # here, it spares the new parameters a guard and its round
         return news | {"parameters": parameters + velocity * schedule["rate"], "velocity": velocity}

@@ -27,15 +27,12 @@ def run_job(engine: Engine, job: Job, holdings: Holdings) -> None:
     def attached(purpose: str, sealed: dict[str, bytes] | None, shape: Shape) -> Shared | None:
         return None if sealed is None else Shared(holdings.attached(purpose, sealed, shape), STORED_BOUND)
 
-    tables = [
-        (
-            Shared(holdings.table(use), use.bound),
-            attached(f"rescaling {use.table}", use.rescaling, (3, len(use.columns))),
-        )
-        for use in job.tables
-    ]
+    def table(use: TableUse) -> tuple[Shared, Shared | None]:
+        rescaling = attached(f"rescaling {use.table}", use.rescaling, (3, len(use.columns)))
+        return Shared(holdings.table(use), use.bound), rescaling
+
     if job.model:
         parameters = Shared(holdings.model(job.model, learner_for(job.training).size), STORED_BOUND)
-        answer(engine, job.training, parameters, tables)
+        answer(engine, job.training, parameters, list(map(table, job.tables)))
     else:
-        train(engine, job.training, tables, attached("threshold", job.threshold, (1,)))
+        train(engine, job.training, list(map(table, job.tables)), attached("threshold", job.threshold, (1,)))

@@ -93,7 +93,18 @@ class LeastSquares(_Linear):
 
 @dataclass(frozen=True)
 class Logistic(_Linear):
-    """Several classes are each against the rest."""
+    """Several classes are each against the rest. Of two, one mirrors the other, which halves the work."""
+
+    def gradient(self, parameters: Array, x: Array, y: Array) -> tuple[Array, State]:
+        if self.training.outputs > 2:
+            return super().gradient(parameters, x, y)
+        weights = self._by_column(parameters)[..., 1:]
+        errors = ops.within(ops.sigmoid(x @ weights[..., :-1, :] + weights[..., -1:, :]) - y[..., 1:], 2)
+        gradient = ops.concatenate([x.mT @ errors, errors.sum(-2, keepdims=True)], -2)
+        return self._mirrored(gradient), {"loss": 2 * (errors * errors).sum((-2, -1))}
+
+    def _mirrored(self, second: Array) -> Array:
+        return ops.concatenate([-second, second]).reshape(*second.shape[:-2], self.size)
 
     def fresh_state(self, data: Data, parameters: Stored) -> Values:
         return self._state_with_inverse(data, parameters, self._products(data)) | {"average": parameters}
@@ -110,6 +121,9 @@ class Logistic(_Linear):
 
     def step(self, state: State, rows: Array, schedule: State) -> State:
         news = super().step(state, rows, schedule)
-        average = state["average"] + (state["parameters"] - state["average"]) * schedule["weight"]
+        average = ops.within(state["average"], self.limit)
+        average = average + (state["parameters"] - average) * schedule["weight"]
         parameters = news["parameters"] + (average - news["parameters"]) * schedule["last"]
+        if self.training.outputs == 2:  # or the first class's rounding errors would add up unchecked
+            parameters = self._mirrored(self._by_column(parameters)[..., 1:])
         return news | {"average": average, "parameters": parameters}

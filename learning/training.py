@@ -1,5 +1,6 @@
 """One training run. The dealer and every worker go through it in step, or the user does alone in floats."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,9 @@ SCORED_ROWS = 1024
 COMPARED_ROWS = 4096
 """Likewise the losses that choose between restarts and stop training."""
 FOLD_ROWS = 20_000
+REUSED_CELLS = range(50_000, 1 << 26)
+"""A table that is read twice is opened under a mask once. A smaller one gains nothing, and a larger one would cost too
+much memory: the dealer keeps the mask, and a worker both the opening and a share of the mask."""
 _SWARM_ROWS = 512
 
 
@@ -29,7 +33,12 @@ def train(
 ) -> None:
     """Releases the loss as it goes, and at the end the parameters and their scores."""
     try:
-        _train(engine, training, assemble(engine, tables, training.features, learner_for(training).reach), threshold)
+        table = assemble(engine, tables, training.features, learner_for(training).reach)
+        del tables  # they may be most of the memory
+        passes = training.steps * training.batch_size * (1 + (training.folds or 0)) / training.rows
+        if passes >= 2 and math.prod(table.shape) in REUSED_CELLS:
+            table = engine.for_reuse(table)
+        _train(engine, training, table, threshold)
     except RangeError as error:
         raise RangeError(f"{error} {learner_for(training).remedy}") from None
 

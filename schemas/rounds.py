@@ -12,7 +12,7 @@ from .wire import Id, Index, Name, Record
 LEAD_BYTES = 4 << 20
 """The dealer sends no more corrections while this many are unused."""
 
-Topic = Literal["key-part", "opening", "corrections", "signal", "step"]
+Topic = Literal["key-part", "opening", "part", "corrections", "signal", "step"]
 
 
 class Checkpoint(Record):

@@ -86,7 +86,7 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
     return adapter.validator.validate_python
 
 
-def unpack(kind: type[T] | Any, data: bytes, flat: bool = False) -> T:
+def unpack(kind: type[T] | Any, data: bytes | memoryview, flat: bool = False) -> T:
     """A record, or one of a union of records.
 
     Bytes that nobody has vouched for must be `flat`, because nested containers take 70 times their size.

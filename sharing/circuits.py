@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..schemas.errors import InputError
-from .graph import Kind, Node, Side, public_input, shared_input
+from .forms import Form
+from .graph import Kind, Node, Side, masked_input, public_input, shared_input
 from .guards import SLACK, Faults
-from .ring import PRECISION, Shape, Shared
+from .ring import PRECISION, Masked, Shape, Shared, blank
 from .routines import Layout, Routine, ancestors
 from .secret import Public, Secret
 
@@ -61,7 +62,8 @@ class _Slot:
 
     shape: Shape
     bound: float
-    public_type: np.dtype | None
+    public_type: np.dtype | None = None
+    masked: bool = False
 
 
 def circuit_for(
@@ -69,27 +71,33 @@ def circuit_for(
 ) -> tuple[Circuit, list[np.ndarray], list[Shared]]:
     """The circuit of a call, the arrays for its inputs after the fault word, and the secrets among them.
 
-    An argument is a `Shared`, a public number or array, or a dict of those.
+    An argument is a `Shared`, a `Masked`, a public number or array, or a dict of those.
     """
     arrays: list[np.ndarray] = []
     secrets: list[Shared] = []
-
-    def describe(value: Any) -> Hashable:
-        if isinstance(value, dict):
-            return tuple((name, describe(value[name])) for name in sorted(value))
-        if isinstance(value, Shared):
-            arrays.append(value.words)
-            secrets.append(value)
-            return _Slot(value.shape, value.bound, None)
-        array = np.asarray(value)
-        arrays.append(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
-        # A coarse bound lets a falling learning rate keep one circuit.
-        bound = max(0.25, 2.0 ** math.ceil(math.log2(np.abs(arrays[-1]).max(initial=0) or 0.25)))
-        return _Slot(array.shape, bound, arrays[-1].dtype)
-
+    signature = tuple(_describe(value, arrays, secrets) for value in arguments)
     # A bound method compares its object by identity, and a job should find an equal learner's circuits.
     owner = (function.__self__,) if hasattr(function, "__self__") else ()  # pyright: ignore[reportFunctionMemberAccess]
-    return _trace(getattr(function, "__func__", function), owner, tuple(map(describe, arguments))), arrays, secrets
+    return _trace(getattr(function, "__func__", function), owner, signature), arrays, secrets
+
+
+def _describe(value: Any, arrays: list[np.ndarray], secrets: list[Shared]) -> Hashable:
+    """As a closure it would be a reference cycle, and keep each step's arrays alive and in the checkpoints."""
+    if isinstance(value, dict):
+        return tuple((name, _describe(value[name], arrays, secrets)) for name in sorted(value))
+    if isinstance(value, Shared):
+        arrays.append(value.words)
+        secrets.append(value)
+        return _Slot(value.shape, value.bound)
+    if isinstance(value, Masked):
+        # A party's routine has an input for the mask or for a share of it, never for both.
+        arrays.extend([blank(value.shape) if value.public is None else value.public, value.mask, value.mask])
+        return _Slot(value.shape, value.bound, masked=True)
+    array = np.asarray(value)
+    arrays.append(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
+    # A coarse bound lets a falling learning rate keep one circuit.
+    bound = max(0.25, 2.0 ** math.ceil(math.log2(np.abs(arrays[-1]).max(initial=0) or 0.25)))
+    return _Slot(array.shape, bound, arrays[-1].dtype)
 
 
 @lru_cache(maxsize=32)
@@ -100,6 +108,10 @@ def _trace(function: Callable[..., Any], owner: tuple[Hashable, ...], signature:
     def stand_in(slot: _Slot | tuple[Any, ...]) -> Any:
         if isinstance(slot, tuple):
             return {name: stand_in(each) for name, each in slot}
+        if slot.masked:
+            public, mask = masked_input(slot.shape)
+            inputs.extend([public, mask.value, mask.share])
+            return Secret(faults, Form(public, mask), PRECISION, slot.bound)
         if slot.public_type is None:
             inputs.append(shared_input(slot.shape))
             return Secret(faults, inputs[-1], PRECISION, slot.bound)

@@ -9,7 +9,7 @@ from ..schemas.errors import InputError, RangeError
 from .circuits import STORED_LIMIT
 
 Stored = Any
-"""An array between circuits: numpy's under the plain engine, and a `Shared` under the others.
+"""An array between circuits: numpy's under the plain engine, and a `Shared` or `Masked` under the others.
 Only its shape and indexing are open to a learner."""
 
 Values = dict[str, Stored]
@@ -26,6 +26,13 @@ class Engine(Protocol):
 
     def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
         """Concatenate. A caller that gives a bound vouches for it."""
+        ...
+
+    def for_reuse(self, rows: Stored) -> Stored:
+        """The same rows, in a form that spares every later circuit their opening.
+
+        It uses `rows` up, and comes before `begin_checkpoints`, so that each attempt draws a new mask.
+        """
         ...
 
     def begin_checkpoints(self) -> None:
@@ -64,6 +71,9 @@ class PlainEngine:
 
     def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
         return np.concatenate(parts, axis)
+
+    def for_reuse(self, rows: Stored) -> Stored:
+        return rows
 
     def begin_checkpoints(self) -> None:
         pass

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from . import ring
 from .graph import Dealt, Node, apply, open_masked
+from .products import matmul
 from .ring import WORD, Shape
 
 
@@ -90,11 +90,9 @@ class Opening:
         return Opening(linear(self.public), self.mask.map(linear))
 
     def matmul(self, other: "Opening") -> Node:
-        product = Dealt(apply(ring.matmul, self.mask.value, other.mask.value))
+        product = Dealt(apply(matmul, self.mask.value, other.mask.value))
         return (
-            product.share
-            + apply(ring.matmul, self.public, other.form.share)
-            - apply(ring.matmul, self.mask.share, other.public)
+            product.share + apply(matmul, self.public, other.form.share) - apply(matmul, self.mask.share, other.public)
         )
 
     @cached_property

@@ -53,8 +53,22 @@ class Node:
         self.parents = [argument for argument in arguments if isinstance(argument, Node)]
         self.serial = next(self._serials)
         self.round: int = max((parent.round for parent in self.parents), default=0) + (kind is Kind.OPENED)
+        self.is_constant: bool = kind is Kind.COMPUTED and all(parent.is_constant for parent in self.parents)
+        self._results: dict[tuple[np.ufunc, Node | int], Node] = {}
+
+    @cached_property
+    def constant(self) -> Any:
+        """The value of a node that depends on no input."""
+        arguments = (each.constant if isinstance(each, Node) else each for each in self.arguments)
+        return self.function and self.function(*arguments)
 
     def _elementwise(self, function: np.ufunc, other: "Node | int") -> "Node":
+        """What is asked for twice is computed once."""
+        if (function, other) not in self._results:
+            self._results[function, other] = self._new_elementwise(function, other)
+        return self._results[function, other]
+
+    def _new_elementwise(self, function: np.ufunc, other: "Node | int") -> "Node":
         if isinstance(other, int):
             constant = self.dtype.type(other % (1 << 8 * self.dtype.itemsize))
             return Node(Kind.COMPUTED, self.side, self.shape, self.dtype, (self, constant), function)
@@ -167,6 +181,12 @@ def reveal(share: Node, xor: bool = False) -> Node:
 
 def shared_input(shape: Shape) -> Node:
     return Node(Kind.INPUT, Side.WORKERS, shape, WORD)
+
+
+def masked_input(shape: Shape) -> tuple[Node, Dealt]:
+    """What `open_masked` returned in an earlier circuit."""
+    mask_share = shared_input(shape)
+    return shared_input(shape), Dealt(Node(Kind.INPUT, Side.DEALER, shape, WORD), lambda: mask_share)
 
 
 def public_input(shape: Shape, dtype: np.dtype) -> Node:

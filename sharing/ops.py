@@ -7,7 +7,7 @@ import numpy as np
 
 from ..schemas.errors import RangeError
 from . import curves, division, lookups, ordering, secret
-from .secret import Secret
+from .secret import Public, Secret
 
 Array = Any
 """A numpy array or a `Secret`."""
@@ -24,6 +24,11 @@ def within(x: Array, limit: float) -> Array:
 
 def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:
     return secret.concatenate(parts, axis) if isinstance(parts[0], Secret) else np.concatenate(parts, axis)
+
+
+def times_roughly(x: Array, factors: np.ndarray) -> Array:
+    """For a small term. On shares the factors are rounded to 2^-16, and the product then costs no traffic."""
+    return x.times(Public.of(factors), roughly=True) if isinstance(x, Secret) else x * factors
 
 
 def sigmoid(x: Array) -> Array:

@@ -15,16 +15,18 @@ import numpy as np
 from ..schemas.errors import BadMessageError, RangeError
 from .circuits import FAULTS, STORED_BOUND, Circuit, circuit_for
 from .engine import Values, storable
-from .graph import Side, reveal, shared_input
+from .graph import Side, open_masked, reveal, shared_input
 from .lookups import is_zero
 from .resuming import Progress, Resumer, check_known
-from .ring import WORD, Shared, Stream, blank, encode
+from .ring import WORD, Masked, Shape, Shared, Stream, blank, encode
 from .routines import Layout, Routine
+
+_MASKED_CELLS_A_ROUND = 1 << 17
 
 
 class WorkerLink(Protocol):
-    def exchange(self, payload: bytes) -> list[bytes]:
-        """One round: send to every other worker, and return what they sent."""
+    def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+        """One round: `total` holds this worker's shares, and afterwards the sum of all. `add` adds another's to it."""
         ...
 
     def corrections(self) -> bytes: ...
@@ -41,7 +43,7 @@ class WorkerLink(Protocol):
 
 
 class DealerLink(Protocol):
-    def send_corrections(self, payload: bytes) -> None: ...
+    def send_corrections(self, payload: memoryview) -> None: ...
 
     def decision(self) -> bool: ...
 
@@ -52,7 +54,19 @@ def _zero_test() -> Circuit:
     return Circuit([word], {"zero": reveal(is_zero(word))})
 
 
-def _check_size(payload: bytes, buffer: np.ndarray) -> None:
+@lru_cache(maxsize=4)
+def _masking(shape: Shape) -> Circuit:
+    words = shared_input(shape)
+    public, mask = open_masked(words)
+    return Circuit([words], {"public": public, "mask": mask.share})
+
+
+def _blocks(rows: Shared) -> list[slice]:
+    count = max(1, _MASKED_CELLS_A_ROUND // rows.shape[1])
+    return [slice(start, start + count) for start in range(0, len(rows), count)]
+
+
+def check_size(payload: bytes, buffer: memoryview) -> None:
     if len(payload) != len(buffer):
         raise BadMessageError("The parties' calculations are out of step. Run the same version everywhere.")
 
@@ -72,10 +86,12 @@ class _Round:
     def open(self, slots: list[Any], link: WorkerLink) -> None:
         for view, slot in self._sources:
             view[...] = slots[slot]
-        for payload in link.exchange(self._total.tobytes()):
-            _check_size(payload, self._total)
-            for add, total, start in self._sections:
-                add(total, np.frombuffer(payload, total.dtype, len(total), start), total)
+        link.open(self._total.data, self._add)
+
+    def _add(self, payload: bytes) -> None:
+        check_size(payload, self._total.data)
+        for add, total, start in self._sections:
+            add(total, np.frombuffer(payload, total.dtype, len(total), start), total)
 
 
 class _Memory:
@@ -133,7 +149,11 @@ class _Party:
     def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
         return np.concatenate(arrays, axis) if arrays[1:] else arrays[0]
 
-    def join(self, parts: Sequence[Shared], axis: int, bound: float | None = None) -> Shared:
+    def _shared(self, values: Masked) -> Shared:
+        raise NotImplementedError
+
+    def join(self, parts: Sequence[Any], axis: int, bound: float | None = None) -> Shared:
+        parts = [self._shared(part) if isinstance(part, Masked) else part for part in parts]
         words, origins = [part.words for part in parts], tuple(each for part in parts for each in part.origins)
         return Shared(self._concatenate(words, axis), bound or max(part.bound for part in parts), origins)
 
@@ -158,7 +178,7 @@ class WorkerEngine(_Party):
         memory = self._memory(circuit, Side.WORKERS, self._index == 0)
         self._stream.fill(memory.masks)
         if self._index == self._workers - 1:
-            _check_size(corrections := self._link.corrections(), memory.dealt)
+            check_size(corrections := self._link.corrections(), memory.dealt.data)
             memory.dealt.data[:] = corrections
         else:
             self._stream.fill(memory.dealt)
@@ -172,6 +192,16 @@ class WorkerEngine(_Party):
     def constant(self, values: np.ndarray) -> Shared:
         words = encode(storable(values))
         return Shared(words if self._index == 0 else blank(words.shape), STORED_BOUND)
+
+    def for_reuse(self, rows: Shared) -> Masked:
+        public, mask = np.require(rows.words, requirements=["C", "W"]), np.empty(rows.shape, WORD)
+        for block in _blocks(rows):
+            opened = self._execute(_masking(mask[block].shape), [public[block]])
+            public[block], mask[block] = opened["public"], opened["mask"]
+        return Masked(public, mask, rows.bound)
+
+    def _shared(self, values: Masked) -> Shared:
+        return Shared(-values.mask + (values.public if self._index == 0 else 0), values.bound)
 
     def _is_zero(self, word: np.ndarray) -> bool:
         return bool(self._execute(_zero_test(), [word.reshape(1)])["zero"][0])
@@ -232,7 +262,7 @@ class DealerEngine(_Party):
             view[...] = slots[routine.slot_of[share.parents[0]]]
         for stream in self._streams[:-1]:
             circuit.dealt.combine(memory.dealt, self._draw(stream, circuit.dealt.size), np.subtract)
-        self._link.send_corrections(memory.dealt.tobytes())
+        self._link.send_corrections(memory.dealt.data)
         return {name: blank(node.shape) for name, node in circuit.outputs.items()}
 
     def _draw(self, stream: Stream, size: int) -> np.ndarray:
@@ -243,6 +273,16 @@ class DealerEngine(_Party):
 
     def constant(self, values: np.ndarray) -> Shared:
         return Shared(blank(values.shape), STORED_BOUND)
+
+    def for_reuse(self, rows: Shared) -> Masked:
+        mask = np.empty(rows.shape, WORD)
+        for block in _blocks(rows):
+            self._execute(circuit := _masking(mask[block].shape), [rows.words[block]])
+            (mask[block],) = circuit.masks.views(self._memory(circuit, Side.DEALER).masks).values()
+        return Masked(None, mask, rows.bound)
+
+    def _shared(self, values: Masked) -> Shared:
+        return Shared(blank(values.shape), values.bound)
 
     def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
         shape = list(arrays[0].shape)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +35,6 @@ def encode(values: ArrayLike, scale: int = PRECISION) -> np.ndarray:
 
 def decode(words: np.ndarray, scale: int = PRECISION) -> np.ndarray:
     return np.ldexp(words.view(np.int64).astype(np.float64), -scale)
-
-
-def matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    # Integers get no BLAS. On long inner axes einsum vectorises, and on short ones it only adds overhead.
-    if left.shape[-1] < 16:
-        return left @ right
-    return np.einsum("...ik,...jk->...ij", np.ascontiguousarray(left), np.ascontiguousarray(right.mT))
 
 
 def blank(shape: Shape, dtype: np.dtype = WORD) -> np.ndarray:
@@ -88,6 +82,12 @@ def expand(share: bytes, shape: Shape) -> np.ndarray:
     return np.frombuffer(share[1:], WORD).reshape(shape)
 
 
+def _picked(words: np.ndarray, index: Any) -> np.ndarray:
+    # For whole rows `take` is twice as fast, but it would first copy an array that is not contiguous.
+    rows = isinstance(index, np.ndarray) and index.dtype.kind == "i" and words.flags.c_contiguous
+    return np.asarray(words.take(index, axis=0) if rows else words[index])
+
+
 @dataclass(eq=False, repr=False)
 class Origin:
     """A circuit's result. It lives as long as anything that was cut or joined from it."""
@@ -113,7 +113,34 @@ class Shared:
         return len(self.words)
 
     def __getitem__(self, index: Any) -> "Shared":
-        return Shared(np.asarray(self.words[index]), self.bound, self.origins)
+        return Shared(_picked(self.words, index), self.bound, self.origins)
 
     def reshape(self, *shape: int) -> "Shared":
         return Shared(self.words.reshape(shape), self.bound, self.origins)
+
+
+@dataclass(frozen=True, repr=False)
+class Masked:
+    """One party's part of a secret array that the workers have opened under a mask. Circuits need not open it again."""
+
+    public: np.ndarray | None
+    """The value plus the mask. The dealer never has it."""
+    mask: np.ndarray
+    """A worker's share of the mask, or at the dealer the whole."""
+    bound: float
+
+    @property
+    def shape(self) -> Shape:
+        return self.mask.shape
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def _map(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "Masked":
+        return Masked(None if self.public is None else rearrange(self.public), rearrange(self.mask), self.bound)
+
+    def __getitem__(self, index: Any) -> "Masked":
+        return self._map(lambda words: _picked(words, index))
+
+    def reshape(self, *shape: int) -> "Masked":
+        return self._map(lambda words: words.reshape(shape))

@@ -47,7 +47,9 @@ class Routine:
         """`stages` lists what must be known at the end of each stage."""
 
         def computed(node: Node) -> bool:
-            return node.kind is Kind.COMPUTED or (node.kind is Kind.FIRST_ONLY and first_worker)
+            return (node.kind is Kind.COMPUTED and not node.is_constant) or (
+                node.kind is Kind.FIRST_ONLY and first_worker
+            )
 
         order: list[list[Node]] = []
         seen: set[Node] = set()
@@ -64,14 +66,15 @@ class Routine:
         for nodes, steps in zip(order, self._stages, strict=True):
             for node in nodes:
                 if not computed(node):
-                    self.slot_of[node] = self._new_slot(blank(node.shape, node.dtype))
+                    self.slot_of[node] = self._new_slot(
+                        node.constant if node.is_constant else blank(node.shape, node.dtype)
+                    )
                     continue
                 sources = [self.slot_of[a] if isinstance(a, Node) else self._new_slot(a) for a in node.arguments]
                 # Writing over a value after its last use frees it, which keeps the working set in the cache.
                 free += {self.slot_of[p] for p in node.parents if computed(p) and last_use[p] is node and p not in kept}
                 self.slot_of[node] = free.pop() if free else self._new_slot(None)
-                first = sources[0] if sources else 0
-                fetch = itemgetter(*sources) if sources[1:] else itemgetter(slice(first, first + len(sources)))
+                fetch = itemgetter(*sources) if sources[1:] else itemgetter(slice(sources[0], sources[0] + 1))
                 steps.append((node.function, fetch, self.slot_of[node]))
 
     def _new_slot(self, value: Any) -> int:

@@ -5,7 +5,7 @@ truncate, when to open under a mask, and where a range guard must keep a result 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,13 @@ import numpy as np
 
 from ..schemas.errors import RangeError
 from .forms import Form, Opening
-from .graph import Node, apply, constant
+from .graph import Dealt, Node, apply, constant
 from .guards import SLACK, Faults
 from .ring import PRECISION, ROOM, WORD, Shape, encode
 
 _PRODUCT_ROOM = ROOM / 4  # leaves room to add a few products up
 _LAST_PLACE = 2.0**-PRECISION
-_PIECE = 128
+_SHORTEST_PIECE = 128
 _MOST_TERMS = 2  # a longer form costs more to multiply than to open afresh
 
 
@@ -202,14 +202,17 @@ class Secret:
             one, two = _fitted(self, other, 1)
             product = (one.form() * two.form()).share
             return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound)
-        public = Public.of(other)
         # Sixteen bits hold a fixed factor of an eighth or more well enough, and that saves an opening.
-        roomy = isinstance(other, float) and abs(other) >= 1 / 8 and self.scale <= PRECISION
+        return self.times(Public.of(other), roughly=isinstance(other, float) and abs(other) >= 1 / 8)
+
+    def times(self, public: Public, roughly: bool) -> "Secret":
+        """`roughly` allows the factor to be rounded to the working precision."""
         extra_bits = 0 if public.whole else PRECISION
-        bound = self.bound * public.bound
-        if (public.whole or roomy) and bound * 2.0 ** (self.scale + extra_bits) < ROOM / 2:
+        bound = self.bound * (public.bound if public.whole else public.bound + _LAST_PLACE / 2)
+        if (public.whole or (roughly and self.scale <= PRECISION)) and bound * 2.0 ** (
+            self.scale + extra_bits
+        ) < ROOM / 2:
             words = public.words(extra_bits)
-            bound *= 1 if public.whole else 1 + 4 * _LAST_PLACE
             return self._linear(self.share * words, lambda f: f.times(words), self.scale + extra_bits, bound)
         if public.bound > 2.0**13:
             raise RangeError("A factor above 8,192 cannot be applied to shares.")
@@ -224,10 +227,16 @@ class Secret:
 
     def __matmul__(self, other: "Secret") -> "Secret":
         inner = self.shape[-1]
-        if inner > 2 * _PIECE and self.bound * other.bound > _product_budget(self, other, inner):
+        room = _product_budget(self, other, 1) / max(self.bound * other.bound, 1)
+        if inner > max(room, 2 * _SHORTEST_PIECE):
             # A long sum would need tight guards, which an outlier could fail. Truncated pieces need none.
-            pieces = [self[..., at : at + _PIECE] @ other[..., at : at + _PIECE, :] for at in range(0, inner, _PIECE)]
-            return concatenate([piece[None] for piece in pieces], 0).reduced().sum(0)
+            piece = max(_SHORTEST_PIECE, int(room))
+            whole = inner - inner % piece
+            lefts = self.mT[..., :whole, :].reshape(*self.shape[:-2], -1, piece, self.shape[-2]).mT
+            pieces = [lefts @ other[..., :whole, :].reshape(*other.shape[:-2], -1, piece, other.shape[-1])]
+            if whole < inner:
+                pieces.append((self[..., whole:] @ other[..., whole:, :])[..., None, :, :])
+            return concatenate(pieces, -3).reduced().sum(-3)
         one, two = _fitted(self, other, inner)
         product = one.opening().matmul(two.opening())
         return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound * inner)
@@ -242,9 +251,18 @@ def aligned(secrets: Sequence[Secret], bound: float) -> list[Secret]:
 
 
 def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
+    def joined(nodes: Iterable[Node]) -> Node:
+        whole = (node.broadcast_to(part.shape) for node, part in zip(nodes, parts, strict=True))
+        return apply(lambda *arrays: np.concatenate(arrays, axis), *whole)
+
     parts = aligned(secrets, max(secret.bound for secret in secrets))
-    share = apply(lambda *arrays: np.concatenate(arrays, axis), *(part.share for part in parts))
-    return Secret(parts[0].faults, share, parts[0].scale, max(part.bound for part in parts))
+    result = Secret(parts[0].faults, joined(part.share for part in parts), parts[0].scale, max(p.bound for p in parts))
+    # Pieces that are all open make an open whole.
+    opened = [(form.public, form.mask) for p in parts if (form := p._known_form()) and form.mask and not form.terms]
+    if len(opened) == len(parts):
+        mask = Dealt(joined(mask.value for _, mask in opened), lambda: joined(mask.share for _, mask in opened))
+        result._form = Form(joined(public for public, _ in opened), mask)
+    return result
 
 
 def _product_budget(one: Secret, two: Secret, summands: int) -> float:

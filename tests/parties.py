@@ -38,7 +38,7 @@ class _Links:
 
     def send_corrections(self, payload):
         self.run.dealt_bytes += len(payload)
-        self.to_last.put(payload)
+        self.to_last.put(bytes(payload))
 
     def decision(self):
         decision = self.to_dealer.get(timeout=60)
@@ -52,11 +52,12 @@ class _WorkerLink:
         self.links, self.index = links, index
         self.peers = [peer for peer in range(links.run.workers) if peer != index]
 
-    def exchange(self, payload):
-        self.links.run.sent[self.index].append(payload)
+    def open(self, total, add):
+        self.links.run.sent[self.index].append(payload := bytes(total))
         for peer in self.peers:
             self.links.pairs[self.index, peer].put(payload)
-        return [self.links.pairs[peer, self.index].get(timeout=60) for peer in self.peers]
+        for peer in self.peers:
+            add(self.links.pairs[peer, self.index].get(timeout=60))
 
     def corrections(self):
         return self.links.to_last.get(timeout=60)

@@ -194,13 +194,13 @@ def test_large_products_compare_exactly(workers, size):
 
 def test_rescaled_table_is_right_or_fails(workers):
     def program(engine, rows, rescaling):
-        engine.release(0, {"rows": assemble(engine, [(rows, rescaling), (rows, None)])})
+        engine.release(0, {"rows": assemble(engine, [(rows, rescaling), (rows, None)], 2, np.inf)})
 
     rows = np.array([[1.0, -1], [0.5, 1]])
-    run = run_parties(program, [rows, [[0.5, -1], [1, 0]]], [2, 2.0**27], workers)
+    run = run_parties(program, [rows, [[0.5, -1], [1, 0], [0, 0]]], [2, 2.0**27], workers)
     assert run.opened()["rows"].tolist() == [[1.5, 1], [1.25, -1], *rows.tolist()]
     with pytest.raises(RangeError):
-        run_parties(program, [rows, [[7e4, 1], [0, 0]]], [2, 2.0**27], workers)
+        run_parties(program, [rows, [[7e4, 1], [0, 0], [0, 0]]], [2, 2.0**27], workers)
 
 
 @given(seed=seeds, low_bits=st.integers(-9, 2), span_bits=st.integers(1, 20))

@@ -4,10 +4,11 @@ import os
 import queue
 import time
 from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
 import pika
 import pytest
-from servers import free_ports, wait_until
+from servers import Proxy, free_ports, wait_until
 
 from warifu.brokers import fragments
 from warifu.brokers.bus import ALL_WORKERS, USERS
@@ -152,3 +153,26 @@ def test_fragments_of_two_messages_may_interleave(monkeypatch):
         joiner.add(b"short")
     with pytest.raises(InputError, match="limit"):
         list(fragments.fragments(bytes(65)))
+
+
+@pytest.mark.parametrize(("part", "wrong", "code"), [("guest@", "hunter2@", 403), ("%2F", "elsewhere", 530)])
+def test_line_says_why_the_broker_refuses_it(servers, part, wrong, code):
+    with pytest.raises(UnreachableError, match=f"AMQP error {code}"):
+        RabbitBus(servers.rabbit_url.replace(part, wrong), new_id()).line(new_id(), "a", [])
+
+
+def test_line_keeps_bodies_whole_across_frames_and_notices_a_cut(stack, servers):
+    address = urlsplit(servers.rabbit_url)
+    proxy = stack.enter_context(closing(Proxy((address.hostname, address.port))))
+    bus = RabbitBus(f"amqp://guest:guest@127.0.0.1:{proxy.port}/%2F?frame_max=8192", new_id())
+    coordinator, worker, *_ = open_lines(stack, bus, new_id())
+    # A body's frames hold 8 bytes less, and each fragment has a header of 12.
+    bodies = [os.urandom(size) for size in (0, 8171, 8172, 8173, 16356, 3 << 20, *range(1, 5000, 13))]
+    for body in bodies:
+        coordinator.send("worker-1", body)
+        worker.send("coordinator", body)
+    for line in (worker, coordinator):
+        assert [line.receive(10) for _ in bodies] == bodies
+    proxy.cut()
+    with pytest.raises(UnreachableError, match="cannot be reached"):
+        worker.receive(10)

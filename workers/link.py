@@ -1,6 +1,7 @@
 """Connects a worker's engine to the other workers, the dealer and the job's submitter."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,8 +12,12 @@ from ..brokers.keys import Keyring
 from ..schemas.cluster import COORDINATOR
 from ..schemas.jobs import Job, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
+from ..sharing.parties import check_size
 from ..sharing.resuming import Progress
 from .store import ShareStore
+
+WORTH_A_HOP_BYTES = 1 << 20
+"""If it spares the broker this many, the workers take turns at adding up a round for all, which costs a second hop."""
 
 
 class ChannelLink:
@@ -27,16 +32,27 @@ class ChannelLink:
     def signal(self, signal: Signal) -> None:
         self._channel.send(COORDINATOR, "signal", signal.pack())
 
-    def exchange(self, payload: bytes) -> list[bytes]:
+    def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
         self._rounds += 1
         # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
         if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
             self._credit()
-        self._channel.send(ALL_WORKERS, "opening", payload)
-        payloads = self._channel.receive(self._peers, "opening")
+        workers, channel = self._keyring.workers, self._channel
+        relay = workers[self._rounds % len(workers)]
+        if len(total) * (len(workers) - 1) * (len(workers) - 2) < WORTH_A_HOP_BYTES:
+            channel.send(ALL_WORKERS, "opening", total)
+            for payload in channel.receive(self._peers, "opening"):
+                add(payload)
+        elif relay == self._keyring.name:
+            for payload in channel.receive(self._peers, "part"):
+                add(payload)
+            channel.send(ALL_WORKERS, "opening", total)
+        else:
+            channel.send(relay, "part", total)
+            check_size(whole := channel.receive([relay], "opening")[0], total)
+            total[:] = whole
         if self._rounds == 1:
             self._first_round_at = time.monotonic()
-        return payloads
 
     def corrections(self) -> bytes:
         (payload,) = self._channel.receive([COORDINATOR], "corrections")

@@ -132,7 +132,8 @@ class Recording:
         opened = self._open_frames([(secret, label) for secret in own for label in labels])
         parts = {sender: plain for (sender, _, topic, _), plain in opened.items() if topic == "key-part"}
         shared = derive(b"".join(parts[name] for name in sorted(parts)), ("workers", keys.transcript))
-        return opened | self._open_frames([(shared, worker) for worker in self.workers])
+        pairs = [f"{one} to {other}" for one in self.workers for other in self.workers]
+        return opened | self._open_frames([(shared, label) for label in [*self.workers, *pairs]])
 
     def seeds(self) -> list[bytes]:
         return [self.attempt_keys[COORDINATOR].dealer_seed(worker) for worker in self.workers]

@@ -1,0 +1,166 @@
+"""One AMQP channel on a socket that the calling thread reads and writes itself.
+
+pika encodes and decodes the methods. Its connections would also make objects of every message's three frames, at
+several times the cost of a small round's arithmetic, so here a message's bytes go straight to and from the socket.
+"""
+
+import selectors
+import socket
+import ssl
+import struct
+import time
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import pika
+from pika import frame, spec
+
+_CHANNEL = 1
+_FRAME_START = struct.Struct(">BHI")  # type, channel, size
+_FRAME_END = bytes([spec.FRAME_END])
+_FRAMING = spec.FRAME_HEADER_SIZE + spec.FRAME_END_SIZE
+_CONTENT_HEADER = struct.Struct(">HHQH")  # class, weight, size, and flags for the properties that follow
+_HEADER_START = _FRAME_START.pack(spec.FRAME_HEADER, _CHANNEL, _CONTENT_HEADER.size)
+_DELIVERY = struct.pack(">I", spec.Basic.Deliver.INDEX)
+_BUFFER_BYTES = 4 * spec.FRAME_MAX_SIZE
+_MOST_BODY_BYTES = 512 << 20  # RabbitMQ cannot be set to take more
+_NOT_AMQP = "it does not speak AMQP 0-9-1"
+_NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class RefusedError(ConnectionError):
+    """The broker closed the channel or the connection, and said why."""
+
+
+class AmqpStream:
+    """Every failure is an `OSError`."""
+
+    def __init__(self, parameters: pika.URLParameters, deadline_seconds: float) -> None:
+        self._deadline_seconds = deadline_seconds
+        self._buffer, self._unparsed = memoryview(bytearray(_BUFFER_BYTES)), 0
+        self._replies: deque[Any] = deque()
+        self._bodies: deque[memoryview] = deque()
+        self._body = self._unfilled = memoryview(b"")
+        self._publication = cache(_publication)
+        self._socket = socket.create_connection((parameters.host, parameters.port), parameters.socket_timeout)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls := parameters.ssl_options:
+            self._socket = tls.context.wrap_socket(self._socket, server_hostname=tls.server_hostname)
+        self._socket.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        try:
+            self._frame_bytes = self._sign_in(parameters) - _FRAMING
+        except OSError:
+            self._hang_up()
+            raise
+
+    def _sign_in(self, parameters: pika.URLParameters) -> int:
+        """Returns the size that a frame may have."""
+        self._write(frame.ProtocolHeader().marshal())
+        mechanism, response = parameters.credentials.response_for(self._reply())
+        if not mechanism:
+            raise RefusedError("it takes no password")
+        about = {"product": "warifu", "capabilities": {"authentication_failure_close": True}}
+        offer = self.call(spec.Connection.StartOk(about, mechanism, response, parameters.locale), 0)
+        frame_max = min(offer.frame_max or parameters.frame_max, parameters.frame_max)
+        # Nobody reads the socket during a long step, so there can be no heartbeats.
+        self._write(frame.Method(0, spec.Connection.TuneOk(_CHANNEL, frame_max, heartbeat=0)).marshal())
+        self.call(spec.Connection.Open(parameters.virtual_host), 0)
+        self.call(spec.Channel.Open())
+        return frame_max
+
+    def call(self, method: Any, channel: int = _CHANNEL) -> Any:
+        self._write(frame.Method(channel, method).marshal())
+        return self._reply()
+
+    def _reply(self) -> Any:
+        if not self._fill(self._replies, self._deadline_seconds):
+            raise TimeoutError
+        return self._replies.popleft()
+
+    def publish(self, exchange: str, key: str, body: bytes) -> None:
+        """Transient, and without properties."""
+        header = _CONTENT_HEADER.pack(spec.Basic.INDEX, 0, len(body), 0)
+        parts: list[bytes | memoryview] = [self._publication(exchange, key), header, _FRAME_END]
+        for start in range(0, len(body), self._frame_bytes):
+            piece = memoryview(body)[start : start + self._frame_bytes]
+            parts += _FRAME_START.pack(spec.FRAME_BODY, _CHANNEL, len(piece)), piece, _FRAME_END
+        self._write(b"".join(parts))
+
+    def delivery(self, timeout_seconds: float) -> memoryview | None:
+        return self._bodies.popleft() if self._bodies or self._fill(self._bodies, timeout_seconds) else None
+
+    def _write(self, data: bytes) -> None:
+        rest, deadline = memoryview(data), None
+        while rest:
+            try:
+                rest, deadline = rest[self._socket.send(rest) :], None
+            except _NOT_READY:
+                deadline = deadline or time.monotonic() + self._deadline_seconds
+                if time.monotonic() > deadline:
+                    raise RefusedError("it takes no more messages") from None
+                # RabbitMQ drops a connection to which it cannot write for long, so reading goes on.
+                self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+                self._selector.select(deadline - time.monotonic())
+                self._selector.modify(self._socket, selectors.EVENT_READ)
+                self._read()
+
+    def _fill(self, wanted: deque[Any], timeout_seconds: float) -> bool:
+        deadline = time.monotonic() + timeout_seconds
+        # TLS decrypts a whole record at a time and the buffer has room for it, so none hides from the selector.
+        while not wanted and self._selector.select(deadline - time.monotonic()):
+            self._read()
+        return bool(wanted)
+
+    def _read(self) -> None:
+        buffer, start = self._buffer, 0
+        try:
+            received = self._socket.recv_into(buffer[self._unparsed :])
+        except _NOT_READY:
+            return
+        if not received:
+            raise ConnectionResetError
+        end = self._unparsed + received
+        while end - start >= _FRAMING:
+            kind, _, size = _FRAME_START.unpack_from(buffer, start)
+            if size > spec.FRAME_MAX_SIZE:
+                raise RefusedError(_NOT_AMQP)
+            if (after := start + size + _FRAMING) > end:
+                break
+            payload = buffer[start + spec.FRAME_HEADER_SIZE : after - spec.FRAME_END_SIZE]
+            if kind == spec.FRAME_BODY:
+                self._unfilled[:size], self._unfilled = payload, self._unfilled[size:]
+                if not self._unfilled:
+                    self._bodies.append(self._body)
+            elif kind == spec.FRAME_HEADER:
+                if (length := _CONTENT_HEADER.unpack_from(payload)[2]) > _MOST_BODY_BYTES:
+                    raise RefusedError(_NOT_AMQP)
+                self._body = self._unfilled = memoryview(bytearray(length))
+            elif kind == spec.FRAME_METHOD and payload[:4] != _DELIVERY:
+                self._take_method(frame.decode_frame(buffer[start:after].tobytes())[1])
+            start = after
+        self._unparsed = end - start
+        buffer[: self._unparsed] = buffer[start:end]
+
+    def _take_method(self, decoded: Any) -> None:
+        if isinstance(decoded.method, spec.Connection.Close | spec.Channel.Close):
+            raise RefusedError(f"it answered with AMQP error {decoded.method.reply_code}")
+        self._replies.append(decoded.method)
+
+    def close(self) -> None:
+        """The broker's answer means that it has taken all that was published."""
+        self._deadline_seconds = 2
+        with suppress(OSError):
+            self.call(spec.Connection.Close(spec.REPLY_SUCCESS, "done", 0, 0), 0)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._selector.close()
+        self._socket.close()
+
+
+def _publication(exchange: str, key: str) -> bytes:
+    return frame.Method(_CHANNEL, spec.Basic.Publish(exchange=exchange, routing_key=key)).marshal() + _HEADER_START
