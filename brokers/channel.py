@@ -76,9 +76,9 @@ class Channel:
         sealed = stream.cipher.encrypt(_NONCE.pack(position), payload, None)
         self._line.send(to, pack(Frame(WIRE_VERSION, self.keys.name, topic, position, sealed)))
 
-    def receive(self, senders: Sequence[str], topic: Topic) -> list[bytes]:
+    def receive(self, senders: Sequence[str], topic: Topic, deadlines: float = 1) -> list[bytes]:
         """The next payload from each of the senders."""
-        deadline, payloads = time.monotonic() + self.deadline_seconds, []
+        deadline, payloads = time.monotonic() + deadlines * self.deadline_seconds, []
         for sender in senders:
             arrived = self._incoming[sender, topic].arrived
             while not arrived:

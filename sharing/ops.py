@@ -7,6 +7,7 @@ import numpy as np
 
 from ..schemas.errors import RangeError
 from . import curves, division, lookups, ordering, secret
+from .ring import decode, encode
 from .secret import Public, Secret
 
 Array = Any
@@ -27,8 +28,10 @@ def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:
 
 
 def times_roughly(x: Array, factors: np.ndarray) -> Array:
-    """For a small term. On shares the factors are rounded to 2^-16, and the product then costs no traffic."""
-    return x.times(Public.of(factors), roughly=True) if isinstance(x, Secret) else x * factors
+    """On shares a factor may be off by 1%. Where 16 fractional bits hold it that well, this costs no traffic."""
+    if not isinstance(x, Secret):
+        return x * factors
+    return x.times(Public.of(factors), roughly=np.allclose(decode(encode(factors)), factors, rtol=0.01, atol=0))
 
 
 def sigmoid(x: Array) -> Array:

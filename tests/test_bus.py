@@ -2,7 +2,9 @@
 
 import os
 import queue
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -176,3 +178,17 @@ def test_line_keeps_bodies_whole_across_frames_and_notices_a_cut(stack, servers)
     proxy.cut()
     with pytest.raises(UnreachableError, match="cannot be reached"):
         worker.receive(10)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"HTTP/1.1 400 Bad Request", b"\2\0\1\0\0\0\1x\xce", b"\3\0\1\0\0\0\1x\xce", b"\1\0\0\0\0\0\4none\xce"],
+)
+def test_line_to_something_that_is_no_broker(answer):
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        bus = RabbitBus(f"amqp://guest:guest@127.0.0.1:{listener.getsockname()[1]}/%2F", new_id())
+        opening = pool.submit(bus.line, new_id(), "a", [])
+        with listener.accept()[0] as connection:
+            connection.sendall(answer)
+            with pytest.raises(UnreachableError, match="does not speak AMQP"):
+                opening.result(10)

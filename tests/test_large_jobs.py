@@ -12,12 +12,13 @@ from parties import compute
 from samples import dataset
 from scipy.stats import chisquare
 
+from warifu.brokers.channel import Channel
 from warifu.client import connect
 from warifu.learning import training
 from warifu.research.leaks.recording import record_job
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import unpack
-from warifu.sharing import products, resuming, ring
+from warifu.sharing import ops, products, resuming, ring
 from warifu.tables.encoding import encode_table
 from warifu.workers import link
 from warifu.workers.checkpoints import Checkpoints
@@ -150,3 +151,29 @@ def test_large_rounds_over_rabbitmq(profile, plain):
     with connect(profile) as client:
         secure = client.train(table, "y", hidden=128, steps=6).result()
     assert np.abs(secure.parameters - plain(table, "y", hidden=128, steps=6).parameters).max() < 0.01
+
+
+@pytest.mark.parametrize("factor", [3e-6, 1.1e-5, 6.4e-5, 0.0032, 0.1])
+def test_weight_decay_is_within_a_percent_however_small(factor):
+    value, _ = compute(lambda x: ops.times_roughly(x, np.array([factor])), np.full(5, 60_000.0), bound=2**16)
+    assert value == pytest.approx(60_000 * factor, rel=0.01)
+
+
+def test_missing_worker_is_named_and_not_the_one_that_adds_up(as_if_large, monkeypatch, caplog):
+    monkeypatch.setattr(link, "WORTH_A_HOP_BYTES", 0)
+    lost = []
+
+    def lose_one(send, to, body):
+        if unpack(Frame, body)[1:3] == ("worker-3", "part") and not lost:
+            return lost.append(body)
+        send(to, body)
+
+    joining = Channel.join_workers
+
+    def impatient(channel):
+        channel.deadline_seconds = 2
+        return joining(channel)
+
+    monkeypatch.setattr(Channel, "join_workers", impatient)
+    record_job(IRIS, "target", lose_one, steps=2, hidden=2)
+    assert "was interrupted. worker-2 waited in vain for worker-3." in caplog.text

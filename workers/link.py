@@ -49,7 +49,8 @@ class ChannelLink:
             channel.send(ALL_WORKERS, "opening", total)
         else:
             channel.send(relay, "part", total)
-            check_size(whole := channel.receive([relay], "opening")[0], total)
+            # The relay gives up first, because it knows better who is missing.
+            check_size(whole := channel.receive([relay], "opening", deadlines=1.5)[0], total)
             total[:] = whole
         if self._rounds == 1:
             self._first_round_at = time.monotonic()

@@ -16,6 +16,7 @@ from typing import Any
 
 import pika
 from pika import frame, spec
+from pika.exceptions import AMQPError
 
 _CHANNEL = 1
 _FRAME_START = struct.Struct(">BHI")  # type, channel, size
@@ -38,11 +39,11 @@ class AmqpStream:
     """Every failure is an `OSError`."""
 
     def __init__(self, parameters: pika.URLParameters, deadline_seconds: float) -> None:
-        self._deadline_seconds = deadline_seconds
+        self._deadline_seconds, self._refused = deadline_seconds, False
         self._buffer, self._unparsed = memoryview(bytearray(_BUFFER_BYTES)), 0
         self._replies: deque[Any] = deque()
         self._bodies: deque[memoryview] = deque()
-        self._body = self._unfilled = memoryview(b"")
+        self._body = self._unfilled = memoryview(bytearray())
         self._publication = cache(_publication)
         self._socket = socket.create_connection((parameters.host, parameters.port), parameters.socket_timeout)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -116,14 +117,19 @@ class AmqpStream:
         return bool(wanted)
 
     def _read(self) -> None:
-        buffer, start = self._buffer, 0
         try:
-            received = self._socket.recv_into(buffer[self._unparsed :])
+            received = self._socket.recv_into(self._buffer[self._unparsed :])
         except _NOT_READY:
             return
         if not received:
             raise ConnectionResetError
-        end = self._unparsed + received
+        try:
+            self._parse(self._unparsed + received)
+        except (ValueError, KeyError, struct.error, AMQPError):
+            raise RefusedError(_NOT_AMQP) from None
+
+    def _parse(self, end: int) -> None:
+        buffer, start = self._buffer, 0
         while end - start >= _FRAMING:
             kind, _, size = _FRAME_START.unpack_from(buffer, start)
             if size > spec.FRAME_MAX_SIZE:
@@ -147,6 +153,7 @@ class AmqpStream:
 
     def _take_method(self, decoded: Any) -> None:
         if isinstance(decoded.method, spec.Connection.Close | spec.Channel.Close):
+            self._refused = True
             raise RefusedError(f"it answered with AMQP error {decoded.method.reply_code}")
         self._replies.append(decoded.method)
 
@@ -154,7 +161,8 @@ class AmqpStream:
         """The broker's answer means that it has taken all that was published."""
         self._deadline_seconds = 2
         with suppress(OSError):
-            self.call(spec.Connection.Close(spec.REPLY_SUCCESS, "done", 0, 0), 0)
+            if not self._refused:
+                self.call(spec.Connection.Close(spec.REPLY_SUCCESS, "done", 0, 0), 0)
         self._hang_up()
 
     def _hang_up(self) -> None:
