@@ -19,7 +19,7 @@ compute: Any = pyarrow.compute  # its functions are made at import, out of a typ
 Cells = Any
 """An Arrow array of text or of numbers, with null where a cell is missing."""
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "?"])
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?"]  # a list, because making an array imports pandas
 _BLANKS = " \t\r\n\u00a0\u202f\u200b\ufeff"
 
 
@@ -38,7 +38,7 @@ def quoted(text: object) -> str:
 
 def text_cells(array: Cells) -> Cells:
     trimmed = compute.utf8_trim(array, _BLANKS)
-    return compute.if_else(compute.is_in(compute.ascii_lower(trimmed), _MISSING), None, trimmed)
+    return compute.if_else(compute.is_in(compute.ascii_lower(trimmed), pa.array(_MISSING)), None, trimmed)
 
 
 def check_size(source: str, rows: int, columns: int) -> None:

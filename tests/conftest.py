@@ -16,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.pop("WARIFU_PROFILE", None)
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests' processes already fill the cores, and idle BLAS threads spin
 
 
 @pytest.fixture(scope="session")
