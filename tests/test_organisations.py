@@ -39,7 +39,7 @@ def certificate(path):
     return path, path.with_suffix(".key")
 
 
-def test_cluster_across_organisations(own_servers, warifu, tmp_path, repository):
+def test_cluster_across_organisations(own_servers, warifu, tmp_path, repository, caplog):
     (pem, key), (amqps, rediss) = certificate(tmp_path / "authority.pem"), free_ports(2)
     broker, redis = f"amqps://localhost:{amqps}/%2F", f"rediss://localhost:{rediss}"
     for name in SERVERS:
@@ -103,11 +103,11 @@ def test_cluster_across_organisations(own_servers, warifu, tmp_path, repository)
             lambda channel: (channel.basic_publish(own.exchange("coordinator"), "worker-1", b""), channel.basic_qos()),
             lambda channel: (channel.basic_publish("", own.queue("worker-1"), b""), channel.basic_qos()),
         ]:
-            with (
-                pika.Connection(own.parameters()) as connection,
-                pytest.raises(pika.exceptions.ChannelClosedByBroker, match="ACCESS_REFUSED"),
-            ):
+            caplog.clear()
+            # The error names no reason where the channel closes before the next call, but pika's log does.
+            with pika.Connection(own.parameters()) as connection, pytest.raises(pika.exceptions.AMQPChannelError):
                 trespass(connection.channel())
+            assert "ACCESS_REFUSED" in caplog.text
         with pytest.raises(WarifuError, match="Authentication"):
             RabbitBus(node.url, cluster).mailbox("a", "a", [], print)
 
