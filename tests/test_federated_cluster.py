@@ -37,7 +37,9 @@ def ten(servers, tmp_path_factory):
         yield folder / "admin", running, start
 
 
-@pytest.mark.parametrize(("strategy", "merges"), [("infemo", 15), ("fedavg", 12), ("co-op", 40)])
+@pytest.mark.parametrize(
+    ("strategy", "merges"), [("infemo", 15), pytest.param("fedavg", 12, marks=pytest.mark.slow), ("co-op", 40)]
+)
 def test_ten_gateways_train(warifu, ten, tmp_path, strategy, merges):
     options = ["--strategy", strategy, "--merges", merges, "--out", "model", "--plot", "plot.png", "--json"]
     result = json.loads(warifu("--profile", ten[0], "federate", "digits", *options).stdout)
@@ -74,9 +76,11 @@ def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten):
 
 def test_convolutional_example(warifu, profile, repository, tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    for number, factory in enumerate(["first", "second", "third"], 1):
-        offer = ["offer", profile.parent / f"gateway-{number}", "cnn", "--client", f"digits_cnn:{factory}"]
-        subprocess.run([*WARIFU, *offer], cwd=repository / "examples", check=True, capture_output=True)
+    command = [*WARIFU, "offer", profile.parent / "gateway-1", "cnn", "--client", "digits_cnn:first"]
+    subprocess.run(command, cwd=repository / "examples", check=True, capture_output=True)
+    for name, factory in (("gateway-2", "second"), ("gateway-3", "third")):  # without importing PyTorch twice more
+        offer = Offer(client=f"digits_cnn:{factory}", directory=str(repository / "examples"))
+        Offers(read_folder(profile.parent / name)).put("cnn", offer)
     result = json.loads(warifu("--profile", profile, "federate", "cnn", "--merges", 4, "--out", "cnn", "--json").stdout)
     assert result["metrics"]["held_out_accuracy"] > 0.9
     monkeypatch.syspath_prepend(repository / "examples")

@@ -99,6 +99,7 @@ def test_rules_command(warifu, iris_csv, tmp_path):
     assert "--learner fuzzy" in warifu("rules", "network", status=2).stderr
 
 
+@pytest.mark.slow
 def test_obstacle_avoidance_example(repository, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["example", "--plot", str(tmp_path / "paths.png")])
     with pytest.raises(SystemExit) as ending:

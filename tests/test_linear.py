@@ -66,7 +66,7 @@ def test_command_reports_slopes_for_numbers_categories_and_missing_cells(warifu,
     assert "(intercept)" in warifu(*command, "--protocol", "plain").stdout
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(4000, 16), (1000, 300)])
+@pytest.mark.parametrize(("rows", "columns"), [(4000, 16), pytest.param(1000, 300, marks=pytest.mark.slow)])
 def test_wide_and_long_tables_fit_the_ring(both, rows, columns):
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns))).add_prefix("x")
     for y in (x.x0 + 0.3 * x.x1 * x.x2, x.x0 + x.x1 * x.x2 > 1.7):

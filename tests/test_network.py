@@ -47,7 +47,7 @@ def test_defaults_keep_up_with_scikit_learn(client, name):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("digits", {}), ("diabetes", {}), ("wine", {"hidden": (8, 8), "steps": 60})],
+    [pytest.param("digits", {}, marks=pytest.mark.slow), ("diabetes", {}), ("wine", {"hidden": (8, 8), "steps": 60})],
 )
 def test_secure_training_matches_plain(client, name, settings):
     train, test = next(folds(name))
