@@ -27,7 +27,7 @@ TRAINING = ["--target", "y", "--learner", "linear", "--epochs", "4"]
 def commands(file: Path) -> dict[str, list[object]]:
     return {
         "train on the file": ["train", file, *TRAINING],
-        "add it as a secret table": ["data", "add", file, "admin/table", "--secret"],
+        "add it as a secret table": ["data", "add", file, "--as", "admin/table", "--secret"],
         "train on that table": ["train", "warifu://admin/table", *TRAINING],
     }
 

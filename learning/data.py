@@ -12,7 +12,7 @@ from ..sharing.guards import SLACK
 from ..sharing.ops import Array
 
 HELD_OUT_SHARE = 0.15
-_RESCALED_CELLS = 1 << 19
+_RESCALED_CELLS = 1 << 17
 
 
 def cell_bound(rows: int) -> float:

@@ -101,7 +101,7 @@ class Logistic(_Linear):
         weights = self._by_column(parameters)[..., 1:]
         errors = ops.within(ops.sigmoid(x @ weights[..., :-1, :] + weights[..., -1:, :]) - y[..., 1:], 2)
         gradient = ops.concatenate([x.mT @ errors, errors.sum(-2, keepdims=True)], -2)
-        return self._mirrored(gradient), {"loss": 2 * (errors * errors).sum((-2, -1))}
+        return self._mirrored(gradient), {"loss": 2 * (errors.mT @ errors)[..., 0, 0]}
 
     def _mirrored(self, second: Array) -> Array:
         return ops.concatenate([-second, second]).reshape(*second.shape[:-2], self.size)

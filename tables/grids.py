@@ -14,6 +14,7 @@ Row = tuple[int, Sequence[str]]
 
 SAMPLE_ROWS = 60
 _BLOCK_CELLS = 200_000
+_BLOCKS_A_CHUNK = 8  # small arrays of all columns share pages, which could not be freed column by column
 
 
 def filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -62,5 +63,7 @@ def sheet_from_rows(source: str, rows: Iterable[Row], expected: Sequence[str], r
         grid = [cells if len(cells) == width else squared(number, cells) for number, cells in block]
         for column, cells in zip(blocks, zip(*grid, strict=True), strict=True):
             column.append(text_cells(pa.array(cells, pa.string())))
+            if (len(numbers) - 1) % _BLOCKS_A_CHUNK == 0:
+                column[-_BLOCKS_A_CHUNK:] = [pa.concat_arrays(column[-_BLOCKS_A_CHUNK:])]
     columns = [pa.chunked_array(column, pa.string()) for column in blocks]
     return Sheet(source, Sheet.named(source, header, columns), np.concatenate(numbers))

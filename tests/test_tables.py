@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warifu.schemas.errors import InputError
-from warifu.tables import reading, sheet
+from warifu.tables import grids, reading, sheet
 from warifu.tables.encoding import Reading, encode_table
 
 CLEAN = "dose,ward,outcome\n1.5,east,ill\n2.25,west,well\n,east,well\n-1200.5,west,ill\n"
@@ -191,3 +191,10 @@ def test_limits_are_refused(read, monkeypatch):
     monkeypatch.setattr(reading, "MOST_TABLE_FILE_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
         read(CLEAN)
+
+
+def test_long_file_keeps_its_order_across_blocks(read, monkeypatch):
+    monkeypatch.setattr(grids, "_BLOCK_CELLS", 6)
+    numbers = np.arange(100) / 4
+    table = read(column_of(numbers, ","))
+    assert table.encoding.inputs[0].decode(table.matrix[:, 0]) == pytest.approx(numbers)
