@@ -38,7 +38,8 @@ def ten(servers, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "merges"), [("infemo", 15), pytest.param("fedavg", 12, marks=pytest.mark.slow), ("co-op", 40)]
+    ("strategy", "merges"),
+    [("infemo", 15), *(pytest.param(*case, marks=pytest.mark.slow) for case in [("fedavg", 12), ("co-op", 40)])],
 )
 def test_ten_gateways_train(warifu, ten, tmp_path, strategy, merges):
     options = ["--strategy", strategy, "--merges", merges, "--out", "model", "--plot", "plot.png", "--json"]
@@ -74,13 +75,12 @@ def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten):
         job.cancel()
 
 
+@pytest.mark.slow
 def test_convolutional_example(warifu, profile, repository, tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    command = [*WARIFU, "offer", profile.parent / "gateway-1", "cnn", "--client", "digits_cnn:first"]
-    subprocess.run(command, cwd=repository / "examples", check=True, capture_output=True)
-    for name, factory in (("gateway-2", "second"), ("gateway-3", "third")):  # without importing PyTorch twice more
-        offer = Offer(client=f"digits_cnn:{factory}", directory=str(repository / "examples"))
-        Offers(read_folder(profile.parent / name)).put("cnn", offer)
+    for number, factory in enumerate(["first", "second", "third"], 1):
+        offer = ["offer", profile.parent / f"gateway-{number}", "cnn", "--client", f"digits_cnn:{factory}"]
+        subprocess.run([*WARIFU, *offer], cwd=repository / "examples", check=True, capture_output=True)
     result = json.loads(warifu("--profile", profile, "federate", "cnn", "--merges", 4, "--out", "cnn", "--json").stdout)
     assert result["metrics"]["held_out_accuracy"] > 0.9
     monkeypatch.syspath_prepend(repository / "examples")

@@ -1,5 +1,6 @@
 """Federated jobs on the real services."""
 
+import importlib
 import logging
 from contextlib import closing
 
@@ -210,3 +211,14 @@ def test_suggestions_are_learned_from_the_gateways_own_records(four):
     assert model.arrays["weights"][-1] < FIRST_WEIGHTS[-1]
     assert model.metrics["held_out_accuracy"] > 0.9
     assert user.data.suggest()[-1].path == f"{user.name}/c"
+
+
+def test_pytorch_module_keeps_its_buffers_shapes_and_types(four, repository):
+    pytest.importorskip("torch")
+    for number, factory in enumerate(["first", "second", "third"], 1):
+        four.offer(number, "task", client=f"digits_cnn:{factory}", directory=str(repository / "examples"))
+    model = four.admin.federate("task", merges=4).result()
+    first = importlib.import_module("digits_cnn").first().parameters()
+    assert {n: (a.shape, a.dtype) for n, a in model.arrays.items()} == {n: (a.shape, a.dtype) for n, a in first.items()}
+    assert model.arrays["1.num_batches_tracked"] > 10
+    assert model.metrics["held_out_accuracy"] > 0.9

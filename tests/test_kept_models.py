@@ -77,7 +77,7 @@ def test_row_too_far_for_shares_is_named(client):
         model.predict(IRIS[:2].assign(**{"petal width (cm)": [1, 1e6]}))
 
 
-@pytest.mark.parametrize("where", ["embedded", "cluster"])
+@pytest.mark.parametrize("where", [pytest.param("embedded", marks=pytest.mark.slow), "cluster"])
 def test_commands(warifu, request, iris_csv, tmp_path, where):
     on = ["--profile", request.getfixturevalue("profile")] if where == "cluster" else []
     done = warifu(

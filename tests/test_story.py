@@ -6,9 +6,11 @@ import re
 import subprocess
 import sys
 
+import pytest
 from samples import dataset
 
 
+@pytest.mark.slow
 def test_three_hospitals_example(profile, repository):
     command, environment = (
         [sys.executable, repository / "examples" / "three_hospitals.py"],
