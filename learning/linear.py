@@ -40,13 +40,14 @@ class _Linear(Network):
 
     def _add_products(self, totals: Array, rows: Array, real: Array) -> State:
         x, y = self.columns(rows)
+        targets = [y] if totals.shape[-1] > x.shape[-1] + 1 else []
         # The bias follows the weights, as the constant column follows the others.
-        rows = ops.concatenate([x, x[..., :1] * 0 + 1, y]) * real[..., None]
-        return {"totals": totals + rows.mT @ rows}
+        rows = ops.concatenate([x, x[..., :1] * 0 + 1, *targets]) * real[..., None]
+        return {"totals": totals + ops.gram(rows)}
 
-    def _products(self, data: Data) -> Stored:
+    def _products(self, data: Data, with_targets: bool) -> Stored:
         """For each fold, the sums over its rows of every product of two columns."""
-        width = self.training.features + 1 + self.training.outputs
+        width = self.training.features + 1 + self.training.outputs * with_targets
         totals = data.engine.constant(np.zeros((len(data.folds), 1, width, width)))
         for rows, real in data.blocks(min(max(2**26 // math.prod(totals.shape), 128), 4096)):
             totals = data.engine.run(self._add_products, totals, rows, real)["totals"]
@@ -78,7 +79,7 @@ class LeastSquares(_Linear):
     """The products of the columns hold all that it needs. So it reads the rows once, and every step is exact."""
 
     def fresh_state(self, data: Data, parameters: Stored) -> Values:
-        products, batch_size = self._products(data), min(self.training.batch_size, data.fewest_rows)
+        products, batch_size = self._products(data, with_targets=True), min(self.training.batch_size, data.fewest_rows)
         mean_batch = data.engine.run(_scaled, products, batch_size / data.sizes[..., None, None])["totals"]
         return self._state_with_inverse(data, parameters, products) | {"mean batch": mean_batch}
 
@@ -101,13 +102,14 @@ class Logistic(_Linear):
         weights = self._by_column(parameters)[..., 1:]
         errors = ops.within(ops.sigmoid(x @ weights[..., :-1, :] + weights[..., -1:, :]) - y[..., 1:], 2)
         gradient = ops.concatenate([x.mT @ errors, errors.sum(-2, keepdims=True)], -2)
-        return self._mirrored(gradient), {"loss": 2 * (errors.mT @ errors)[..., 0, 0]}
+        return self._mirrored(gradient), {"loss": 2 * ops.gram(errors)[..., 0, 0]}
 
     def _mirrored(self, second: Array) -> Array:
         return ops.concatenate([-second, second]).reshape(*second.shape[:-2], self.size)
 
     def fresh_state(self, data: Data, parameters: Stored) -> Values:
-        return self._state_with_inverse(data, parameters, self._products(data)) | {"average": parameters}
+        products = self._products(data, with_targets=False)
+        return self._state_with_inverse(data, parameters, products) | {"average": parameters}
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """On batches the rate stays, and the result is the mean of the second half's steps.

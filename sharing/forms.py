@@ -95,6 +95,13 @@ class Opening:
             product.share + apply(matmul, self.public, other.form.share) - apply(matmul, self.mask.share, other.public)
         )
 
+    def matmul_by_transpose(self, transpose: "Opening") -> Node:
+        """The same shares as from `matmul`. Here the two mixed terms mirror each other, so one is computed."""
+        product = Dealt(apply(matmul, self.mask.value, transpose.mask.value))
+        mixed = apply(matmul, self.public, transpose.mask.share)
+        public = apply(matmul, self.public, transpose.public)
+        return product.share + public.first_only() - mixed - apply(np.matrix_transpose, mixed)
+
     @cached_property
     def _top_bit(self) -> Dealt:
         return Dealt((self.mask.value >> self._width - 1).astype(WORD))

@@ -34,6 +34,11 @@ def times_roughly(x: Array, factors: np.ndarray) -> Array:
     return x.times(Public.of(factors), roughly=np.allclose(decode(encode(factors)), factors, rtol=0.01, atol=0))
 
 
+def gram(x: Array) -> Array:
+    """x.mT @ x"""
+    return x.gram() if isinstance(x, Secret) else x.mT @ x
+
+
 def sigmoid(x: Array) -> Array:
     if isinstance(x, Secret):
         return curves.sigmoid(x)

@@ -226,6 +226,12 @@ class Secret:
         return self * (1 / divisor)
 
     def __matmul__(self, other: "Secret") -> "Secret":
+        return self._matmul(other, Opening.matmul)
+
+    def gram(self) -> "Secret":
+        return self.mT._matmul(self, Opening.matmul_by_transpose)
+
+    def _matmul(self, other: "Secret", multiply: Callable[[Opening, Opening], Node]) -> "Secret":
         inner = self.shape[-1]
         room = _product_budget(self, other, 1) / max(self.bound * other.bound, 1)
         if inner > max(room, 2 * _SHORTEST_PIECE):
@@ -233,12 +239,13 @@ class Secret:
             piece = max(_SHORTEST_PIECE, int(room))
             whole = inner - inner % piece
             lefts = self.mT[..., :whole, :].reshape(*self.shape[:-2], -1, piece, self.shape[-2]).mT
-            pieces = [lefts @ other[..., :whole, :].reshape(*other.shape[:-2], -1, piece, other.shape[-1])]
+            rights = other[..., :whole, :].reshape(*other.shape[:-2], -1, piece, other.shape[-1])
+            pieces = [lefts._matmul(rights, multiply)]
             if whole < inner:
-                pieces.append((self[..., whole:] @ other[..., whole:, :])[..., None, :, :])
+                pieces.append(self[..., whole:]._matmul(other[..., whole:, :], multiply)[..., None, :, :])
             return concatenate(pieces, -3).reduced().sum(-3)
         one, two = _fitted(self, other, inner)
-        product = one.opening().matmul(two.opening())
+        product = multiply(one.opening(), two.opening())
         return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound * inner)
 
 

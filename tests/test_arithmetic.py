@@ -235,3 +235,11 @@ def test_long_matrix_product_bears_an_outlier(workers):
     x = grid(np.r_[1000, np.random.default_rng(0).normal(size=4095)][:, None])
     value, _ = compute(lambda x: x.mT @ x, x, bound=1024, workers=workers)
     assert value == pytest.approx(x.T @ x, abs=32 * PLACE)
+
+
+@pytest.mark.parametrize("rows", [5, 3000])
+def test_gram_matrix(workers, rows):
+    x = grid(np.random.default_rng(0).normal(size=(2, rows, 6)))
+    for inner in (lambda x: x, lambda x: x * x, lambda x: x * np.array(0.3) + 1):
+        value, _ = compute(lambda x, inner=inner: ops.gram(inner(x)), x, bound=1024, workers=workers)
+        assert value == pytest.approx(ops.gram(inner(x)), abs=0.02)
