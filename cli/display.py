@@ -109,7 +109,7 @@ def progress_bar() -> Iterator["OnProgress"]:
                 say(news.note)
             if not news.note:
                 loss = "" if news.loss is None else f"loss {news.loss:.4g}"
-                loss = loss if news.accuracy is None else f"held-out accuracy {news.accuracy:.1%}"
+                loss = loss if news.accuracy is None else f"latest held-out accuracy {news.accuracy:.1%}"
                 bar.update(task, completed=news.step, total=news.steps, description=loss)
                 # A log file gets a line for each tenth in place of a bar.
                 if not console.is_terminal and tenths != (tenths := 10 * news.step // news.steps):
