@@ -117,7 +117,8 @@ def main() -> None:
         parser.add_argument(option, type=int, default=default)
     arguments = parser.parse_args()
     os.environ |= {"BENCHMARK_PARAMETERS": str(arguments.parameters), "OPENBLAS_NUM_THREADS": "1"}
-    flower, times = arguments.flower_python, {"warifu": [], "Flower, unprotected": []}
+    flower = arguments.flower_python and arguments.flower_python.absolute()  # Flower runs in another folder
+    times = {"warifu": [], "Flower, unprotected": []}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers, folder = stack.enter_context(real_servers(scratch)), scratch / "cluster"
