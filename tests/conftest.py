@@ -7,7 +7,7 @@ import pytest
 from community import Community
 from hypothesis import HealthCheck, settings
 from samples import dataset
-from servers import WARIFU, NoServersError, has_own_servers, real_servers, running_cluster
+from servers import CORES, WARIFU, NoServersError, has_own_servers, real_servers, running_cluster
 
 from warifu.client import connect
 
@@ -17,6 +17,9 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ.pop("WARIFU_PROFILE", None)
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests' processes already fill the cores, and idle BLAS threads spin
+if CORES and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+    # Embedded parties are threads, and passing the GIL between cores costs half as much again.
+    os.sched_setaffinity(0, [CORES[int(worker.removeprefix("gw")) % len(CORES)]])
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 from warifu.client import WarifuError, connect
 
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 WARIFU = [sys.executable, "-P", "-m", "warifu.cli"]
 
 
@@ -58,6 +59,8 @@ def process(command, log, **options):
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
         )
     try:
+        if CORES:  # a test's own process may be held to one
+            os.sched_setaffinity(child.pid, CORES)
         yield child
     finally:
         with suppress(ProcessLookupError):

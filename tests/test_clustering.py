@@ -71,7 +71,7 @@ def test_thirty_two_clusters(both, learner):
     assert adjusted_rand_score(groups, secure.predict(rows)) > 0.85
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", ["kmeans", pytest.param("neural-gas", marks=pytest.mark.slow)])
 def test_very_uneven_clusters_in_batches(client, learner):
     rows, groups = blobs([2500, 40, 3])
     model = client.train(rows, learner=learner, clusters=3, same_units=True).result()

@@ -15,9 +15,9 @@ def cluster(own_servers, tmp_path_factory):
     [
         ("worker", "secure job"),
         ("coordinator", "upload"),
-        ("gateway", "upload"),
+        pytest.param("gateway", "upload", marks=pytest.mark.slow),
         ("redis", "federated job"),
-        ("connection", "secure job"),
+        pytest.param("connection", "secure job", marks=pytest.mark.slow),
         ("rabbitmq", "federated job"),
     ],
 )

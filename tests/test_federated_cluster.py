@@ -53,6 +53,7 @@ def test_ten_gateways_train(warifu, ten, tmp_path, strategy, merges):
     assert Model.load(tmp_path / "older").report.steps == merges - 1
 
 
+@pytest.mark.slow
 def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten):
     profile, running, start = ten
     with connect(profile) as client:

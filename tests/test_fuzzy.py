@@ -34,6 +34,7 @@ def test_error_is_below_the_papers(plain, equation):
     assert model.metrics["test_rmse"] ** 2 * 1e4 < PAPERS_ERRORS[equation]
 
 
+@pytest.mark.slow
 def test_secure_grid_matches_plain(both):
     train, test = sample(19, 0)
     secure, plain = both(train, "y", test=test, learner="fuzzy")

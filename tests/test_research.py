@@ -34,6 +34,7 @@ def test_a_broken_engine_is_found_out(fault):
     assert not found["coordinator + gateway-1"].leaks
 
 
+@pytest.mark.slow
 def test_leak_test_command(warifu, tmp_path):
     findings = json.loads(warifu("leak-test", "--json", "--plot", "rows.png").stdout)
     assert all(finding["party"] and finding["feature_correlation"] < 0.3 for finding in findings)

@@ -154,7 +154,7 @@ def test_bad_combinations_are_named(plain, settings, message):
         plain(IRIS, "target", **settings)
 
 
-@pytest.mark.parametrize(("rows", "features"), [(10_000_000, 20), (40_000, 600)])
+@pytest.mark.parametrize(("rows", "features"), [(10_000_000, 20), pytest.param(40_000, 600, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("task", "settings"),
     [
