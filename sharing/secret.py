@@ -209,9 +209,8 @@ class Secret:
         """`roughly` allows the factor to be rounded to the working precision."""
         extra_bits = 0 if public.whole else PRECISION
         bound = self.bound * (public.bound if public.whole else public.bound + _LAST_PLACE / 2)
-        if (public.whole or (roughly and self.scale <= PRECISION)) and bound * 2.0 ** (
-            self.scale + extra_bits
-        ) < ROOM / 2:
+        as_words = public.whole or (roughly and self.scale <= PRECISION)
+        if as_words and bound * 2.0 ** (self.scale + extra_bits) < ROOM / 2:
             words = public.words(extra_bits)
             return self._linear(self.share * words, lambda f: f.times(words), self.scale + extra_bits, bound)
         if public.bound > 2.0**13:
