@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler, scale
 
 from warifu.client import Client, Model, connect
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from samples import available, dataset, folds
 from servers import private_rabbit, running_cluster
 

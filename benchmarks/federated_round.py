@@ -19,13 +19,13 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 from servers import free_ports, init_cluster, listens, process, real_servers, serving_all, wait_until  # noqa: E402
 
-from warifu.brokers.folders import read_folder  # noqa: E402
 from warifu.client import Client, connect  # noqa: E402
 from warifu.csp_gateway.offers import Offer, Offers  # noqa: E402
 from warifu.learning.federated.trainers import Lesson  # noqa: E402
+from warifu.party.folders import read_folder  # noqa: E402
 
 GATEWAYS = 4
 FLOWER_APP = """[project]

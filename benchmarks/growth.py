@@ -17,7 +17,7 @@ import pyarrow.csv
 from meter import Meter
 from workloads import made_up_table
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
 from servers import WARIFU, init_cluster, process, rabbit_node, serving_all
 
 STORED_COLUMNS = 32  # the label takes two

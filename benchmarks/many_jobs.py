@@ -10,14 +10,14 @@ from pathlib import Path
 
 import redis
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
+TESTS = Path(__file__).resolve().parent.parent / "tests" / "support"
 sys.path.insert(0, str(TESTS))
 from samples import dataset  # noqa: E402
 from servers import free_ports, init_cluster, private_redis, rabbit_node, serving_all  # noqa: E402
 
-from warifu.brokers.folders import read_folder  # noqa: E402
 from warifu.client import connect  # noqa: E402
 from warifu.csp_gateway.offers import Offer, Offers  # noqa: E402
+from warifu.party.folders import read_folder  # noqa: E402
 
 EVERY_FEDERATED = 5
 

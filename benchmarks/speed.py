@@ -22,7 +22,7 @@ from workloads import WORKLOADS, Workload, cluster_accuracy
 from warifu.client import connect
 
 HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests" / "support"))
 from servers import Proxy, free_ports, init_cluster, process, rabbit_node, serving_all  # noqa: E402
 
 PEER_PARTIES = 3

@@ -1,1 +1,1 @@
-"""The bus, keys and sealing."""
+"""RabbitMQ, Redis, and their twins that run inside one process."""

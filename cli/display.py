@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 if TYPE_CHECKING:
-    from ..client.jobs import OnProgress, Progress
+    from ..client.jobs.following import OnProgress, Progress
     from ..client.transfers import OnTransfer
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.,]*$|\d+(\.\d*)?[eE][-+]?\d+$)")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
-from . import cluster, consent, data, federating, jobs, models, papers, people, setting_up, training
+from .commands import cluster, consent, data, federated, jobs, models, papers, parties, people, training
 from .display import say, show
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -39,13 +39,13 @@ for command in (people.join, consent.inbox, consent.approve, consent.reject, con
     app.command(rich_help_panel=_USERS)(command)
 for name, group in {"user": people.users, "space": people.spaces, "data": data.app, "grant": consent.grants}.items():
     app.add_typer(group, name=name, rich_help_panel=_USERS)
-for command in (federating.offer, federating.federate, federating.simulate):
+for command in (federated.offer, federated.federate, federated.simulate):
     app.command(rich_help_panel="Federated training")(command)
 for command in (papers.reproduce, papers.leak_test):
     app.command(rich_help_panel="The papers")(command)
 for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
     app.command(rich_help_panel="Running a cluster")(command)
-for name, group in {"party": setting_up.party, "gateway": setting_up.gateway}.items():
+for name, group in {"party": parties.party, "gateway": parties.gateway}.items():
     app.add_typer(group, name=name, rich_help_panel="Running a cluster")
 
 

@@ -3,8 +3,8 @@
 from ..schemas.errors import InputError, NotPermittedError, WarifuError
 from ..tables.model import Model
 from .api import Client, connect
-from .federating import ArrayModel, FederatedJob
-from .jobs import Job, Progress
+from .jobs.federated import ArrayModel, FederatedJob
+from .jobs.following import Job, Progress
 from .people import join
 
 __all__ = [

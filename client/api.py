@@ -9,32 +9,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..brokers import contexts
 from ..learning.federated import planning
 from ..learning.options import Options
 from ..learning.sdcd.jobs import WHAT_SERVERS_LEARN
-from ..learning.stopping import THRESHOLD_ROWS
+from ..learning.training.stopping import THRESHOLD_ROWS
+from ..party import contexts
 from ..schemas import control, jobs
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
 from ..schemas.log import Event
 from ..sharing.ring import encode
-from ..tables.cards import Choices
 from ..tables.columns import Number, Warn
 from ..tables.encoding import Encoding, Reading
 from ..tables.model import Model, TestRows, python_warning
-from ..tables.reading import Source
-from . import federating
+from ..tables.pooling.cards import Choices
+from ..tables.reading.sources import Source
 from .connection import Connection, new_job_id
 from .data import Data
-from .dividing import prepare_divided
-from .federating import FederatedJob
 from .inbox import Inbox
-from .jobs import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
+from .jobs import federated
+from .jobs.federated import FederatedJob
+from .jobs.following import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
+from .jobs.preparing import is_stored, prepare
+from .jobs.sdcd import prepare_divided
 from .log import read_log
 from .people import Gateways, Spaces, Users
 from .permissions import Grants
-from .preparing import is_stored, prepare
 from .transfers import sealed_shares
 
 DEFAULT_WORKERS = 3
@@ -154,7 +154,7 @@ class Client:
         self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any
     ) -> FederatedJob:
         """Publish a job for the gateways that offer a task. `settings` are `FederatedOptions`."""
-        signed = federating.submit(self.connection, task, planning.options(**settings), _names(ignore), warn)
+        signed = federated.submit(self.connection, task, planning.options(**settings), _names(ignore), warn)
         return FederatedJob(self.connection, signed)
 
     def load(self, path: str | os.PathLike[str]) -> Model:

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from ..brokers.bus import Bus
-from ..brokers.endpoint import M, expected, no_answer
-from ..brokers.folders import Folder, read_folder
-from ..brokers.keys import new_id
 from ..local.serving import rabbit_bus
+from ..party.folders import Folder, read_folder
+from ..party.keys import new_id
+from ..party.rpc_client import M, expected, no_answer
 from ..schemas import control
 from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
 from ..schemas.control import Done, Later, PartyStatus, Refusal
@@ -18,7 +18,7 @@ from ..schemas.federation import Used
 from ..schemas.jobs import Job
 from ..schemas.people import ListUsers, Order, Ordered, User, UserList
 from ..schemas.wire import Message, Signed
-from .gateways import UserEndpoint
+from .sign_in import UserEndpoint
 
 _PING_SECONDS, _RETRY_SECONDS = 2.0, 1.0
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..brokers import contexts
-from ..brokers.keys import digest, new_id
-from ..learning.data import cell_bound
+from ..learning.training.folds import cell_bound
+from ..party import contexts
+from ..party.keys import digest, new_id
 from ..schemas import catalogue, consent, control
 from ..schemas.catalogue import MOST_FILE_BYTES, AddItem, Item, ItemList, ItemView, Plan, split_path
 from ..schemas.control import Done
 from ..schemas.errors import BadMessageError, InputError
 from ..schemas.people import Ordered
 from ..schemas.wire import Signed
-from ..tables.cards import Card, Choices, card_table
 from ..tables.encoding import Reading, Summary
 from ..tables.files import check_writable, whole_file
+from ..tables.pooling.cards import Card, Choices, card_table
 from . import transfers
 from .connection import Connection
 from .stored import StoredTable, cards_of

@@ -11,10 +11,10 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ..brokers.bus import Bus
-from ..brokers.endpoint import expected, no_answer
-from ..brokers.folders import KEYS, Folder, read_keys, write_folder, write_keys
-from ..brokers.keys import Keyring, PrivateKeys, digest, public_bytes, sign, verify
 from ..local.serving import rabbit_bus
+from ..party.folders import KEYS, Folder, read_keys, write_folder, write_keys
+from ..party.keys import Keyring, PrivateKeys, digest, public_bytes, sign, verify
+from ..party.rpc_client import expected, no_answer
 from ..schemas import catalogue, people
 from ..schemas.catalogue import Space
 from ..schemas.cluster import ADMIN, Member, Membership, PartySettings, check_membership
@@ -23,7 +23,7 @@ from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.people import Credential, Invitation, Token, User, Welcome
 from ..schemas.wire import Signed, check_name, checked
 from .connection import Connection
-from .gateways import UserEndpoint
+from .sign_in import UserEndpoint
 
 _TOKEN_PREFIX = "warifu1."
 _GATEWAYS_IN_A_TOKEN = 3

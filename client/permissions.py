@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..brokers.keys import digest, fingerprint, new_id
-from ..learning.discretion import FEWEST_IN_A_GROUP
+from ..learning.privacy.disclosure import FEWEST_IN_A_GROUP
+from ..party.keys import digest, fingerprint, new_id
 from ..schemas import consent
 from ..schemas.catalogue import Share
 from ..schemas.cluster import Member

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..brokers import contexts
-from ..brokers.keys import Keyring, digest
+from ..party import contexts
+from ..party.keys import Keyring, digest
 from ..schemas import catalogue
 from ..schemas.catalogue import ItemView, split_path
 from ..schemas.control import Done
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.jobs import Table
-from ..tables.cards import Card
+from ..tables.pooling.cards import Card
 from .connection import Connection
 
 

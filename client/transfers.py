@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..brokers import contexts
-from ..brokers.keys import Context, Keyring, digest, new_id
-from ..learning.data import cell_bound
+from ..learning.training.folds import cell_bound
+from ..party import contexts
+from ..party.keys import Context, Keyring, digest, new_id
 from ..schemas import catalogue, control
 from ..schemas.catalogue import PART_BYTES, Item, parts_of
 from ..schemas.control import Done

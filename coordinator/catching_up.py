@@ -6,7 +6,7 @@ from ..schemas.cluster import ADMIN, COORDINATOR
 from ..schemas.errors import InputError
 from ..schemas.people import Order
 from ..schemas.wire import Signed
-from .people_desk import PeopleDesk
+from .handlers.people import PeopleDesk
 
 
 def heed(desk: PeopleDesk, signed: Signed) -> None:

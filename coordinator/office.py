@@ -1,17 +1,17 @@
 """What the coordinator's desks share."""
 
 from ..brokers.model_store import MemoryStore, ModelStore
-from ..brokers.service import Service
+from ..party.service import Service
 from ..schemas.cluster import EMBEDDED
-from .audit import Audit
-from .catalogue import Catalogue
-from .consents import Consents
-from .inboxes import Inboxes
-from .journal import Journal
-from .ledger import Ledger
-from .records import open_records
-from .repository import Repository
-from .shelf import Shelf
+from .stores.audit import Audit
+from .stores.catalogue import Catalogue
+from .stores.consents import Consents
+from .stores.files import Repository
+from .stores.inboxes import Inboxes
+from .stores.jobs import Ledger
+from .stores.orders import Journal
+from .stores.schema import open_records
+from .stores.tables import Shelf
 
 
 class Office:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cache, partial
 
 from ..brokers.bus import Bus
-from ..brokers.courier import Courier
-from ..brokers.folders import Folder
-from ..brokers.letters import FRESH_SECONDS
-from ..brokers.service import Request, Service, log_unexpected
+from ..party.folders import Folder
+from ..party.letters import FRESH_SECONDS
+from ..party.relaying import Courier
+from ..party.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays, Started
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
@@ -17,18 +17,18 @@ from ..schemas.federation import CheckIn, Evaluated, GaveUp, GetModel, PlainPiec
 from ..schemas.letters import Letter
 from ..schemas.people import Enrol, Incident, Ordered
 from ..schemas.wire import Message
-from .access_desk import AccessDesk
 from .catching_up import heed
-from .change_desk import ChangeDesk
-from .desks import Route, Visit, routes
-from .federation_desk import FederationDesk
-from .inbox_desk import InboxDesk
-from .items import Items
-from .job_desk import JobDesk
+from .handlers.access import AccessDesk
+from .handlers.changes import ChangeDesk
+from .handlers.federation import FederationDesk
+from .handlers.inbox import InboxDesk
+from .handlers.jobs import JobDesk
+from .handlers.people import PeopleDesk
+from .handlers.routing import Route, Visit, routes
+from .handlers.tables import TableDesk
 from .office import Office
-from .people_desk import PeopleDesk
-from .runner import Runner
-from .table_desk import TableDesk
+from .running.runner import Runner
+from .stores.items import Items
 
 _SWEEP_SECONDS = 60.0
 

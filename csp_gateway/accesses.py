@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
-from ..brokers.database import Database
-from ..learning.habits import MOST_ACCESSES, Access, HabitTrainer
+from ..learning.federated.suggestions import MOST_ACCESSES, Access, HabitTrainer
+from ..party.database import Database
 
 _SCHEMA = "CREATE TABLE accesses (user TEXT, tag TEXT, at REAL); CREATE INDEX by_user ON accesses (user, at)"
 _KEPT_DAYS = 90

@@ -2,8 +2,8 @@
 
 import threading
 
-from ..brokers import contexts
-from ..brokers.outpost import Outpost
+from ..party import contexts
+from ..party.order_following import Outpost
 from ..schemas.errors import NotPermittedError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, Federation, GetModel, ModelPiece, Offering
 from ..schemas.people import Order

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
-from ..brokers.folders import Folder
-from ..brokers.service import log_unexpected
-from ..learning.discretion import FEWEST_IN_A_TABLE
 from ..learning.federated import arrays, planning
 from ..learning.federated.trainers import NetworkTrainer, Trainer, split_held_out
+from ..learning.privacy.disclosure import FEWEST_IN_A_TABLE
+from ..party.folders import Folder
+from ..party.service import log_unexpected
 from ..schemas.cluster import ADMIN
 from ..schemas.errors import InputError, NotPermittedError
 from ..schemas.federation import SUGGEST, Layout
@@ -24,7 +24,7 @@ from ..tables.files import write_whole
 # A gateway that offers no table need not load the table readers.
 if TYPE_CHECKING:
     from ..tables.encoding import Summary
-    from ..tables.offered import LocalTable, OfferCard
+    from ..tables.pooling.offered import LocalTable, OfferCard
 
 
 class Offer(Record):
@@ -44,9 +44,9 @@ class Offer(Record):
     """Where to look for that module first."""
 
     def table(self) -> "LocalTable":
-        from ..tables.cards import Choices
         from ..tables.encoding import Reading
-        from ..tables.offered import LocalTable
+        from ..tables.pooling.cards import Choices
+        from ..tables.pooling.offered import LocalTable
 
         choices = Choices(
             self.target, self.ignore, self.categorical, self.allow_rare, Reading(self.decimal, self.sheet)
@@ -138,7 +138,7 @@ class Offers:
             return self._cards[task][1]
 
     def described(self, task: str, offer: Offer) -> "tuple[OfferCard, Summary | None]":
-        from ..tables.offered import OfferCard
+        from ..tables.pooling.offered import OfferCard
 
         if not offer.data:
             trainer = self.factory(task, offer)()

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..brokers import contexts
-from ..brokers.endpoint import M
-from ..brokers.keys import digest, new_id
-from ..brokers.outpost import Outpost
-from ..brokers.pieces import each_piece, fetch_model, piece_of
 from ..learning.federated import arrays, planning, rules
 from ..learning.federated.arrays import Arrays, BadUpdateError
 from ..learning.federated.trainers import Lesson, Trainer, score_sums
 from ..learning.limits import check_size
+from ..party import contexts
+from ..party.keys import digest, new_id
+from ..party.model_pieces import each_piece, fetch_model, piece_of
+from ..party.order_following import Outpost
+from ..party.rpc_client import M
 from ..schemas import federation
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Done

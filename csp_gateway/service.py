@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 
 from ..brokers.bus import Bus
-from ..brokers.courier import Courier
-from ..brokers.folders import Folder
-from ..brokers.keys import Keyring
-from ..brokers.outpost import Outpost
-from ..brokers.service import Request
+from ..party.folders import Folder
+from ..party.keys import Keyring
+from ..party.order_following import Outpost
+from ..party.relaying import Courier
+from ..party.service import Request
 from ..schemas.cluster import COORDINATOR, Member
 from ..schemas.control import Refusal, Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from ..brokers import contexts
-from ..brokers.keys import Keyring, agree, derive, new_id, public_bytes
+from ..party import contexts
+from ..party.keys import Keyring, agree, derive, new_id, public_bytes
 from ..schemas.cluster import Member
 from ..schemas.errors import BadMessageError
 from ..schemas.people import SignedIn, SignIn

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..schemas.errors import InputError
 from ..schemas.jobs import MOST_STEPS, Task, Training
-from .discretion import FEWEST_IN_A_GROUP, fewest_rows
-from .learners import learner_for
+from .learners.registry import learner_for
 from .limits import MOST_UNITS_A_STEP, check_size
 from .options import CLUSTERING, Options
+from .privacy.disclosure import FEWEST_IN_A_GROUP, fewest_rows
 
 _USUAL_GRID_RULES, _MOST_GRID_RULES, _MOST_SETS = 81, 625, 16
 _USUAL_SCATTERED_RULES, _MOST_SCATTERED_RULES = 24, 128

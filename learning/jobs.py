@@ -5,12 +5,12 @@ from typing import Protocol
 import numpy as np
 
 from ..schemas.jobs import Job, KeptModel, TableUse
-from ..sharing.circuits import STORED_BOUND
 from ..sharing.engine import Engine
 from ..sharing.ring import Shape, Shared
-from .answering import answer
-from .learners import learner_for
-from .training import train
+from ..sharing.tracing.circuits import STORED_BOUND
+from .learners.registry import learner_for
+from .programs.predict import answer
+from .training.loop import train
 
 
 class Holdings(Protocol):

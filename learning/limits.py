@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ..schemas.errors import InputError
 from ..schemas.jobs import MOST_CELLS, Job, TableUse, Training
-from .answering import MOST_QUERIES
-from .discretion import check_guarded
-from .learners import learner_for, stages
+from .learners.registry import learner_for, stages
 from .options import CLUSTERING
+from .privacy.disclosure import check_guarded
+from .programs.predict import MOST_QUERIES
 from .sdcd.jobs import stored_columns
 
 MOST_PARAMETERS = 2_000_000

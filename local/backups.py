@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..brokers.folders import HEARTBEAT, read_folder
+from ..party.folders import HEARTBEAT, read_folder
 from ..schemas.errors import InputError, WarifuError
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from ..brokers.embedded import EmbeddedBus
-from ..brokers.folders import read_folder
+from ..party.folders import read_folder
 from ..schemas.cluster import ADMIN, EMBEDDED
 from .serving import exclusive, start_service
 from .setup import init_cluster

@@ -9,9 +9,9 @@ from typing import Literal
 from pydantic import ValidationError
 
 from ..brokers import accounts
-from ..brokers.folders import KEYS, SETTINGS, read_keys, write_folder, write_keys
-from ..brokers.keys import PrivateKeys, fingerprint, new_id, sign, verify
 from ..brokers.rabbit.broker import check_url, tls_context
+from ..party.folders import KEYS, SETTINGS, read_keys, write_folder, write_keys
+from ..party.keys import PrivateKeys, fingerprint, new_id, sign, verify
 from ..schemas.cluster import ADMIN, COORDINATOR, Member, Membership, PartySettings, check_membership
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.wire import Record, Signed

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..brokers.folders import SETTINGS, read_folder
+from ..party.folders import SETTINGS, read_folder
 from ..schemas.errors import InputError, WarifuError
 from .serving import stop_requests
 

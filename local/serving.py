@@ -12,10 +12,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..brokers.bus import Bus
-from ..brokers.folders import HEARTBEAT, Folder, read_folder
-from ..brokers.service import Service
+from ..party.folders import HEARTBEAT, Folder, read_folder
+from ..party.service import Service
 from ..schemas.errors import InputError, UnreachableError
-from .watching import serve_metrics
+from .monitoring import serve_metrics
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from ..brokers.folders import write_folder, write_keys
-from ..brokers.keys import PrivateKeys, new_id, sign
+from ..party.folders import write_folder, write_keys
+from ..party.keys import PrivateKeys, new_id, sign
 from ..schemas.cluster import (
     ADMIN,
     COORDINATOR,

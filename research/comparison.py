@@ -10,7 +10,7 @@ import numpy as np
 from ..learning.federated import planning
 from ..learning.federated.planning import FederatedOptions
 from ..learning.federated.trainers import HELD_OUT_SHARE, NetworkTrainer, Trainer
-from ..learning.mlp import Network
+from ..learning.learners.mlp import Network
 from ..schemas.cluster import MOST_GATEWAYS
 from ..schemas.errors import InputError
 from ..schemas.federation import Strategy

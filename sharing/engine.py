@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..schemas.errors import InputError, RangeError
-from .circuits import STORED_LIMIT
+from .tracing.circuits import STORED_LIMIT
 
 Stored = Any
 """An array between circuits: numpy's under the plain engine, and a `Shared` or `Masked` under the others.

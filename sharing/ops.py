@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..schemas.errors import RangeError
-from . import curves, division, lookups, ordering, secret
+from .protocols import curves, lookups, ordering, reciprocals
 from .ring import decode, encode
-from .secret import Public, Secret
+from .tracing import secret
+from .tracing.secret import Public, Secret
 
 Array = Any
 """A numpy array or a `Secret`."""
@@ -76,7 +77,7 @@ def smallest(x: Array) -> Array:
 
 def reciprocal(x: Array, low: float, high: float) -> Array:
     """1 / x, for x from `low` to `high`. A count may be lower, and is then taken as `low`."""
-    return division.reciprocal(x, low, high) if isinstance(x, Secret) else 1 / np.maximum(x, low)
+    return reciprocals.reciprocal(x, low, high) if isinstance(x, Secret) else 1 / np.maximum(x, low)
 
 
 def where(bit: Array, one: Array, other: Array) -> Array:

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pydantic import Field
 
 from ..schemas.wire import Record
-from .numbers import NumberReader
-from .sheet import Cells, Sheet, compute, tidy
+from .reading.numbers import NumberReader
+from .reading.sheet import Cells, Sheet, compute, tidy
 
 Warn = Callable[[str], None]
 LabelType = Literal["text", "integer", "float", "boolean"]

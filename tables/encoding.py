@@ -9,10 +9,10 @@ from ..schemas.errors import InputError
 from ..schemas.jobs import Task
 from ..schemas.wire import Record
 from .columns import Category, Column, Constant, Number, Warn
-from .inference import LeftOut, infer_input, infer_target
-from .numbers import NumberReader
-from .reading import Source, read_sheet
-from .sheet import Sheet, check_size, present, quoted
+from .reading.inference import LeftOut, infer_input, infer_target
+from .reading.numbers import NumberReader
+from .reading.sheet import Sheet, check_size, present, quoted
+from .reading.sources import Source, read_sheet
 
 
 @dataclass(frozen=True)

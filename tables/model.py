@@ -12,18 +12,18 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..learning.answering import QUERY_BOUND, decisions
-from ..learning.learners import learner_for
+from ..learning.learners.registry import learner_for
 from ..learning.limits import check_size
+from ..learning.programs.predict import QUERY_BOUND, decisions
 from ..schemas.errors import InputError
 from ..schemas.jobs import Training
 from ..schemas.wire import Id, Record
 from .columns import Category, Number, Warn
 from .encoding import Encoding, Reading, drop_rows_without, encode
 from .files import write_whole
-from .numbers import NumberReader
-from .reading import Source
-from .sheet import Sheet
+from .reading.numbers import NumberReader
+from .reading.sheet import Sheet
+from .reading.sources import Source
 
 FORMAT_VERSION = "1"
 _BLOCK_ROWS = 16_384

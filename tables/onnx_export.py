@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from ..learning.learners import learner_for
+from ..learning.learners.registry import learner_for
 from ..schemas.wire import software_version
 from .columns import FARTHEST, Category, Constant, Number
 from .model import Model

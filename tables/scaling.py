@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..learning.fuzzy import GRID_REACH, SCATTER_REACH
+from ..learning.learners.fuzzy import GRID_REACH, SCATTER_REACH
 from ..schemas.jobs import Training
 from .columns import Number
 from .encoding import EncodedTable, Encoding

@@ -8,23 +8,23 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from ..brokers import contexts
 from ..brokers.bus import Bus
-from ..brokers.channel import AbandonedError, Channel
-from ..brokers.folders import Folder
-from ..brokers.handshake import AttemptKeys, Handshake
-from ..brokers.keys import digest
-from ..brokers.service import log_unexpected
 from ..learning.jobs import run_job
+from ..party import contexts
+from ..party.channel import AbandonedError, Channel
+from ..party.folders import Folder
+from ..party.handshake import AttemptKeys, Handshake
+from ..party.keys import digest
+from ..party.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Prepare, Refusal
 from ..schemas.errors import WarifuError
 from ..schemas.jobs import Job, KeptModel, TableUse
 from ..schemas.wire import Signed
-from ..sharing.parties import WorkerEngine
 from ..sharing.ring import Shape, expand
-from .dividing import follow_server_0
+from ..sharing.runtime.engines import WorkerEngine
 from .link import ChannelLink
+from .sdcd import follow_server_0
 from .store import ShareStore
 
 log = logging.getLogger(__name__)

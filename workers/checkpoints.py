@@ -4,15 +4,15 @@ import time
 
 import numpy as np
 
-from ..brokers import contexts
-from ..brokers.database import Database
-from ..brokers.keys import Keyring
+from ..party import contexts
+from ..party.database import Database
+from ..party.keys import Keyring
 from ..schemas.errors import UnreachableError
 from ..schemas.jobs import Job
 from ..schemas.rounds import Checkpoint, Words
 from ..schemas.wire import pack, software_version, unpack
-from ..sharing.resuming import Progress
 from ..sharing.ring import WORD
+from ..sharing.runtime.resuming import Progress
 
 KEPT_DAYS = 7
 """For a job whose end this worker never heard of."""

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..brokers import contexts
 from ..brokers.bus import ALL_WORKERS
-from ..brokers.channel import Channel
-from ..brokers.keys import Keyring
+from ..party import contexts
+from ..party.channel import Channel
+from ..party.keys import Keyring
 from ..schemas.cluster import COORDINATOR
 from ..schemas.jobs import Job, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
-from ..sharing.parties import check_size
-from ..sharing.resuming import Progress
+from ..sharing.runtime.engines import check_size
+from ..sharing.runtime.resuming import Progress
 from .store import ShareStore
 
 WORTH_A_HOP_BYTES = 1 << 20

@@ -2,9 +2,9 @@
 
 import time
 
-from ..brokers.keys import Keyring, digest
-from ..brokers.roster import Roster
 from ..learning.limits import check_job
+from ..party.keys import Keyring, digest
+from ..party.roster import Roster
 from ..schemas.consent import Consent
 from ..schemas.control import Prepare
 from ..schemas.errors import InputError, NotPermittedError

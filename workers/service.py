@@ -1,9 +1,9 @@
 """A worker stores shares and computes on them."""
 
 from ..brokers.bus import Bus
-from ..brokers.folders import Folder
-from ..brokers.outpost import Outpost
-from ..brokers.service import Request
+from ..party.folders import Folder
+from ..party.order_following import Outpost
+from ..party.service import Request
 from ..schemas import control
 from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError

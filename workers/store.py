@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..brokers import contexts
-from ..brokers.database import Database
-from ..brokers.folders import Folder
-from ..brokers.keys import digest
+from ..party import contexts
+from ..party.database import Database
+from ..party.folders import Folder
+from ..party.keys import digest
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, WarifuError
 from ..schemas.jobs import ROW_NUMBER, Job, KeptModel, Table, TableUse, check_table
 from ..schemas.wire import Signed

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..brokers import contexts
-from ..brokers.keys import Keyring, digest
-from ..brokers.letters import FRESH_SECONDS
 from ..learning.federated import rules
 from ..learning.federated.trainers import SCORES
+from ..party import contexts
+from ..party.keys import Keyring, digest
+from ..party.letters import FRESH_SECONDS
 from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.federation import (
     FEWEST_IN_A_SUM,
@@ -27,8 +27,8 @@ from ..schemas.federation import (
 )
 from ..schemas.rounds import ReleasedShare, Words
 from ..schemas.wire import pack
+from ..sharing.protocols.sums import refreshed, weighted_part
 from ..sharing.ring import expand
-from ..sharing.sums import refreshed, weighted_part
 
 _MOST_SCORES_A_GATEWAY = 64
 _IDLE_SECONDS = 25 * 3600

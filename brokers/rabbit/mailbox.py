@@ -5,6 +5,7 @@
 
 import logging
 import threading
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -17,7 +18,6 @@ from pika.spec import Basic
 from ...schemas.errors import BadMessageError, UnreachableError
 from ..bus import USERS, Receiver, fleeting
 from ..fragments import Joiner, fragments
-from ..keys import new_id
 from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class _Publisher:
                 entry[1].set_exception(ConnectionError())
 
     def publish(self, key: str, body: bytes) -> Future[bool]:
-        message, outcome = new_id(), Future[bool]()
+        message, outcome = uuid.uuid4().hex, Future[bool]()
         properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message)
 
         def remember(tag: int) -> None:

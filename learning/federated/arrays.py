@@ -7,8 +7,8 @@ import numpy as np
 
 from ...schemas.errors import BadMessageError, RangeError, WarifuError
 from ...schemas.federation import DType, Layout, Slot
+from ...sharing.protocols.sums import VALUE_BITS, VALUE_LIMIT
 from ...sharing.ring import WORD
-from ...sharing.sums import VALUE_BITS, VALUE_LIMIT
 
 Arrays = dict[str, np.ndarray]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ...schemas.federation import News, Plan, Ticket, Update
-from ...sharing.sums import WEIGHT_BITS
+from ...sharing.protocols.sums import WEIGHT_BITS
 
 MOST_OF_THE_WEIGHT = 0.8
 """A sum that one member carries would show that member's update."""

@@ -9,8 +9,8 @@ import numpy as np
 from ...schemas.federation import Plan
 from ...schemas.jobs import Training
 from ...sharing.engine import PlainEngine
-from ..data import Data
-from ..mlp import Network
+from ..learners.mlp import Network
+from ..training.folds import Data
 from . import rules
 from .arrays import Arrays, BadUpdateError
 

@@ -8,9 +8,9 @@ import numpy as np
 from ...schemas.errors import InputError
 from ...schemas.jobs import MOST_STEPS, Task, Training
 from ...schemas.wire import flag
-from ..learners import learner_for
+from ..learners.registry import learner_for
 from ..options import CLUSTERING, Options
-from ..stepping import REPORTS
+from ..training.stepping import REPORTS
 from .back_propagation import BackPropagation, BackPropagationWorker
 from .fuzzy import SETS, Fuzzy, FuzzyWorker
 from .neural_gas import NeuralGas, NeuralGasWorker

@@ -10,14 +10,14 @@ from unittest import mock
 import numpy as np
 from cryptography.exceptions import InvalidTag
 
-from ...brokers import channel, contexts
 from ...brokers.embedded import EmbeddedBus
-from ...brokers.handshake import AttemptKeys, Handshake
-from ...brokers.keys import Keyring, derive, digest
-from ...brokers.letters import open_letter
 from ...client import Client, Model
 from ...client.connection import Connection
 from ...local.embedded import EmbeddedCluster
+from ...party import channel, contexts
+from ...party.handshake import AttemptKeys, Handshake
+from ...party.keys import Keyring, derive, digest
+from ...party.letters import open_letter
 from ...schemas.cluster import ADMIN, COORDINATOR
 from ...schemas.control import CreateTable, PutChunk, Relay, Relays
 from ...schemas.errors import BadMessageError
@@ -25,8 +25,9 @@ from ...schemas.jobs import Table
 from ...schemas.letters import Envelope
 from ...schemas.rounds import Frame
 from ...schemas.wire import Message, unpack
-from ...sharing import parties, ring
-from ...sharing.circuits import Circuit
+from ...sharing import ring
+from ...sharing.runtime import engines
+from ...sharing.tracing.circuits import Circuit
 
 Send = Callable[..., None]
 Meddle = Callable[[Send, str, bytes], None]
@@ -160,7 +161,7 @@ def record_job(
 ) -> Recording:
     """`stream` may be a broken source of masks. The services cannot hand out their keys, so this patches them."""
     recording, lock = Recording(TappedBus(on_round), stream), threading.Lock()
-    finish, execute = Handshake.finish, parties.DealerEngine._execute
+    finish, execute = Handshake.finish, engines.DealerEngine._execute
 
     def read_disks() -> None:
         with lock:
@@ -173,7 +174,7 @@ def record_job(
         recording.attempt_keys[keys.name] = keys
         return keys
 
-    def keep_circuit(engine: parties.DealerEngine, circuit: Circuit, inputs: Any) -> Any:
+    def keep_circuit(engine: engines.DealerEngine, circuit: Circuit, inputs: Any) -> Any:
         recording.circuits.append(circuit)
         if len(recording.circuits) == 2:  # the table is stored now, and deleted when the job ends
             read_disks()
@@ -182,8 +183,8 @@ def record_job(
     with ExitStack() as stack:
         for owner, name, stand_in in (
             (Handshake, "finish", keep_keys),
-            (parties.DealerEngine, "_execute", keep_circuit),
-            (parties, "Stream", stream),
+            (engines.DealerEngine, "_execute", keep_circuit),
+            (engines, "Stream", stream),
         ):
             stack.enter_context(mock.patch.object(owner, name, stand_in))
         cluster = stack.enter_context(closing(EmbeddedCluster(3, recording.bus)))

@@ -7,13 +7,13 @@ from unittest import mock
 
 import numpy as np
 
-from ...learning.stepping import _Step
-from ...learning.training import train
+from ...learning.training.loop import train
+from ...learning.training.stepping import _Step
 from ...schemas.cluster import COORDINATOR
 from ...schemas.jobs import Training
 from ...sharing.engine import PlainEngine
-from ...sharing.graph import Kind
 from ...sharing.ring import WORD, Stream, decode
+from ...sharing.tracing.graph import Kind
 from .recording import Recording
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...schemas.errors import InputError
 from ...tables.columns import Texts
-from ...tables.numbers import NumberReader
-from ...tables.reading import read_sheet
+from ...tables.reading.numbers import NumberReader
+from ...tables.reading.sources import read_sheet
 
 _OPENML = {"sonar": 40, "bcw": 15}
 _SHAPES = {"iris": (150, 4), "wine": (178, 13), "sonar": (208, 60), "bcw": (683, 9)}

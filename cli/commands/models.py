@@ -1,0 +1,132 @@
+"""`predict`, `rules` and `export`."""
+
+import csv
+import io
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...schemas.errors import InputError
+from ..display import printable, say, show, show_json, spreadsheet_text
+from ..options import Decimal, Json, Worksheet, cluster_beside, profile_of
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ...tables.explaining import Rule
+    from ...tables.model import Model
+
+ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
+
+_MOST_CONDITIONS = 5
+_LEAST_SHARE = 0.002
+
+
+def _predictions(model: "Model", features: "np.ndarray") -> dict[str, list[Any]]:
+    from ...tables.columns import Number
+
+    decided, target = model.decide(features), model.encoding.target
+    if isinstance(target, Number):
+        return {"prediction": target.decode(decided).tolist()}
+    if not target:
+        return {"prediction": decided.tolist()}
+    labels = {"prediction": [target.categories[code] for code in decided]}
+    return (
+        labels if model.kept_as else labels | {"probability": model.probabilities(features).max(-1).round(4).tolist()}
+    )
+
+
+def _as_csv(columns: dict[str, list[Any]], on_terminal: bool) -> str:
+    labels = {label for label in columns["prediction"] if isinstance(label, str)}
+    safe = {label: printable(spreadsheet_text(label)) if on_terminal else spreadsheet_text(label) for label in labels}
+    columns = columns | {"prediction": [safe.get(value, value) for value in columns["prediction"]]}
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue()
+
+
+def predict(
+    context: typer.Context,
+    model: ModelFile,
+    data: Annotated[Path, typer.Argument(help="Rows with the columns that the model knows.", show_default=False)],
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, not to standard output.")] = None,
+    decimal: Decimal = None,
+    sheet: Worksheet = None,
+    as_json: Json = False,
+) -> None:
+    """Label new rows: one line of CSV for each, in order."""
+    from ...client import connect
+    from ...tables.encoding import Reading
+    from ...tables.files import check_writable, write_whole
+
+    if out:
+        check_writable(out, model, data)
+    beside = cluster_beside(model) / "admin"
+    with connect(beside if beside.is_dir() and not profile_of(context) else profile_of(context)) as client:
+        loaded = client.load(model)
+        columns = _predictions(loaded, features := loaded.features(data, Reading(decimal, sheet), say))
+    if out:
+        write_whole(out, _as_csv(columns, on_terminal=False).encode())
+        show_json({"rows": len(features)}) if as_json else say(f"Wrote {len(features):,} predictions to {out}.")
+    elif as_json:
+        show_json([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+    else:
+        sys.stdout.write(_as_csv(columns, sys.stdout.isatty()))
+
+
+def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:
+    telling = sorted(rule.conditions, key=lambda condition: -condition.weight)[: None if in_full else _MOST_CONDITIONS]
+    words = [condition.words for condition in rule.conditions if condition in telling]
+    if hidden := len(rule.conditions) - len(words):
+        words.append(f"{hidden} weaker condition{'s' * (hidden > 1)}")
+    for place, line in enumerate(words):
+        show(f"{'and' if place else 'If':>4} {line}")
+    answer = rule.answer if isinstance(rule.answer, str) else f"about {rule.answer:.4g}"
+    show(f"{'then' if words else 'Far from every rule,'} {target} is {answer}.  [{rule.share:.1%} of the rows]")
+
+
+def rules(
+    model: ModelFile,
+    in_full: Annotated[bool, typer.Option("--all", help="Also rare rules and weak conditions.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the membership functions.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print a fuzzy model's rules in words and in your units, the most used first."""
+    from ...tables import explaining, plots
+    from ...tables.files import check_writable
+    from ...tables.model import Model
+
+    loaded = Model.load(model)
+    *found, default = explaining.rules(loaded)
+    if plot:
+        check_writable(plot, model)
+        plots.plot_memberships(found, plot)
+    if as_json:
+        show_json([asdict(rule) for rule in (*found, default)])
+        return
+    target, shown = loaded.encoding.target, [rule for rule in found if in_full or rule.share >= _LEAST_SHARE]
+    for rule in (*shown, default):
+        _show_rule(rule, target.name if target else "", in_full)
+        show()
+    if len(shown) < len(found):
+        say(f"{len(found) - len(shown)} more rules answer for hardly any row. --all shows them.")
+
+
+def export(
+    model: ModelFile,
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="Write the model here.", show_default=False)],
+) -> None:
+    """Write a model as ONNX, with its scaling and labels."""
+    from ...tables.files import check_writable, write_whole
+    from ...tables.model import Model
+
+    try:
+        from ...tables.onnx_export import to_onnx
+    except ModuleNotFoundError:
+        raise InputError("Export needs the onnx package. Install it with `pip install onnx`.") from None
+    check_writable(onnx, model)
+    write_whole(onnx, to_onnx(Model.load(model)))
+    say(f"Wrote {onnx}.")

@@ -1,0 +1,1 @@
+"""Prepares, submits and follows jobs, and opens their results."""

@@ -1,0 +1,1 @@
+"""The code that answers users' requests. It holds no SQL."""

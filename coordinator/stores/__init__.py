@@ -1,0 +1,1 @@
+"""The coordinator's database. Each store owns its tables."""

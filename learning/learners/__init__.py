@@ -1,0 +1,1 @@
+"""The learners. Each is one file, and a line in `registry`."""

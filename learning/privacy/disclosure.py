@@ -1,0 +1,78 @@
+"""Guards for jobs on other people's tables. They stop accidents, not a submitter who sets out to recover rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...schemas.errors import NotPermittedError
+from ...schemas.jobs import Job, TableUse, Training
+from ...sharing import ops
+from ...sharing.engine import Stored, Values
+from ...sharing.ops import Array
+from ..learners.base import State, squared_length
+from ..training.folds import HELD_OUT_SHARE, Data
+
+FEWEST_IN_A_GROUP = 5
+"""No category, class or centre of fewer rows is released."""
+FEWEST_IN_A_BATCH = 10
+FEWEST_IN_A_TABLE = 20
+
+_MOST_AVERAGED_ROWS = 16_384
+_BLOCK_WORK = 100_000
+_LIFT = 1024.0  # keeps one over a large count from rounding away
+
+
+def fewest_rows(training: Training) -> int:
+    """That any of a job's models trains on."""
+    rows = training.rows - math.ceil(training.rows / training.folds) if training.folds else training.rows
+    return rows - math.ceil(HELD_OUT_SHARE * rows) if training.patience else rows
+
+
+def check_guarded(job: Job, foreign: Sequence[TableUse]) -> None:
+    training, rows = job.training, fewest_rows(job.training)
+    centres = training.clusters if training.grid else max(training.rules, default=training.clusters)
+    if job.model or not training.guarded:
+        broken = "A job must be a guarded training job"
+    elif min(use.rows for use in foreign) < FEWEST_IN_A_TABLE:
+        broken = f"Each table must give at least {FEWEST_IN_A_TABLE} rows"
+    elif min(training.batch_size, rows) < FEWEST_IN_A_BATCH:
+        broken = f"--batch-size must be at least {FEWEST_IN_A_BATCH}"
+    elif training.rows // (training.folds or 1) < FEWEST_IN_A_BATCH:
+        broken = f"Each of the --folds must have at least {FEWEST_IN_A_BATCH} rows"
+    elif centres * FEWEST_IN_A_GROUP > rows:
+        broken = f"There must be at least {FEWEST_IN_A_GROUP} rows for each of the --clusters or --rules"
+    else:
+        return
+    raise NotPermittedError(f"{broken}, where other people's tables are used.")
+
+
+def _add_block(totals: State, centres: Array, rows: Array, real: Array) -> State:
+    x = rows[..., : centres.shape[-1]]
+    nearest = ops.smallest(squared_length(centres).mT - 2 * (x @ centres.mT)) * real[..., None]
+    return {"sums": nearest.mT @ x + totals.get("sums", 0), "counts": nearest.sum(-2) + totals.get("counts", 0)}
+
+
+def _weigh(counts: Array) -> State:
+    withheld = ops.negative(counts - (FEWEST_IN_A_GROUP - 0.5))
+    lifted = ops.reciprocal((counts + withheld * FEWEST_IN_A_GROUP) / _LIFT, 4 / _LIFT, 2 * _MOST_AVERAGED_ROWS / _LIFT)
+    return {"withheld": withheld, "lifted": lifted, "largest": ops.smallest(-counts)}
+
+
+def _means(sums: Array, weights: State) -> State:
+    means = ops.within(sums * ops.within(weights["lifted"], 256)[..., None] / _LIFT, 4096)
+    withheld, largest = (ops.within(weights[name], 1) for name in ("withheld", "largest"))
+    return {"centres": means + withheld[..., None] * (largest[..., None, :] @ means - means), "withheld": withheld}
+
+
+def means_of_clusters(data: Data, centres: Stored, random: np.random.RandomState) -> Values:
+    """In place of each centre, the mean of the rows nearest to it. Centres start on single rows, and some stay there.
+
+    A cluster of too few rows is "withheld", and gets the largest one's mean.
+    Centres are [folds, copies, count, features].
+    """
+    engine, (folds, copies, count, features), totals = data.engine, centres.shape, {}
+    block = max(16, _BLOCK_WORK // (folds * copies * (1 + count * count // 4 + features // 16)))
+    for rows, real in data.sample(_MOST_AVERAGED_ROWS, random).blocks(block):
+        totals = engine.run(_add_block, totals, centres, rows, real)
+    return engine.run(_means, totals["sums"], engine.run(_weigh, totals["counts"]))

@@ -1,0 +1,1 @@
+"""One program for each kind of job. Each is one file, and a line in `registry`."""

@@ -1,0 +1,1 @@
+"""Secure protocols for comparisons, lookups, reciprocals, curves and weighted sums."""

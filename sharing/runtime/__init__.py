@@ -1,0 +1,1 @@
+"""Runs circuits as a worker or as the dealer."""

@@ -1,0 +1,1 @@
+"""Turns a function of secret arrays into a circuit that each party can run."""

@@ -1,0 +1,1 @@
+"""Gives several owners' tables one encoding, without seeing their rows."""

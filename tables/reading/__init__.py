@@ -1,0 +1,1 @@
+"""Reads users' files and DataFrames, and decides what each column is."""

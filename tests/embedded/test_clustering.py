@@ -1,0 +1,107 @@
+"""k-means and neural gas."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import available, dataset
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import scale
+
+from warifu.client import InputError
+from warifu.learning.learners.registry import learner_for
+from warifu.tables.explaining import centres
+
+LEARNERS = ["kmeans", "neural-gas"]
+
+
+def features(name):
+    return dataset(name).drop(columns="target")
+
+
+def blobs(sizes, seed=0):
+    """Tight groups far apart, and each row's group."""
+    random, groups = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    places = np.column_stack(np.divmod(np.arange(len(sizes)), 6)) * 10
+    return pd.DataFrame(places[groups] + random.normal(0, 0.2, (len(groups), 2)), columns=["a", "b"]), groups
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("name", available("iris", "wine", "sonar", "bcw"))
+def test_secure_centres_are_the_plain_ones_and_as_good_as_scikit_learns(both, learner, name):
+    rows, clusters = features(name), dataset(name).target.nunique()
+    secure, plain = both(rows, learner=learner, clusters=clusters)
+    assert np.abs(secure.parameters - plain.parameters).max() < 1e-3
+    inertia = KMeans(clusters, n_init=10, random_state=0).fit(scale(rows)).inertia_
+    assert secure.metrics["train_loss"] * len(rows) == pytest.approx(inertia, rel=0.02)
+    assert secure.report.shares == pytest.approx(np.bincount(secure.predict(rows)) / len(rows))
+
+
+def test_step_is_lloyds(plain):
+    x = scale(features("wine"))
+    learner, start = learner_for(plain(features("wine"), learner="kmeans", clusters=4).training), x[:4]
+    moved = learner.step({"parameters": start.reshape(-1)}, x, learner.schedule(0, 1, len(x)))["parameters"]
+    assert moved == pytest.approx(KMeans(4, init=start, n_init=1, max_iter=1).fit(x).cluster_centers_.reshape(-1))
+
+
+def test_neural_gas_step_is_the_weighted_mean_of_equation_6(plain):
+    x = scale(features("iris"))
+    learner, start = learner_for(plain(features("iris"), learner="neural-gas", clusters=3).training), x[[0, 60, 120]]
+    by_rank = np.exp(-np.arange(3) / 0.8)
+    weights = by_rank[np.square(x[:, None] - start).sum(-1).argsort().argsort()]
+    moved = learner.step({"parameters": start.reshape(1, -1)}, x, {"rate": 1.0, "by_rank": by_rank})["parameters"]
+    pulls = (weights[..., None] * (x[:, None] - start)).sum(0)
+    assert moved.reshape(3, 4) == pytest.approx(start + pulls / (weights.sum(0)[:, None] + 0.5))
+
+
+@pytest.mark.parametrize(("clusters", "rounds"), [(3, 7), (32, 8)])
+def test_kmeans_takes_at_most_eight_rounds_a_step(client, clusters, rounds):
+    short, longer = (
+        client.train(features("iris"), learner="kmeans", clusters=clusters, restarts=1, steps=steps).result()
+        for steps in (1, 6)
+    )
+    assert longer.report.rounds - short.report.rounds == 5 * rounds
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_thirty_two_clusters(both, learner):
+    rows, groups = blobs([6] * 32)
+    secure, plain = both(rows, learner=learner, clusters=32, steps=12, restarts=1)
+    assert np.abs(secure.parameters - plain.parameters).max() < 1e-3
+    assert adjusted_rand_score(groups, secure.predict(rows)) > 0.85
+
+
+@pytest.mark.parametrize("learner", ["kmeans", pytest.param("neural-gas", marks=pytest.mark.slow)])
+def test_very_uneven_clusters_in_batches(client, learner):
+    rows, groups = blobs([2500, 40, 3])
+    model = client.train(rows, learner=learner, clusters=3, same_units=True).result()
+    assert adjusted_rand_score(groups, model.predict(rows)) == 1
+    found = sorted((centre["b"], centre["a"]) for centre in centres(model))
+    assert np.array(found) == pytest.approx(rows.groupby(groups).mean()[["b", "a"]].to_numpy(), abs=0.15)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_more_clusters_than_distinct_rows_leaves_some_empty(client, learner):
+    rows = {"x": [1, 1, 1, 5, 5, 9] * 3}
+    model = client.train(rows, learner=learner, clusters=5, restarts=2).result()
+    assert model.metrics["train_loss"] < 1e-3
+    assert [centres(model)[cluster]["x"] for cluster in model.predict(rows)] == pytest.approx(rows["x"], abs=0.02)
+
+
+def test_target_is_kept_out_of_the_clusters(plain):
+    assert "target" not in centres(plain(dataset("wine"), "target", learner="kmeans", clusters=3))[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({}, "--clusters"), ({"clusters": 7}, "at least 7 rows"), ({"clusters": 2, "hidden": 3}, "--hidden is for")],
+)
+def test_impossible_requests_are_refused(plain, settings, message):
+    with pytest.raises(InputError, match=message):
+        plain({"x": [1, 2, 3]}, learner="kmeans", **settings)
+
+
+def test_swarm_reaches_a_centre_far_out(plain):
+    rows = {"x": [1000, 1000, *np.random.default_rng(0).normal(size=58)]}
+    model = plain(rows, learner="kmeans", clusters=2, search="hpso")
+    assert max(centre["x"] for centre in centres(model)) == pytest.approx(1000)

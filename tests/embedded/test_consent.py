@@ -1,0 +1,265 @@
+"""No job runs on another's table without their consent, and the workers see to that themselves."""
+
+import hashlib
+import logging
+import struct
+
+import pytest
+from community import approve_all, entries, logged_refusal
+from samples import dataset
+from servers import wait_until
+
+from warifu.client import NotPermittedError, WarifuError
+from warifu.client.stored import StoredTable
+from warifu.party import contexts
+from warifu.party.keys import digest, new_id
+from warifu.research.leaks.recording import readable
+from warifu.schemas import control
+from warifu.schemas.consent import Consent, Revoke
+from warifu.schemas.errors import BadMessageError
+from warifu.schemas.jobs import Job
+from warifu.schemas.people import Order
+
+IRIS = dataset("iris").rename(columns={"target": "diagnosis_column"})
+QUICK = {"target": "diagnosis_column", "steps": 30, "hidden": 4}
+
+
+@pytest.fixture
+def ann(community):
+    return community.user(name="ann")
+
+
+@pytest.fixture
+def rex(community):
+    return community.user("researcher", "rex")
+
+
+@pytest.fixture
+def table(community, ann, rex):
+    return community.table(ann, IRIS, rex)
+
+
+def prepare(community, job, *consents):
+    """As a coordinator would that checks nothing."""
+    coordinator, request = (
+        community.services["coordinator"],
+        control.Prepare(job=job, attempt=new_id(), consents=consents),
+    )
+    coordinator.request("worker-1", request, control.Prepared, 20)
+    coordinator.request("worker-1", control.Abandon(attempt=request.attempt), control.Done, 20)
+
+
+def changed(user, signed, **changes):
+    job = Job.unpack(signed.content)
+    return user.connection.keyring.sign(job.but(training=job.training.but(**changes)))
+
+
+def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, table):
+    bob = community.user(name="bob")
+    tables = [table, community.table(bob, IRIS, rex)]
+    declined, approved = (rex.train(tables, **QUICK) for _ in range(2))
+    approve_all(ann)
+    assert (approved.status().state, approved.status().note) == ("awaiting-consent", "Waiting for the consent of bob.")
+    first, second = entries(bob, "consent")
+    facts = bob.inbox.request(first.id).facts()
+    assert facts[tables[1].removeprefix("warifu://")].startswith(
+        "150 rows, to predict diagnosis_column from sepal length"
+    )
+    assert facts["pooled"] == "300 rows from 2 tables"
+    bob.inbox.reject(first.id)
+    bob.inbox.approve(second.id)
+    with pytest.raises(NotPermittedError, match="bob declined"):
+        declined.result()
+    assert approved.result().report.rows == 300
+    assert {"submit", "approve consent", "job done", "job failed"} <= {event.action for event in ann.log()}
+    with pytest.raises(WarifuError, match="has no job"):
+        ann.job(approved.id)
+
+
+def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann, rex, table):
+    signed, mole = rex.train(table, **QUICK).signed(), community.user("researcher", "mole")
+    (entry,) = entries(ann, "consent")
+    (consent,) = ann.inbox.request(entry.id).consents(ann.connection)
+    terms, job = Consent.unpack(consent.content), Job.unpack(signed.content)
+    community.office.journal.require_workers(20)
+    for attempt in [
+        (signed,),
+        (changed(rex, signed, steps=1), consent),
+        (mole.connection.keyring.sign(job.but(submitter="mole")), consent),
+        (signed, rex.connection.keyring.sign(terms)),
+        (signed, community.services["coordinator"].keyring.sign(terms)),
+        *(
+            (signed, ann.connection.keyring.sign(terms.but(**change)))
+            for change in ({"expires_at": 0.0}, {"version": b"older"}, {"user_key": bytes(32)}, {"table": new_id()})
+        ),
+    ]:
+        with pytest.raises(NotPermittedError, match="no valid consent of ann"):
+            prepare(community, *attempt)
+    with pytest.raises(NotPermittedError, match="signature"):
+        prepare(
+            community,
+            other := changed(rex, signed, steps=1),
+            consent.but(content=terms.but(scope=digest(other.content)).pack()),
+        )
+    assert logged_refusal(ann, "no valid consent").witness == "worker-1"
+    prepare(community, signed, consent)
+
+
+def test_owner_is_not_shown_one_job_and_made_to_sign_another(community, ann, rex, table):
+    shown, other = (rex.train(table, **QUICK) for _ in range(2))
+    entry = entries(ann, "consent")[0]
+    community.office.database.query("UPDATE inbox SET about = ? WHERE about = ?", other.id, shown.id)
+    with pytest.raises(BadMessageError, match="another job"):
+        ann.inbox.approve(entry.id)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"guarded": False}, {"batch_size": 9}, {"folds": 16}, {"learner": "kmeans", "task": "clustering", "clusters": 31}],
+)
+def test_worker_enforces_the_guards_even_with_consent(community, ann, rex, table, changes):
+    signed = rex.train(table, **QUICK).signed()
+    ann.grants.add(table, "rex")
+    (grant,) = community.office.consents.of_job(Job.unpack(signed.content).id)
+    with pytest.raises(NotPermittedError, match="other people's tables"):
+        prepare(community, changed(rex, signed, **changes), grant)
+
+
+def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, ann, rex, table):
+    for tables, options, reason in [
+        ([table, community.table(ann, IRIS[:19], rex)], {}, "20 rows"),
+        (table, {"batch_size": 1}, "batch-size"),
+    ]:
+        with pytest.raises(NotPermittedError, match=reason):
+            rex.train(tables, **QUICK, **options)
+    assert not entries(ann, "consent")
+    assert ann.train(table, **QUICK, batch_size=1).result().report.losses
+
+
+def test_grant_is_limited_by_user_settings_number_and_time(community, ann, rex, table):
+    def runs(user=rex, **options):
+        job = user.train(table, **QUICK | options)
+        return job.status().state != "awaiting-consent" and bool(job.result())
+
+    other = community.user("researcher")
+    ann.data.share(table, other.name)
+    ann.grants.add(table, "rex", days=1e-12)
+    ann.grants.add(table, "rex", jobs=2, learners=["mlp"], most_steps=30, least_batch_size=50)
+    assert not any([runs(other), runs(steps=31), runs(batch_size=49), runs(learner="linear", hidden=None)])
+    assert [runs(), runs(), runs()] == [True, True, False]
+    assert [grant.jobs_used for grant in rex.grants.list()] == [0, 2]
+    waiting = rex.jobs()[0]
+    spent = ann.connection.keyring.sign(ann.grants.list()[1].consent)
+    with pytest.raises(NotPermittedError, match="no valid consent"):
+        prepare(community, rex.handle(waiting.id).signed(), spent)
+    ann.grants.add(table, "rex", only_kept=True)
+    assert (runs(), runs(keep_shared=True)) == (False, True)
+
+
+@pytest.mark.parametrize("how", ["revoke", "unshare"])
+def test_ending_a_grant_stops_its_job_at_the_workers(community, ann, rex, table, how):
+    grant = ann.grants.add(table, "rex")
+    job = rex.train(table, **QUICK | {"steps": 10**6})
+    wait_until(lambda: job.status().step)
+    signed = job.signed()
+    ann.grants.revoke(grant.id) if how == "revoke" else ann.data.unshare(table, "rex")
+    with pytest.raises(NotPermittedError, match="ann"):
+        job.result()
+    with pytest.raises(NotPermittedError, match="no valid consent"):
+        prepare(community, signed, ann.connection.keyring.sign(grant))
+    assert not rex.grants.list()
+
+
+def test_consent_is_for_one_version_of_a_table(community, ann, rex, table):
+    ann.grants.add(table, "rex")
+    ann.data.add(community.file(IRIS[::2]), table, secret=True, replace=True)
+    job = rex.train(table, **QUICK)
+    assert (job.status().state, job.status().rows) == ("awaiting-consent", 75)
+
+
+def test_published_table_needs_its_owner_to_unseal_the_columns(community, ann, rex):
+    ann.data.publish(table := community.table(ann, IRIS))
+    for _ in range(2):
+        with pytest.raises(NotPermittedError, match="has now been asked"):
+            rex.train(table, **QUICK)
+    assert len(entries(ann, "columns")) == 1
+    approve_all(ann, kind="columns")
+    assert rex.train(table, **QUICK).status().state == "awaiting-consent"
+
+
+def test_nobody_but_the_owner_gets_shares_or_has_a_table_deleted(community, ann, rex, table):
+    stored, coordinator = StoredTable.at(rex.connection, table).table.id, community.services["coordinator"]
+    own = ann.connection.order("hand back", stored)
+    forged = coordinator.keyring.sign(Order(action="hand back", subject=stored))
+    for order in (
+        forged,
+        forged.but(signer="ann"),
+        rex.connection.order("hand back", stored),
+        ann.connection.order("keep", stored),
+    ):
+        with pytest.raises(NotPermittedError):
+            coordinator.request("worker-1", control.GetChunk(table=stored, index=0, order=order), control.Chunk, 20)
+    assert logged_refusal(ann, "Only ann can get the shares").actor == "coordinator"
+    with pytest.raises(NotPermittedError):
+        rex.connection.ask(control.GetChunk(table=stored, index=0, order=own), control.Chunk)
+    # With an order that it has relayed, the coordinator gets a share that it cannot open.
+    sealed = coordinator.request("worker-1", control.GetChunk(table=stored, index=0, order=own), control.Chunk, 20)
+    context = contexts.handed_back(StoredTable.at(ann.connection, table).version, 0)
+    assert ann.connection.keyring.unseal("worker-1", context, sealed.shares["worker-1"])
+    with pytest.raises(BadMessageError):
+        coordinator.keyring.unseal("worker-1", context, sealed.shares["worker-1"])
+    with pytest.raises(NotPermittedError):
+        coordinator.request("worker-1", control.DeleteTable(table=stored), control.Done, 20)
+    community.office.journal.add(rex.connection.order("erase", stored))
+    community.office.journal.require_workers(20)
+    assert community.read(ann, table) == IRIS.to_csv(index=False).encode()
+
+
+def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community, ann, rex, table, caplog):
+    caplog.set_level(logging.DEBUG, "warifu")
+    bob = community.user(name="bob")
+    tables = [table, community.table(bob, IRIS, rex)]
+    job = rex.train(tables, **QUICK)
+    approve_all(ann, bob)
+    model, content = job.result(), community.read(ann, table)
+    with pytest.raises(NotPermittedError):
+        community.read(rex, table)
+    scalings = [*model.encoding.inputs, *(each.numbers.scaling for each in rex.data.card(table).columns[:4])]
+    telltales = [
+        *(word.encode() for word in [*IRIS.columns, *IRIS.diagnosis_column.unique()]),
+        *(struct.pack(">d", column.centre) for column in scalings),
+        *content.splitlines(),
+        hashlib.sha256(content).digest(),
+    ]
+    assert "is done" in caplog.text
+    for name, service in community.services.items():
+        opened = readable(service.keyring_for, community.bus)
+        assert opened
+        view = b"".join([*(message.pack() for message in opened), community.disk(name), caplog.text.encode()])
+        assert not [telltale for telltale in telltales if telltale in view]
+    own_view = b"".join(message.pack() for message in readable(lambda _: rex.connection.keyring, community.bus))
+    assert not [line for line in content.splitlines() if line in own_view]
+
+
+def test_unsharing_revokes_every_consent_even_while_a_worker_is_away(community, ann, rex, table):
+    job = rex.train(table, **QUICK)
+    approve_all(ann)
+    job.result()
+    for _ in range(2):
+        ann.grants.add(table, "rex")
+    ann.data.publish(table)
+    community.stop("worker-2")
+    community.office.patience_seconds = 1
+    with pytest.raises(WarifuError, match="worker-2"):
+        ann.data.unshare(table, "rex")
+    community.start("worker-2")
+    community.office.patience_seconds = 20
+    assert ann.data.unshare(table, "rex")
+    given = community.office.database.column("SELECT id FROM consents")
+    assert [community.services["worker-2"].roster.is_revoked(each, "ann") for each in given] == [True] * 3
+
+
+def test_padded_order_is_kept_out_of_the_journal(community, ann):
+    padded = Order(action="revoke", subject="x", credential=ann.connection.order("keep", "x" * 1000))
+    with pytest.raises(WarifuError, match="longer than"):
+        ann.connection.ask(Revoke(order=ann.connection.keyring.sign(padded)), control.Done)

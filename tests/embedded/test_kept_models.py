@@ -1,0 +1,94 @@
+"""Models that stay in shares."""
+
+import io
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+from samples import dataset
+
+from warifu.client import InputError, Model, WarifuError
+from warifu.client.jobs.releases import open_release
+from warifu.local.embedded import EmbeddedCluster
+from warifu.party.keys import digest
+from warifu.research.leaks.recording import client_on
+from warifu.schemas import control
+from warifu.schemas.people import Order
+
+IRIS = dataset("iris")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("iris", {"steps": 30}),
+        ("diabetes", {"steps": 30, "learner": "linear"}),
+        ("wine", {"steps": 20, "learner": "fuzzy", "rules": 6}),
+        ("iris", {"steps": 10, "learner": "kmeans", "clusters": 4}),
+    ],
+)
+def test_answers_are_those_of_the_open_model(client, plain, name, settings):
+    table = dataset(name)
+    kept, reference = (
+        client.train(table, "target", keep_shared=True, **settings).result(),
+        plain(table, "target", **settings),
+    )
+    assert kept.parameters is None
+    if name == "diabetes":
+        assert kept.predict(table) == pytest.approx(reference.predict(table), abs=0.1)
+    else:
+        assert (kept.predict(table) == reference.predict(table)).mean() > 0.99
+    assert len(kept.predict(table[:1])) == 1
+
+
+def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_model_deleted():
+    with closing(EmbeddedCluster(2)) as cluster, client_on(cluster) as client:
+        job = client.train(IRIS, "target", steps=10, keep_shared=True, test=IRIS)
+        model, released = job.result(), set()
+        for status in client.jobs():
+            report = client.connection.ask(
+                control.ShowJob(job=status.id, with_job=True, releases_after=0), control.JobReport
+            )
+            for release in report.releases:
+                values = open_release(cluster.admin.keyring, digest(report.job.content), release).values
+                released |= {name for name in values if not name.startswith("train_")}
+        assert released == {"loss", "rows", "stage", "answers"}
+        with pytest.raises(InputError, match="only its predictions"):
+            model.predict_proba(IRIS)
+        journal = cluster.services["coordinator"].office.journal
+        journal.add(cluster.folders["coordinator"].keyring.sign(Order(action="forget", subject=job.id)))
+        journal.require_workers(20)
+        assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
+        disguised = replace(model, training=model.training.but(task="regression"))
+        with pytest.raises(WarifuError, match="keeps no such model"):
+            disguised.decide(np.zeros((1, 4)))
+        job.forget()
+        with pytest.raises(WarifuError, match="keeps no such model"):
+            model.predict(IRIS)
+
+
+def test_row_too_far_for_shares_is_named(client):
+    model = client.train(IRIS, "target", steps=10, keep_shared=True).result()
+    with pytest.raises(InputError, match=r"row 2, column 'petal width \(cm\)'"):
+        model.predict(IRIS[:2].assign(**{"petal width (cm)": [1, 1e6]}))
+
+
+@pytest.mark.parametrize("where", [pytest.param("embedded", marks=pytest.mark.slow), "cluster"])
+def test_commands(warifu, request, iris_csv, tmp_path, where):
+    on = ["--profile", request.getfixturevalue("profile")] if where == "cluster" else []
+    done = warifu(
+        *on, "train", iris_csv, "--target", "target", "--steps", 40, "--keep-shared", "--out", "model", "--json"
+    )
+    assert load_file(tmp_path / "model") == {}
+    predicted = pd.read_csv(io.StringIO(warifu(*on, "predict", "model", iris_csv).stdout))
+    assert list(predicted.columns) == ["prediction"]
+    assert np.mean(predicted.prediction == IRIS.target) > 0.95
+    with pytest.raises(InputError, match="--profile"):
+        Model.load(tmp_path / "model").predict(IRIS)
+    assert "stays in shares" in warifu("export", "model", "--onnx", "m.onnx", status=2).stderr
+    warifu(*on or ["--profile", "model.cluster/admin"], "job", "forget", json.loads(done.stdout)["job"])
+    assert "forgotten" in warifu(*on, "predict", "model", iris_csv, status=1).stderr

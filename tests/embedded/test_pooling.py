@@ -1,0 +1,196 @@
+"""Training on several tables, and the guards on what comes out."""
+
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from community import Community
+from samples import dataset
+
+from warifu.client import InputError
+from warifu.client.jobs.releases import open_release
+from warifu.party.keys import digest
+from warifu.schemas import control
+from warifu.tables.encoding import Reading
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with closing(Community(tmp_path_factory.mktemp("pooling"))) as community:
+        community.owners, community.rex = [community.user() for _ in range(3)], community.user("researcher")
+        yield community
+
+
+def stored(world, frames):
+    tables = [world.table(owner, frame) for owner, frame in zip(world.owners, frames, strict=False)]
+    for owner, table in zip(world.owners, tables, strict=False):
+        owner.grants.add(table, world.rex.name)
+    return tables
+
+
+def thirds(table, by):
+    """Sorted first, so that the owners differ in scaling and in classes, and with the columns in other orders."""
+    table = table.sort_values(by)
+    parts = np.array_split(np.arange(len(table)), 3)
+    return [table.iloc[rows, np.roll(range(table.shape[1]), turn)] for turn, rows in enumerate(parts)]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "metric", "tolerance"),
+    [
+        ("wine", {"steps": 100}, "test_accuracy", 0.01),
+        ("breast_cancer", {"learner": "linear", "steps": 100}, "test_accuracy", 0.01),
+        ("diabetes", {"learner": "linear", "steps": 60}, "test_r2", 0.001),
+        ("wine", {"learner": "fuzzy", "rules": 8, "steps": 60}, "test_accuracy", 0.02),
+        ("iris", {"learner": "fuzzy", "rules": 16, "steps": 60}, "test_accuracy", 0.02),
+        ("iris", {"search": "hpso", "iterations": 2, "particles": 3, "steps": 60, "folds": 2}, "test_accuracy", 0.03),
+        ("wine", {"learner": "kmeans", "clusters": 3}, "test_loss", 0.3),
+        ("wine", {"learner": "neural-gas", "clusters": 3, "steps": 30, "folds": 2}, "test_loss", 0.3),
+    ],
+)
+def test_every_learner_does_as_well_as_on_the_concatenated_table(world, plain, name, settings, metric, tolerance):
+    table = dataset(name)
+    pooled = world.rex.train(stored(world, thirds(table, "target")), "target", test=table, **settings).result()
+    assert pooled.metrics[metric] == pytest.approx(
+        plain(table, "target", test=table, **settings).metrics[metric], abs=tolerance
+    )
+
+
+def clinic(rows, seed, wards):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {"dose": random.normal(100 * seed, 5 + seed, rows).round(2), "ward": random.choice(wards, rows)}
+    )
+    effects = {"east": 0, "west": 10, "north": -20}
+    return table.assign(stay=0.5 * table.dose + table.ward.str.lower().map(effects))
+
+
+def test_columns_categories_and_scales_are_united_exactly(world):
+    first, second, third = clinic(60, 1, ["east", "west"]), clinic(80, 2, ["West", "north"]), clinic(70, 3, ["east"])
+    second.loc[[3, 50], "stay"] = None
+    tables = stored(world, [first, second.rename(columns={"dose": "Dose"})])
+    job = world.rex.train([*tables, third[["stay", "ward", "dose"]]], "stay", learner="linear")
+    assert (job.summary.rows, job.summary.rows_without_target) == (208, 2)
+    model, everything = job.result(), pd.concat([first, second.dropna(), third])
+    assert model.encoding.features == ["dose", "ward is east", "ward is north", "ward is west"]
+    assert model.predict(everything) == pytest.approx(everything.stay, abs=0.05)
+
+
+def test_several_files_train_as_their_concatenation(both, plain):
+    table = dataset("wine").sort_values("target", kind="stable")
+    table.iloc[::9, 2] = None
+    whole = plain(table, "target", steps=30)
+    for model in both([table[:50], table[50:].iloc[:, ::-1]], "target", steps=30):
+        assert model.predict_proba(table) == pytest.approx(whole.predict_proba(table), abs=0.01)
+        assert list(model.classes) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda table: table.drop(columns="dose"), r"owner1/t\d+ has no column 'dose'.*--ignore"),
+        (lambda table: table.assign(extra=table.dose), r"owner0/t\d+ has no column 'extra'"),
+        (
+            lambda table: table.assign(dose=["low", "high"] * 30),
+            r"owner0/t\d+, column 'dose' holds numbers, but in owner1/",
+        ),
+        (lambda table: table.assign(ward=[0, 1] * 30), r"owner1/t\d+, column 'ward' holds numbers, but in owner0/"),
+        (lambda table: table.assign(stay=None), r"owner1/t\d+, column 'stay' is empty"),
+    ],
+)
+def test_mismatch_is_refused_before_training_by_table_and_column(world, change, message):
+    table, jobs = clinic(60, 1, ["east", "west"]), len(world.rex.jobs())
+    with pytest.raises(InputError, match=message):
+        world.rex.train(stored(world, [table, change(table)]), "stay")
+    assert len(world.rex.jobs()) == jobs
+
+
+def test_table_cannot_be_named_twice(world):
+    with pytest.raises(InputError, match="twice"):
+        world.rex.train(stored(world, [dataset("iris")]) * 2, "target")
+
+
+def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world, tmp_path):
+    table = clinic(100, 1, ["east", "west"]).assign(
+        name=[f"Person {n}" for n in range(100)],
+        nhs_number=np.arange(100) * 7919 + 4_000_000,
+        mrn=[f"A{n % 12}" for n in range(100)],
+        visitId=[None, *(np.arange(99) // 3 * 13)],
+        implant=[0.0] * 99 + [73.25],
+    )
+    table["outcome"] = np.where(table.ward == "east", "well", "ill")
+    table.loc[:3, "ward"], table.loc[10:11, "outcome"], table.loc[5, "dose"] = "Zanzibar", "kuru", 181.37
+    (address,) = stored(world, [table])
+    card = world.rex.data.card(address)
+    job = world.rex.train(address, "outcome", ignore=["stay"], steps=30)
+    job.result().save(tmp_path / "model")
+    assert (job.summary.rows, list(job.result().classes)) == (98, ["ill", "well"])
+    assert job.result().encoding.features == ["dose", "ward is east", "ward is west", "implant"]
+    seen = card.model_dump_json(
+        exclude={"columns": {"__all__": {"numbers": {"gaps"}, "categories": {"gaps"}}}}
+    ).encode()
+    assert not [word for word in (b"Zanzibar", b"kuru", b"Person") if word in seen + (tmp_path / "model").read_bytes()]
+    numbers = {column.name: column.numbers for column in card.columns if column.numbers}
+    assert list(numbers) == ["dose", "stay", "implant"]
+    assert (numbers["implant"].scaling.origin, numbers["implant"].scaling.unit) == (0, 0)
+    low, high = numbers["dose"].scaling.decode(np.array([numbers["dose"].low, numbers["dose"].high]))
+    assert low < np.sort(table.dose)[4] < np.sort(table.dose)[-5] < high < 140
+    assert numbers["dose"].scaling.origin != pytest.approx(table.dose.mean(), abs=1e-4)
+    report = world.rex.connection.ask(control.ShowJob(job=job.id, with_job=True, releases_after=0), control.JobReport)
+    *on_the_way, _ = (
+        open_release(world.rex.connection.keyring, digest(report.job.content), each) for each in report.releases
+    )
+    assert on_the_way
+    assert not any(release.values for release in on_the_way)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"learner": "kmeans", "clusters": 3},
+        {"learner": "neural-gas", "clusters": 3, "steps": 20},
+        {"learner": "kmeans", "clusters": 3, "steps": 1, "learning_rate": 1e-4},
+    ],
+)
+def test_no_centre_is_released_for_a_small_cluster_or_lies_on_a_row(world, settings):
+    random = np.random.default_rng(0)
+    rows = np.concatenate(
+        [random.normal(size=(50, 6)), random.normal(size=(46, 6)) + 9, random.normal(size=(4, 6)) - 30]
+    )
+    model = world.rex.train(stored(world, [pd.DataFrame(rows).add_prefix("x")]), **settings).result()
+    centres = np.array(
+        [column.decode(each) for column, each in zip(model.encoding.inputs, model.arrays["centres"].T, strict=True)]
+    ).T
+    assert model.metrics["clusters_withheld"] == 1
+    assert centres[centres[:, 0].argsort()] == pytest.approx(
+        np.array([rows[:50].mean(0), rows[50:96].mean(0)]), abs=0.02
+    )
+    assert sum(model.report.shares) == pytest.approx(1)
+
+
+def test_fuzzy_rules_do_not_start_on_single_rows(world):
+    table = dataset("wine")
+    model = world.rex.train(stored(world, [table]), "target", learner="fuzzy", steps=1, learning_rate=0.002).result()
+    centres, rows = (model.arrays["v"] / model.arrays["u"]).T, model.features(table, Reading())
+    assert np.linalg.norm(centres[:, None] - rows, axis=-1).min() > 0.5
+
+
+def test_rare_outcomes_are_not_dropped_where_that_would_bias_the_model(world):
+    common, rare = (clinic(100, 1, ["east"]).assign(outcome=["died"] * n + ["lived"] * (100 - n)) for n in (6, 4))
+    tables = stored(world, [common, rare])
+    with pytest.raises(InputError, match=r"owner1/t\d+, column 'outcome' withholds rare values.*--allow-rare"):
+        world.rex.train(tables, "outcome")
+    world.owners[1].data.add(world.file(rare), tables[1], secret=True, replace=True, allow_rare=["outcome"])
+    world.owners[1].grants.add(tables[1], world.rex.name)
+    assert world.rex.train(tables, "outcome", steps=10).result().metrics["train_largest_class"] == pytest.approx(0.95)
+
+
+def test_missing_cell_trains_as_it_predicts_and_an_outlier_fails_no_fuzzy_job(world):
+    tables = [clinic(100, seed, ["east"]).drop(columns="ward") for seed in (1, 3)]
+    for table in tables:
+        table.loc[:9, ["dose", "stay"]] = None, 7.0
+    model, rows = world.rex.train(stored(world, tables), "stay", learner="linear").result(), pd.concat(tables)
+    assert model.predict(rows) == pytest.approx(rows.stay, abs=0.05)
+    (outlying := tables[0].dropna()).loc[50, "dose"] = 1e5
+    assert world.rex.train(stored(world, [outlying]), "stay", learner="fuzzy", steps=30).result().report.steps == 30

@@ -1,0 +1,331 @@
+"""Invitations, sessions, removal, reputation, several gateways and the log."""
+
+import time
+from contextlib import closing
+
+import pytest
+from community import Community, logged_refusal
+from samples import dataset
+from servers import edit_settings, wait_until
+
+from warifu.client import InputError, NotPermittedError, WarifuError, join
+from warifu.coordinator.stores import audit
+from warifu.csp_gateway import sessions
+from warifu.party import reputation, rpc_client
+from warifu.party.keys import PrivateKeys, new_id, public_bytes, sign
+from warifu.party.letters import seal_letter
+from warifu.party.reputation import Reputation
+from warifu.schemas import catalogue, control, people
+from warifu.schemas.letters import Envelope, Letter
+from warifu.schemas.log import Event, next_link
+
+
+@pytest.fixture
+def quick_resends(monkeypatch):
+    monkeypatch.setattr(rpc_client, "_FIRST_RESEND_SECONDS", 0.3)
+
+
+def test_token_works_once_and_wrapped(community, tmp_path):
+    token = community.admin.users.invite("ann", "owner")
+    assert join(tmp_path / "ann", f" {token[:70]}\r\n{token[70:]}\n", community.bus).role == "owner"
+    with pytest.raises(NotPermittedError, match="has been used"):
+        join(tmp_path / "thief", token, community.bus)
+    assert logged_refusal(community.admin, "has been used")
+    assert not list((tmp_path / "thief").iterdir())
+    with pytest.raises(InputError, match="not empty"):
+        join(tmp_path / "ann", token, community.bus)
+    with pytest.raises(InputError, match="whole token"):
+        join(tmp_path / "other", token[:-9], community.bus)
+
+
+def test_joining_can_be_repeated_if_its_answer_was_lost(community, tmp_path):
+    token = community.admin.users.invite("ann", "owner")
+    first = join(tmp_path / "ann", token, community.bus)
+    for path in (tmp_path / "ann").iterdir():
+        path.name == "private-keys" or path.unlink()
+    assert join(tmp_path / "ann", token, community.bus) == first
+
+
+def test_expired_and_replaced_tokens_are_refused_and_logged(community, tmp_path):
+    expired = community.admin.users.invite("ann", "owner", hours=1e-9)
+    with pytest.raises(NotPermittedError, match="expired"):
+        join(tmp_path / "ann", expired, community.bus)
+    assert logged_refusal(community.admin, "expired").witness == "gateway-1"
+    replaced, _ = (community.admin.users.invite("ann", "owner") for _ in range(2))
+    with pytest.raises(NotPermittedError, match="replaced"):
+        join(tmp_path / "ann", replaced, community.bus)
+
+
+@pytest.mark.parametrize("name", ["admin", "worker-1", "worker-9", "users", "coordinator", "../x", "Ann", "a\n", ""])
+def test_names_that_cannot_be_a_users(community, name):
+    with pytest.raises((InputError, NotPermittedError)):
+        community.admin.users.invite(name, "owner")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "../x",
+        "ann/../x",
+        "ann/..",
+        "ann/",
+        "x",
+        "/etc/x",
+        "ann/a\\b",
+        "ann/.x",
+        "ann/-x",
+        "ann/\x1b[2J",
+        "ann/" + "x" * 201,
+    ],
+)
+def test_paths_that_are_refused_and_logged(community, path):
+    ann = community.user(name="ann")
+    for attempt in (lambda: ann.data.add(community.file(b"x"), path), lambda: ann.data.get(path)):
+        with pytest.raises(InputError, match="is not SPACE/NAME"):
+            attempt()
+    assert [(event.action, event.subject) for event in ann.log() if event.refusal] == [("add", path), ("get", path)]
+
+
+def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
+    ann = community.user(name="ann")
+    ann.inbox.list()
+    sent = len(community.bus.letters)
+    ann.inbox.always("keep-copies")
+    captured = community.bus.letters[sent:]
+    ann.inbox.always("keep-copies", on=False)
+    for sender, recipient in [(ann.connection.endpoint, "gateway-1"), (community.services["gateway-1"], "coordinator")]:
+        body = next(body for to, body in captured if to == recipient)
+        envelope = Envelope.unpack(body)
+        sender.post(recipient, body)
+        sender.post(recipient, envelope.but(id=new_id()).pack())
+        for reason in ("replayed", "forged or damaged"):
+            assert logged_refusal(community.admin, reason, recipient)
+    assert ann.inbox.standing() == ()
+
+
+def test_request_that_is_sent_again_takes_effect_once(community):
+    ann, request = community.user(name="ann"), new_id()
+    message = {"coordinator": catalogue.CreateSpace(name="lab", kind="shared", members=())}
+    assert [ann.connection.endpoint.gather(message, 20, request)["coordinator"] for _ in range(2)] == [
+        control.Done()
+    ] * 2
+    assert [event.action for event in ann.log()] == ["join", "create a space"]
+
+
+def test_gateway_cannot_act_in_a_users_name(community):
+    ann, gateway = community.user(name="ann"), community.services["gateway-1"]
+    message = catalogue.CreateSpace(name="lab", kind="shared", members=())
+    forged = seal_letter(gateway.keyring, "coordinator", Letter(message)).but(sender="ann")
+    gateway.tell("coordinator", control.Relays(relays=(control.Relay(envelope=forged.pack(), to="coordinator"),)))
+    with pytest.raises(NotPermittedError):
+        gateway.request("coordinator", message, control.Done, 20)
+    assert logged_refusal(ann, "forged").actor == "ann (unproved)"
+    assert [space.name for space in ann.spaces.list()] == ["ann"]
+
+
+def test_gateway_relays_only_under_a_key_that_ends_with_the_connection(community, monkeypatch):
+    ann, other = community.user(name="ann"), community.connect("ann")
+    ann.inbox.list()
+    session, sender = ann.connection.endpoint._session, other.connection.endpoint
+    inner = seal_letter(
+        sender.keyring, "coordinator", Letter(catalogue.CreateSpace(name="lab", kind="shared", members=()))
+    )
+    relay = control.Relay(envelope=inner.pack(), to="coordinator")
+    with pytest.raises(NotPermittedError, match="takes no Relay"):
+        sender.request("gateway-1", relay, control.Done, 20)
+    ann.close()
+    wait_until(lambda: session.id not in community.services["gateway-1"]._sessions._open)
+    sender._in_session(session, relay)
+    assert logged_refusal(other, "key that has expired")
+    assert len(other.spaces.list()) == 1
+    monkeypatch.setattr(sessions, "IDLE_SECONDS", 0)
+    with pytest.raises(WarifuError, match="expired"):
+        community.services["gateway-1"]._sessions.keyring(sender._session.id, "ann")
+
+
+def invented(community, signer):
+    """A credential whose invitation a server has signed."""
+    keyring, keys = community.services["coordinator"].keyring, PrivateKeys.generate()
+    invitation = people.Invitation(
+        name="mole", role="owner", key=public_bytes(keys.signing), expires_at=time.time() + 60
+    )
+    credential = people.Credential(
+        invitation=keyring.sign(invitation).but(signer=signer),
+        signing_key=invitation.key,
+        exchange_key=public_bytes(keys.exchange),
+    )
+    return sign(keys.signing, "mole", keyring.cluster, credential)
+
+
+@pytest.mark.parametrize("server", ["worker-1", "gateway-1"])
+def test_coordinator_can_neither_enrol_nor_remove_a_user(community, server):
+    coordinator = community.services["coordinator"]
+    orders = [
+        people.Order(action="enrol", subject="mole", credential=invented(community, by))
+        for by in ("coordinator", "admin")
+    ]
+    for order in [*orders, people.Order(action="remove", subject="admin")]:
+        with pytest.raises(NotPermittedError) as caught:
+            coordinator.request(
+                server, people.TakeOrders(after=b"", orders=(coordinator.keyring.sign(order),)), people.OrdersTaken, 20
+            )
+        assert logged_refusal(community.admin, str(caught.value)).witness == server
+    assert not community.services[server].roster.knows("mole")
+
+
+def test_removed_user_is_refused_everywhere_once_the_workers_acknowledge(community):
+    ann = community.user(name="ann")
+    job = ann.train(dataset("iris"), "target", steps=10**6)
+    wait_until(lambda: job.status().step)
+    community.stop("worker-2")
+    community.office.patience_seconds = 1
+    with pytest.raises(WarifuError, match="no acknowledgement came from worker-2"):
+        community.admin.users.remove("ann")
+    community.start("worker-2")
+    community.office.patience_seconds = 20
+    community.admin.users.remove("ann")
+    assert all(community.services[worker].roster.is_removed("ann") for worker in ("worker-1", "worker-2"))
+    wait_until(lambda: not any(each.thread.is_alive() for each in community.services["worker-1"]._attempts.values()))
+    for client, witness in ((ann, "coordinator"), (community.connect("ann"), "gateway-1")):
+        with pytest.raises(NotPermittedError, match="was removed"):
+            client.data.list()
+        assert logged_refusal(community.admin, "was removed", witness).actor == "ann"
+    with pytest.raises(InputError, match="never used twice"):
+        community.admin.users.invite("ann", "owner")
+
+
+def test_removal_keeps_items_until_they_are_purged(community):
+    ann, bob = community.user(name="ann"), community.user(name="bob")
+    community.table(ann, dataset("iris"), bob)
+    ann.data.add(community.file(b"x"), "ann/x")
+    ann.data.share("ann/x", "bob")
+    community.admin.users.remove("ann")
+    assert [item.path for item in bob.data.list()] == ["ann/x"]
+    chunks = community.services["worker-1"]._store._database
+    assert chunks.query("SELECT 1 FROM chunks")
+    community.admin.users.remove("ann", purge=True)
+    assert not bob.data.list()
+    assert not chunks.query("SELECT 1 FROM chunks")
+
+
+def test_refusals_slow_only_their_caller_and_are_forgiven():
+    now = [1000.0]
+    record = Reputation(lambda: now[0])
+
+    def visit(caller, refused):
+        if not (pause := record.enter(caller)):
+            record.leave(caller, refused)
+        return pause
+
+    assert not any(visit("mallory", True) for _ in range(reputation.FREE_REFUSALS + 1))
+    pauses = []
+    for _ in range(5):
+        pauses.append(visit("mallory", True))
+        assert not visit("ann", False)
+        now[0] += pauses[-1]
+        assert not visit("mallory", True)
+    assert pauses[0] > 0 and pauses == sorted(pauses) and pauses[-1] > 4 * pauses[0]  # noqa: PT018
+    now[0] += 600
+    assert not any(visit("mallory", False) for _ in range(100))
+    assert [bool(record.enter("greedy")) for _ in range(25)] == [False] * 24 + [True]
+
+
+def test_coordinator_puts_off_a_caller_who_keeps_being_refused(community, monkeypatch):
+    monkeypatch.setattr(reputation, "FIRST_PAUSE_SECONDS", 20)
+    ann, bob = community.user(), community.user()
+    for _ in range(reputation.FREE_REFUSALS + 1):
+        with pytest.raises(NotPermittedError):
+            ann.data.get("admin/x")
+    with pytest.raises(WarifuError, match="slows you down"):
+        ann.connection.ask(catalogue.ListItems(), catalogue.ItemList, 5)
+    assert bob.connection.ask(catalogue.ListItems(), catalogue.ItemList, 5).items == ()
+
+
+@pytest.fixture
+def three_gateways(tmp_path, monkeypatch, quick_resends):
+    monkeypatch.setattr("warifu.client.sign_in._GRACE_SECONDS", 0.5)
+    with closing(Community(tmp_path, gateways=3)) as community:
+        yield community
+
+
+def gateway_of(client):
+    client.inbox.list()
+    return client.connection.endpoint.gateway
+
+
+def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three_gateways):
+    community = three_gateways
+
+    def signed_in(name):
+        gateway = gateway_of(community.connect(name))
+        opened.append(gateway)
+        wait_until(lambda: sum(len(community.services[f"gateway-{n}"]._sessions._open) for n in "123") == len(opened))
+        return gateway
+
+    opened = []
+    assert sorted(signed_in("admin") for _ in range(6)) == sorted(["gateway-1", "gateway-2", "gateway-3"] * 2)
+    student, owner = community.user("student"), community.user("owner")
+    for name, roles in {"gateway-1": ["admin"], "gateway-2": ["student"], "gateway-3": []}.items():
+        community.stop(name)
+        edit_settings(community.directory / name, serves=roles)
+        community.start(name)
+    assert (gateway_of(student), gateway_of(community.admin)) == ("gateway-2", "gateway-1")
+    with pytest.raises(NotPermittedError, match="No gateway serves"):
+        owner.inbox.list()
+
+
+def test_client_moves_on_from_a_dead_gateway_and_remembers(three_gateways):
+    community = three_gateways
+    ann = community.user(name="ann")
+    community.stop(first := gateway_of(ann))
+    ann.spaces.create("lab")
+    assert gateway_of(ann) != first
+    community.start(first)
+    assert first not in [gateway_of(community.connect("ann")) for _ in range(6)]
+    assert [event.action for event in ann.log() if not event.refusal] == ["join", "create a space"]
+
+
+def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
+    monkeypatch.setattr(audit, "_EVENTS_A_PAGE", 2)
+    ann, bob, eve = (community.user(name=name) for name in ("ann", "bob", "eve"))
+    ann.data.add(community.file(b"x"), "ann/x")
+    ann.data.share("ann/x", "bob")
+    community.read(bob, "ann/x")
+    bob.data.add(community.file(b"y"), "bob/y")
+    with pytest.raises(NotPermittedError):
+        eve.data.delete("ann/x")
+
+    def story(user, **options):
+        return [f"{event.actor} {event.action}{' refused' * bool(event.refusal)}" for event in user.log(**options)]
+
+    assert story(ann) == ["ann join", "ann add", "ann share", "bob get", "eve delete refused"]
+    assert story(bob, last=2) == ["bob get", "bob add"]
+    assert story(eve) == ["eve join", "eve delete refused"]
+    assert len(story(community.admin)) == 11
+
+
+@pytest.mark.parametrize("last", [None, 1])
+@pytest.mark.parametrize("rewrite", ["altered", "cut short", "altered and extended"])
+def test_rewritten_log_shows(community, rewrite, last):
+    ann, database = community.user(name="ann"), community.office.database
+    for name in "xy":
+        ann.data.add(community.file(b"x"), f"ann/{name}")
+    assert len(ann.log()) == 3
+    if rewrite == "cut short":
+        database.query("DELETE FROM chains WHERE user = 'ann' AND position = 3")
+    else:
+        link = b""
+        for row in database.query(
+            "SELECT serial, events.event FROM chains JOIN events ON serial = chains.event WHERE user = 'ann'"
+        ):
+            event = Event.unpack(row["event"]).but(subject="nothing").pack()
+            database.query("UPDATE events SET event = ? WHERE serial = ?", event, row["serial"])
+            database.query(
+                "UPDATE chains SET link = ? WHERE user = 'ann' AND event = ?",
+                link := next_link(link, event),
+                row["serial"],
+            )
+    for _ in range(3 * rewrite.endswith("extended")):
+        ann.inbox.always("keep-copies")
+    with pytest.raises(WarifuError, match="rewritten"):
+        community.connect("ann").log(last)

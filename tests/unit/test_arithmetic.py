@@ -1,0 +1,245 @@
+"""Each operation on shares against floats: its worst error, the ends of its range, and beyond them."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from parties import ZERO_TEST_ROUNDS, compute, run_parties
+from scipy.special import expit
+
+from warifu.learning.training.folds import assemble
+from warifu.schemas.errors import InputError, RangeError
+from warifu.sharing import ops, ring
+
+PLACE = 2.0**-16
+
+pytestmark = pytest.mark.parametrize("workers", [2, 3, 10])
+seeds = st.integers(0, 2**32 - 1)
+
+
+def grid(values):
+    return ring.decode(ring.encode(values))
+
+
+def spread(seed, limit, size=400):
+    """Numbers of every magnitude up to the limit, with both ends and zero."""
+    random = np.random.default_rng(seed)
+    values = random.choice([-1, 1], size) * 2 ** random.uniform(-17, np.log2(limit), size)
+    return grid(np.r_[values, -limit, limit, 0, PLACE, -PLACE])
+
+
+def beyond(limit, highest):
+    """One number that a guard at `limit` must refuse."""
+    size = st.floats(np.log2(3 * limit), np.log2(highest)).map(lambda power: 2**power + PLACE)
+    return st.builds(lambda size, sign: size * sign, size, st.sampled_from([-1, 1]))
+
+
+@given(seed=seeds)
+def test_shares_add_up_to_the_value(workers, seed):
+    values = spread(seed, 2.0**45)
+    words = [ring.expand(share, values.shape) for share in ring.split(values, workers, seed)]
+    assert np.array_equal(ring.decode(np.sum(words, axis=0)), values)
+
+
+@given(seed=seeds)
+def test_sums_are_exact_and_take_no_round(workers, seed):
+    a, b = spread(seed, 2.0**16), spread(seed + 1, 2.0**16)
+    value, run = compute(lambda a, b: (3 * a - b + 1.5).cumsum(0), a, b, bound=2.0**16, workers=workers)
+    assert np.array_equal(value, (3 * a - b + 1.5).cumsum())
+    assert run.rounds == ZERO_TEST_ROUNDS
+
+
+@given(seed=seeds)
+def test_product_is_within_one_last_place(workers, seed):
+    a, b = spread(seed, 2.0**12), spread(seed + 1, 2.0**12)
+    value, run = compute(lambda a, b: a * b, a, b, workers=workers)
+    assert np.abs(value - a * b).max() < PLACE
+    assert run.rounds == 2 + ZERO_TEST_ROUNDS
+
+
+def test_truncation_has_no_bias(workers):
+    a = np.full(40_000, 0.25)
+    value, _ = compute(lambda a, b: a * b, a, -a * 4 * PLACE, workers=workers)
+    assert set(value) == {0, -PLACE}
+    assert value.mean() / PLACE == pytest.approx(-0.25, abs=0.015)
+
+
+@given(huge=beyond(2.0**13, 2.0**27))
+def test_product_that_could_overflow_fails(workers, huge):
+    with pytest.raises(RangeError):
+        compute(lambda a, b: a * b, [1, huge], [1, huge], workers=workers)
+
+
+@given(seed=seeds, inner=st.integers(1, 40))
+def test_matrix_product_is_within_one_last_place(workers, seed, inner):
+    random = np.random.default_rng(seed)
+    a, b = grid(random.uniform(-500, 500, (2, 1, 5, inner))), grid(random.uniform(-500, 500, (3, 4, inner)))
+    value, _ = compute(lambda a, b: a @ b.mT, a, b, workers=workers)
+    assert np.abs(value - a @ b.mT).max() < 1.01 * PLACE
+
+
+@given(seed=seeds, power=st.floats(-30, 13), sign=st.sampled_from([-1, 1]))
+def test_public_factor_keeps_thirty_bits(workers, seed, power, sign):
+    a, b, factor = spread(seed, 2.0**6), spread(seed + 1, 2.0**6), sign * 2**power
+    for function in (lambda a, b, factor: a * factor, lambda a, b, factor: a * b * factor):
+        value, _ = compute(function, a, b, bound=2.0**6, workers=workers, public=[factor])
+        exact = function(a, b, factor)
+        assert (np.abs(value - exact) <= 1.01 * PLACE + np.abs(exact) * 2.0**-29).all()
+
+
+def test_absurd_public_factor_is_refused(workers):
+    with pytest.raises(RangeError, match="8,192"):
+        compute(lambda a, factor: a * factor, [1.0], workers=workers, public=[1e9])
+
+
+@given(seed=seeds)
+def test_sigmoid_is_accurate_over_its_whole_range(workers, seed):
+    x = np.r_[spread(seed, 4095.99), grid(np.random.default_rng(seed).uniform(-300, 300, 1000))]
+    x = np.r_[x, grid(np.linspace(-14, 14, 3001))]
+    value, run = compute(ops.sigmoid, x, workers=workers)
+    assert np.abs(value - expit(x)).max() < 7e-4
+    assert run.rounds == 2 + ZERO_TEST_ROUNDS
+    value, _ = compute(lambda x, one: ops.sigmoid(x * one), x, np.ones_like(x), bound=4096, workers=workers)
+    assert np.abs(value - expit(x)).max() < 7e-4
+
+
+@given(seed=seeds)
+def test_exp_is_accurate_over_its_whole_range(workers, seed):
+    x = np.r_[-np.abs(spread(seed, 4095.99)), grid(np.linspace(-20, 1, 3001))]
+    value, run = compute(ops.exp, x, workers=workers)
+    assert (np.abs(value - np.exp(x)) < 4e-5 * np.maximum(1, np.exp(x))).all()
+    assert run.rounds == 2 + ZERO_TEST_ROUNDS
+
+
+@pytest.mark.parametrize("function", [ops.sigmoid, ops.exp])
+@given(x=beyond(4096, 2.0**45))
+def test_curves_fail_beyond_their_range(workers, function, x):
+    with pytest.raises(RangeError):
+        compute(function, [0, x, -1], bound=2.0**45 + 1, workers=workers)
+
+
+@pytest.mark.parametrize(("function", "exact"), [(ops.sigmoid, expit), (ops.exp, np.exp)])
+@given(x=st.floats(-12288, -4096) | st.floats(0, 8) | st.floats(8, 12288))
+def test_curves_are_right_or_fail_in_the_slack_of_their_guards(workers, function, exact, x):
+    try:
+        value, _ = compute(function, [x], workers=workers)
+    except RangeError:
+        assert abs(x) >= 4096 or (function is ops.exp and x > 1)
+    else:
+        assert value[0] == pytest.approx(exact(x), abs=7e-4, rel=4e-5)
+
+
+@given(seed=seeds, bits=st.integers(0, 29))
+def test_comparison_is_exact(workers, seed, bits):
+    x = spread(seed, 2.0**bits)
+    value, run = compute(ops.negative, x, bound=2.0**bits, workers=workers)
+    assert np.array_equal(value, x < 0)
+    assert run.rounds == 3 + ZERO_TEST_ROUNDS
+
+
+@given(x=beyond(2.0**29, 2.0**45))
+def test_comparison_fails_beyond_its_range(workers, x):
+    with pytest.raises(RangeError):
+        compute(ops.negative, [x], bound=2.0**45 + 1, workers=workers)
+
+
+@given(seed=seeds, count=st.integers(1, 5) | st.integers(6, 33), bits=st.integers(2, 28))
+def test_ranks_are_exact_and_ties_go_to_the_lower_index(workers, seed, count, bits):
+    x = np.random.default_rng(seed).choice(spread(seed, 2.0**bits, 10), (6, count))
+    value, _ = compute(ops.ranks, x, bound=2.0**bits, workers=workers)
+    assert np.array_equal(value, x.argsort(kind="stable").argsort())
+    value, _ = compute(ops.smallest, x, bound=2.0**bits, workers=workers)
+    assert np.array_equal(value, np.eye(count)[x.argmin(axis=1)])
+
+
+def test_near_ties_of_products_still_form_an_order(workers):
+    x = grid(np.random.default_rng(0).uniform(0, 0.01, (300, 5)))
+    value, _ = compute(lambda x: ops.ranks(x * x), x, bound=1, workers=workers)
+    assert np.array_equal(np.sort(value), np.tile(np.arange(5), (300, 1)))
+
+
+@given(seed=seeds, bits=st.integers(-4, 24))
+def test_guard_passes_everything_within_its_limit(workers, seed, bits):
+    x = spread(seed, 2.0**bits, 3000)
+    value, _ = compute(lambda x: ops.within(x, 2.0**bits), x, workers=workers)
+    assert np.array_equal(value, x)
+
+
+@given(x=beyond(64, 2.0**45), copies=st.sampled_from([1, 2, 256, 4096]))
+def test_guard_finds_any_number_of_equal_faults(workers, x, copies):
+    with pytest.raises(RangeError):
+        compute(lambda x: ops.within(x, 64), np.r_[0, [x, -x] * copies][:-1], bound=2.0**45 + 1, workers=workers)
+
+
+def test_independent_openings_share_a_round(workers):
+    x = np.ones((3, 3))
+    _, run = compute(lambda a, b: ops.sigmoid(a) + ops.exp(-b) + a @ b, x, x, bound=4, workers=workers)
+    assert run.rounds == 3 + ZERO_TEST_ROUNDS
+
+
+def test_oversized_step_is_refused(workers, monkeypatch):
+    monkeypatch.setattr("warifu.sharing.tracing.circuits.MOST_DEALT_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="smaller batch"):
+        compute(ops.sigmoid, np.zeros(10_000), workers=workers)
+
+
+@pytest.mark.parametrize("size", [2000, 4000, 8000, 16000])
+def test_large_products_compare_exactly(workers, size):
+    a = np.tile([size, -size, 1], (4000, 1))
+    value, _ = compute(lambda a, b: ops.negative(a * b), a, np.abs(a), bound=size, workers=workers)
+    assert np.array_equal(value, a < 0)
+    value, _ = compute(lambda a, b: ops.ranks(a * b), a, np.abs(a), bound=size, workers=workers)
+    assert (value == [2, 0, 1]).all()
+
+
+def test_rescaled_table_is_right_or_fails(workers):
+    def program(engine, rows, rescaling):
+        engine.release(0, {"rows": assemble(engine, [(rows, rescaling), (rows, None)], 2, np.inf)})
+
+    rows = np.array([[1.0, -1], [0.5, 1]])
+    run = run_parties(program, [rows, [[0.5, -1], [1, 0], [0, 0]]], [2, 2.0**27], workers)
+    assert run.opened()["rows"].tolist() == [[1.5, 1], [1.25, -1], *rows.tolist()]
+    with pytest.raises(RangeError):
+        run_parties(program, [rows, [[7e4, 1], [0, 0], [0, 0]]], [2, 2.0**27], workers)
+
+
+@given(seed=seeds, low_bits=st.integers(-9, 2), span_bits=st.integers(1, 20))
+def test_reciprocal_is_accurate_over_its_whole_range(workers, seed, low_bits, span_bits):
+    low, high = 2.0**low_bits, 2.0 ** (low_bits + span_bits)
+    x = grid(np.r_[low, high, low * 2 ** np.random.default_rng(seed).uniform(0, span_bits, 60)])
+    y = np.minimum(x, 2.0 ** (26 - span_bits))  # as much as the product has room for
+    value, run = compute(lambda x, y: y * ops.reciprocal(x, low, high), x, y, bound=high, workers=workers)
+    assert (np.abs(value - y / x) < 3e-5 * y / x + PLACE).all()
+    assert run.rounds == 8 + 1 + ZERO_TEST_ROUNDS
+
+
+@pytest.mark.parametrize("x", [-3, 0, 0.1, 200, 1e8])
+def test_reciprocal_fails_beyond_its_range(workers, x):
+    with pytest.raises(RangeError):
+        compute(lambda x: ops.reciprocal(x, 0.125, 128), [1, x], workers=workers)
+
+
+@pytest.mark.parametrize("most", [5, 1000, 2000])
+def test_reciprocal_of_a_count_takes_zero_as_one(workers, most):
+    signs = np.where(np.arange(most) < np.array([[0], [1], [3], [most]]), -1, 1)
+
+    def mean_of_ones(signs):
+        counts = ops.negative(signs).sum(-1)
+        return (counts + 0.5) * ops.reciprocal(counts, 1, most)
+
+    value, _ = compute(mean_of_ones, signs, bound=1, workers=workers)
+    assert value == pytest.approx([0.5, 1.5, 3.5 / 3, 1 + 0.5 / most], abs=5e-5)
+
+
+def test_long_matrix_product_bears_an_outlier(workers):
+    x = grid(np.r_[1000, np.random.default_rng(0).normal(size=4095)][:, None])
+    value, _ = compute(lambda x: x.mT @ x, x, bound=1024, workers=workers)
+    assert value == pytest.approx(x.T @ x, abs=32 * PLACE)
+
+
+@pytest.mark.parametrize("rows", [5, 3000])
+def test_gram_matrix(workers, rows):
+    x = grid(np.random.default_rng(0).normal(size=(2, rows, 6)))
+    for inner in (lambda x: x, lambda x: x * x, lambda x: x * np.array(0.3) + 1):
+        value, _ = compute(lambda x, inner=inner: ops.gram(inner(x)), x, bound=1024, workers=workers)
+        assert value == pytest.approx(ops.gram(inner(x)), abs=0.02)
