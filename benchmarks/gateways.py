@@ -50,7 +50,7 @@ def many_users(folder: Path, servers: Servers, users: int, seconds: float) -> No
             join(folder / name, admin.users.invite(name, "researcher"))
             clients[name] = stack.enter_context(connect(folder / name))
             clients[name].inbox.list()
-        spread = Counter(client.connection.endpoint.gateway for client in clients.values())
+        spread = Counter(client.connection.rpc.gateway for client in clients.values())
         started = time.monotonic()
         running = [pool.submit(work, client, name, started + seconds) for name, client in clients.items()]
         time.sleep(seconds / 3)

@@ -9,7 +9,7 @@ ALL_WORKERS = "workers"
 """On a line, every worker but the sender."""
 
 
-def fleeting(name: str) -> str:
+def transient_address(name: str) -> str:
     """A lasting mailbox's second address. What is sent there is never written to disk, and may be lost."""
     return f"{name}-fleeting"
 

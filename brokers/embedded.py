@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import BadMessageError, UnreachableError
-from .bus import ALL_WORKERS, Line, Mailbox, Receiver, fleeting
+from .bus import ALL_WORKERS, Line, Mailbox, Receiver, transient_address
 from .fragments import Joiner, fragments
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class _Mailbox:
     def __init__(
         self, bus: EmbeddedBus, name: str, sends_as: str, inbox: _Queue, receiver: Receiver, lasting: bool
     ) -> None:
-        self._transient = fleeting(name) if lasting else name
+        self._transient = transient_address(name) if lasting else name
         bus.mailboxes[self._transient] = inbox
         self._bus, self._name, self._sends_as, self._inbox = bus, name, sends_as, inbox.fragments
         self._thread = threading.Thread(target=self._deliver, args=(receiver,), name=name, daemon=True)

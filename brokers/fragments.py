@@ -9,8 +9,8 @@ from ..schemas.errors import BadMessageError, InputError
 
 FRAGMENT_BYTES = 8 << 20
 """RabbitMQ 4 refuses a message over 16 MiB by default."""
-MOST_MESSAGE_BYTES = 256 << 20
-_MOST_UNFINISHED = 64
+MAX_MESSAGE_BYTES = 256 << 20
+_MAX_UNFINISHED = 64
 
 Body = TypeVar("Body", bytes, memoryview)
 
@@ -18,8 +18,8 @@ _HEADER = struct.Struct("<8sHH")  # message, index, count
 
 
 def fragments(body: bytes) -> Iterator[bytes]:
-    if len(body) > MOST_MESSAGE_BYTES:
-        raise InputError(f"A message of {len(body) >> 20} MB is over the limit of {MOST_MESSAGE_BYTES >> 20} MB.")
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise InputError(f"A message of {len(body) >> 20} MB is over the limit of {MAX_MESSAGE_BYTES >> 20} MB.")
     starts = range(0, len(body) or 1, FRAGMENT_BYTES)
     message = os.urandom(8) if len(starts) > 1 else b""
     for index, start in enumerate(starts):
@@ -39,7 +39,7 @@ class Joiner:
         message, index, count = _HEADER.unpack_from(fragment)
         if (index, count) == (0, 1):
             return fragment[_HEADER.size :]
-        if not index < count <= MOST_MESSAGE_BYTES // FRAGMENT_BYTES:
+        if not index < count <= MAX_MESSAGE_BYTES // FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible header.")
         parts = self._unfinished.get(message, [])
         if index != len(parts):
@@ -50,7 +50,7 @@ class Joiner:
             return b"".join(parts)
         self._unfinished[message] = parts
         # A sender that died midway must not hold memory for ever, so the oldest gives way.
-        while len(self._unfinished) > _MOST_UNFINISHED or self._held_bytes() > 2 * MOST_MESSAGE_BYTES:
+        while len(self._unfinished) > _MAX_UNFINISHED or self._held_bytes() > 2 * MAX_MESSAGE_BYTES:
             del self._unfinished[next(iter(self._unfinished))]
         return None
 

@@ -6,13 +6,13 @@ from typing import Protocol
 
 from ..schemas.federation import Version
 
-MOST_VERSIONS, MOST_BYTES = 20, 256 << 20
+MAX_VERSIONS, MAX_BYTES = 20, 256 << 20
 KEPT_DAYS = 30
 """After a job's end."""
 
 
 def versions_kept(model_bytes: int) -> int:
-    return min(MOST_VERSIONS, max(2, MOST_BYTES // max(1, model_bytes)))
+    return min(MAX_VERSIONS, max(2, MAX_BYTES // max(1, model_bytes)))
 
 
 class ModelStore(Protocol):

@@ -10,7 +10,7 @@ from redis.retry import Retry
 
 from ..schemas.errors import InputError, UnreachableError
 from ..schemas.federation import Version
-from .model_store import KEPT_DAYS, MOST_VERSIONS, versions_kept
+from .model_store import KEPT_DAYS, MAX_VERSIONS, versions_kept
 
 _SOCKET_SECONDS = 30
 
@@ -61,7 +61,7 @@ class RedisStore:
     def versions(self, job: str) -> list[Version]:
         with self._key(job) as key:
             latest = int(self._redis.hget(key, "latest") or 0)
-            fields = [f"version:{number}" for number in range(max(0, latest - MOST_VERSIONS), latest + MOST_VERSIONS)]
+            fields = [f"version:{number}" for number in range(max(0, latest - MAX_VERSIONS), latest + MAX_VERSIONS)]
             return [Version.unpack(packed) for packed in self._redis.hmget(key, fields) if packed]
 
     def model(self, job: str, number: int) -> bytes | None:

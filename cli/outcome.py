@@ -8,7 +8,7 @@ from ..tables import explaining, plots
 from ..tables.encoding import Summary
 from .display import aligned, progress_bar, say, show, show_json, show_table
 
-_MOST_NAMES_A_LINE = 6
+_MAX_NAMES_PER_LINE = 6
 
 
 def say_summary(summary: Summary) -> None:
@@ -21,7 +21,7 @@ def say_summary(summary: Summary) -> None:
         names_by_reading.setdefault(reading, []).append(name)
     lines = []
     for reading, names in names_by_reading.items():
-        if len(names) > _MOST_NAMES_A_LINE and reading == "number":
+        if len(names) > _MAX_NAMES_PER_LINE and reading == "number":
             lines.append((f"{names[0]}, ..., {names[-1]}", f"{len(names)} numbers"))
         else:
             lines += [(name, reading) for name in names]

@@ -25,7 +25,7 @@ from ..tables.model import Model, TestRows, python_warning
 from ..tables.pooling.cards import Choices
 from ..tables.reading.sources import Source
 from .connection import Connection, new_job_id
-from .data import Data
+from .data import DataCatalogue
 from .inbox import Inbox
 from .jobs import federated
 from .jobs.federated import FederatedJob
@@ -68,8 +68,8 @@ class Client:
         return Spaces(self.connection)
 
     @property
-    def data(self) -> Data:
-        return Data(self.connection)
+    def data(self) -> DataCatalogue:
+        return DataCatalogue(self.connection)
 
     @property
     def inbox(self) -> Inbox:
@@ -137,7 +137,7 @@ class Client:
             return PlainJob(training, description, test_rows, table.matrix, threshold)
         connection, job_id = self.connection, new_job_id()
         keyring, context = connection.keyring, contexts.attached(job_id, "threshold")
-        job = jobs.Job(
+        job = jobs.JobRecord(
             id=job_id,
             submitter=keyring.name,
             training=training,

@@ -15,10 +15,10 @@ from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
 from ..schemas.control import Done, Later, PartyStatus, Refusal
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.federation import Used
-from ..schemas.jobs import Job
+from ..schemas.jobs import JobRecord
 from ..schemas.people import ListUsers, Order, Ordered, User, UserList
 from ..schemas.wire import Message, Signed
-from .sign_in import UserEndpoint
+from .sign_in import UserRpcClient
 
 _PING_SECONDS, _RETRY_SECONDS = 2.0, 1.0
 
@@ -34,8 +34,8 @@ class Connection:
             raise InputError(f"{folder.path} belongs to a server. Use a user's profile, such as the folder admin.")
         self.folder, self.keyring, self.deadline_seconds = folder, folder.keyring, folder.settings.deadline_seconds
         self._stack = stack or ExitStack()
-        self.endpoint = self._stack.enter_context(closing(UserEndpoint(folder, bus)))
-        self.endpoint.start()
+        self.rpc = self._stack.enter_context(closing(UserRpcClient(folder, bus)))
+        self.rpc.start()
 
     @classmethod
     def to_cluster(cls, profile: str | os.PathLike[str]) -> "Connection":
@@ -62,7 +62,7 @@ class Connection:
             time.monotonic() + timeout_seconds,
             no_answer("coordinator through any gateway", timeout_seconds),
         )
-        while replies := self.endpoint.gather({COORDINATOR: message}, deadline - time.monotonic(), request):
+        while replies := self.rpc.gather({COORDINATOR: message}, deadline - time.monotonic(), request):
             if isinstance(reply := replies[COORDINATOR], Later):
                 pause, error = (
                     reply.seconds,
@@ -90,7 +90,7 @@ class Connection:
 
     def user(self, name: str) -> Member:
         (user,) = self.ask(ListUsers(name=name), UserList).users
-        return self.trust(user.but(name=name))
+        return self.trust(user.replace(name=name))
 
     def trust(self, user: User) -> Member:
         """Take a user's keys from their credential, which leads back to the admin's signature."""
@@ -104,7 +104,7 @@ class Connection:
     def status(self) -> control.ClusterStatus:
         """Workers are asked through the coordinator, so without it they count as not answering."""
         gateways, serial = self.keyring.membership.names("gateway"), self.keyring.membership.serial
-        pongs = self.endpoint.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
+        pongs = self.rpc.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
         status = control.ClusterStatus(
             parties=tuple(PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers))
         )
@@ -113,13 +113,13 @@ class Connection:
                 status = self.ask(control.GetStatus(), control.ClusterStatus, 5 * _PING_SECONDS)
         if self.keyring.membership.serial != serial:
             return self.status()
-        return status.but(parties=(*status.parties, *(PartyStatus.of(name, pongs.get(name)) for name in gateways)))
+        return status.replace(parties=(*status.parties, *(PartyStatus.of(name, pongs.get(name)) for name in gateways)))
 
     def note_use(self, path: str) -> None:
         """The gateway learns from when its users return to an item, but not which item that is."""
-        self.endpoint.tell_gateway(Used(tag=self.keyring.secret_with(self.keyring.name, ("item", path))[:16].hex()))
+        self.rpc.tell_gateway(Used(tag=self.keyring.secret_with(self.keyring.name, ("item", path))[:16].hex()))
 
-    def submit(self, job: Job) -> Signed:
+    def submit(self, job: JobRecord) -> Signed:
         signed = self.keyring.sign(job)
         self.ask(control.SubmitJob(job=signed), Done)
         return signed

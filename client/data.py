@@ -10,7 +10,7 @@ from ..learning.training.folds import cell_bound
 from ..party import contexts
 from ..party.keys import digest, new_id
 from ..schemas import catalogue, consent, control
-from ..schemas.catalogue import MOST_FILE_BYTES, AddItem, Item, ItemList, ItemView, Plan, split_path
+from ..schemas.catalogue import MAX_FILE_BYTES, AddItem, ChangePreview, Item, ItemList, ItemView, split_path
 from ..schemas.control import Done
 from ..schemas.errors import BadMessageError, InputError
 from ..schemas.people import Ordered
@@ -55,7 +55,7 @@ def _agrees(decision: Decision, question: str) -> bool:
     return decision if isinstance(decision, bool) else decision(question)
 
 
-class Data:
+class DataCatalogue:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._ask, self._keyring = connection, connection.ask, connection.keyring
 
@@ -68,7 +68,9 @@ class Data:
     def _opened(self, item: Item) -> Item:
         if not (item.secret and item.checksum):
             return item
-        return item.but(checksum=self._keyring.unseal(self._keyring.name, contexts.checksum(item.id), item.checksum))
+        return item.replace(
+            checksum=self._keyring.unseal(self._keyring.name, contexts.checksum(item.id), item.checksum)
+        )
 
     def _duplicates(self, path: str, size: int, checksum: bytes) -> tuple[Item, ...]:
         """Compared here, and only with what the user can read anyway. So it says nothing of a stranger's items."""
@@ -100,9 +102,9 @@ class Data:
         choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading(decimal, sheet))
         if not secret and choices != Choices():
             raise InputError("Options for reading a table need --secret. A repository file is stored as it is.")
-        file, plan = Path(file), self._ask(catalogue.PlanAddition(path=path, secret=secret), Plan)
-        if file.is_file() and file.stat().st_size > MOST_FILE_BYTES:
-            raise InputError(f"{file} is larger than {MOST_FILE_BYTES >> 30} GB, which is the limit. Split it.")
+        file, plan = Path(file), self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
+        if file.is_file() and file.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{file} is larger than {MAX_FILE_BYTES >> 30} GB, which is the limit. Split it.")
         (size, checksum), old = transfers.measure(file), plan.existing and self._opened(plan.existing)
         if old:
             self._check_replacement(plan, old, checksum, replace)
@@ -123,7 +125,7 @@ class Data:
         self._connection.note_use(plan.path)
         return Addition(plan.path, secret, size, checksum.hex(), bool(old), duplicates, waiting, summary)
 
-    def _check_replacement(self, plan: Plan, old: Item, checksum: bytes, replace: Decision) -> None:
+    def _check_replacement(self, plan: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
         content = "the same content" if old.checksum == checksum else "other content"
         whose = "" if old.owner == self._keyring.name else f", from {old.owner}"
         seen = (
@@ -136,7 +138,7 @@ class Data:
             raise InputError(f"{found} Pass --replace, or choose another name.")
 
     def _send_table(
-        self, request: AddItem, plan: Plan, file: Path, size: int, choices: Choices, on_transfer: OnTransfer
+        self, request: AddItem, plan: ChangePreview, file: Path, size: int, choices: Choices, on_transfer: OnTransfer
     ) -> tuple[AddItem, Summary]:
         keyring, context = self._keyring, contexts.rows_without_target(request.id)
         carded = card_table(
@@ -144,7 +146,7 @@ class Data:
         )
         # A rounded mean can put a cell a little beyond the bound of a standardised column.
         bound = cell_bound(math.ceil(1.1 * carded.card.rows) + 1)
-        table = transfers.describe_table(keyring, carded.matrix, bound, request.id).but(
+        table = transfers.describe_table(keyring, carded.matrix, bound, request.id).replace(
             path=request.path, file_bytes=size
         )
         signed = keyring.sign(table)
@@ -153,7 +155,7 @@ class Data:
         transfers.send_table(
             self._connection, signed, carded.matrix, transfers.table_file(file, size, request.checksum), on_transfer
         )
-        return request.but(
+        return request.replace(
             checksum=keyring.seal(keyring.name, contexts.checksum(table.id), request.checksum),
             keep=self._connection.order("keep", table.id),
             cards={reader: stored.card_for(keyring, reader) for reader in readers},
@@ -184,7 +186,7 @@ class Data:
         self, path: str, *, sure: Decision = True, duplicates: Decision = False, copies: bool = True
     ) -> Deletion:
         """Without `copies`, the others who had access cannot keep the file."""
-        plan = self._ask(catalogue.PlanDeletion(path=path), Plan)
+        plan = self._ask(catalogue.PreviewDeletion(path=path), ChangePreview)
         if not plan.existing or plan.existing.path != "/".join(split_path(path)):
             raise BadMessageError(f"The coordinator answered with another item than {path}.")
         item, told = self._opened(plan.existing), tuple(user.name for user in plan.others)
@@ -210,7 +212,7 @@ class Data:
     def _delete(self, item: Item, copies: bool) -> tuple[str, ...]:
         request = catalogue.DeleteItem(path=item.path, id=item.id, erase=None, copies=copies)
         if item.secret:
-            return self._ask(request.but(erase=self._erase_order(item.path, item)), Ordered).waiting
+            return self._ask(request.replace(erase=self._erase_order(item.path, item)), Ordered).waiting
         self._ask(request, Done)
         return ()
 
@@ -227,7 +229,7 @@ class Data:
             card = StoredTable.of(self._connection, path, view).card_for(
                 self._keyring, self._connection.user(user).name
             )
-        self._ask(catalogue.Share(path=path, id=view.item.id, user=user, card=card), Done)
+        self._ask(catalogue.ShareItem(path=path, id=view.item.id, user=user, card=card), Done)
         return view.item
 
     def unshare(self, path: str, user: str) -> bool:
@@ -237,15 +239,15 @@ class Data:
             "/".join(split_path(path)),
         )
         ids = [each.consent.id for each in given if (each.path, each.consent.user) == (path, user)]
-        request = catalogue.Unshare(
+        request = catalogue.UnshareItem(
             path=path, user=user, revocations=tuple(self._connection.order("revoke", each) for each in ids)
         )
-        plan = self._ask(catalogue.PlanDeletion(path=path), Plan)
+        plan = self._ask(catalogue.PreviewDeletion(path=path), ChangePreview)
         if plan.existing and plan.existing.secret:
             self._connection.await_workers(request, f"unshared {path}")
         else:
             self._ask(request, Done)
-        return user in [other.name for other in self._ask(catalogue.PlanDeletion(path=path), Plan).others]
+        return user in [other.name for other in self._ask(catalogue.PreviewDeletion(path=path), ChangePreview).others]
 
     def publish(self, path: str, on: bool = True) -> None:
         self._ask(catalogue.Publish(path=path, on=on), Done)

@@ -1,11 +1,11 @@
 """`client.inbox`: questions from other users, notices, and approvals that stand."""
 
 from ..schemas import catalogue
-from ..schemas.catalogue import Answer, Answered, Entry, Standing
+from ..schemas.catalogue import Answer, Answered, Entry, StandingApproval
 from ..schemas.control import Done
 from ..schemas.wire import checked
 from .connection import Connection
-from .data import Data
+from .data import DataCatalogue
 from .permissions import JobRequest
 
 
@@ -27,7 +27,7 @@ class Inbox:
         """Returns a sentence on what follows."""
         found = self.entry(entry)
         if found.kind == "columns":
-            Data(self._connection).share(found.subject, found.sender)
+            DataCatalogue(self._connection).share(found.subject, found.sender)
             return f"{found.subject} is shared with {found.sender}, who can now ask to train on it."
         consents = self.request(entry).consents(self._connection) if found.kind == "consent" else ()
         return self._ask(Answer(id=entry, yes=True, consents=consents), Answered).text
@@ -37,7 +37,7 @@ class Inbox:
 
     def always(self, step: str, space: str = "", on: bool = True) -> None:
         """Approve a routine step from now on, in one space or in all."""
-        self._ask(catalogue.SetStanding(standing=checked(Standing, step=step, space=space), on=on), Done)
+        self._ask(catalogue.SetStanding(standing=checked(StandingApproval, step=step, space=space), on=on), Done)
 
-    def standing(self) -> tuple[Standing, ...]:
+    def standing(self) -> tuple[StandingApproval, ...]:
         return self._ask(catalogue.ListStanding(), catalogue.StandingList).standing

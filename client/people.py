@@ -23,7 +23,7 @@ from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.people import Credential, Invitation, Token, User, Welcome
 from ..schemas.wire import Signed, check_name, checked
 from .connection import Connection
-from .sign_in import UserEndpoint
+from .sign_in import UserRpcClient
 
 _TOKEN_PREFIX = "warifu1."
 _GATEWAYS_IN_A_TOKEN = 3
@@ -69,16 +69,16 @@ class Gateways:
         self._connection, self._keyring = connection, connection.keyring
 
     def _members(self) -> tuple[Member, ...]:
-        self._connection.endpoint.refresh()
+        self._connection.rpc.refresh()
         self._connection.user(self._keyring.name)
         return self._keyring.membership.members
 
     def _set(self, members: Sequence[Member], change: str) -> Signed:
         old = self._keyring.membership
-        check_membership(membership := old.but(members=tuple(members), serial=old.serial + 1))
+        check_membership(membership := old.replace(members=tuple(members), serial=old.serial + 1))
         order = people.Order(action="gateways", subject=change, credential=(signed := self._keyring.sign(membership)))
         self._connection.await_workers(people.SetGateways(order=self._keyring.sign(order)), change)
-        self._connection.endpoint.adopt(signed)
+        self._connection.rpc.adopt(signed)
         return signed
 
     def add(self, gateway: Member) -> Signed:
@@ -86,7 +86,7 @@ class Gateways:
         if gateway.role != "gateway":
             raise InputError("Only a gateway can be added. The workers hold the shares, so their number is fixed.")
         if gateway in (members := self._members()):
-            return self._connection.endpoint.membership
+            return self._connection.rpc.membership
         return self._set([*members, gateway], f"added {gateway.name}")
 
     def remove(self, name: str) -> None:
@@ -150,18 +150,18 @@ def join(directory: str | os.PathLike[str], token: str, bus: Bus | None = None) 
         )
     (admin,) = [member for member in Membership.unpack(membership.content).members if member.name == ADMIN]
     verify(Membership, membership, opened.cluster, admin.signing_key)
-    write_folder(path, settings.but(admin_key=admin.signing_key.hex()), membership, credential)
+    write_folder(path, settings.replace(admin_key=admin.signing_key.hex()), membership, credential)
     return User(name=user.name, role=invitation.role, state="active", credential=credential)
 
 
 def _enrol(folder: Folder, bus: Bus | None) -> Welcome:
     gateways = folder.keyring.membership.names("gateway")
-    with closing(UserEndpoint(folder, bus or rabbit_bus(folder))) as endpoint:
-        endpoint.start()
+    with closing(UserRpcClient(folder, bus or rabbit_bus(folder))) as rpc:
+        rpc.start()
         request = people.Enrol.model_validate({"credential": folder.credential})
         # One at a time, so that a refusal is logged once.
         for gateway in gateways * 2:
-            reply = endpoint.gather({gateway: request}, _ENROLLING_SECONDS / len(gateways)).get(gateway)
+            reply = rpc.gather({gateway: request}, _ENROLLING_SECONDS / len(gateways)).get(gateway)
             if reply and not isinstance(reply, Later):
                 return expected(Welcome, gateway, reply)
     raise no_answer("the coordinator through any gateway", 2 * _ENROLLING_SECONDS)

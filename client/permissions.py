@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..learning.privacy.disclosure import FEWEST_IN_A_GROUP
+from ..learning.privacy.disclosure import MIN_GROUP_ROWS
 from ..party.keys import digest, fingerprint, new_id
 from ..schemas import consent
-from ..schemas.catalogue import Share
+from ..schemas.catalogue import ShareItem
 from ..schemas.cluster import Member
 from ..schemas.consent import Consent, GrantStatus, Terms, request_id
 from ..schemas.control import Done
 from ..schemas.errors import BadMessageError, InputError
-from ..schemas.jobs import Job
+from ..schemas.jobs import JobRecord
 from ..schemas.wire import Signed, checked
 from .connection import Connection
 from .stored import StoredTable
@@ -22,10 +22,10 @@ CONSENT_DAYS = 31
 WHAT_A_MODEL_REVEALS = (
     "No server and no user sees your rows. But a model says something about the rows that it was trained on: it can "
     "show whether a person was among them, and someone who chooses jobs to that end can rebuild rows. The guards "
-    f"(no losses of single batches, no category or centre of under {FEWEST_IN_A_GROUP} rows) stop only accidents. "
+    f"(no losses of single batches, no category or centre of under {MIN_GROUP_ROWS} rows) stop only accidents. "
     "Agree only if you trust this user with that."
 )
-_MOST_NAMES = 30
+_MAX_NAMES = 30
 
 
 def _consent(stored: StoredTable, user: Member, scope: bytes | Terms, jobs: int, days: float) -> Consent:
@@ -39,17 +39,17 @@ def _consent(stored: StoredTable, user: Member, scope: bytes | Terms, jobs: int,
 class JobRequest:
     """All of it is checked against signatures, so the coordinator cannot show one job and have another approved."""
 
-    job: Job
+    job: JobRecord
     job_digest: bytes
     submitter: Member
     tables: tuple[StoredTable, ...]
 
     @classmethod
     def read(cls, connection: Connection, entry: str) -> "JobRequest":
-        request, keyring = connection.ask(consent.ShowRequest(id=entry), consent.Request), connection.keyring
+        request, keyring = connection.ask(consent.ShowRequest(id=entry), consent.ConsentRequest), connection.keyring
         submitter, job_digest = connection.trust(request.submitter), digest(request.job.content)
         job, tables = (
-            keyring.verify(Job, request.job),
+            keyring.verify(JobRecord, request.job),
             tuple(StoredTable.at(connection, path) for path in request.paths),
         )
         versions = {(use.table, use.version) for use in job.tables}
@@ -98,7 +98,7 @@ class JobRequest:
             list(dict.fromkeys(filter(None, map(names.get, part))))
             for part in (use.columns[:split], use.columns[split:])
         )
-        shown = ", ".join(inputs[:_MOST_NAMES]) + f" and {len(inputs) - _MOST_NAMES} more" * (len(inputs) > _MOST_NAMES)
+        shown = ", ".join(inputs[:_MAX_NAMES]) + f" and {len(inputs) - _MAX_NAMES} more" * (len(inputs) > _MAX_NAMES)
         return f"{use.rows:,} rows, " + f"to predict {', '.join(targets)} " * bool(targets) + f"from {shown}"
 
 
@@ -130,7 +130,7 @@ class Grants:
         )
         granted = _consent(stored, connection.user(user), terms, jobs, days)
         card = stored.card_for(connection.keyring, user) if stored.table.owner == connection.keyring.name else None
-        connection.ask(Share(path=path, id=stored.table.id, user=user, card=card), Done)
+        connection.ask(ShareItem(path=path, id=stored.table.id, user=user, card=card), Done)
         connection.ask(consent.Grant(consent=connection.keyring.sign(granted)), Done)
         return granted
 

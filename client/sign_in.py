@@ -15,7 +15,7 @@ from ..party import contexts
 from ..party.folders import Folder
 from ..party.keys import Keyring, agree, derive, public_bytes
 from ..party.letters import seal_letter
-from ..party.rpc_client import Call, Endpoint
+from ..party.rpc_client import Call, RpcClient
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Later, Refusal, Relay
 from ..schemas.errors import InputError, NotPermittedError, UnreachableError
@@ -42,7 +42,7 @@ class _Session:
     used_at: float
 
 
-class UserEndpoint(Endpoint):
+class UserRpcClient(RpcClient):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self._credential = folder.credential.pack() if folder.credential else b""

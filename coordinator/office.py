@@ -15,10 +15,10 @@ from .stores.tables import Shelf
 
 
 class Office:
-    def __init__(self, endpoint: Service) -> None:
-        self.endpoint, self.keyring, self.folder = endpoint, endpoint.keyring, endpoint.folder
+    def __init__(self, rpc: Service) -> None:
+        self.rpc, self.keyring, self.folder = rpc, rpc.keyring, rpc.folder
         self.database = database = open_records(self.folder.path)
-        self.audit, self.journal = Audit(database, self.keyring), Journal(database, endpoint)
+        self.audit, self.journal = Audit(database, self.keyring), Journal(database, rpc)
         self.catalogue, self.inboxes = Catalogue(database), Inboxes(database)
         self.repository, self.shelf = Repository(database, self.folder), Shelf(database)
         self.ledger = Ledger(database, self.audit, self.inboxes, self.shelf)

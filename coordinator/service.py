@@ -8,7 +8,7 @@ from functools import cache, partial
 from ..brokers.bus import Bus
 from ..party.folders import Folder
 from ..party.letters import FRESH_SECONDS
-from ..party.relaying import Courier
+from ..party.relaying import Relayer
 from ..party.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays, Started
@@ -39,7 +39,7 @@ class Coordinator(Service):
         self.office = office = Office(self)
         self._people, self._federation = PeopleDesk(office), FederationDesk(office)
         self._runner = Runner(office, self._federation.run)
-        self._couriers = cache(partial(Courier, self))
+        self._couriers = cache(partial(Relayer, self))
         office.journal.heed = partial(heed, self._people)
         desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
         self._routes = routes([*desks, self._people, self._federation, office.audit, office.repository])

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from ..learning.federated.suggestions import MOST_ACCESSES, Access, HabitTrainer
+from ..learning.federated.suggestions import MAX_ACCESSES, Access, HabitTrainer
 from ..party.database import Database
 
 _SCHEMA = "CREATE TABLE accesses (user TEXT, tag TEXT, at REAL); CREATE INDEX by_user ON accesses (user, at)"
@@ -22,7 +22,7 @@ class Accesses:
         self._database.query(
             "DELETE FROM accesses WHERE at < ?3 OR (user = ?1 AND at < "
             "(SELECT at FROM accesses WHERE user = ?1 ORDER BY at DESC LIMIT 1 OFFSET ?2))",
-            user, MOST_ACCESSES, time.time() - _KEPT_DAYS * 86400,
+            user, MAX_ACCESSES, time.time() - _KEPT_DAYS * 86400,
         )  # fmt: skip
 
     def forget(self, user: str) -> None:

@@ -3,7 +3,7 @@
 import threading
 
 from ..party import contexts
-from ..party.order_following import Outpost
+from ..party.order_following import OrderFollower
 from ..schemas.errors import NotPermittedError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, Federation, GetModel, ModelPiece, Offering
 from ..schemas.people import Order
@@ -13,7 +13,7 @@ from .participant import Participant
 
 
 class Federations:
-    def __init__(self, gateway: Outpost, offers: Offers) -> None:
+    def __init__(self, gateway: OrderFollower, offers: Offers) -> None:
         self._gateway, self._offers, self._lock = gateway, offers, threading.Lock()
         self._participants: dict[str, Participant] = {}
 

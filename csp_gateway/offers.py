@@ -11,12 +11,12 @@ from pydantic import ValidationError
 
 from ..learning.federated import arrays, planning
 from ..learning.federated.trainers import NetworkTrainer, Trainer, split_held_out
-from ..learning.privacy.disclosure import FEWEST_IN_A_TABLE
+from ..learning.privacy.disclosure import MIN_TABLE_ROWS
 from ..party.folders import Folder
 from ..party.service import log_unexpected
 from ..schemas.cluster import ADMIN
 from ..schemas.errors import InputError, NotPermittedError
-from ..schemas.federation import SUGGEST, Layout
+from ..schemas.federation import SUGGEST, ModelLayout
 from ..schemas.jobs import Training
 from ..schemas.wire import Name, Record, check_name
 from ..tables.files import write_whole
@@ -63,7 +63,7 @@ class Offer(Record):
             raise InputError(f"--client {self.client} is no MODULE:FACTORY that can be imported. ({error})") from None
 
 
-def layout_of(trainer: Trainer) -> Layout:
+def layout_of(trainer: Trainer) -> ModelLayout:
     """Also checks that it is a trainer, and has rows."""
     if not all(hasattr(trainer, name) for name in ("rows", "parameters", "fit")):
         raise InputError("A --client must return an object with rows, parameters() and fit(arrays, lesson).")
@@ -144,8 +144,8 @@ class Offers:
             trainer = self.factory(task, offer)()
             return OfferCard(layout=layout_of(trainer), rows=int(trainer.rows), plain_updates=offer.plain_updates), None
         card, summary = offer.table().card()
-        if card.rows < FEWEST_IN_A_TABLE:
-            raise InputError(f"A table on offer needs at least {FEWEST_IN_A_TABLE} rows.")
+        if card.rows < MIN_TABLE_ROWS:
+            raise InputError(f"A table on offer needs at least {MIN_TABLE_ROWS} rows.")
         rows = len(split_held_out(card.rows)[0])
         return OfferCard(rows=rows, plain_updates=offer.plain_updates, card=card, target=offer.target), summary
 

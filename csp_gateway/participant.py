@@ -17,14 +17,14 @@ from ..learning.limits import check_size
 from ..party import contexts
 from ..party.keys import digest, new_id
 from ..party.model_pieces import each_piece, fetch_model, piece_of
-from ..party.order_following import Outpost
+from ..party.order_following import OrderFollower
 from ..party.rpc_client import M
 from ..schemas import federation
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Done
 from ..schemas.errors import InputError, NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import (
-    FEWEST_IN_A_SUM,
+    MIN_SUM_MEMBERS,
     PIECE_BYTES,
     PIECE_WORDS,
     Bulletin,
@@ -44,7 +44,7 @@ _VERSIONS_CACHED = 2
 
 
 class Participant:
-    def __init__(self, gateway: Outpost, offers: Offers, signed: Signed) -> None:
+    def __init__(self, gateway: OrderFollower, offers: Offers, signed: Signed) -> None:
         self._gateway, self._offers, self._keyring = gateway, offers, gateway.keyring
         self.job = job = self._keyring.verify(Federation, signed)
         if job.submitter != signed.signer or self._keyring.name not in job.plan.gateways:
@@ -53,7 +53,7 @@ class Participant:
         planning.check_layout(job.layout)
         self._terms = SumTerms(
             job=job.id, job_digest=digest(signed.content), submitter=job.submitter, most_age=job.plan.most_age,
-            fewest=max(FEWEST_IN_A_SUM, job.plan.per_merge), corrects_steps=job.plan.strategy == "infemo",
+            fewest=max(MIN_SUM_MEMBERS, job.plan.per_merge), corrects_steps=job.plan.strategy == "infemo",
             size=sum(slot.size for slot in job.layout),
         )  # fmt: skip
         self._changed, self._fetching = threading.Condition(), threading.Lock()
@@ -205,7 +205,7 @@ class Participant:
 
     def _score(self, scorer: Any) -> None:
         workers, version = self._keyring.workers, -1
-        terms = self._terms.but(fewest=FEWEST_IN_A_SUM)
+        terms = self._terms.replace(fewest=MIN_SUM_MEMBERS)
         while (bulletin := self._wait_for(lambda each: each.news and each.news.version > version)) and bulletin.news:  # noqa: B023
             version, score = version + 1 if version >= 0 else bulletin.news.version, new_id()
             with suppress(UnreachableError):

@@ -9,8 +9,8 @@ from contextlib import suppress
 from ..brokers.bus import Bus
 from ..party.folders import Folder
 from ..party.keys import Keyring
-from ..party.order_following import Outpost
-from ..party.relaying import Courier
+from ..party.order_following import OrderFollower
+from ..party.relaying import Relayer
 from ..party.service import Request
 from ..schemas.cluster import COORDINATOR, Member
 from ..schemas.control import Refusal, Relay, Relays
@@ -24,13 +24,13 @@ from .federations import Federations
 from .offers import Offers
 from .sessions import Sessions
 
-_MOST_CREDENTIAL_BYTES = 1024
+_MAX_CREDENTIAL_BYTES = 1024
 
 
-class Gateway(Outpost):
+class Gateway(OrderFollower):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._sessions, self._courier = Sessions(self.keyring), Courier(self, COORDINATOR)
+        self._sessions, self._courier = Sessions(self.keyring), Relayer(self, COORDINATOR)
         self._accesses = Accesses(folder.path)
         self._federation = Federations(
             self, Offers(folder, self._accesses.trainer if folder.settings.learns_from_use else None)
@@ -52,7 +52,7 @@ class Gateway(Outpost):
     def keyring_for(self, envelope: Envelope) -> Keyring:
         if envelope.session:
             return self._sessions.keyring(envelope.session, envelope.sender)
-        if len(envelope.credential) > _MOST_CREDENTIAL_BYTES:
+        if len(envelope.credential) > _MAX_CREDENTIAL_BYTES:
             raise BadMessageError("A credential is too long.")
         if envelope.credential:
             return self.keyring.meeting(self.keyring.holder(Signed.unpack(envelope.credential)))
@@ -82,7 +82,7 @@ class Gateway(Outpost):
                 if sender.user_role not in self.folder.settings.serves:
                     return Refusal(cause="unreachable", text=f"{self.keyring.name} serves no {sender.user_role}.")
                 news = self.keyring.membership.serial > sign_in.membership_serial
-                return self._sessions.begin(sender, sign_in).but(membership=self.membership if news else None)
+                return self._sessions.begin(sender, sign_in).replace(membership=self.membership if news else None)
             case "user", Relay() as relay if session and Envelope.unpack(relay.envelope).sender == sender.name:
                 self._sessions.note_use(session)
                 self._courier.carry(relay)

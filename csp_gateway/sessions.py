@@ -14,7 +14,7 @@ from ..schemas.people import SignedIn, SignIn
 
 IDLE_SECONDS = 300.0
 """For a client that went away without signing out."""
-MOST_A_USER = 256
+MAX_A_USER = 256
 _LATELY_SECONDS = 30.0
 
 
@@ -40,7 +40,7 @@ class Sessions:
         with self._lock:
             self._open = {key: each for key, each in self._open.items() if now - each.used_at < IDLE_SECONDS}
             own = [key for key, each in self._open.items() if each.user == user.name]
-            if len(own) >= MOST_A_USER:
+            if len(own) >= MAX_A_USER:
                 del self._open[min(own, key=lambda key: self._open[key].used_at)]
             load = sum(now - each.used_at < _LATELY_SECONDS for each in self._open.values())
             self._open[session] = _Session(user.name, keyring, now)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from ..schemas.errors import InputError
-from ..schemas.jobs import MOST_STEPS, Task, Training
+from ..schemas.jobs import MAX_STEPS, Task, Training
 from .learners.registry import learner_for
-from .limits import MOST_UNITS_A_STEP, check_size
+from .limits import MAX_UNITS_PER_STEP, check_size
 from .options import CLUSTERING, Options
-from .privacy.disclosure import FEWEST_IN_A_GROUP, fewest_rows
+from .privacy.disclosure import MIN_GROUP_ROWS, fewest_rows
 
-_USUAL_GRID_RULES, _MOST_GRID_RULES, _MOST_SETS = 81, 625, 16
-_USUAL_SCATTERED_RULES, _MOST_SCATTERED_RULES = 24, 128
+_USUAL_GRID_RULES, _MAX_GRID_RULES, _MAX_SETS = 81, 625, 16
+_USUAL_SCATTERED_RULES, _MAX_SCATTERED_RULES = 24, 128
 _CLUSTERING_WORK = 300_000
 
 
@@ -24,19 +24,19 @@ def settle(
         momentum=0.9 if options.momentum is None else options.momentum, steps=1, batch_size=1, learning_rate=1.0,
         guarded=guarded,
     )  # fmt: skip
-    draft = draft.but(**_shape(options, draft, numeric))
-    draft = draft.but(copies=options.particles or options.restarts or _copies(draft))
+    draft = draft.replace(**_shape(options, draft, numeric))
+    draft = draft.replace(copies=options.particles or options.restarts or _copies(draft))
     if draft.is_least_squares and options.batch_size:
         raise InputError("Least squares uses all rows in every step. Leave out --batch-size.")
-    work = draft.models * learner_for(draft.but(rules=draft.rules[-1:])).work_a_row
-    usual_batch_size = min(_batch_size(draft, work), max(1, MOST_UNITS_A_STEP // work))
-    draft = draft.but(batch_size=min(rows, options.batch_size or usual_batch_size))
+    work = draft.models * learner_for(draft.replace(rules=draft.rules[-1:])).work_a_row
+    usual_batch_size = min(_batch_size(draft, work), max(1, MAX_UNITS_PER_STEP // work))
+    draft = draft.replace(batch_size=min(rows, options.batch_size or usual_batch_size))
     steps_a_pass = 1 if draft.is_least_squares else rows // draft.batch_size
     steps = options.steps or (options.epochs * steps_a_pass if options.epochs else _steps(draft, steps_a_pass))
     iterations = options.iterations or {None: 1, "pso": 200, "hpso": 10}[options.search]
-    if steps * iterations > MOST_STEPS:
-        raise InputError(f"That is {steps * iterations:,} steps, and the limit is {MOST_STEPS:,}. Lower --epochs.")
-    training = draft.but(
+    if steps * iterations > MAX_STEPS:
+        raise InputError(f"That is {steps * iterations:,} steps, and the limit is {MAX_STEPS:,}. Lower --epochs.")
+    training = draft.replace(
         iterations=iterations,
         steps=steps * iterations,
         learning_rate=options.learning_rate or usual_rate(draft),
@@ -51,14 +51,14 @@ def _shape(options: Options, draft: Training, numeric: bool) -> dict[str, Any]:
         return {"hidden": options.hidden or (10 if draft.search else 32,)}
     if draft.learner != "fuzzy":
         return {"clusters": options.clusters or 1}
-    grids = [sets**draft.features for sets in range(2, _MOST_SETS + 1)] if numeric else []
+    grids = [sets**draft.features for sets in range(2, _MAX_SETS + 1)] if numeric else []
     usual_grids = [rules for rules in grids[1:4] if rules <= _USUAL_GRID_RULES]
     # With a threshold the system starts small, because fewer rules are easier to read.
     if options.rules in grids or (usual_grids and not options.rules):
         first = options.rules or (grids[0] if options.stop_at else usual_grids[-1])
-        larger, grid = [rules for rules in grids if first < rules <= _MOST_GRID_RULES][:5], True
+        larger, grid = [rules for rules in grids if first < rules <= _MAX_GRID_RULES][:5], True
     else:
-        most = min(_MOST_SCATTERED_RULES, fewest_rows(draft) // FEWEST_IN_A_GROUP if draft.guarded else draft.rows // 4)
+        most = min(_MAX_SCATTERED_RULES, fewest_rows(draft) // MIN_GROUP_ROWS if draft.guarded else draft.rows // 4)
         first = options.rules or max(2, min(8 if options.stop_at else _USUAL_SCATTERED_RULES, most))
         larger, grid = [first << doublings for doublings in range(1, 6) if first << doublings <= most], False
     return {"rules": (first, *larger) if options.stop_at else (first,), "grid": grid}

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..schemas.jobs import Job, KeptModel, TableUse
+from ..schemas.jobs import JobRecord, KeptModel, TableUse
 from ..sharing.engine import Engine
 from ..sharing.ring import Shape, Shared
 from ..sharing.tracing.circuits import STORED_BOUND
@@ -23,7 +23,7 @@ class Holdings(Protocol):
     def model(self, kept: KeptModel, size: int) -> np.ndarray: ...
 
 
-def run_job(engine: Engine, job: Job, holdings: Holdings) -> None:
+def run_job(engine: Engine, job: JobRecord, holdings: Holdings) -> None:
     def attached(purpose: str, sealed: dict[str, bytes] | None, shape: Shape) -> Shared | None:
         return None if sealed is None else Shared(holdings.attached(purpose, sealed, shape), STORED_BOUND)
 

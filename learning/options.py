@@ -28,7 +28,7 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    learner: jobs.Learner = "mlp"
+    learner: jobs.LearnerName = "mlp"
     task: Literal["classification", "regression"] | None = None
     hidden: Annotated[jobs.Hidden, Field(min_length=1)] | None = None
     clusters: jobs.Clusters | None = None

@@ -119,6 +119,6 @@ def accept(path: Path, membership_file: Path, expected: str) -> Membership:
         raise NotPermittedError(
             f"The membership does not hold the keys of this {settings.name}. Send the admin your card."
         )
-    write_folder(path, settings.but(admin_key=admin.signing_key.hex()), signed)
+    write_folder(path, settings.replace(admin_key=admin.signing_key.hex()), signed)
     (path / _DRAFT).unlink()
     return membership

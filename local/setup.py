@@ -8,9 +8,9 @@ from ..party.keys import PrivateKeys, new_id, sign
 from ..schemas.cluster import (
     ADMIN,
     COORDINATOR,
-    FEWEST_WORKERS,
-    MOST_GATEWAYS,
-    MOST_WORKERS,
+    MAX_GATEWAYS,
+    MAX_WORKERS,
+    MIN_WORKERS,
     Membership,
     PartySettings,
     Role,
@@ -23,10 +23,10 @@ def init_cluster(
     directory: Path, workers: int, gateways: int, broker: str, redis: str | None = None, definitions: Path | None = None
 ) -> list[str]:
     """Returns the folders' names. With `definitions`, each party gets a broker account, which that file sets up."""
-    if not FEWEST_WORKERS <= workers <= MOST_WORKERS:
-        raise InputError(f"--workers must be from {FEWEST_WORKERS} to {MOST_WORKERS}.")
-    if not 1 <= gateways <= MOST_GATEWAYS:
-        raise InputError(f"--gateways must be from 1 to {MOST_GATEWAYS}.")
+    if not MIN_WORKERS <= workers <= MAX_WORKERS:
+        raise InputError(f"--workers must be from {MIN_WORKERS} to {MAX_WORKERS}.")
+    if not 1 <= gateways <= MAX_GATEWAYS:
+        raise InputError(f"--gateways must be from 1 to {MAX_GATEWAYS}.")
     roles: dict[str, Role] = {COORDINATOR: "coordinator"}
     roles |= {f"worker-{number}": "worker" for number in range(1, workers + 1)}
     roles |= {f"gateway-{number}": "gateway" for number in range(1, gateways + 1)}

@@ -22,7 +22,7 @@ from .keys import derive
 
 _GLANCE_SECONDS = 0.2
 _NONCE = struct.Struct("<Q4x")
-_MOST_EARLY_FRAMES = 16
+_MAX_EARLY_FRAMES = 16
 
 
 class AbandonedError(WarifuError):
@@ -55,7 +55,7 @@ class Channel:
         It keys the openings. Returns a second seed from it, for whatever else only workers may know.
         """
         name, peers = self.keys.name, [peer for peer in self.keys.peers if peer != COORDINATOR]
-        self._early_openings = {peer: deque(maxlen=_MOST_EARLY_FRAMES) for peer in peers}
+        self._early_openings = {peer: deque(maxlen=_MAX_EARLY_FRAMES) for peer in peers}
         parts = {name: os.urandom(32)}
         for peer in peers:
             self.send(peer, "key-part", parts[name])

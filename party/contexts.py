@@ -1,6 +1,6 @@
 """The contexts under which users and servers seal things to each other."""
 
-from ..schemas.jobs import Job, KeptModel
+from ..schemas.jobs import JobRecord, KeptModel
 from .keys import Context
 
 
@@ -12,9 +12,9 @@ def attached(job: str, purpose: str) -> Context:
     return "attached", job, purpose
 
 
-def kept_model(kept: KeptModel, job: Job) -> Context:
+def kept_model(kept: KeptModel, job: JobRecord) -> Context:
     """`job` is the one that trained it, or one that asks it. So it cannot be run as another kind of model."""
-    return "kept model", kept.job, kept.transcript, job.submitter, job.training.but(rules=()).pack()
+    return "kept model", kept.job, kept.transcript, job.submitter, job.training.replace(rules=()).pack()
 
 
 def description(job: str) -> Context:

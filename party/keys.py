@@ -73,7 +73,7 @@ def sign(key: Ed25519PrivateKey, signer: str, cluster: str, record: Record) -> S
 
 
 def _to_sign(kind: type[Record], signer: str, cluster: str, content: bytes) -> bytes:
-    return pack(("warifu", kind.__name__, cluster, signer, content))
+    return pack(("warifu", kind.tag, cluster, signer, content))
 
 
 def verify(kind: type[R], signed: Signed, cluster: str, signing_key: bytes) -> R:
@@ -82,7 +82,9 @@ def verify(kind: type[R], signed: Signed, cluster: str, signing_key: bytes) -> R
             signed.signature, _to_sign(kind, signed.signer, cluster, signed.content)
         )
     except InvalidSignature:
-        raise NotPermittedError(f"The {kind.__name__.lower()} does not bear {signed.signer}'s signature.") from None
+        raise NotPermittedError(
+            f"The {kind.tag.partition('/')[0].lower()} does not bear {signed.signer}'s signature."
+        ) from None
     return kind.unpack(signed.content)
 
 
@@ -122,7 +124,7 @@ class Keyring:
     def holder(self, signed: Signed) -> Member:
         """The user whom a credential proves. Whether its invitation was used before is for the caller to know."""
         invitation = self.invitation(Credential.unpack(short(signed).content).invitation)
-        keys = verify(Credential, signed.but(signer=invitation.name), self.cluster, invitation.key)
+        keys = verify(Credential, signed.replace(signer=invitation.name), self.cluster, invitation.key)
         return Member(
             name=invitation.name, role="user", user_role=invitation.role,
             signing_key=keys.signing_key, exchange_key=keys.exchange_key,

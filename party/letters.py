@@ -23,7 +23,7 @@ def seal_letter(
         version=WIRE_VERSION, sender=keyring.name, recipient=recipient, id=new_id(), sent_at=time.time(), sealed=b"",
         credential=credential, session=session,
     )  # fmt: skip
-    return empty.but(sealed=keyring.seal(recipient, _context(empty), letter.pack()))
+    return empty.replace(sealed=keyring.seal(recipient, _context(empty), letter.pack()))
 
 
 def open_letter(keyring: Keyring, envelope: Envelope) -> Letter:
@@ -36,7 +36,7 @@ def open_letter(keyring: Keyring, envelope: Envelope) -> Letter:
     return Letter.unpack(keyring.unseal(envelope.sender, _context(envelope), envelope.sealed))
 
 
-class ReplayGuard:
+class ReplayFilter:
     """Remembers envelopes, also across restarts, for as long as they count as fresh."""
 
     def __init__(self, folder: Path) -> None:

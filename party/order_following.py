@@ -13,7 +13,7 @@ from .roster import Roster, order_id
 from .service import Service
 
 
-class Outpost(Service):
+class OrderFollower(Service):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self.roster = Roster(folder.path, self.keyring)

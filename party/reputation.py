@@ -8,7 +8,7 @@ from dataclasses import dataclass
 FREE_REFUSALS = 10
 HALF_LIFE_SECONDS = 60.0
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 20.0
-MOST_AT_ONCE = 24
+MAX_AT_ONCE = 24
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Reputation:
             pause = min(FIRST_PAUSE_SECONDS * 2**excess, LONGEST_PAUSE_SECONDS) if excess > 0 else 0.0
             if pause and (left := record.served_at + pause - self._clock()) > 0:
                 return left
-            if record.at_once >= MOST_AT_ONCE:
+            if record.at_once >= MAX_AT_ONCE:
                 return FIRST_PAUSE_SECONDS
             record.served_at, record.at_once = self._clock(), record.at_once + 1
             return 0.0

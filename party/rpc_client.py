@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..brokers.bus import USERS, Bus, Mailbox, fleeting
+from ..brokers.bus import USERS, Bus, Mailbox, transient_address
 from ..schemas.cluster import COORDINATOR, Role
 from ..schemas.control import Refusal
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
@@ -48,7 +48,7 @@ def expected(kind: type[M], sender: str, reply: Message) -> M:
     return reply
 
 
-class Endpoint:
+class RpcClient:
     def __init__(self, folder: Folder, bus: Bus) -> None:
         self.folder, self.keyring, self.bus = folder, folder.keyring, bus
         self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
@@ -148,7 +148,7 @@ class Endpoint:
 
     def _address(self, name: str, message: Message) -> str:
         lasting = name == COORDINATOR or name in self.keyring.workers
-        return fleeting(name) if lasting and message.fleeting else name
+        return transient_address(name) if lasting and message.transient else name
 
     def send_copy(self, call: Call) -> None:
         self.post(self._address(call.to, call.letter.message), self.next_copy(call))

@@ -20,15 +20,15 @@ from ..schemas.people import Incident
 from ..schemas.wire import Message, software_version
 from .folders import Folder
 from .keys import Keyring
-from .letters import ReplayGuard, open_letter, seal_letter
+from .letters import ReplayFilter, open_letter, seal_letter
 from .reputation import Reputation
-from .rpc_client import Endpoint
+from .rpc_client import RpcClient
 
 log = logging.getLogger(__name__)
 
 _HANDLER_THREADS = 128
-_MOST_STRANGERS_A_MINUTE = 60
-_MOST_TEXT = 1000
+_MAX_STRANGERS_PER_MINUTE = 60
+_MAX_TEXT = 1000
 _LOW_DISK_BYTES = 500 << 20
 
 
@@ -49,14 +49,14 @@ class Request:
     """The one that relayed it."""
 
 
-class Service(Endpoint, ABC):
+class Service(RpcClient, ABC):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._replays, self._reputation = ReplayGuard(folder.path), Reputation()
+        self._replays, self._reputation = ReplayFilter(folder.path), Reputation()
         self._pool = ThreadPoolExecutor(_HANDLER_THREADS, self.keyring.name)
         self._counts = dict.fromkeys(("requests_total", "refusals_total"), 0.0)
         self._started = threading.Event()
-        self._strangers: deque[float] = deque(maxlen=_MOST_STRANGERS_A_MINUTE)
+        self._strangers: deque[float] = deque(maxlen=_MAX_STRANGERS_PER_MINUTE)
 
     def start(self) -> None:
         super().start()
@@ -101,7 +101,7 @@ class Service(Endpoint, ABC):
 
     def refused(self, actor: str, action: str, error: WarifuError) -> None:
         log.warning("%s refused %s from %s. %r", self.keyring.name, action, actor, str(error))
-        self.report(Incident(actor=actor, action=action, reason=str(error)[:_MOST_TEXT], owner=error.owner))
+        self.report(Incident(actor=actor, action=action, reason=str(error)[:_MAX_TEXT], owner=error.owner))
 
     def receive(self, body: bytes) -> None:
         self.take(body, None)
@@ -126,7 +126,7 @@ class Service(Endpoint, ABC):
     def turn_away(self, claimed: str, error: WarifuError) -> None:
         """Anyone can claim a name or repeat a message. So this costs no reputation, and cannot flood the log."""
         now = time.monotonic()
-        if len(self._strangers) < _MOST_STRANGERS_A_MINUTE or now - self._strangers[0] > 60:
+        if len(self._strangers) < _MAX_STRANGERS_PER_MINUTE or now - self._strangers[0] > 60:
             self._strangers.append(now)
             with suppress(RuntimeError):
                 self._pool.submit(self._report_stranger, claimed, error)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..learning.federated import planning
 from ..learning.federated.planning import FederatedOptions
-from ..learning.federated.trainers import HELD_OUT_SHARE, NetworkTrainer, Trainer
+from ..learning.federated.trainers import HELD_OUT_FRACTION, NetworkTrainer, Trainer
 from ..learning.learners.mlp import Network
-from ..schemas.cluster import MOST_GATEWAYS
+from ..schemas.cluster import MAX_GATEWAYS
 from ..schemas.errors import InputError
 from ..schemas.federation import Strategy
 from ..tables.encoding import EncodedTable
@@ -69,14 +69,14 @@ class Scenario:
     def __post_init__(self) -> None:
         if self.split not in get_args(Split):
             raise InputError(f"--split must be one of {', '.join(get_args(Split))}.")
-        if not 2 <= self.gateways <= min(MOST_GATEWAYS, len(self.table.matrix) // 3):
-            raise InputError(f"--gateways must be from 2 to {MOST_GATEWAYS}, and each needs at least 3 rows.")
+        if not 2 <= self.gateways <= min(MAX_GATEWAYS, len(self.table.matrix) // 3):
+            raise InputError(f"--gateways must be from 2 to {MAX_GATEWAYS}, and each needs at least 3 rows.")
         if not 0 <= self.stragglers < self.gateways or not 0 < (self.time or 1) <= 2000:
             raise InputError("--stragglers must be fewer than --gateways, and --time at most 2,000.")
 
     def run(self, options: FederatedOptions, label: str | None = None) -> Run:
         matrix, encoding, random = self.table.matrix, self.table.encoding, np.random.default_rng(options.seed)
-        held_out, rows = np.split(random.permutation(matrix), [max(1, int(HELD_OUT_SHARE * len(matrix)))])
+        held_out, rows = np.split(random.permutation(matrix), [max(1, int(HELD_OUT_FRACTION * len(matrix)))])
         training = planning.network(options, encoding.task, len(rows), len(encoding.features), len(encoding.outputs))
         network = Network(training)
         labels = network.columns(rows)[1].argmax(1) if encoding.task == "classification" else None

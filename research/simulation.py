@@ -17,7 +17,7 @@ from ..learning.federated.arrays import Arrays
 from ..learning.federated.scheduler import Scheduler
 from ..learning.federated.trainers import Lesson, Trainer
 from ..schemas.errors import InputError
-from ..schemas.federation import Plan, Ticket, Update
+from ..schemas.federation import FederatedPlan, Ticket, Update
 
 Split = Literal["iid", "dirichlet", "two-classes"]
 
@@ -72,7 +72,7 @@ class _Work:
 class Simulation:
     def __init__(
         self,
-        plan: Plan,
+        plan: FederatedPlan,
         trainers: dict[str, Trainer],
         job_times: dict[str, float],
         observe: Callable[[Arrays], Any],

@@ -11,16 +11,16 @@ from .wire import Id, Index, Message, Name, Record, Signed, Text
 
 SCHEME = "warifu://"
 PART_BYTES = 2 << 20
-MOST_FILE_BYTES = 64 << 30
-MOST_NAME_BYTES = 200
+MAX_FILE_BYTES = 64 << 30
+MAX_NAME_BYTES = 200
 
 SpaceKind = Literal["personal", "shared", "project"]
-Step = Literal["accept-additions", "replace-duplicates", "delete-duplicates", "keep-copies"]
+ApprovalStep = Literal["accept-additions", "replace-duplicates", "delete-duplicates", "keep-copies"]
 """What a user can approve once and for all."""
-Size = Annotated[int, Field(ge=0, le=MOST_FILE_BYTES)]
+Size = Annotated[int, Field(ge=0, le=MAX_FILE_BYTES)]
 Checksum = Annotated[bytes, Field(max_length=100)]
 """A file's SHA-256. That of a secret table is sealed by its owner to themselves."""
-Card = Annotated[bytes, Field(max_length=32 << 20)]
+SealedCard = Annotated[bytes, Field(max_length=32 << 20)]
 """A secret table's columns, sealed by its owner to one user."""
 
 
@@ -28,9 +28,9 @@ def split_path(path: str) -> tuple[str, str]:
     """A space and a name. The name is safe to give to a file."""
     space, _, name = unicodedata.normalize("NFC", path).removeprefix(SCHEME).partition("/")
     plain = name.isprintable() and not set(name) & set("/\\:") and name == name.strip() and name[:1] not in ".-"
-    if not (plain and space[:1].isalnum() and len(name.encode()) <= MOST_NAME_BYTES):
+    if not (plain and space[:1].isalnum() and len(name.encode()) <= MAX_NAME_BYTES):
         raise InputError(
-            f"{path[:80]!r} is not SPACE/NAME. A name has up to {MOST_NAME_BYTES} bytes, holds no slash or colon, "
+            f"{path[:80]!r} is not SPACE/NAME. A name has up to {MAX_NAME_BYTES} bytes, holds no slash or colon, "
             "and starts with no dot or dash."
         )
     return space, name
@@ -63,8 +63,8 @@ class Item(Record):
     """Only its owner is told."""
 
 
-class Standing(Record):
-    step: Step
+class StandingApproval(Record):
+    step: ApprovalStep
     space: Text
     """Empty for every space."""
 
@@ -101,7 +101,7 @@ class SpaceList(Message):
 
 
 class SetStanding(Message):
-    standing: Standing
+    standing: StandingApproval
     on: bool
 
 
@@ -110,7 +110,7 @@ class ListStanding(Message):
 
 
 class StandingList(Message):
-    standing: tuple[Standing, ...]
+    standing: tuple[StandingApproval, ...]
 
 
 class ListItems(Message):
@@ -145,19 +145,19 @@ class ItemView(Message):
     item: Item
     owner: User
     table: Signed | None
-    card: Card | None
+    card: SealedCard | None
 
 
-class PlanAddition(Message):
+class PreviewAddition(Message):
     path: Text
     secret: bool
 
 
-class PlanDeletion(Message):
+class PreviewDeletion(Message):
     path: Text
 
 
-class Plan(Message):
+class ChangePreview(Message):
     """What a change would meet, so that the user can decide before anything happens."""
 
     path: str
@@ -204,7 +204,7 @@ class AddItem(Message):
     """For a secret table, the order to keep it."""
     erase: Signed | None = None
     """The order to erase the secret table that it replaces."""
-    cards: dict[Name, Card] = Field(default_factory=dict)
+    cards: dict[Name, SealedCard] = Field(default_factory=dict)
 
 
 class Added(Message):
@@ -219,14 +219,14 @@ class DeleteItem(Message):
     copies: bool
 
 
-class Share(Message):
+class ShareItem(Message):
     path: Text
     id: Id
     user: Text
-    card: Card | None
+    card: SealedCard | None
 
 
-class Unshare(Message):
+class UnshareItem(Message):
     path: Text
     user: Text
     revocations: tuple[Signed, ...]

@@ -11,8 +11,8 @@ COORDINATOR = "coordinator"
 ADMIN = "admin"
 EMBEDDED = "embedded"
 """In place of a broker's address: the parties run inside whichever command uses the cluster."""
-FEWEST_WORKERS, MOST_WORKERS = 2, 10
-MOST_GATEWAYS = 100
+MIN_WORKERS, MAX_WORKERS = 2, 10
+MAX_GATEWAYS = 100
 
 Role = Literal["coordinator", "worker", "gateway", "user"]
 UserRole = Literal["admin", "owner", "researcher", "student"]
@@ -27,7 +27,7 @@ class Member(Record):
     user_role: UserRole | None = None
 
 
-class Membership(Record):
+class Membership(Record, tag="Membership"):
     """The servers and the admin, who signs it. Other users each have a `Credential`."""
 
     cluster: Id
@@ -36,7 +36,7 @@ class Membership(Record):
     """It rises when a gateway is added or removed."""
 
     def lasting(self) -> "Membership":
-        return self.but(serial=0, members=tuple(member for member in self.members if member.role != "gateway"))
+        return self.replace(serial=0, members=tuple(member for member in self.members if member.role != "gateway"))
 
     def names(self, role: Role) -> tuple[str, ...]:
         return tuple(member.name for member in self.members if member.role == role)
@@ -49,11 +49,11 @@ def check_membership(membership: Membership) -> None:
     ):
         raise InputError("Two parties have the same name or the same keys.")
     if (names("coordinator"), names("user")) != ((COORDINATOR,), (ADMIN,)) or not (
-        FEWEST_WORKERS <= len(names("worker")) <= MOST_WORKERS and 1 <= len(names("gateway")) <= MOST_GATEWAYS
+        MIN_WORKERS <= len(names("worker")) <= MAX_WORKERS and 1 <= len(names("gateway")) <= MAX_GATEWAYS
     ):
         raise InputError(
-            f"A cluster has an admin, a coordinator, {FEWEST_WORKERS} to {MOST_WORKERS} workers and 1 to "
-            f"{MOST_GATEWAYS} gateways."
+            f"A cluster has an admin, a coordinator, {MIN_WORKERS} to {MAX_WORKERS} workers and 1 to "
+            f"{MAX_GATEWAYS} gateways."
         )
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from .cluster import Member, PublicKey
-from .jobs import MOST_STEPS, Count, Job, Learner, Steps, TableUse
+from .jobs import MAX_STEPS, Count, JobRecord, LearnerName, Steps, TableUse
 from .people import User
 from .wire import Id, Message, Name, Record, Signed, Text
 
@@ -14,14 +14,14 @@ from .wire import Id, Message, Name, Record, Signed, Text
 class Terms(Record):
     """The settings that a standing grant allows."""
 
-    learners: tuple[Learner, ...] = ()
+    learners: tuple[LearnerName, ...] = ()
     """Any, if empty."""
-    most_steps: Steps = MOST_STEPS
+    most_steps: Steps = MAX_STEPS
     least_batch_size: Count = 1
     only_kept: bool = False
     """The model must stay in shares."""
 
-    def allow(self, job: Job) -> bool:
+    def allow(self, job: JobRecord) -> bool:
         training = job.training
         return (
             training.learner in (self.learners or [training.learner])
@@ -31,7 +31,7 @@ class Terms(Record):
         )
 
 
-class Consent(Record):
+class Consent(Record, tag="Consent"):
     """Signed by the table's owner."""
 
     id: Id
@@ -44,7 +44,7 @@ class Consent(Record):
     jobs: Annotated[int, Field(ge=1, le=1_000_000)]
     expires_at: float
 
-    def covers(self, job: Job, job_digest: bytes, submitter: Member, use: TableUse, now: float) -> bool:
+    def covers(self, job: JobRecord, job_digest: bytes, submitter: Member, use: TableUse, now: float) -> bool:
         """Whether it is spent or revoked is for the caller to know."""
         return (
             (self.table, self.version) == (use.table, use.version)
@@ -86,7 +86,7 @@ class ShowRequest(Message):
     id: Text
 
 
-class Request(Message):
+class ConsentRequest(Message):
     """A job that waits for consent, with what its owner needs to check it."""
 
     job: Signed

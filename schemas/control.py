@@ -160,7 +160,7 @@ class JobReport(Message):
 # Attempts, between the coordinator and a worker.
 
 
-class Prepare(Message):
+class PrepareAttempt(Message):
     job: Signed
     attempt: Id
     consents: tuple[Signed, ...] = ()
@@ -168,16 +168,16 @@ class Prepare(Message):
     """A worker that has not had this order yet could miss a revocation."""
 
 
-class Prepared(Message):
+class AttemptPrepared(Message):
     hello: Signed
 
 
-class Begin(Message):
+class BeginAttempt(Message):
     attempt: Id
     hellos: tuple[Signed, ...]
 
 
-class Abandon(Message):
+class AbandonAttempt(Message):
     attempt: Id
     ended: bytes | None = None
     """The digest of the job, if that is over too."""

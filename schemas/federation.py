@@ -5,21 +5,21 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .cluster import MOST_GATEWAYS
+from .cluster import MAX_GATEWAYS
 from .jobs import Count, Rate, Seed, Training
 from .wire import Id, Index, Message, Name, Record, Signed, Text
 
-FEWEST_IN_A_SUM = 3
+MIN_SUM_MEMBERS = 3
 PIECE_WORDS = 1 << 19
 PIECE_BYTES = 4 << 20
-MOST_PARAMETERS = 60_000_000
+MAX_PARAMETERS = 60_000_000
 """At 8 bytes each they fit one Redis string, of 512 MB."""
 SUGGEST = "suggest"
 """The task that trains the model behind `data suggest`."""
 
 Strategy = Literal["infemo", "fedavg", "co-op"]
 DType = Literal["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"]
-Gateways = Annotated[int, Field(ge=1, le=MOST_GATEWAYS)]
+Gateways = Annotated[int, Field(ge=1, le=MAX_GATEWAYS)]
 Merges = Annotated[int, Field(ge=1, le=100_000)]
 Epochs = Annotated[int, Field(ge=1, le=1000)]
 Age = Annotated[int, Field(ge=0, le=1000)]
@@ -40,12 +40,12 @@ class Slot(Record):
         return math.prod(self.shape)
 
 
-Layout = Annotated[tuple[Slot, ...], Field(min_length=1, max_length=20_000)]
+ModelLayout = Annotated[tuple[Slot, ...], Field(min_length=1, max_length=20_000)]
 
 
-class Plan(Record):
+class FederatedPlan(Record):
     strategy: Strategy
-    gateways: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_GATEWAYS)]
+    gateways: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_GATEWAYS)]
     merges: Merges
     per_merge: Gateways
     """The fewest updates in a merge."""
@@ -63,14 +63,14 @@ class Plan(Record):
     seed: Seed
 
 
-class Federation(Record):
+class Federation(Record, tag="Federation"):
     """Signed by its submitter."""
 
     id: Id
     submitter: Name
     task: Name
-    plan: Plan
-    layout: Layout
+    plan: FederatedPlan
+    layout: ModelLayout
     rows: Index
     training: Training | None
     """The model, where the gateways offer tables."""
@@ -109,10 +109,10 @@ class SumTerms(Record):
     job: Id
     job_digest: bytes
     submitter: Name
-    fewest: Annotated[int, Field(ge=FEWEST_IN_A_SUM)]
+    fewest: Annotated[int, Field(ge=MIN_SUM_MEMBERS)]
     most_age: Age
     corrects_steps: bool
-    size: Annotated[int, Field(ge=1, le=MOST_PARAMETERS)]
+    size: Annotated[int, Field(ge=1, le=MAX_PARAMETERS)]
 
 
 class Version(Record):
@@ -122,8 +122,8 @@ class Version(Record):
     """Of each update that was merged into it."""
 
 
-class _Fleeting(Message):
-    fleeting = True
+class _Transient(Message):
+    transient = True
 
 
 # Between a user and the coordinator.
@@ -159,7 +159,7 @@ class VersionList(Message):
     troubles: dict[Name, str]
 
 
-class GetModel(_Fleeting):
+class GetModel(_Transient):
     """Also from a gateway to the coordinator, and for version 0 the other way."""
 
     job: Id
@@ -191,7 +191,7 @@ class Bulletin(Message):
     ticket: Ticket | None
 
 
-class CheckIn(_Fleeting):
+class CheckIn(_Transient):
     """A heartbeat. The answer waits a moment for the bulletin to change."""
 
     job: Id
@@ -199,14 +199,14 @@ class CheckIn(_Fleeting):
     evaluates: bool
 
 
-class Uploaded(_Fleeting):
+class Uploaded(_Transient):
     job: Id
     ticket: Id
     update: Update
     seconds: float
 
 
-class PlainPiece(_Fleeting):
+class PlainPiece(_Transient):
     """CO-OP's updates go to the coordinator as they are."""
 
     job: Id
@@ -215,14 +215,14 @@ class PlainPiece(_Fleeting):
     data: bytes
 
 
-class GaveUp(_Fleeting):
+class GaveUp(_Transient):
     job: Id
     ticket: Id | None
     """None if it cannot take part at all."""
     trouble: Text | None
 
 
-class Evaluated(_Fleeting):
+class Evaluated(_Transient):
     job: Id
     version: Index
     score: Id
@@ -231,14 +231,14 @@ class Evaluated(_Fleeting):
 # To a worker.
 
 
-class PutShare(_Fleeting):
+class PutShare(_Transient):
     terms: SumTerms
     update: Update
     piece: Index
     share: bytes
 
 
-class PutScore(_Fleeting):
+class PutScore(_Transient):
     terms: SumTerms
     id: Id
     version: Index
@@ -247,14 +247,14 @@ class PutScore(_Fleeting):
     share: bytes
 
 
-class SumUpdates(_Fleeting):
+class SumUpdates(_Transient):
     job: Id
     version: Index
     updates: dict[Name, Id]
     piece: Index
 
 
-class SumScores(_Fleeting):
+class SumScores(_Transient):
     job: Id
     version: Index
     scores: dict[Name, Id]

@@ -8,20 +8,20 @@ from pydantic import Field
 from .errors import InputError
 from .wire import Id, Index, Name, Record, Text
 
-MOST_ROWS = 10_000_000
-MOST_COLUMNS = 5_000
-MOST_CELLS = 250_000_000
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 250_000_000
 CHUNK_CELLS = 1 << 19
-MOST_STEPS = 10_000_000
-MOST_TABLE_FILE_BYTES = 2 << 30
+MAX_STEPS = 10_000_000
+MAX_TABLE_FILE_BYTES = 2 << 30
 ROW_NUMBER = "<u4"
 
 Task = Literal["classification", "regression", "clustering"]
-Learner = Literal["mlp", "linear", "fuzzy", "kmeans", "neural-gas"]
+LearnerName = Literal["mlp", "linear", "fuzzy", "kmeans", "neural-gas"]
 Search = Literal["pso", "hpso"]
 
 Count = Annotated[int, Field(ge=1)]
-Rows = Annotated[int, Field(ge=1, le=MOST_ROWS)]
+Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Hidden = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=8)]
 Clusters = Annotated[int, Field(ge=1, le=64)]
 Rules = Annotated[int, Field(ge=2, le=1024)]
@@ -32,17 +32,17 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Rate = Annotated[float, Field(gt=0)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 Decay = Annotated[float, Field(ge=0, le=100)]
-Steps = Annotated[int, Field(ge=1, le=MOST_STEPS)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
 
 class Training(Record):
     """A job's exact settings. The client fills in every default, so a signature covers them all."""
 
-    learner: Learner
+    learner: LearnerName
     task: Task
     rows: Rows
-    features: Annotated[int, Field(ge=1, le=MOST_COLUMNS)]
-    outputs: Annotated[int, Field(ge=0, le=MOST_COLUMNS)]
+    features: Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
+    outputs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
     hidden: Hidden = ()
     clusters: Clusters = 1
     rules: Annotated[tuple[Rules, ...], Field(max_length=16)] = ()
@@ -58,7 +58,7 @@ class Training(Record):
     learning_rate: Rate
     momentum: Momentum = 0.9
     decay: Decay = 0.0
-    patience: Annotated[int, Field(ge=0, le=MOST_STEPS)] = 0
+    patience: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 0
     folds: Folds | None = None
     keep_shared: bool = False
     guarded: bool = False
@@ -83,13 +83,13 @@ class Training(Record):
         return self.steps * max(1, len(self.rules))
 
 
-class Table(Record):
+class Table(Record, tag="Table"):
     """A table held in shares. Its owner signs this, and the digest of the signed bytes is its version."""
 
     id: Id
     owner: Name
     rows: Rows
-    columns: Annotated[int, Field(ge=1, le=MOST_COLUMNS)]
+    columns: Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
     chunk_rows: Count
     bound: Bound
     """The owner's word that no number is larger. It follows from the size and the purpose, not from the data."""
@@ -97,7 +97,7 @@ class Table(Record):
     """In the real-valued shares of the papers' own protocol."""
     path: Text | None = None
     """Its place in the catalogue. Without one it was uploaded for a single job."""
-    file_bytes: Annotated[int, Field(ge=0, le=MOST_TABLE_FILE_BYTES)] = 0
+    file_bytes: Annotated[int, Field(ge=0, le=MAX_TABLE_FILE_BYTES)] = 0
     """The owner's file follows the rows, in chunks that no job can read."""
 
     @property
@@ -117,8 +117,8 @@ class Table(Record):
 def check_table(table: Table) -> None:
     if table.divided and table.path:
         raise InputError("A table in the papers' shares is not secret, and cannot be stored as one.")
-    if table.rows * table.columns > MOST_CELLS or table.chunk_rows * table.columns > CHUNK_CELLS:
-        raise InputError(f"A table may hold {MOST_CELLS:,} numbers, in chunks of {CHUNK_CELLS:,}.")
+    if table.rows * table.columns > MAX_CELLS or table.chunk_rows * table.columns > CHUNK_CELLS:
+        raise InputError(f"A table may hold {MAX_CELLS:,} numbers, in chunks of {CHUNK_CELLS:,}.")
 
 
 class TableUse(Record):
@@ -145,7 +145,7 @@ class KeptModel(Record):
     """Of the attempt that made it. Shares from different attempts do not add up."""
 
 
-class Job(Record):
+class JobRecord(Record, tag="Job"):
     """Signed by its submitter, who alone gets the result."""
 
     id: Id

@@ -16,7 +16,7 @@ class Event(Record):
     """The server that reported it."""
 
 
-class Head(Record):
+class Head(Record, tag="Head"):
     """Signed by the coordinator, who thereby commits to all the events before it."""
 
     user: Name

@@ -8,7 +8,7 @@ from .cluster import Member, PublicKey, UserRole
 from .wire import Id, Message, Name, Record, Signed, Text
 
 
-class Invitation(Record):
+class Invitation(Record, tag="Invitation"):
     """Signed by the admin. Whoever has the private half of `key` may take the name, once."""
 
     name: Name
@@ -17,7 +17,7 @@ class Invitation(Record):
     expires_at: float
 
 
-class Credential(Record):
+class Credential(Record, tag="Credential"):
     """A user's own keys, signed with their invitation's key. So no server can make one or change one."""
 
     invitation: Signed
@@ -46,7 +46,7 @@ class User(Record):
     credential: Signed | None
 
 
-class Order(Record):
+class Order(Record, tag="Order"):
     """Something that the servers must heed from now on. Each checks for itself that the signer may order it."""
 
     action: Literal[

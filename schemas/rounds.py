@@ -24,7 +24,7 @@ class Checkpoint(Record):
     decisions: bytes
 
 
-class Hello(Record):
+class Hello(Record, tag="Hello"):
     """A participant's fresh key for one attempt. It is signed, and then discarded with the attempt."""
 
     job_digest: bytes
@@ -84,7 +84,7 @@ class Words(Record):
         return np.frombuffer(self.data, "<f8").reshape(self.shape)
 
 
-class Step(Record):
+class SdcdStep(Record):
     """From Server 0 to a worker, under the papers' own protocol."""
 
     name: str
@@ -92,7 +92,7 @@ class Step(Record):
     figures: dict[str, Words] = Field(default_factory=dict)
 
 
-class StepReply(Record):
+class SdcdReply(Record):
     parts: tuple[Words, ...]
 
 

@@ -36,6 +36,13 @@ def check_name(name: str) -> str:
 
 
 class Record(BaseModel):
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if tag:
+            cls.tag = tag
+
     model_config = ConfigDict(
         strict=True, frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
     )
@@ -47,14 +54,14 @@ class Record(BaseModel):
     def unpack(cls, data: bytes) -> Self:
         return unpack(cls, data)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
 class Message(Record):
     """A request or a reply. On the wire it goes by its class's name."""
 
-    fleeting: ClassVar[bool] = False
+    transient: ClassVar[bool] = False
     """It is large or frequent, and of no use after a restart. So it and its reply bypass the broker's disk."""
 
 

@@ -18,7 +18,7 @@ Array = Any
 def within(x: Array, limit: float) -> Array:
     """x, after making sure that it is within `limit`, a power of two. On shares three times that may pass."""
     if isinstance(x, Secret):
-        x.guard(limit)
+        x.check_range(limit)
     elif isinstance(x, np.ndarray) and not (np.abs(x) <= limit).all():
         raise RangeError("A value left its range.")
     return x

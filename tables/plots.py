@@ -12,7 +12,7 @@ from .explaining import Rule
 from .files import write_whole
 from .model import Model
 
-_MOST_PANELS = 12
+_MAX_PANELS = 12
 
 
 def _figure(width: float, height: float) -> Any:
@@ -68,7 +68,7 @@ def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
     shares = np.array([rule.share for rule in rules])
     by_input = list(zip(*(rule.conditions for rule in rules), strict=True))
     weights = [shares @ [condition.weight for condition in conditions] for conditions in by_input]
-    shown = [by_input[index] for index in sorted(np.argsort(weights)[-_MOST_PANELS:])]
+    shown = [by_input[index] for index in sorted(np.argsort(weights)[-_MAX_PANELS:])]
     across = math.ceil(math.sqrt(len(shown)))
     down = math.ceil(len(shown) / across)
     figure = _figure(4 * across, 2.6 * down)

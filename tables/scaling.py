@@ -24,10 +24,10 @@ def rescaled(encoding: Encoding, extremes: Extremes, training: Training, same_un
             shift = (high + low) / 2 if training.grid else 0.0
         elif same_units:
             stretch = widest / max(column.unit, widest * 1e-100)
-        numbers[name] = column.but(
+        numbers[name] = column.replace(
             centre=float(column.centre + shift * column.spread), spread=float(column.spread * stretch)
         )
-    return encoding.but(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
+    return encoding.replace(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
 
 
 def rescale(table: EncodedTable, training: Training, same_units: bool) -> EncodedTable:
@@ -60,7 +60,7 @@ def as_in_the_papers(table: EncodedTable, training: Training) -> EncodedTable:
             known = table.matrix[:, place - 1] == 0 if old.flags_missing else True
             values[:], columns[at] = (
                 (raw - centre) / spread * known,
-                old.but(centre=float(centre), spread=float(spread)),
+                old.replace(centre=float(centre), spread=float(spread)),
             )
     inputs, target = columns[: len(table.encoding.inputs)], columns[-1] if table.encoding.target else None
-    return EncodedTable(table.encoding.but(inputs=tuple(inputs), target=target), table.matrix, table.summary)
+    return EncodedTable(table.encoding.replace(inputs=tuple(inputs), target=target), table.matrix, table.summary)

@@ -17,9 +17,9 @@ from ..party.handshake import AttemptKeys, Handshake
 from ..party.keys import digest
 from ..party.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import Prepare, Refusal
+from ..schemas.control import PrepareAttempt, Refusal
 from ..schemas.errors import WarifuError
-from ..schemas.jobs import Job, KeptModel, TableUse
+from ..schemas.jobs import JobRecord, KeptModel, TableUse
 from ..schemas.wire import Signed
 from ..sharing.ring import Shape, expand
 from ..sharing.runtime.engines import WorkerEngine
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Attempt:
-    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, request: Prepare, job: Job) -> None:
+    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, request: PrepareAttempt, job: JobRecord) -> None:
         self.request, signed, attempt = request, request.job, request.attempt
         self.began_at = time.time()
         self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)

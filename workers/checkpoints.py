@@ -8,11 +8,11 @@ from ..party import contexts
 from ..party.database import Database
 from ..party.keys import Keyring
 from ..schemas.errors import UnreachableError
-from ..schemas.jobs import Job
+from ..schemas.jobs import JobRecord
 from ..schemas.rounds import Checkpoint, Words
 from ..schemas.wire import pack, software_version, unpack
 from ..sharing.ring import WORD
-from ..sharing.runtime.resuming import Progress
+from ..sharing.runtime.resuming import ResumePoint
 
 KEPT_DAYS = 7
 """For a job whose end this worker never heard of."""
@@ -29,7 +29,7 @@ class Checkpoints:
         )
         return tuple(each for each in held if each.version == software_version())
 
-    def save(self, job: Job, job_digest: bytes, transcript: bytes, progress: Progress) -> None:
+    def save(self, job: JobRecord, job_digest: bytes, transcript: bytes, progress: ResumePoint) -> None:
         """The one before stays, since another worker may not have this one yet."""
         name = Checkpoint(
             transcript=transcript,
@@ -60,19 +60,19 @@ class Checkpoints:
                     sealed=sealed,
                 )
 
-    def resume(self, job_digest: bytes, checkpoint: Checkpoint | None) -> Progress:
+    def resume(self, job_digest: bytes, checkpoint: Checkpoint | None) -> ResumePoint:
         """All others are deleted, or a later one that not every worker holds could push this one out."""
         name = checkpoint.pack() if checkpoint else b""
         self._database.query("DELETE FROM checkpoints WHERE job = ? AND checkpoint != ?", job_digest, name)
         if not checkpoint:
-            return Progress()
+            return ResumePoint()
         for sealed in self._database.column("SELECT sealed FROM checkpoints WHERE job = ?", job_digest):
             saved = unpack(
                 dict[str, Words],
                 self._keyring.unseal(self._keyring.name, contexts.checkpoint(job_digest, name), sealed),
             )
             results = {key: np.frombuffer(each.data, WORD).reshape(each.shape) for key, each in saved.items()}
-            return Progress(checkpoint.circuits, tuple(map(bool, checkpoint.decisions)), results)
+            return ResumePoint(checkpoint.circuits, tuple(map(bool, checkpoint.decisions)), results)
         raise UnreachableError(f"{self._keyring.name} lost its checkpoint as the job resumed.")
 
     def delete_with(self, table: str) -> None:

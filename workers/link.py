@@ -10,10 +10,10 @@ from ..party import contexts
 from ..party.channel import Channel
 from ..party.keys import Keyring
 from ..schemas.cluster import COORDINATOR
-from ..schemas.jobs import Job, KeptModel
+from ..schemas.jobs import JobRecord, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
 from ..sharing.runtime.engines import check_size
-from ..sharing.runtime.resuming import Progress
+from ..sharing.runtime.resuming import ResumePoint
 from .store import ShareStore
 
 WORTH_A_HOP_BYTES = 1 << 20
@@ -21,7 +21,9 @@ WORTH_A_HOP_BYTES = 1 << 20
 
 
 class ChannelLink:
-    def __init__(self, channel: Channel, keyring: Keyring, store: ShareStore, job: Job, job_digest: bytes) -> None:
+    def __init__(
+        self, channel: Channel, keyring: Keyring, store: ShareStore, job: JobRecord, job_digest: bytes
+    ) -> None:
         self._channel, self._keyring, self._store = channel, keyring, store
         self._job, self._job_digest = job, job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
@@ -73,7 +75,7 @@ class ChannelLink:
     def keep(self, words: np.ndarray) -> None:
         self._store.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: ResumePoint) -> None:
         self._store.checkpoints.save(self._job, self._job_digest, self._channel.keys.transcript, progress)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:

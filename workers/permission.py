@@ -6,9 +6,9 @@ from ..learning.limits import check_job
 from ..party.keys import Keyring, digest
 from ..party.roster import Roster
 from ..schemas.consent import Consent
-from ..schemas.control import Prepare
+from ..schemas.control import PrepareAttempt
 from ..schemas.errors import InputError, NotPermittedError
-from ..schemas.jobs import Job, Table, TableUse
+from ..schemas.jobs import JobRecord, Table, TableUse
 from .store import ShareStore
 
 
@@ -16,9 +16,9 @@ class Permission:
     def __init__(self, keyring: Keyring, roster: Roster, store: ShareStore) -> None:
         self._keyring, self._roster, self._store = keyring, roster, store
 
-    def verified(self, request: Prepare, at: float | None = None) -> Job:
+    def verified(self, request: PrepareAttempt, at: float | None = None) -> JobRecord:
         """`at` is when the attempt began, since a consent that expires during a job does not end it."""
-        job = self._keyring.verify(Job, request.job)
+        job = self._keyring.verify(JobRecord, request.job)
         if job.submitter != request.job.signer:
             raise NotPermittedError("The job is not signed by its submitter.")
         self._roster.check(self._keyring.member(job.submitter))

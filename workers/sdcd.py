@@ -7,14 +7,14 @@ from ..party import contexts
 from ..party.channel import Channel
 from ..party.keys import Keyring
 from ..schemas.cluster import COORDINATOR
-from ..schemas.jobs import Job
-from ..schemas.rounds import ReleasedShare, Step, StepReply, Words
+from ..schemas.jobs import JobRecord
+from ..schemas.rounds import ReleasedShare, SdcdReply, SdcdStep, Words
 
 
-def follow_server_0(channel: Channel, keyring: Keyring, job: Job, job_digest: bytes, words: np.ndarray) -> None:
-    worker, rounds, step = worker_for(job.training, words.view("<f8")[None]), 0, Step(name="")
+def follow_server_0(channel: Channel, keyring: Keyring, job: JobRecord, job_digest: bytes, words: np.ndarray) -> None:
+    worker, rounds, step = worker_for(job.training, words.view("<f8")[None]), 0, SdcdStep(name="")
     while step.name != "finish":
-        step = Step.unpack(*channel.receive([COORDINATOR], "step"))
+        step = SdcdStep.unpack(*channel.receive([COORDINATOR], "step"))
         parts = tuple(each if isinstance(each, int) else each.floats() for each in step.parts)
         if step.name in ("report", "finish"):
             own = worker.parameters if step.name == "finish" else {}
@@ -28,4 +28,4 @@ def follow_server_0(channel: Channel, keyring: Keyring, job: Job, job_digest: by
             reply = worker.take(step.name, parts)
         if reply:
             rounds += 1
-            channel.send(COORDINATOR, "step", StepReply(parts=tuple(map(Words.of, reply))).pack())
+            channel.send(COORDINATOR, "step", SdcdReply(parts=tuple(map(Words.of, reply))).pack())

@@ -2,10 +2,10 @@
 
 from ..brokers.bus import Bus
 from ..party.folders import Folder
-from ..party.order_following import Outpost
+from ..party.order_following import OrderFollower
 from ..party.service import Request
 from ..schemas import control
-from ..schemas.control import Chunk, Done, GetChunk, Prepare, Prepared
+from ..schemas.control import AttemptPrepared, Chunk, Done, GetChunk, PrepareAttempt
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import EndFederation, PutScore, PutShare, Summed, SumScores, SumUpdates
 from ..schemas.people import ListOrders, Order, TakeOrders
@@ -16,7 +16,7 @@ from .store import ShareStore
 from .sums import Sums
 
 
-class Worker(Outpost):
+class Worker(OrderFollower):
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self._store = ShareStore(folder)
@@ -59,13 +59,13 @@ class Worker(Outpost):
                 return Chunk(shares={self.keyring.name: self._hand_back(message)})
             case control.DeleteTable():
                 self._store.delete_temporary(message.table)
-            case Prepare():
-                return Prepared(hello=self._prepare(message).hello)
-            case control.Begin():
+            case PrepareAttempt():
+                return AttemptPrepared(hello=self._prepare(message).hello)
+            case control.BeginAttempt():
                 if not (attempt := self._attempts.get(message.attempt)):
                     raise UnreachableError(f"{self.keyring.name} restarted as the job began.")
                 attempt.begin(message.hellos)
-            case control.Abandon():
+            case control.AbandonAttempt():
                 if attempt := self._attempts.get(message.attempt):
                     attempt.abandon()
                 if message.ended:
@@ -103,7 +103,7 @@ class Worker(Outpost):
             raise error.concerning(table.owner) from None
         return self._store.hand_back(table, version, request.index)
 
-    def _prepare(self, request: Prepare) -> Attempt:
+    def _prepare(self, request: PrepareAttempt) -> Attempt:
         # Under this lock, an order either comes before the check or finds the attempt.
         with self.orders_lock:
             if not self.roster.has_taken(request.last_order):

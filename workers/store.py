@@ -10,7 +10,7 @@ from ..party.database import Database
 from ..party.folders import Folder
 from ..party.keys import digest
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import ROW_NUMBER, Job, KeptModel, Table, TableUse, check_table
+from ..schemas.jobs import ROW_NUMBER, JobRecord, KeptModel, Table, TableUse, check_table
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
 from .checkpoints import Checkpoints
@@ -139,11 +139,11 @@ class ShareStore:
         """SQLite's log still holds what was deleted."""
         self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def keep(self, kept: KeptModel, job: Job, words: np.ndarray) -> None:
+    def keep(self, kept: KeptModel, job: JobRecord, words: np.ndarray) -> None:
         sealed = self._keyring.seal(self._keyring.name, contexts.kept_model(kept, job), words.tobytes())
         self._database.query("INSERT INTO models VALUES (?, ?, ?, ?)", kept.job, kept.transcript, job.submitter, sealed)
 
-    def kept(self, kept: KeptModel, job: Job, size: int) -> np.ndarray:
+    def kept(self, kept: KeptModel, job: JobRecord, size: int) -> np.ndarray:
         statement, name = "SELECT sealed FROM models WHERE job = ? AND transcript = ?", self._keyring.name
         for row in self._database.query(statement, kept.job, kept.transcript):
             with suppress(BadMessageError):

@@ -16,7 +16,7 @@ from ..party.keys import Keyring, digest
 from ..party.letters import FRESH_SECONDS
 from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.federation import (
-    FEWEST_IN_A_SUM,
+    MIN_SUM_MEMBERS,
     PIECE_WORDS,
     PutScore,
     PutShare,
@@ -30,7 +30,7 @@ from ..schemas.wire import pack
 from ..sharing.protocols.sums import refreshed, weighted_part
 from ..sharing.ring import expand
 
-_MOST_SCORES_A_GATEWAY = 64
+_MAX_SCORES_PER_GATEWAY = 64
 _IDLE_SECONDS = 25 * 3600
 
 
@@ -73,7 +73,7 @@ class Sums:
             if (held := self._held.get((job, gateway, place))) is None or held.id != new.id:
                 scores = sorted(key for key in self._held if key[:2] == (job, gateway) and key[2] is not None)
                 idle = [key for key, each in self._held.items() if now - each.came_at > _IDLE_SECONDS]
-                self._drop([(job, gateway, place), *scores[:-_MOST_SCORES_A_GATEWAY], *idle])
+                self._drop([(job, gateway, place), *scores[:-_MAX_SCORES_PER_GATEWAY], *idle])
                 held = self._held[job, gateway, place] = new
             held.shares.setdefault(piece, message.share)
 
@@ -132,7 +132,7 @@ class Sums:
         """Sealed to the job's submitter."""
         held, name = self._claim(request.job, request.scores, request.version, request.version)
         total = np.sum([expand(each.shares[0], (len(SCORES), 2)) for each in held], axis=0)
-        total[np.sum([each.has for each in held], axis=0) < FEWEST_IN_A_SUM] = 0  # the others' zeros hide nothing
+        total[np.sum([each.has for each in held], axis=0) < MIN_SUM_MEMBERS] = 0  # the others' zeros hide nothing
         refreshed(total, self._seeds(name, 0))
         arrays = {"scores": Words(shape=total.shape, data=total.tobytes())}
         share = ReleasedShare(transcript=name, position=0, step=request.version, final=False, rounds=0, arrays=arrays)

@@ -16,7 +16,7 @@ from pika.exceptions import AMQPError, ChannelClosedByBroker
 from pika.spec import Basic
 
 from ...schemas.errors import BadMessageError, UnreachableError
-from ..bus import USERS, Receiver, fleeting
+from ..bus import USERS, Receiver, transient_address
 from ..fragments import Joiner, fragments
 from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
@@ -70,7 +70,7 @@ class RabbitMailbox:
     ) -> None:
         self._broker, self._name, self._sends_as, self._lasting = broker, name, sends_as, lasting
         self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
-        self._addresses = [name, fleeting(name)] if lasting else [name]
+        self._addresses = [name, transient_address(name)] if lasting else [name]
         self._unbound: set[str] = set()
         self._binder: Any = None
         self._connections: list[pika.Connection] = []

@@ -26,7 +26,7 @@ _CONTENT_HEADER = struct.Struct(">HHQH")  # class, weight, size, and flags for t
 _HEADER_START = _FRAME_START.pack(spec.FRAME_HEADER, _CHANNEL, _CONTENT_HEADER.size)
 _DELIVERY = struct.pack(">I", spec.Basic.Deliver.INDEX)
 _BUFFER_BYTES = 4 * spec.FRAME_MAX_SIZE
-_MOST_BODY_BYTES = 512 << 20  # RabbitMQ cannot be set to take more
+_MAX_BODY_BYTES = 512 << 20  # RabbitMQ cannot be set to take more
 _NOT_AMQP = "it does not speak AMQP 0-9-1"
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -142,7 +142,7 @@ class AmqpStream:
                 if not self._unfilled:
                     self._bodies.append(self._body)
             elif kind == spec.FRAME_HEADER:
-                if (length := _CONTENT_HEADER.unpack_from(payload)[2]) > _MOST_BODY_BYTES:
+                if (length := _CONTENT_HEADER.unpack_from(payload)[2]) > _MAX_BODY_BYTES:
                     raise RefusedError(_NOT_AMQP)
                 self._body = self._unfilled = memoryview(bytearray(length))
             elif kind == spec.FRAME_METHOD and payload[:4] != _DELIVERY:

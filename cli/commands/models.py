@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 
-_MOST_CONDITIONS = 5
+_MAX_CONDITIONS = 5
 _LEAST_SHARE = 0.002
 
 
@@ -78,7 +78,7 @@ def predict(
 
 
 def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:
-    telling = sorted(rule.conditions, key=lambda condition: -condition.weight)[: None if in_full else _MOST_CONDITIONS]
+    telling = sorted(rule.conditions, key=lambda condition: -condition.weight)[: None if in_full else _MAX_CONDITIONS]
     words = [condition.words for condition in rule.conditions if condition in telling]
     if hidden := len(rule.conditions) - len(words):
         words.append(f"{hidden} weaker condition{'s' * (hidden > 1)}")

@@ -57,7 +57,7 @@ class ArrayModel:
 
 def _offers(connection: Connection, task: str, plain: bool, warn: Warn) -> dict[str, OfferCard]:
     order, keyring = connection.order("describe", check_name(task)), connection.keyring
-    connection.endpoint.refresh()
+    connection.rpc.refresh()
     found, offers = connection.ask(federation.DescribeTask(order=order), Offerings), {}
     for name, offering in found.offerings.items():
         if offering.sealed:

@@ -51,7 +51,7 @@ OnProgress = Callable[[Progress], None]
 
 def ask_workers(connection: Connection, model: Model, features: np.ndarray) -> np.ndarray:
     """A kept model's answers. The rows go out as shares, and only the answers are opened."""
-    job = jobs.Job(
+    job = jobs.JobRecord(
         id=new_job_id(),
         submitter=connection.keyring.name,
         training=model.training,
@@ -65,13 +65,15 @@ def ask_workers(connection: Connection, model: Model, features: np.ndarray) -> n
 
 def _without(model: Model, withheld: np.ndarray) -> Model:
     """A withheld cluster's centre is a copy of the largest one's, so the model answers alike without it."""
-    report = model.report.but(metrics=model.metrics | {"clusters_withheld": int(withheld.sum())})
+    report = model.report.replace(metrics=model.metrics | {"clusters_withheld": int(withheld.sum())})
     if model.parameters is None:
         return replace(model, report=report)
     centres = model.arrays["centres"]
     homes = np.square(centres[:, None] - centres[~withheld]).sum(-1).argmin(1)
-    report = report.but(shares=tuple(np.bincount(homes, report.shares).tolist()))
-    return Model(model.training.but(clusters=len(report.shares)), model.encoding, report, centres[~withheld].ravel())
+    report = report.replace(shares=tuple(np.bincount(homes, report.shares).tolist()))
+    return Model(
+        model.training.replace(clusters=len(report.shares)), model.encoding, report, centres[~withheld].ravel()
+    )
 
 
 class Job(ABC):
@@ -88,7 +90,7 @@ class Job(ABC):
         if self._model is None:
             model = self._wait(timeout, on_progress or (lambda _: None))
             tested = prefixed("test", model.score(self._test)) if self._test else {}
-            self._model = replace(model, report=model.report.but(metrics=model.metrics | tested))
+            self._model = replace(model, report=model.report.replace(metrics=model.metrics | tested))
         return self._model
 
     @abstractmethod
@@ -167,7 +169,7 @@ class JobHandle:
         """The job as this user signed it."""
         keyring = self._connection.keyring
         report = self._connection.ask(control.ShowJob(job=self.id, with_job=True), control.JobReport)
-        signed, kind = report.job, Federation if report.status.is_federated else jobs.Job
+        signed, kind = report.job, Federation if report.status.is_federated else jobs.JobRecord
         if not signed or signed.signer != keyring.name or keyring.verify(kind, signed).id != self.id:
             raise BadMessageError(f"The coordinator answered with another job than {self.id}.")
         return signed
@@ -186,7 +188,7 @@ class SecureJob(Job, JobHandle):
     protocol = "secure"
 
     def __init__(self, connection: Connection, signed: Signed, test: TestRows | None = None) -> None:
-        keyring, job = connection.keyring, jobs.Job.unpack(signed.content)
+        keyring, job = connection.keyring, jobs.JobRecord.unpack(signed.content)
         if job.model:
             raise InputError(f"Job {job.id} made predictions, not a model. Run `warifu predict` again.")
         description = keyring.unseal(keyring.name, contexts.description(job.id), job.description)

@@ -25,7 +25,7 @@ from ..transfers import sealed_shares, upload
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedJob:
     training: Training
     encoding: Encoding
     summary: Summary
@@ -64,14 +64,14 @@ def for_learner(columns: Choices, options: Options) -> Choices:
 
 def prepare(
     sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
-) -> Prepared:
+) -> PreparedJob:
     columns = for_learner(columns, options)
     if len(sources) != 1 or is_stored(sources[0]):
         return _pooled(sources, columns, options, connect)
     table = encode_table(sources[0], columns.target, options.task, columns.ignore, columns.categorical, columns.reading)
     training = _settled(options, table.encoding, table.summary, guarded=False)
     table = rescale(table, training, options.same_units)
-    return Prepared(training, table.encoding, table.summary, table.matrix)
+    return PreparedJob(training, table.encoding, table.summary, table.matrix)
 
 
 def _settled(options: Options, encoding: Encoding, summary: Summary, guarded: bool) -> Training:
@@ -82,7 +82,7 @@ def _settled(options: Options, encoding: Encoding, summary: Summary, guarded: bo
 
 def _pooled(
     sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
-) -> Prepared:
+) -> PreparedJob:
     if not 1 <= len(sources) <= 100:
         raise InputError("A job trains on 1 to 100 tables.")
     stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
@@ -108,7 +108,7 @@ def _pooled(
         )
         matrices.append(moved(np.delete(each.matrix[:, mapping.columns], without, axis=0), mapping.moves))
     parts = [(each, pool.mapping(each.path, encoding), gaps[each.path]) for each in stored]
-    return Prepared(training, encoding, summary, np.concatenate(matrices) if matrices else None, parts)
+    return PreparedJob(training, encoding, summary, np.concatenate(matrices) if matrices else None, parts)
 
 
 def _name(source: Source, place: int) -> str:

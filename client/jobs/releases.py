@@ -38,7 +38,7 @@ def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opene
         for worker in keyring.workers
     ]
     first = shares[0]
-    if any(share.but(arrays={}) != first.but(arrays={}) for share in shares):
+    if any(share.replace(arrays={}) != first.replace(arrays={}) for share in shares):
         raise BadMessageError("The workers' parts of a result do not belong together. Submit the job again.")
     if first.figures:  # of the papers' own protocol, whose shares are not added up alike
         values = {name: np.concatenate([share.arrays[name].floats() for share in shares]) for name in first.arrays}

@@ -16,11 +16,11 @@ from ...tables.pooling.cards import Choices
 from ...tables.reading.sources import Source
 from ...tables.scaling import as_in_the_papers
 from ..connection import Connection
-from .preparing import Prepared, for_learner
+from .preparing import PreparedJob, for_learner
 
 
 @dataclass(frozen=True)
-class Divided(Prepared):
+class Divided(PreparedJob):
     def uses(self, connection: Connection, job_id: str) -> tuple[TableUse, ...]:
         keyring, columns = connection.keyring, sdcd.stored_columns(self.training)
         table = Table(
@@ -53,5 +53,8 @@ def prepare_divided(source: Source, choices: Choices, options: Options) -> Divid
     # The papers' E is half the squared error of a network, and a share of it for each cluster.
     in_e = 0.5 if training.learner == "mlp" else 1 / training.clusters
     return Divided(
-        training.but(stop_at=(options.stop_at or 0.0) / unit / unit * in_e), table.encoding, table.summary, table.matrix
+        training.replace(stop_at=(options.stop_at or 0.0) / unit / unit * in_e),
+        table.encoding,
+        table.summary,
+        table.matrix,
     )

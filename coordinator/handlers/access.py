@@ -58,7 +58,7 @@ class AccessDesk(Desk):
                 "You can ask to train on it."
             )
         self.catalogue.note_access(visit.name, found["path"])
-        return self._view(visit, found).but(card=None)
+        return self._view(visit, found).replace(card=None)
 
     @answers("get")
     def part(self, visit: Visit, message: catalogue.GetPart) -> Part:
@@ -77,7 +77,7 @@ class AccessDesk(Desk):
             self.inboxes.post(found["owner"], "columns", visit.name, found["path"], text, found["id"])
 
     @records("share")
-    def share(self, visit: Visit, message: catalogue.Share) -> None:
+    def share(self, visit: Visit, message: catalogue.ShareItem) -> None:
         found, user = (
             self.catalogue.find(visit, message.path, Access.OWN),
             self.catalogue.active_user(message.user).name,
@@ -95,7 +95,7 @@ class AccessDesk(Desk):
             self.inboxes.notify(user, visit.name, found["path"], f"{visit.name} shared {found['path']}. You can {may}.")
 
     @records("unshare")
-    def unshare(self, visit: Visit, message: catalogue.Unshare) -> Ordered | None:
+    def unshare(self, visit: Visit, message: catalogue.UnshareItem) -> Ordered | None:
         found = self.catalogue.find(visit, message.path, Access.OWN)
         visit.about(f"{found['path']} with {message.user}")
         if not self.catalogue.users(message.user):

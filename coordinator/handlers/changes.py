@@ -2,7 +2,16 @@
 
 import time
 
-from ...schemas.catalogue import Added, AddItem, DeleteItem, Plan, PlanAddition, PlanDeletion, Space, split_path
+from ...schemas.catalogue import (
+    Added,
+    AddItem,
+    ChangePreview,
+    DeleteItem,
+    PreviewAddition,
+    PreviewDeletion,
+    Space,
+    split_path,
+)
 from ...schemas.errors import InputError, NotPermittedError
 from ...schemas.jobs import Table
 from ...schemas.people import Ordered, User
@@ -33,11 +42,11 @@ class ChangeDesk(Items):
         return tuple(user for user in users if user.state == "active")
 
     @answers("add")
-    def plan_addition(self, visit: Visit, message: PlanAddition) -> Plan:
+    def plan_addition(self, visit: Visit, message: PreviewAddition) -> ChangePreview:
         path, space, existing = self._place(visit, message.path, message.secret)
         inherits = existing and (existing["owner"], existing["secret"]) == (visit.name, message.secret)
         shared = self.catalogue.shared_with(existing["id"]) if existing and inherits else []
-        return Plan(
+        return ChangePreview(
             path=path,
             existing=self.catalogue.item(existing) if existing else None,
             others=self._others(visit, [*space.members, *shared]),
@@ -105,12 +114,14 @@ class ChangeDesk(Items):
         return asked
 
     @answers("delete")
-    def plan_deletion(self, visit: Visit, message: PlanDeletion) -> Plan:
+    def plan_deletion(self, visit: Visit, message: PreviewDeletion) -> ChangePreview:
         found = self.catalogue.find(visit, message.path, Access.MANAGE)
-        return Plan(
+        return ChangePreview(
             path=found["path"],
             existing=self.catalogue.item(found),
-            others=tuple(user.but(credential=None) for user in self._others(visit, self.catalogue.with_access(found))),
+            others=tuple(
+                user.replace(credential=None) for user in self._others(visit, self.catalogue.with_access(found))
+            ),
         )
 
     @records("delete")

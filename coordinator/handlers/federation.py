@@ -41,7 +41,7 @@ class FederationDesk(Desk):
             return
         finally:
             del self._running[run.job.id]
-            if not self.office.endpoint.closing.is_set():
+            if not self.office.rpc.closing.is_set():
                 with suppress(UnreachableError):
                     self.office.store.end(run.job.id)
 
@@ -56,7 +56,7 @@ class FederationDesk(Desk):
         require(visit.user, Right.ASK_TO_TRAIN)
         if not self.office.has_store:
             raise InputError(_NO_REDIS)
-        gather, gateways = self.office.endpoint.gather, self.keyring.membership.names("gateway")
+        gather, gateways = self.office.rpc.gather, self.keyring.membership.names("gateway")
         present = gather(dict.fromkeys(gateways, Ping()), _PING_SECONDS)
         self.journal.behind(present, self.office.patience_seconds)  # they must know the user
         replies = gather(dict.fromkeys(present, message), 3 * self.office.patience_seconds)

@@ -2,7 +2,7 @@
 
 from ...party.database import Row
 from ...schemas import catalogue
-from ...schemas.catalogue import Answer, Answered, Inbox, Standing, StandingList
+from ...schemas.catalogue import Answer, Answered, Inbox, StandingApproval, StandingList
 from ...schemas.errors import InputError
 from ..stores.items import Items
 from .routing import Visit, answers, records
@@ -85,4 +85,4 @@ class InboxDesk(Items):
     @answers("list standing approvals")
     def list_standing(self, visit: Visit, message: catalogue.ListStanding) -> StandingList:
         rows = self.database.query("SELECT step, space FROM standing WHERE user = ? ORDER BY step, space", visit.name)
-        return StandingList(standing=tuple(Standing(**row) for row in rows))
+        return StandingList(standing=tuple(StandingApproval(**row) for row in rows))

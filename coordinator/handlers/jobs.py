@@ -3,10 +3,10 @@
 from ...learning.limits import check_job
 from ...schemas import consent, control
 from ...schemas.cluster import COORDINATOR
-from ...schemas.consent import Consent, GrantList, GrantStatus, Request, Terms
+from ...schemas.consent import Consent, ConsentRequest, GrantList, GrantStatus, Terms
 from ...schemas.control import JobReport, PartyStatus
 from ...schemas.errors import InputError, NotPermittedError
-from ...schemas.jobs import Job, JobState
+from ...schemas.jobs import JobRecord, JobState
 from ...schemas.people import ForgetModel, Ordered
 from ...schemas.wire import Signed
 from ..office import Desk
@@ -20,14 +20,14 @@ _PING_SECONDS = 2.0
 class JobDesk(Desk):
     @answers("status")
     def status(self, visit: Visit, message: control.GetStatus) -> control.ClusterStatus:
-        replies = self.office.endpoint.gather(dict.fromkeys(self.keyring.workers, control.Ping()), _PING_SECONDS)
-        own = PartyStatus.of(COORDINATOR, self.office.endpoint.pong())
+        replies = self.office.rpc.gather(dict.fromkeys(self.keyring.workers, control.Ping()), _PING_SECONDS)
+        own = PartyStatus.of(COORDINATOR, self.office.rpc.pong())
         workers = (PartyStatus.of(worker, replies.get(worker)) for worker in self.keyring.workers)
         return control.ClusterStatus(parties=(own, *workers), warnings=tuple(self.office.store.warnings()))
 
     @records("submit")
     def submit(self, visit: Visit, message: control.SubmitJob) -> None:
-        job = self.keyring.verify(Job, message.job)
+        job = self.keyring.verify(JobRecord, message.job)
         visit.about(f"job {job.id}")
         if not job.submitter == message.job.signer == visit.name:
             raise NotPermittedError("A job must be signed by the user who submits it.")
@@ -81,12 +81,12 @@ class JobDesk(Desk):
         return Ordered()
 
     @answers("show a request")
-    def show_request(self, visit: Visit, message: consent.ShowRequest) -> Request:
+    def show_request(self, visit: Visit, message: consent.ShowRequest) -> ConsentRequest:
         entry = self.inboxes.entry(visit.name, message.id)
         if entry["kind"] != "consent":
             raise InputError("That entry is no request for consent.")
         own = "secret AND owner = ?1 AND id IN (SELECT table_id FROM uses WHERE job = ?2)"
-        return Request(
+        return ConsentRequest(
             job=self.office.ledger.signed_job(entry["about"]),
             submitter=self.catalogue.active_user(entry["sender"]),
             paths=tuple(found["path"] for found in self.catalogue.where(visit.name, own, entry["about"])),

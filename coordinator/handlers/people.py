@@ -14,7 +14,7 @@ from ..rights import Right, require
 from ..stores.items import Items
 from .routing import Visit, answers, records
 
-MOST_SPACES_A_USER = 1000
+MAX_SPACES_PER_USER = 1000
 _RESERVED = re.compile(r"(worker|gateway)-\d+|.*-fleeting|users?|user-[0-9a-f]{32}|workers|coordinator|set-aside")
 
 
@@ -78,7 +78,7 @@ class PeopleDesk(Items):
                 self.journal.add(self.keyring.sign(Order(action="enrol", subject=user.name, credential=signed)))
                 self.office.audit.write(user.name, "join", user.name, [user.name])
         self.keyring.admit(user)
-        return Welcome(membership=self.office.endpoint.membership)
+        return Welcome(membership=self.office.rpc.membership)
 
     @answers("list users")
     def list_users(self, visit: Visit, message: people.ListUsers) -> UserList:
@@ -118,14 +118,14 @@ class PeopleDesk(Items):
         self.journal.add(message.order)
         # The second test is for a request that comes again after a crash between the file and this record.
         if not order.credential or not (
-            self.set_gateways(order.credential) or order.credential == self.office.endpoint.membership
+            self.set_gateways(order.credential) or order.credential == self.office.rpc.membership
         ):
             raise InputError("The gateways have just been changed. Run this again.")
         return Ordered()
 
     def set_gateways(self, membership: Signed) -> bool:
         self.database.on_commit(self.journal.start)
-        return self.office.endpoint.adopt(membership)
+        return self.office.rpc.adopt(membership)
 
     def dismiss(self, name: str, purge: bool) -> None:
         self.database.query("UPDATE users SET state = 'removed' WHERE name = ?", name)
@@ -143,8 +143,8 @@ class PeopleDesk(Items):
         visit.about(message.name)
         require(visit.user, Right.CREATE_SPACES)
         self._check_free(message.name)
-        if len(self.database.query("SELECT 1 FROM spaces WHERE founder = ?", visit.name)) > MOST_SPACES_A_USER:
-            raise InputError(f"A user may create {MOST_SPACES_A_USER:,} spaces.")
+        if len(self.database.query("SELECT 1 FROM spaces WHERE founder = ?", visit.name)) > MAX_SPACES_PER_USER:
+            raise InputError(f"A user may create {MAX_SPACES_PER_USER:,} spaces.")
         self._found(message.name, message.kind, visit.name)
         for user in message.members:
             self._admit(visit, message.name, user)

@@ -16,17 +16,15 @@ class TableDesk(Desk):
         check_table(table)
         self.journal.require_workers(self.office.patience_seconds)  # a newcomer's keys must get there first
         self.office.shelf.add(table, message.table)
-        self.office.endpoint.request_all(
-            dict.fromkeys(self.keyring.workers, message), Done, self.office.patience_seconds
-        )
+        self.office.rpc.request_all(dict.fromkeys(self.keyring.workers, message), Done, self.office.patience_seconds)
 
     @answers("upload")
     def put(self, visit: Visit, message: PutChunk) -> None:
         if set(message.shares) != set(self.keyring.workers):
             raise InputError("A chunk needs one share for each worker.")
         self.office.shelf.touch(message.table, visit.name)
-        parts = {worker: message.but(shares={worker: share}) for worker, share in message.shares.items()}
-        self.office.endpoint.request_all(parts, Done, self.office.patience_seconds)
+        parts = {worker: message.replace(shares={worker: share}) for worker, share in message.shares.items()}
+        self.office.rpc.request_all(parts, Done, self.office.patience_seconds)
 
     @answers("upload")
     def delete(self, visit: Visit, message: DeleteTable) -> None:
@@ -38,6 +36,6 @@ class TableDesk(Desk):
             visit.about(found["path"] if found.access else message.table, found["owner"])
             if found["owner"] == visit.name:
                 requests = dict.fromkeys(self.keyring.workers, message)
-                chunks = self.office.endpoint.request_all(requests, Chunk, self.office.patience_seconds)
+                chunks = self.office.rpc.request_all(requests, Chunk, self.office.patience_seconds)
                 return Chunk(shares={worker: chunk.shares.get(worker, b"") for worker, chunk in chunks.items()})
         raise NotPermittedError("Only its owner can get a secret table back.")

@@ -8,12 +8,12 @@ import numpy as np
 
 from ...learning.jobs import run_job
 from ...party.channel import Channel
-from ...schemas.jobs import Job, KeptModel, TableUse
+from ...schemas.jobs import JobRecord, KeptModel, TableUse
 from ...schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ...schemas.wire import unpack
 from ...sharing.ring import Shape, blank
 from ...sharing.runtime.engines import DealerEngine
-from ...sharing.runtime.resuming import Progress
+from ...sharing.runtime.resuming import ResumePoint
 
 OnRelease = Callable[[dict[str, Released]], None]
 
@@ -29,9 +29,9 @@ class Dealing:
         self._released: dict[str, deque[Released]] = {worker: deque() for worker in workers}
         self._finished = False
 
-    def run(self, job: Job) -> None:
+    def run(self, job: JobRecord) -> None:
         keys = self._channel.keys
-        start = keys.checkpoint and Progress(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
+        start = keys.checkpoint and ResumePoint(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
         engine = DealerEngine([keys.dealer_seed(worker) for worker in self._workers], self, start)
         run_job(engine, job, _Blanks())
         self._wait(lambda: self._finished)

@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-MOST_PAUSE_HOURS = 24
-MOST_TROUBLES_IN_A_ROW = 3
+MAX_PAUSE_HOURS = 24
+MAX_TROUBLES_IN_A_ROW = 3
 _HEARTBEAT_SECONDS, _GLANCE_SECONDS, _LEAST_DEADLINE_SECONDS = 1.0, 0.1, 0.25
 
 
@@ -39,7 +39,7 @@ class StoppedError(Exception):
 
 class Federating:
     def __init__(self, office: Office, signed: Signed, abandoned: threading.Event) -> None:
-        self._office, self._endpoint, self._store, self._abandoned = office, office.endpoint, office.store, abandoned
+        self._office, self._rpc, self._store, self._abandoned = office, office.rpc, office.store, abandoned
         self._signed, self.job = signed, Federation.unpack(signed.content)
         self._plan, self._layout, self._changed = self.job.plan, self.job.layout, threading.Condition()
         self._patience_seconds = office.folder.settings.deadline_seconds
@@ -103,7 +103,7 @@ class Federating:
         if message.trouble:
             self._troubles[gateway] += 1
             self._office.ledger.add_trouble(self.job, gateway, message.trouble)
-            if not message.ticket or self._troubles[gateway] >= MOST_TROUBLES_IN_A_ROW:
+            if not message.ticket or self._troubles[gateway] >= MAX_TROUBLES_IN_A_ROW:
                 self._dismissed[gateway] = message.trouble
                 self._scheduler.dismiss(gateway)
 
@@ -125,7 +125,7 @@ class Federating:
             tallying.join()
             for party in (*self._plan.gateways, *self._office.keyring.workers):
                 with suppress(UnreachableError, NotPermittedError):  # it may have been removed
-                    self._endpoint.tell(party, federation.EndFederation(job=self.job.id))
+                    self._rpc.tell(party, federation.EndFederation(job=self.job.id))
 
     def _standing(self) -> tuple[list[str], int]:
         with self._changed:
@@ -141,8 +141,8 @@ class Federating:
         absent = [name for name in self._plan.gateways if name not in live and name not in self._dismissed]
         if len(live) < self._scheduler.needed and (self._started or now - self._progress_at > 3 * _HEARTBEAT_SECONDS):
             note = f"Paused: it needs {self._scheduler.needed} gateways, and has no word from {', '.join(absent)}."
-        if now - self._progress_at > MOST_PAUSE_HOURS * 3600:
-            raise WarifuError(f"Nothing was merged for {MOST_PAUSE_HOURS} hours. {note}")
+        if now - self._progress_at > MAX_PAUSE_HOURS * 3600:
+            raise WarifuError(f"Nothing was merged for {MAX_PAUSE_HOURS} hours. {note}")
         if note != self._note:
             self._office.ledger.note(self.job.id, note)
             self._note = note
@@ -150,7 +150,7 @@ class Federating:
             self._enlisted_at = now
             for name in absent:
                 with suppress(UnreachableError, NotPermittedError):  # it may have been removed
-                    self._endpoint.tell(name, federation.Enlist(job=self._signed))
+                    self._rpc.tell(name, federation.Enlist(job=self._signed))
 
     def _insist(self, call: Callable[[], T]) -> T:
         while True:
@@ -182,9 +182,7 @@ class Federating:
             # Everyone gets a moment to load, or the first merges would be among the quickest alone.
             complete = len(live) + len(self._dismissed) == len(self._plan.gateways)
             if live and (complete or time.monotonic() - self._progress_at > self._patience_seconds / 6):
-                ask = partial(
-                    self._endpoint.request, live[0], expect=ModelPiece, timeout_seconds=self._patience_seconds / 4
-                )
+                ask = partial(self._rpc.request, live[0], expect=ModelPiece, timeout_seconds=self._patience_seconds / 4)
                 with suppress(UnreachableError):
                     if model := fetch_model(ask, self.job.id, 0, arrays.byte_size(self._layout)):
                         return model
@@ -241,7 +239,7 @@ class Federating:
 
         def open_piece(piece: int) -> None:
             requests = dict.fromkeys(self._office.keyring.workers, request(piece=piece))
-            parts = self._endpoint.request_all(requests, Summed, self._patience_seconds / 2)
+            parts = self._rpc.request_all(requests, Summed, self._patience_seconds / 2)
             total[piece * PIECE_WORDS :][:PIECE_WORDS] = open_sum([part.data for part in parts.values()])
 
         each_piece(open_piece, len(total), PIECE_WORDS)

@@ -12,9 +12,9 @@ from ...party.handshake import Handshake
 from ...party.keys import digest, new_id
 from ...party.service import log_unexpected
 from ...schemas.cluster import COORDINATOR
-from ...schemas.control import Abandon, Begin, Done, Prepare, Prepared, Refusal
+from ...schemas.control import AbandonAttempt, AttemptPrepared, BeginAttempt, Done, PrepareAttempt, Refusal
 from ...schemas.errors import NotPermittedError, UnreachableError
-from ...schemas.jobs import Job, JobState
+from ...schemas.jobs import JobRecord, JobState
 from ...schemas.wire import Signed
 from ..office import Office
 from .dealing import Dealing
@@ -31,7 +31,7 @@ _RETRY_SECONDS = 5
 class Runner:
     def __init__(self, office: Office, federate: Callable[[Signed, threading.Event], None]) -> None:
         self._federate = federate
-        self._office, self._endpoint, self._ledger = office, office.endpoint, office.ledger
+        self._office, self._rpc, self._ledger = office, office.rpc, office.ledger
         self._keyring, self._deadline_seconds = office.keyring, office.folder.settings.deadline_seconds
         self._stopping = False
         self._running: dict[str, threading.Event] = {}
@@ -104,7 +104,7 @@ class Runner:
                 log.warning("Job %s was interrupted. %s", job_id, error, extra={"job": job_id})
                 self._ledger.note(job_id, str(error))
                 self._office.journal.recheck(self._keyring.workers)
-                if (step := self._ledger.step(job_id)) > furthest or not self._endpoint.connected:
+                if (step := self._ledger.step(job_id)) > furthest or not self._rpc.connected:
                     furthest, progress_at, pause = max(step, furthest), time.monotonic(), 0.0
                 elif time.monotonic() - progress_at > DEADLINES_OF_PATIENCE * self._deadline_seconds:
                     self._fail(job_id, abandoned, error)
@@ -114,31 +114,31 @@ class Runner:
                 self._fail(job_id, abandoned, error)
                 break
         if not self._stopping:
-            self._tell_workers(Abandon(attempt=attempt, ended=digest(signed.content)))
+            self._tell_workers(AbandonAttempt(attempt=attempt, ended=digest(signed.content)))
 
-    def _tell_workers(self, message: Abandon) -> None:
+    def _tell_workers(self, message: AbandonAttempt) -> None:
         for worker in self._keyring.workers:
             with suppress(UnreachableError):
-                self._endpoint.tell(worker, message)
+                self._rpc.tell(worker, message)
 
     def _attempt(self, signed: Signed, attempt: str, abandoned: threading.Event) -> None:
-        job, workers = Job.unpack(signed.content), self._keyring.workers
+        job, workers = JobRecord.unpack(signed.content), self._keyring.workers
         interrupted = self._attempts[job.id] = threading.Event()
         # Short, so that the job's note soon names a missing worker.
-        ask = partial(self._endpoint.request_all, timeout_seconds=self._deadline_seconds / 4, stop=interrupted)
+        ask = partial(self._rpc.request_all, timeout_seconds=self._deadline_seconds / 4, stop=interrupted)
         try:
             if abandoned.is_set():
                 raise AbandonedError
             handshake, (_, last_order) = Handshake(self._keyring, signed, attempt), self._office.journal.last()
-            prepare = Prepare(
+            prepare = PrepareAttempt(
                 job=signed, attempt=attempt, consents=self._office.consents.of_job(job.id), last_order=last_order
             )
             self._office.journal.require_workers(min(_RETRY_SECONDS / 2, self._deadline_seconds))
-            with closing(self._endpoint.bus.line(attempt, COORDINATOR, workers)) as line:
-                prepared = ask(dict.fromkeys(workers, prepare), Prepared)
+            with closing(self._rpc.bus.line(attempt, COORDINATOR, workers)) as line:
+                prepared = ask(dict.fromkeys(workers, prepare), AttemptPrepared)
                 hellos = (handshake.hello, *(prepared[worker].hello for worker in workers))
                 channel = Channel(line, keys := handshake.finish(hellos), interrupted, self._deadline_seconds)
-                ask(dict.fromkeys(workers, Begin(attempt=attempt, hellos=hellos)), Done)
+                ask(dict.fromkeys(workers, BeginAttempt(attempt=attempt, hellos=hellos)), Done)
                 facts = {
                     "job": job.id,
                     "keys": keys.transcript[:8].hex(),
@@ -153,7 +153,7 @@ class Runner:
                 # Workers give up sooner, because they know better who is missing.
                 Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job)
         except Exception:
-            self._tell_workers(Abandon(attempt=attempt))
+            self._tell_workers(AbandonAttempt(attempt=attempt))
             raise
         finally:
             del self._attempts[job.id]

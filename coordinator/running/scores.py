@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...brokers.model_store import MOST_VERSIONS
+from ...brokers.model_store import MAX_VERSIONS
 from ...party.service import log_unexpected
 from ...schemas.errors import WarifuError
-from ...schemas.federation import FEWEST_IN_A_SUM, Summed, SumScores
+from ...schemas.federation import MIN_SUM_MEMBERS, Summed, SumScores
 from ..office import Office
 
 _GLANCE_SECONDS = 0.2
@@ -62,8 +62,7 @@ class Tallies:
                 version = min(self._scores, default=None)
                 # One that lags this far can no longer fetch the version.
                 if version is None or (
-                    latest - version < MOST_VERSIONS
-                    and any(self._reached.get(name, version) < version for name in live)
+                    latest - version < MAX_VERSIONS and any(self._reached.get(name, version) < version for name in live)
                 ):
                     self._changed.wait(_GLANCE_SECONDS)
                     continue
@@ -78,10 +77,10 @@ class Tallies:
                 self._changed.notify_all()
 
     def _sum(self, version: int, scores: dict[str, str]) -> None:
-        if len(scores) >= FEWEST_IN_A_SUM:
+        if len(scores) >= MIN_SUM_MEMBERS:
             requests = dict.fromkeys(
                 self._office.keyring.workers, SumScores(job=self._job, version=version, scores=scores)
             )
             with suppress(WarifuError):  # that version then has no score
-                parts = self._office.endpoint.request_all(requests, Summed, self._office.patience_seconds)
+                parts = self._office.rpc.request_all(requests, Summed, self._office.patience_seconds)
                 self._office.ledger.add_shares(self._job, {worker: part.data for worker, part in parts.items()})

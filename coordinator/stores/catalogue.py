@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...learning.federated.suggestions import MOST_ACCESSES
+from ...learning.federated.suggestions import MAX_ACCESSES
 from ...party.database import Database, Row
-from ...schemas.catalogue import Item, Space, Step, split_path
+from ...schemas.catalogue import ApprovalStep, Item, Space, split_path
 from ...schemas.errors import InputError, NotPermittedError
 from ...schemas.people import User
 from ...schemas.wire import Signed
@@ -73,7 +73,7 @@ class Catalogue:
             raise NotPermittedError(f"{user} belongs to no space {name[:64]!r}. `warifu space list` shows the spaces.")
         return space
 
-    def approves(self, user: str, step: Step, space: str) -> bool:
+    def approves(self, user: str, step: ApprovalStep, space: str) -> bool:
         statement = "SELECT 1 FROM standing WHERE user = ? AND step = ? AND space IN ('', ?)"
         return bool(self._database.first(statement, user, step, space))
 
@@ -132,5 +132,5 @@ class Catalogue:
         self._database.query(
             "DELETE FROM accesses WHERE user = ?1 AND at < "
             "(SELECT at FROM accesses WHERE user = ?1 ORDER BY at DESC LIMIT 1 OFFSET ?2)",
-            user, MOST_ACCESSES,
+            user, MAX_ACCESSES,
         )  # fmt: skip

@@ -6,7 +6,7 @@ from ...party.database import Database
 from ...party.keys import Keyring, digest
 from ...schemas.consent import Consent, Terms, request_id
 from ...schemas.errors import InputError, NotPermittedError
-from ...schemas.jobs import Job, JobState, TableUse
+from ...schemas.jobs import JobRecord, JobState, TableUse
 from ...schemas.wire import Signed, short
 from .catalogue import Catalogue
 from .inboxes import QUESTION_DAYS, Inboxes
@@ -48,7 +48,7 @@ class Consents:
     def settle(self, job_id: str) -> None:
         """Queue the job if every table is covered, and else ask the owners who have yet to answer."""
         signed = self._ledger.signed_job(job_id)
-        job, job_digest = Job.unpack(signed.content), digest(signed.content)
+        job, job_digest = JobRecord.unpack(signed.content), digest(signed.content)
         covering: dict[str, str | None] = {}
         lacking: dict[str, list[str]] = {}
         for use in job.tables:
@@ -71,7 +71,7 @@ class Consents:
                 )
                 self._database.query("UPDATE consents SET jobs_used = jobs_used + 1 WHERE id = ?", consent)
 
-    def _covering(self, job: Job, job_digest: bytes, use: TableUse) -> str | None:
+    def _covering(self, job: JobRecord, job_digest: bytes, use: TableUse) -> str | None:
         statement = (
             "SELECT signed, jobs_used FROM consents WHERE table_id = ? AND user = ? AND NOT revoked ORDER BY standing"
         )

@@ -15,7 +15,7 @@ from ..handlers.routing import Visit, answers
 
 UPLOAD_SECONDS = 3600
 """An upload that is silent for this long was left."""
-MOST_UPLOADS_A_USER = 200
+MAX_UPLOADS_PER_USER = 200
 
 
 class Repository:
@@ -27,7 +27,7 @@ class Repository:
     def begin(self, visit: Visit, message: BeginFile) -> None:
         with self._database.transaction():
             uploads = self._database.column("SELECT id FROM files WHERE owner = ? AND open_since", visit.name)
-            if len(uploads) >= MOST_UPLOADS_A_USER and message.id not in uploads:
+            if len(uploads) >= MAX_UPLOADS_PER_USER and message.id not in uploads:
                 raise InputError(f"{visit.name} has {len(uploads)} unfinished uploads. Each lapses after an hour.")
             self._database.insert(
                 "files", "IGNORE", id=message.id, owner=visit.name, size=message.size, open_since=time.time()

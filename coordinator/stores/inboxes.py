@@ -8,7 +8,7 @@ from ...schemas.catalogue import Entry
 from ...schemas.errors import InputError
 
 COPY_DAYS, QUESTION_DAYS = 7, 30
-_MOST_LISTED = 2000
+_MAX_LISTED = 2000
 
 
 class Inboxes:
@@ -33,7 +33,7 @@ class Inboxes:
         rows = self._database.query(
             f"SELECT {', '.join(Entry.model_fields)} FROM inbox WHERE user = ? "
             "ORDER BY kind != 'consent', kind = 'notice', created_at LIMIT ?",
-            user, _MOST_LISTED,
+            user, _MAX_LISTED,
         )  # fmt: skip
         return tuple(Entry(**row) for row in rows)
 

@@ -8,19 +8,19 @@ from ...party.database import Database
 from ...schemas.control import Release
 from ...schemas.errors import InputError
 from ...schemas.federation import Federation
-from ...schemas.jobs import NEXT_STATES, Job, JobState, JobStatus
+from ...schemas.jobs import NEXT_STATES, JobRecord, JobState, JobStatus
 from ...schemas.rounds import Released
 from ...schemas.wire import Signed, pack, unpack
 from .audit import Audit
 from .inboxes import Inboxes
 from .tables import Shelf
 
-MOST_OPEN_JOBS_A_USER = 100
+MAX_OPEN_JOBS_PER_USER = 100
 KEPT_DAYS = 90
 """A job and its result, after its end."""
 _STATUS = ", ".join(JobStatus.model_fields)
-_MOST_LISTED = 1000
-_MOST_RELEASES_A_REPLY = 500
+_MAX_LISTED = 1000
+_MAX_RELEASES_PER_REPLY = 500
 
 
 class Ledger:
@@ -30,18 +30,18 @@ class Ledger:
         self.on_end: Callable[[str], None] = lambda _: None
         database.query("UPDATE jobs SET state = ? WHERE state = ?", JobState.QUEUED, JobState.RUNNING)
 
-    def _add(self, job: Job | Federation, signed: Signed, learner: str, steps: int) -> None:
+    def _add(self, job: JobRecord | Federation, signed: Signed, learner: str, steps: int) -> None:
         if self._database.first("SELECT 1 FROM jobs WHERE id = ?", job.id):
             raise InputError(f"Another job has the id {job.id}.")
-        if len(self.open_jobs(job.submitter)) >= MOST_OPEN_JOBS_A_USER:
-            raise InputError(f"{job.submitter} has {MOST_OPEN_JOBS_A_USER} unfinished jobs. Wait, or cancel some.")
+        if len(self.open_jobs(job.submitter)) >= MAX_OPEN_JOBS_PER_USER:
+            raise InputError(f"{job.submitter} has {MAX_OPEN_JOBS_PER_USER} unfinished jobs. Wait, or cancel some.")
         self._database.insert(
             "jobs", id=job.id, submitter=job.submitter, signed=signed.pack(), state=JobState.AWAITING_CONSENT,
             learner=learner, rows=job.rows, steps=steps, submitted_at=time.time(),
             federated=isinstance(job, Federation),
         )  # fmt: skip
 
-    def add_job(self, job: Job, signed: Signed, owners: dict[str, str]) -> None:
+    def add_job(self, job: JobRecord, signed: Signed, owners: dict[str, str]) -> None:
         """`owners` has each table's. The job starts by awaiting consent."""
         self._add(job, signed, *(("predict", 0) if job.model else (job.training.learner, job.training.most_steps)))
         for table, owner in owners.items():
@@ -59,7 +59,7 @@ class Ledger:
 
     def statuses(self, submitter: str) -> tuple[JobStatus, ...]:
         statement = f"SELECT {_STATUS} FROM jobs WHERE submitter = ? ORDER BY submitted_at DESC LIMIT ?"
-        return tuple(JobStatus(**row) for row in self._database.query(statement, submitter, _MOST_LISTED))
+        return tuple(JobStatus(**row) for row in self._database.query(statement, submitter, _MAX_LISTED))
 
     def signed_job(self, job_id: str) -> Signed:
         return Signed.unpack(self._database.column("SELECT signed FROM jobs WHERE id = ?", job_id)[0])
@@ -168,5 +168,5 @@ class Ledger:
 
     def releases(self, job_id: str, after: int) -> tuple[Release, ...]:
         statement = "SELECT serial, shares FROM releases WHERE job = ? AND serial > ? ORDER BY serial LIMIT ?"
-        rows = self._database.query(statement, job_id, after, _MOST_RELEASES_A_REPLY)
+        rows = self._database.query(statement, job_id, after, _MAX_RELEASES_PER_REPLY)
         return tuple(Release(serial=row["serial"], shares=unpack(dict[str, bytes], row["shares"])) for row in rows)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 
 from ...party.database import Database
 from ...party.roster import order_id
-from ...party.rpc_client import Endpoint, no_answer
+from ...party.rpc_client import RpcClient, no_answer
 from ...party.service import log_unexpected
 from ...schemas.cluster import ADMIN
 from ...schemas.errors import NotPermittedError, UnreachableError
@@ -21,8 +21,8 @@ _RECHECK_SECONDS = 60
 
 
 class Journal:
-    def __init__(self, database: Database, endpoint: Endpoint) -> None:
-        self._database, self._endpoint, self._keyring = database, endpoint, endpoint.keyring
+    def __init__(self, database: Database, rpc: RpcClient) -> None:
+        self._database, self._rpc, self._keyring = database, rpc, rpc.keyring
         self._changed = database.condition()
         self._reached: dict[str, int] = {}
         """The serial that each server has acknowledged, where that is known."""
@@ -80,7 +80,7 @@ class Journal:
             return tuple(name for name, serial in serials.items() if self._reached.get(name, -1) < serial)
 
         with self._changed:
-            self._changed.wait_for(lambda: self._endpoint.closing.is_set() or not lagging(), timeout_seconds)
+            self._changed.wait_for(lambda: self._rpc.closing.is_set() or not lagging(), timeout_seconds)
             return lagging()
 
     def require_workers(self, timeout_seconds: float) -> None:
@@ -96,7 +96,7 @@ class Journal:
             self._changed.notify_all()
 
     def _deliver(self, name: str) -> None:
-        closing, everything = self._endpoint.closing, name in self._keyring.workers
+        closing, everything = self._rpc.closing, name in self._keyring.workers
 
         def due() -> bool:
             return closing.is_set() or self._reached.get(name, -1) < self.last(everything)[0]
@@ -124,7 +124,7 @@ class Journal:
             )  # fmt: skip
             after = b"".join(self._database.column("SELECT id FROM orders WHERE serial = ?", serial))
             message = TakeOrders(after=after, orders=tuple(map(Signed.unpack, orders)))
-        taken = self._endpoint.request_all({name: message}, OrdersTaken, _RECHECK_SECONDS, interrupted)[name]
+        taken = self._rpc.request_all({name: message}, OrdersTaken, _RECHECK_SECONDS, interrupted)[name]
         serial, due = self._position(taken, everything)
         # After a restore here, a server's last order says nothing of its earlier ones. Their number does.
         if taken.count > due:
@@ -142,7 +142,7 @@ class Journal:
 
     def _fetch(self, name: str) -> None:
         skip = 0
-        while orders := self._endpoint.request(name, ListOrders(skip=skip), OrderList, _RECHECK_SECONDS).orders:
+        while orders := self._rpc.request(name, ListOrders(skip=skip), OrderList, _RECHECK_SECONDS).orders:
             skip += len(orders)
             for signed in orders:
                 with self._database.transaction():

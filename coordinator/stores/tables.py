@@ -6,7 +6,7 @@ from ...party.database import Database
 from ...schemas.errors import InputError
 from ...schemas.jobs import Table
 from ...schemas.wire import Signed
-from .files import MOST_UPLOADS_A_USER, UPLOAD_SECONDS
+from .files import MAX_UPLOADS_PER_USER, UPLOAD_SECONDS
 
 
 class Shelf:
@@ -18,7 +18,7 @@ class Shelf:
             uploads = self._database.column(
                 "SELECT id FROM tables WHERE owner = ? AND temporary AND NOT doomed", table.owner
             )
-            if len(uploads) >= MOST_UPLOADS_A_USER and table.id not in uploads:
+            if len(uploads) >= MAX_UPLOADS_PER_USER and table.id not in uploads:
                 raise InputError(f"{table.owner} has {len(uploads)} uploads that wait for a job. Let some end first.")
             self._database.insert("tables", "IGNORE", id=table.id, owner=table.owner, signed=signed.pack())
             self.touch(table.id, table.owner)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ...schemas.errors import BadMessageError, RangeError, WarifuError
-from ...schemas.federation import DType, Layout, Slot
+from ...schemas.federation import DType, ModelLayout, Slot
 from ...sharing.protocols.sums import VALUE_BITS, VALUE_LIMIT
 from ...sharing.ring import WORD
 
@@ -20,7 +20,7 @@ class BadUpdateError(WarifuError):
     """Its text names an array, and never quotes a value."""
 
 
-def layout_of(arrays: Any, averaged: Collection[str] = ()) -> Layout:
+def layout_of(arrays: Any, averaged: Collection[str] = ()) -> ModelLayout:
     if not isinstance(arrays, Mapping) or not arrays:
         raise BadUpdateError("A model must be a dict of named numpy arrays.")
     slots = []
@@ -38,7 +38,7 @@ def layout_of(arrays: Any, averaged: Collection[str] = ()) -> Layout:
     return tuple(sorted(slots, key=lambda slot: slot.name))
 
 
-def difference(expected: Layout, found: Layout) -> str | None:
+def difference(expected: ModelLayout, found: ModelLayout) -> str | None:
     ours, theirs = ({slot.name: f"{slot.dtype}{list(slot.shape)}" for slot in each} for each in (expected, found))
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
@@ -46,7 +46,7 @@ def difference(expected: Layout, found: Layout) -> str | None:
     return None
 
 
-def checked(layout: Layout, arrays: Any) -> Arrays:
+def checked(layout: ModelLayout, arrays: Any) -> Arrays:
     if problem := difference(layout, layout_of(arrays)):
         raise BadUpdateError(f"{problem}.")
     for slot in layout:
@@ -59,15 +59,15 @@ def _dtype(slot: Slot) -> np.dtype:
     return np.dtype(slot.dtype).newbyteorder("<")
 
 
-def byte_size(layout: Layout) -> int:
+def byte_size(layout: ModelLayout) -> int:
     return sum(slot.size * _dtype(slot).itemsize for slot in layout)
 
 
-def to_bytes(layout: Layout, arrays: Arrays) -> bytes:
+def to_bytes(layout: ModelLayout, arrays: Arrays) -> bytes:
     return b"".join(np.ascontiguousarray(arrays[slot.name], _dtype(slot)).reshape(-1).data for slot in layout)
 
 
-def from_bytes(layout: Layout, data: bytes) -> Arrays:
+def from_bytes(layout: ModelLayout, data: bytes) -> Arrays:
     """Read-only views."""
     if len(data) != byte_size(layout):
         raise BadMessageError("A model has another size than its job says.")
@@ -83,14 +83,14 @@ def copied(model: Arrays) -> Arrays:
     return {name: array.copy() for name, array in model.items()}
 
 
-def _places(layout: Layout) -> Iterator[tuple[Slot, slice, float]]:
+def _places(layout: ModelLayout) -> Iterator[tuple[Slot, slice, float]]:
     end = 0
     for slot in layout:
         unit = _AVERAGED_UNIT if slot.averaged else 1.0 if _dtype(slot).kind == "f" else _INTEGER_UNIT
         yield slot, slice(end, end := end + slot.size), unit
 
 
-def update_values(layout: Layout, base: Arrays, trained: Any) -> np.ndarray:
+def update_values(layout: ModelLayout, base: Arrays, trained: Any) -> np.ndarray:
     """What a gateway contributes, as one vector. It is refused, never clipped."""
     trained, values = checked(layout, trained), np.empty(sum(slot.size for slot in layout))
     for slot, place, unit in _places(layout):
@@ -113,7 +113,7 @@ def update_words(values: np.ndarray) -> np.ndarray:
     return np.rint(scaled, scaled).astype(np.int64).view(WORD)
 
 
-def merged(layout: Layout, model: Arrays, total: np.ndarray, weight: float) -> Arrays:
+def merged(layout: ModelLayout, model: Arrays, total: np.ndarray, weight: float) -> Arrays:
     """`total` is the weighted sum of `update_values`, and `weight` the sum of the weights."""
     return {
         slot.name: _moved(
@@ -123,7 +123,7 @@ def merged(layout: Layout, model: Arrays, total: np.ndarray, weight: float) -> A
     }
 
 
-def blended(layout: Layout, model: Arrays, own: Arrays, share: float) -> Arrays:
+def blended(layout: ModelLayout, model: Arrays, own: Arrays, share: float) -> Arrays:
     """CO-OP's merge."""
     return {
         slot.name: _moved(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...schemas import federation, jobs
 from ...schemas.errors import InputError
-from ...schemas.federation import FEWEST_IN_A_SUM, MOST_PARAMETERS, Layout, Plan
+from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout
 from ...schemas.wire import checked, flag
 from ..limits import check_size
 
@@ -20,7 +20,7 @@ _TAKEN_BY = {
     "most_age": ("infemo", "co-op"),
 }
 _USUAL_PER_MERGE, _USUAL_MERGES = 5, 60
-_MOST_IMBALANCE = 10
+_MAX_IMBALANCE = 10
 
 
 class FederatedOptions(BaseModel):
@@ -55,14 +55,14 @@ def taken_by(strategy: str, given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if strategy in _TAKEN_BY.get(name, [strategy])}
 
 
-def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.1) -> Plan:
+def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.1) -> FederatedPlan:
     """`rows` has each gateway's."""
     strategy, count = options.strategy, len(rows)
     for name, strategies in _TAKEN_BY.items():
         if getattr(options, name) is not None and strategy not in strategies:
             raise InputError(f"{flag(name)} is for --strategy {' or '.join(strategies)}. Leave it out.")
     sampled = min(
-        count, max(FEWEST_IN_A_SUM, options.per_merge or 0, math.ceil(round((options.fraction or 0.5) * count, 9)))
+        count, max(MIN_SUM_MEMBERS, options.per_merge or 0, math.ceil(round((options.fraction or 0.5) * count, 9)))
     )
     if strategy == "co-op":
         per_merge, cohort, least = 1, count, round(0.4 * count)
@@ -74,10 +74,10 @@ def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.
     least = least if options.least_age is None else options.least_age
     most = {"fedavg": 0, "infemo": max(4, least), "co-op": max(1, 3 * least)}[strategy]
     # Even a merge of the largest with the smallest then has three members of comparable size.
-    third = sorted(rows.values())[min(count - 1, max(0, per_merge - FEWEST_IN_A_SUM))]
-    most_rows = max(rows.values()) if strategy == "co-op" else _MOST_IMBALANCE * max(1, third)
+    third = sorted(rows.values())[min(count - 1, max(0, per_merge - MIN_SUM_MEMBERS))]
+    most_rows = max(rows.values()) if strategy == "co-op" else _MAX_IMBALANCE * max(1, third)
     typical_rows = statistics.median(rows.values())
-    result = Plan(
+    result = FederatedPlan(
         strategy=strategy, gateways=tuple(rows), per_merge=per_merge, cohort=cohort, most_rows=most_rows,
         merges=options.merges or _USUAL_MERGES * (min(_USUAL_PER_MERGE, count) if strategy == "co-op" else 1),
         epochs=options.epochs or (5 if typical_rows <= 300 else 2 if typical_rows <= 5000 else 1),
@@ -89,7 +89,7 @@ def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.
     return result
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: FederatedPlan) -> None:
     count = len(set(plan.gateways))
     if plan.strategy == "co-op":
         if plan.least_age >= count or plan.most_age < 2 * plan.least_age:
@@ -97,9 +97,9 @@ def check_plan(plan: Plan) -> None:
                 f"CO-OP can deadlock unless --least-age is below the number of gateways, {count}, "
                 "and --most-age is at least twice --least-age."
             )
-    elif min(count, plan.per_merge) < FEWEST_IN_A_SUM:
+    elif min(count, plan.per_merge) < MIN_SUM_MEMBERS:
         raise InputError(
-            f"A sum hides an update only among at least {FEWEST_IN_A_SUM} gateways. {count} take part, with "
+            f"A sum hides an update only among at least {MIN_SUM_MEMBERS} gateways. {count} take part, with "
             f"--per-merge {plan.per_merge}."
         )
     elif plan.most_age < plan.least_age:
@@ -110,9 +110,9 @@ def check_plan(plan: Plan) -> None:
         )
 
 
-def check_layout(layout: Layout) -> None:
-    if not 0 < (size := sum(slot.size for slot in layout)) <= MOST_PARAMETERS:
-        raise InputError(f"The model has {size:,} parameters, and a federated one may have 1 to {MOST_PARAMETERS:,}.")
+def check_layout(layout: ModelLayout) -> None:
+    if not 0 < (size := sum(slot.size for slot in layout)) <= MAX_PARAMETERS:
+        raise InputError(f"The model has {size:,} parameters, and a federated one may have 1 to {MAX_PARAMETERS:,}.")
 
 
 def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int, outputs: int) -> jobs.Training:
@@ -124,7 +124,7 @@ def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int
     width = max(hidden) / 32 if hidden else features / 8
     rate = (0.5 if task == "classification" else 0.05) / max(1.0, width)
     training = jobs.Training(
-        learner=options.learner or "mlp", task=task, rows=min(rows, jobs.MOST_ROWS), features=features, outputs=outputs,
+        learner=options.learner or "mlp", task=task, rows=min(rows, jobs.MAX_ROWS), features=features, outputs=outputs,
         hidden=hidden, steps=1, batch_size=1, learning_rate=rate, momentum=0.0, seed=options.seed,
     )  # fmt: skip
     check_size(training)

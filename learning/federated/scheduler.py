@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...schemas.federation import News, Plan, Ticket, Update
+from ...schemas.federation import FederatedPlan, News, Ticket, Update
 
 _DEADLINE_IN_JOBS = 1.5
 
@@ -28,7 +28,7 @@ class _Seat:
 class Scheduler:
     def __init__(
         self,
-        plan: Plan,
+        plan: FederatedPlan,
         version: int,
         merged_in: dict[str, int],
         lease_seconds: float,

@@ -10,9 +10,9 @@ from .trainers import Lesson, split_held_out
 Access = tuple[str, float]
 """An item, and when it was used."""
 
-MOST_ACCESSES = 1000
+MAX_ACCESSES = 1000
 """That are kept of one user."""
-_MOST_EXAMPLES_A_USER = 100
+_MAX_EXAMPLES_PER_USER = 100
 _HALF_LIVES_SECONDS = np.array([3600.0, 86400.0, 14 * 86400.0])
 FIRST_WEIGHTS = np.array([0.5, 0.5, 0.5, 0.5, 1.0, 0.0])
 """For the features of `describe`."""
@@ -43,7 +43,7 @@ class HabitTrainer:
     def __init__(self, histories: Sequence[Sequence[Access]]) -> None:
         examples: list[tuple[np.ndarray, int]] = []
         for history in histories:
-            for place in range(len(history))[-_MOST_EXAMPLES_A_USER:]:
+            for place in range(len(history))[-_MAX_EXAMPLES_PER_USER:]:
                 (chosen, at), known = history[place], list(dict.fromkeys(item for item, _ in history[:place]))
                 if chosen in known and len(known) > 1:
                     examples.append((describe(known, history[:place], at), known.index(chosen)))

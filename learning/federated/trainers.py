@@ -6,24 +6,24 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...schemas.federation import Plan
+from ...schemas.federation import FederatedPlan
 from ...schemas.jobs import Training
 from ...sharing.engine import PlainEngine
 from ..learners.mlp import Network
-from ..training.folds import Data
+from ..training.folds import Folds
 from . import rules
 from .arrays import Arrays, BadUpdateError
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_FRACTION = 0.2
 SCORES = ("accuracy", "loss")
-_MOST_HELD_OUT_ROWS, _MOST_SCORE = 2**24, 2**15  # a hundred such sums fit the ring
+_MAX_HELD_OUT_ROWS, _MAX_SCORE = 2**24, 2**15  # a hundred such sums fit the ring
 
 
 class Lesson:
     """One turn of local training."""
 
     def __init__(
-        self, plan: Plan, version: int, rows: int, go_on: Callable[[int], bool], random: np.random.Generator
+        self, plan: FederatedPlan, version: int, rows: int, go_on: Callable[[int], bool], random: np.random.Generator
     ) -> None:
         self.version, self.epochs, self.batch_size = version, plan.epochs, plan.batch_size
         self.learning_rate = rules.learning_rate(plan, version)
@@ -55,9 +55,9 @@ class Trainer(Protocol):
 
 def score_sums(scores: Any) -> np.ndarray:
     """For each of `SCORES`, the rows that it covers and its sum over them."""
-    if not isinstance(scores, Mapping) or not 0 <= scores.get("rows", -1) <= _MOST_HELD_OUT_ROWS:
+    if not isinstance(scores, Mapping) or not 0 <= scores.get("rows", -1) <= _MAX_HELD_OUT_ROWS:
         raise BadUpdateError("evaluate must return a dict with rows, and accuracy or loss.")
-    if not all(abs(scores.get(name, 0)) <= _MOST_SCORE for name in SCORES):
+    if not all(abs(scores.get(name, 0)) <= _MAX_SCORE for name in SCORES):
         raise BadUpdateError("Its held-out score is not finite, or is huge. Lower --learning-rate.")
     return np.array(
         [[scores["rows"] * (name in scores), scores["rows"] * scores.get(name, 0)] for name in SCORES], float
@@ -66,7 +66,7 @@ def score_sums(scores: Any) -> np.ndarray:
 
 def split_held_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows to train on, and the others. They are the same in every job."""
-    held_out, rest = np.split(np.random.RandomState(0).permutation(rows), [int(HELD_OUT_SHARE * rows)])
+    held_out, rest = np.split(np.random.RandomState(0).permutation(rows), [int(HELD_OUT_FRACTION * rows)])
     return rest, held_out
 
 
@@ -77,7 +77,7 @@ class NetworkTrainer:
         self._network, self._table, self._held_out, self.rows = Network(training), rows, held_out, len(rows)
 
     def parameters(self) -> Arrays:
-        network, data = self._network, Data(PlainEngine(), self._table, [np.empty(0)])
+        network, data = self._network, Folds(PlainEngine(), self._table, [np.empty(0)])
         return network.unpack(network.start(data, 1, np.random.RandomState(network.training.seed))[0, 0])
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:

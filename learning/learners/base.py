@@ -16,7 +16,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ...sharing.ring import Shape
-from ..training.folds import Data
+from ..training.folds import Folds
 
 State = dict[str, Array]
 Schedule = dict[str, Any]
@@ -67,10 +67,10 @@ class Learner(ABC):
         return max(self.training.batch_size, _BLOCK_WORK // (models * self.work_a_row))
 
     @abstractmethod
-    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         """The first parameters."""
 
-    def fresh_state(self, data: Data, parameters: Stored) -> Values:
+    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
         return {"parameters": parameters}
 
     @abstractmethod

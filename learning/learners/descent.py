@@ -9,7 +9,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ...sharing.tracing.circuits import STORED_LIMIT
-from ..training.folds import Data
+from ..training.folds import Folds
 from .base import Learner, Schedule, State
 
 _WARM_UP_STEPS = 20
@@ -31,7 +31,7 @@ class Descent(Learner):
         """1 for each parameter that weight decay applies to."""
         return self.pack({name: np.full(shape, float("weights" in name)) for name, shape in self.layout.items()})
 
-    def fresh_state(self, data: Data, parameters: Stored) -> Values:
+    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
         return {"parameters": parameters, "velocity": data.engine.constant(np.zeros(parameters.shape))}
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:

@@ -18,7 +18,7 @@ from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ...sharing.ring import Shape
 from ..privacy.disclosure import means_of_clusters
-from ..training.folds import Data
+from ..training.folds import Folds
 from .base import State, squared_length
 from .descent import Descent
 from .seeding import spread_out_rows
@@ -62,7 +62,7 @@ class Fuzzy(Descent):
     def reach(self) -> float:
         return 4 * GRID_REACH if self.training.grid else 2 * SCATTER_REACH
 
-    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         """Rules lie on a grid. Where that would explode, they lie on rows that are far apart."""
         features, models = self.training.features, (len(data.folds), copies)
         if self.training.grid:
@@ -126,7 +126,7 @@ class Fuzzy(Descent):
             "load": shares.sum(-2) / x.shape[-2],
         }
 
-    def fresh_state(self, data: Data, parameters: Stored) -> Values:
+    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
         load = data.engine.constant(np.ones((*parameters.shape[:2], self.rules)))
         return super().fresh_state(data, parameters) | {"load": load}
 

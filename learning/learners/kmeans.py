@@ -13,7 +13,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored
 from ...sharing.ops import Array
 from ...sharing.ring import Shape
-from ..training.folds import Data, cell_bound
+from ..training.folds import Folds, cell_bound
 from .base import Learner, Schedule, State, squared_length
 from .seeding import spread_out_rows
 
@@ -42,7 +42,7 @@ class KMeans(Learner):
     def work_a_row(self) -> int:
         return 1 + self.training.clusters**2 // 4 + self.training.features // 16
 
-    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         centres = spread_out_rows(data, self.training.features, self.training.clusters, copies, random)
         return centres.reshape(*centres.shape[:2], -1)
 

@@ -13,7 +13,7 @@ import numpy as np
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
-from ..training.folds import Data
+from ..training.folds import Folds
 from .base import Schedule, State
 from .mlp import Network
 
@@ -35,7 +35,7 @@ def _scaled(totals: Array, factors: Array) -> State:
 
 @dataclass(frozen=True)
 class _Linear(Network):
-    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         return data.engine.constant(np.zeros((len(data.folds), copies, self.size)))
 
     def _add_products(self, totals: Array, rows: Array, real: Array) -> State:
@@ -45,7 +45,7 @@ class _Linear(Network):
         rows = ops.concatenate([x, x[..., :1] * 0 + 1, *targets]) * real[..., None]
         return {"totals": totals + ops.gram(rows)}
 
-    def _products(self, data: Data, with_targets: bool) -> Stored:
+    def _products(self, data: Folds, with_targets: bool) -> Stored:
         """For each fold, the sums over its rows of every product of two columns."""
         width = self.training.features + 1 + self.training.outputs * with_targets
         totals = data.engine.constant(np.zeros((len(data.folds), 1, width, width)))
@@ -53,7 +53,7 @@ class _Linear(Network):
             totals = data.engine.run(self._add_products, totals, rows, real)["totals"]
         return totals
 
-    def _state_with_inverse(self, data: Data, parameters: Stored, products: Stored) -> Values:
+    def _state_with_inverse(self, data: Folds, parameters: Stored, products: Stored) -> Values:
         engine, size = data.engine, self.training.features + 1
         identity = np.tile(np.eye(size), (len(data.folds), 1, 1, 1))
         # No eigenvalue is above the trace, and a fold's rows may spread more than the whole table's.
@@ -78,7 +78,7 @@ class _Linear(Network):
 class LeastSquares(_Linear):
     """The products of the columns hold all that it needs. So it reads the rows once, and every step is exact."""
 
-    def fresh_state(self, data: Data, parameters: Stored) -> Values:
+    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
         products, batch_size = self._products(data, with_targets=True), min(self.training.batch_size, data.fewest_rows)
         mean_batch = data.engine.run(_scaled, products, batch_size / data.sizes[..., None, None])["totals"]
         return self._state_with_inverse(data, parameters, products) | {"mean batch": mean_batch}
@@ -107,7 +107,7 @@ class Logistic(_Linear):
     def _mirrored(self, second: Array) -> Array:
         return ops.concatenate([-second, second]).reshape(*second.shape[:-2], self.size)
 
-    def fresh_state(self, data: Data, parameters: Stored) -> Values:
+    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
         products = self._products(data, with_targets=False)
         return self._state_with_inverse(data, parameters, products) | {"average": parameters}
 

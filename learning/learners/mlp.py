@@ -14,7 +14,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored
 from ...sharing.ops import Array
 from ...sharing.ring import Shape
-from ..training.folds import Data
+from ..training.folds import Folds
 from .base import State, squared_length
 from .descent import Descent
 
@@ -36,7 +36,7 @@ class Network(Descent):
     def work_a_row(self) -> int:
         return sum(self.training.hidden) + self.training.outputs + self.training.features // 16
 
-    def start(self, data: Data, copies: int, random: np.random.RandomState) -> Stored:
+    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         models, last = (len(data.folds), copies), len(self.layers) - 1
         arrays = {}
         for layer, (inputs, units) in enumerate(self.layers):

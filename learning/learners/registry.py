@@ -23,4 +23,4 @@ def learner_for(training: Training) -> Learner:
 
 def stages(training: Training) -> list[Training]:
     """The settings for each size that a fuzzy system may grow to. Other learners have one stage."""
-    return [training.but(rules=(rules,)) for rules in training.rules] or [training]
+    return [training.replace(rules=(rules,)) for rules in training.rules] or [training]

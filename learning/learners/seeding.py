@@ -5,12 +5,12 @@ import numpy as np
 from ...sharing import ops
 from ...sharing.engine import Stored
 from ...sharing.ops import Array
-from ..training.folds import Data
+from ..training.folds import Folds
 from ..training.scoring import clearly_smallest
 from .base import State, squared_length
 
-_MOST_CANDIDATES = 4096
-_MOST_CELLS = 1 << 20
+_MAX_CANDIDATES = 4096
+_MAX_CELLS = 1 << 20
 _DRAWS = 3
 _FLOOR = 2.0**-10  # keeps the running sum rising, whatever the rounding
 
@@ -34,12 +34,12 @@ def _pick(x: Array, distances: Array, luck: Array) -> State:
     return {"centre": best @ drawn, "distances": best @ outcomes}
 
 
-def spread_out_rows(data: Data, features: int, count: int, copies: int, random: np.random.RandomState) -> Stored:
+def spread_out_rows(data: Folds, features: int, count: int, copies: int, random: np.random.RandomState) -> Stored:
     """[folds, copies, count, features]"""
     engine, models = data.engine, (len(data.folds), copies)
     candidates = min(
         data.fewest_rows,
-        max(count, min(_MOST_CANDIDATES, _MOST_CELLS // (len(data.folds) * max(features, copies * _DRAWS)))),
+        max(count, min(_MAX_CANDIDATES, _MAX_CELLS // (len(data.folds) * max(features, copies * _DRAWS)))),
     )
     x = next(data.batches(candidates, random))[..., :features]
     centres = [x[np.arange(models[0])[:, None, None], 0, random.randint(candidates, size=(*models, 1))]]

@@ -14,7 +14,7 @@ from ..learners.base import Learner, State
 from ..learners.registry import learner_for
 from ..training.folds import assemble
 
-MOST_QUERIES = 1_000_000
+MAX_QUERIES = 1_000_000
 QUERY_BOUND = 256.0
 """New rows must lie within this many standard deviations, because the workers need a public bound."""
 

@@ -7,11 +7,11 @@ path than the conventional method, and needs a lower rate.
 import numpy as np
 
 from ...sharing.ops import sigmoid
-from .parties import Link, Reply, Server, Worker
+from .parties import Link, Reply, SdcdServer, SdcdWorker
 from .shares import Shares, factors, in_product, in_sum
 
 
-class BackPropagationWorker(Worker):
+class BackPropagationWorker(SdcdWorker):
     multiplied = ("w", "v")
 
     def step_initialise(self, w: Shares, v: Shares) -> None:
@@ -33,7 +33,7 @@ class BackPropagationWorker(Worker):
         self.parameters["v"] += p2 / self.parameters["v"]
 
 
-class BackPropagation(Server):
+class BackPropagation(SdcdServer):
     def __init__(
         self, link: Link, rows: int, data_sets: int, seed: int, shape: tuple[int, int, int], rate: float
     ) -> None:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from .parties import Link, Reply, Server, Worker
+from .parties import Link, Reply, SdcdServer, SdcdWorker
 from .shares import Shares, in_product, in_sum
 
 SETS = 3
@@ -12,7 +12,7 @@ SETS = 3
 _ANTECEDENT_PACE = 0.1  # Table III's Ka and Kb over its Kc
 
 
-class FuzzyWorker(Worker):
+class FuzzyWorker(SdcdWorker):
     multiplied = ("b",)
 
     def step_initialise(self, a: Shares, b: Shares, c: Shares) -> None:
@@ -45,7 +45,7 @@ def grid(domains: np.ndarray) -> np.ndarray:
     return domains[0] + places[..., None] * (domains[1] - domains[0])
 
 
-class Fuzzy(Server):
+class Fuzzy(SdcdServer):
     def __init__(
         self,
         link: Link,

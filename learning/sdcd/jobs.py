@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import MOST_STEPS, Task, Training
+from ...schemas.jobs import MAX_STEPS, Task, Training
 from ...schemas.wire import flag
 from ..learners.registry import learner_for
 from ..options import CLUSTERING, Options
@@ -14,7 +14,7 @@ from ..training.stepping import REPORTS
 from .back_propagation import BackPropagation, BackPropagationWorker
 from .fuzzy import SETS, Fuzzy, FuzzyWorker
 from .neural_gas import NeuralGas, NeuralGasWorker
-from .parties import Link, Server, Worker, check_finite, opened
+from .parties import Link, SdcdServer, SdcdWorker, check_finite, opened
 from .shares import Shares, in_product, in_sum
 from .swarm import search
 
@@ -22,7 +22,7 @@ WHAT_SERVERS_LEARN = (
     "Under --protocol sdcd the coordinator, and each worker by itself, can work out every row of this table. "
     "Use it only for data that they may see. `warifu leak-test --protocol sdcd` shows how."
 )
-MOST_FUZZY_INPUTS = 6
+MAX_FUZZY_INPUTS = 6
 
 _TAKEN = {"learner", "task", "hidden", "clusters", "search", "particles", "iterations", "epochs", "steps"}
 _TAKEN |= {"learning_rate", "stop_at", "seed"}
@@ -37,15 +37,15 @@ def settle(options: Options, task: Task, rows: int, features: int, outputs: int,
         raise InputError(f"The papers' protocol has no {flag(name)}. Leave it out.")
     if options.learner == "linear" or options.search == "pso" or len(options.hidden or ()) > 1:
         raise InputError("The papers' protocol has no linear model, no plain PSO and no second hidden layer.")
-    if options.learner == "fuzzy" and not (task == "regression" and numeric and features <= MOST_FUZZY_INPUTS):
+    if options.learner == "fuzzy" and not (task == "regression" and numeric and features <= MAX_FUZZY_INPUTS):
         raise InputError(
-            f"The paper's fuzzy system predicts a number from up to {MOST_FUZZY_INPUTS} columns of numbers, without "
+            f"The paper's fuzzy system predicts a number from up to {MAX_FUZZY_INPUTS} columns of numbers, without "
             "gaps."
         )
     iterations = (options.iterations or 10) if options.search else 1
     samples = options.steps or (options.epochs or 0) * rows or max(rows, _USUAL_SAMPLES[options.learner] // iterations)
-    if samples * iterations > MOST_STEPS:
-        raise InputError(f"That is {samples * iterations:,} steps, and the limit is {MOST_STEPS:,}. Lower --epochs.")
+    if samples * iterations > MAX_STEPS:
+        raise InputError(f"That is {samples * iterations:,} steps, and the limit is {MAX_STEPS:,}. Lower --epochs.")
     return Training(
         learner=options.learner, task=task, rows=rows, features=features, outputs=outputs, divided=True,
         hidden=(options.hidden or (10,)) if options.learner == "mlp" else (), clusters=options.clusters or 1,
@@ -56,7 +56,7 @@ def settle(options: Options, task: Task, rows: int, features: int, outputs: int,
     )  # fmt: skip
 
 
-def worker_kind(training: Training) -> type[Worker]:
+def worker_kind(training: Training) -> type[SdcdWorker]:
     return (
         NeuralGasWorker if training.learner in CLUSTERING else FuzzyWorker if training.rules else BackPropagationWorker
     )
@@ -74,11 +74,11 @@ def divide_table(training: Training, matrix: np.ndarray, count: int) -> Shares:
     return np.concatenate([in_product(np.insert(x, 0, 1, 1), count, random), in_sum(d, count, random)], 2)
 
 
-def worker_for(training: Training, table: Shares) -> Worker:
+def worker_for(training: Training, table: Shares) -> SdcdWorker:
     return worker_kind(training)(*np.split(table[..., None], [table.shape[2] - training.outputs], 2))
 
 
-def server_for(training: Training, link: Link) -> Server:
+def server_for(training: Training, link: Link) -> SdcdServer:
     rows, seed, rate = training.rows, training.seed, training.learning_rate
     if training.learner in CLUSTERING:
         return NeuralGas(link, rows, 1, seed, training.clusters, training.learner == "neural-gas", rate)

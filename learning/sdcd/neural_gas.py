@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .parties import Link, Reply, Server, Worker
+from .parties import Link, Reply, SdcdServer, SdcdWorker
 
 RANGE = 0.1
 
 
-class NeuralGasWorker(Worker):
+class NeuralGasWorker(SdcdWorker):
     def step_initialise(self, records: np.ndarray) -> None:
         """Each reference vector starts at a record. `records` is [1, vectors, particles, data sets]."""
         chosen = self.x[:, records[0].astype(int), :, 0, np.arange(records.shape[-1])]
@@ -21,7 +21,7 @@ class NeuralGasWorker(Worker):
         self.parameters["w"] += change
 
 
-class NeuralGas(Server):
+class NeuralGas(SdcdServer):
     def __init__(
         self, link: Link, rows: int, data_sets: int, seed: int, vectors: int, gas: bool, rate: float = 0.1
     ) -> None:

@@ -29,7 +29,7 @@ class Link(Protocol):
         ...
 
 
-class Worker:
+class SdcdWorker:
     """It holds one server's shares, or in a run without a bus those of all."""
 
     multiplied: ClassVar[tuple[str, ...]] = ()
@@ -73,14 +73,14 @@ def _chosen(particles: np.ndarray, leader: np.ndarray) -> np.ndarray:
     return particles[..., leader.astype(int), np.arange(len(leader))][..., None, :]
 
 
-def opened(kind: type[Worker], parameters: dict[str, Shares]) -> dict[str, np.ndarray]:
+def opened(kind: type[SdcdWorker], parameters: dict[str, Shares]) -> dict[str, np.ndarray]:
     return {name: shares.prod(0) if name in kind.multiplied else shares.sum(0) for name, shares in parameters.items()}
 
 
 class Together:
     """The link of a run without a bus."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: SdcdWorker) -> None:
         self.worker, self.count = worker, len(worker.x)
 
     def tell(self, step: str, *parts: Part) -> None:
@@ -90,7 +90,7 @@ class Together:
         return self.worker.take(step, parts)
 
 
-class Server(ABC):
+class SdcdServer(ABC):
     """Server 0, which the fuzzy paper calls the client."""
 
     def __init__(self, link: Link, rows: int, data_sets: int, seed: int) -> None:

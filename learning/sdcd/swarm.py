@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .parties import Server
+from .parties import SdcdServer
 
 ATTRACTION = 1.4
 
 
 def search(
-    server: Server,
+    server: SdcdServer,
     particles: int,
     iterations: int,
     samples: int,

@@ -11,7 +11,7 @@ from ...sharing.engine import Engine, Stored
 from ...sharing.ops import Array
 from ...sharing.tracing.range_checks import SLACK
 
-HELD_OUT_SHARE = 0.15
+HELD_OUT_FRACTION = 0.15
 _RESCALED_CELLS = 1 << 17
 
 
@@ -54,7 +54,7 @@ def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]], fea
 
 
 @dataclass(frozen=True)
-class Data:
+class Folds:
     engine: Engine
     table: Stored
     folds: list[np.ndarray]
@@ -68,15 +68,15 @@ class Data:
     def sizes(self) -> np.ndarray:
         return np.array([[len(rows)] for rows in self.folds])
 
-    def split(self, share: float, most: int, random: np.random.RandomState) -> tuple["Data", "Data"]:
+    def split(self, share: float, most: int, random: np.random.RandomState) -> tuple["Folds", "Folds"]:
         """A random share of each fold's rows, and the rest."""
         parts = [np.split(random.permutation(rows), [min(most, math.ceil(share * len(rows)))]) for rows in self.folds]
         taken, rest = zip(*parts, strict=True)
-        return Data(self.engine, self.table, list(taken)), Data(self.engine, self.table, list(rest))
+        return Folds(self.engine, self.table, list(taken)), Folds(self.engine, self.table, list(rest))
 
-    def sample(self, most: int, random: np.random.RandomState) -> "Data":
+    def sample(self, most: int, random: np.random.RandomState) -> "Folds":
         folds = [random.permutation(rows)[:most] if len(rows) > most else rows for rows in self.folds]
-        return Data(self.engine, self.table, folds)
+        return Folds(self.engine, self.table, folds)
 
     def batches(self, size: int, random: np.random.RandomState) -> Iterator[Stored]:
         """Without end. Each pass over a fold's rows has a new order, and leaves out an incomplete last batch."""

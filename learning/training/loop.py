@@ -11,7 +11,7 @@ from ...sharing.engine import Engine, Stored, Values
 from ..learners.base import Learner
 from ..learners.registry import learner_for, stages
 from ..privacy.disclosure import means_of_clusters
-from .folds import HELD_OUT_SHARE, Data, assemble
+from .folds import HELD_OUT_FRACTION, Folds, assemble
 from .scoring import scores
 from .stepping import Stepper
 from .stopping import Stopper
@@ -49,20 +49,20 @@ def _train(engine: Engine, training: Training, table: Stored, threshold: Stored 
     random, everything = np.random.RandomState(training.seed), np.arange(len(table))
     # The first model has all rows and is the one returned. Each further one is tested on a fold it never saw.
     tested = np.array_split(random.permutation(everything), training.folds) if training.folds else []
-    data = Data(engine, table, [everything, *(np.delete(everything, rows) for rows in tested)])
+    data = Folds(engine, table, [everything, *(np.delete(everything, rows) for rows in tested)])
     held_out = None
     if training.patience:
-        held_out, data = data.split(HELD_OUT_SHARE, COMPARED_ROWS, random)
+        held_out, data = data.split(HELD_OUT_FRACTION, COMPARED_ROWS, random)
     stepper = Stepper(data, random, training.guarded)
     stage, learner, parameters = _fit(training, stepper, held_out, threshold)
-    result, first = {"stage": engine.constant(np.array([stage]))}, Data(engine, table, data.folds[:1])
+    result, first = {"stage": engine.constant(np.array([stage]))}, Folds(engine, table, data.folds[:1])
     if training.guarded and training.task == "clustering":
         means = means_of_clusters(first, parameters[:1].reshape(1, 1, training.clusters, -1), random)
         parameters = engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
         result["withheld"] = means["withheld"][0, 0]
     result |= _named("train", scores(learner, first.sample(SCORED_ROWS, random), parameters[:1]))
     if tested:
-        result |= _named("cv", scores(learner, Data(engine, table, tested).sample(FOLD_ROWS, random), parameters[1:]))
+        result |= _named("cv", scores(learner, Folds(engine, table, tested).sample(FOLD_ROWS, random), parameters[1:]))
     if training.keep_shared:
         engine.keep(parameters[0, 0])
     else:
@@ -71,7 +71,7 @@ def _train(engine: Engine, training: Training, table: Stored, threshold: Stored 
 
 
 def _fit(
-    training: Training, stepper: Stepper, held_out: Data | None, threshold: Stored | None
+    training: Training, stepper: Stepper, held_out: Folds | None, threshold: Stored | None
 ) -> tuple[int, Learner, Stored]:
     """The last stage that was needed, its learner, and one model for each fold."""
     random, learners = stepper.random, list(map(learner_for, stages(training)))

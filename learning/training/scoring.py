@@ -8,7 +8,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ..learners.base import Learner, State
-from .folds import Data
+from .folds import Folds
 
 CLEARLY = 1e-4
 """A loss must be lower by this share to win. Otherwise rounding would choose between equal models."""
@@ -19,7 +19,7 @@ class _Summer:
     learner: Learner
     only_loss: bool
 
-    def add_up(self, data: Data, parameters: Stored) -> Values:
+    def add_up(self, data: Folds, parameters: Stored) -> Values:
         totals: Values = {}
         for rows, real in data.blocks(self.learner.rows_a_block(parameters.shape[0] * parameters.shape[1])):
             totals = data.engine.run(self._add_block, totals, parameters, rows, real)
@@ -31,12 +31,12 @@ class _Summer:
         return {name: (verdict[name] * real[..., None]).sum(-2) + totals.get(name, 0) for name in names}
 
 
-def total_losses(learner: Learner, data: Data, parameters: Stored) -> Stored:
+def total_losses(learner: Learner, data: Folds, parameters: Stored) -> Stored:
     """[folds, copies]"""
     return _Summer(learner, only_loss=True).add_up(data, parameters)["loss"][..., 0]
 
 
-def scores(learner: Learner, data: Data, parameters: Stored) -> Values:
+def scores(learner: Learner, data: Folds, parameters: Stored) -> Values:
     """For one model a fold: the sums of all that `Learner.judge` gives, and the number of rows. Each is [folds, n]."""
     totals = {name: total[:, 0] for name, total in _Summer(learner, only_loss=False).add_up(data, parameters).items()}
     return totals | {"rows": data.engine.constant(data.sizes.astype(np.float64))}

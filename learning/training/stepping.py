@@ -9,7 +9,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ..learners.base import Learner, State
-from .folds import Data
+from .folds import Folds
 
 REPORTS = 40
 _BETWEEN_FENCINGS = 25
@@ -30,7 +30,7 @@ class _Step:
 
 
 class Stepper:
-    def __init__(self, data: Data, random: np.random.RandomState, guarded: bool) -> None:
+    def __init__(self, data: Folds, random: np.random.RandomState, guarded: bool) -> None:
         self.data, self.random, self.steps_done, self._guarded = data, random, 0, guarded
 
     def report(self, steps: int, losses: Stored, rows: int) -> None:

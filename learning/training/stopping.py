@@ -8,7 +8,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ..learners.base import Learner, State
-from .folds import Data
+from .folds import Folds
 from .scoring import best_copy, total_losses
 
 THRESHOLD_ROWS = 1024
@@ -46,12 +46,12 @@ def _either(one: Array, other: Array) -> State:
 
 
 class Stopper:
-    def __init__(self, learner: Learner, sample: Data, held_out: Data | None, threshold: Stored | None) -> None:
+    def __init__(self, learner: Learner, sample: Folds, held_out: Folds | None, threshold: Stored | None) -> None:
         self._learner, self._sample, self._held_out, self._threshold = learner, sample, held_out, threshold
         self._record: Values = {}
         self._stopped = False
 
-    def _best(self, data: Data, parameters: Stored) -> Values:
+    def _best(self, data: Folds, parameters: Stored) -> Values:
         losses = total_losses(self._learner, data, parameters)
         if parameters.shape[1] == 1:
             return {"parameters": parameters, "losses": losses}

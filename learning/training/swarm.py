@@ -12,7 +12,7 @@ from ...sharing import ops
 from ...sharing.engine import Stored
 from ...sharing.ops import Array
 from ..learners.base import Learner, State
-from .folds import Data
+from .folds import Folds
 from .scoring import CLEARLY, best_copy, total_losses
 from .stepping import REPORTS, Stepper
 from .stopping import Stopper
@@ -37,7 +37,7 @@ def _remember(positions: Array, losses: Array, bests: Array, best_losses: Array)
     return {"bests": bests, "best_losses": best_losses} | best_copy(bests, best_losses)
 
 
-def search(learner: Learner, stepper: Stepper, sample: Data, stopper: Stopper) -> Stored:
+def search(learner: Learner, stepper: Stepper, sample: Folds, stopper: Stopper) -> Stored:
     """The leader's parameters. Losses are measured on `sample`."""
     training, engine, random = learner.training, sample.engine, stepper.random
     particles, local_steps = training.copies, training.steps // training.iterations

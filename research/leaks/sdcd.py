@@ -10,7 +10,7 @@ from ...learning.sdcd.jobs import server_for
 from ...learning.sdcd.neural_gas import NeuralGas
 from ...schemas.cluster import COORDINATOR
 from ...schemas.jobs import Training
-from ...schemas.rounds import Step, StepReply
+from ...schemas.rounds import SdcdReply, SdcdStep
 from .recording import Recording
 
 _ANSWERED = {"mlp": "357", "fuzzy": "2468", "kmeans": "2", "neural-gas": "2"}
@@ -30,9 +30,9 @@ def exchanges(recording: Recording, party: str) -> Iterator[Exchange]:
     frames, training, row = recording.frames(party), recording.model.training, 0
     workers, answered = recording.workers if party == COORDINATOR else (party,), 0
     for position in range(sum(key[:3] == (COORDINATOR, workers[0], "step") for key in frames)):
-        step, answers = Step.unpack(frames[COORDINATOR, workers[0], "step", position]), []
+        step, answers = SdcdStep.unpack(frames[COORDINATOR, workers[0], "step", position]), []
         if step.name in list(_ANSWERED[training.learner]):
-            replies = [StepReply.unpack(frames[worker, COORDINATOR, "step", answered]).parts for worker in workers]
+            replies = [SdcdReply.unpack(frames[worker, COORDINATOR, "step", answered]).parts for worker in workers]
             answers = [
                 np.concatenate([each.floats() for each in part])[..., 0, 0] for part in zip(*replies, strict=True)
             ]

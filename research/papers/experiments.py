@@ -9,7 +9,7 @@ import numpy as np
 from ...learning.sdcd.back_propagation import BackPropagation, BackPropagationWorker
 from ...learning.sdcd.fuzzy import Fuzzy, FuzzyWorker
 from ...learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
-from ...learning.sdcd.parties import Server, Together, Worker, opened
+from ...learning.sdcd.parties import SdcdServer, SdcdWorker, Together, opened
 from ...learning.sdcd.shares import in_product, in_sum
 from ...learning.sdcd.swarm import search
 from . import obstacles
@@ -34,7 +34,7 @@ class Budget:
         return max(1, min(papers, round(reduced * self.effort)))
 
 
-def _train(server: Server, swarm: bool, samples: int, threshold: float) -> None:
+def _train(server: SdcdServer, swarm: bool, samples: int, threshold: float) -> None:
     if swarm:
         search(server, PARTICLES, ITERATIONS, samples, threshold)
     else:
@@ -42,7 +42,7 @@ def _train(server: Server, swarm: bool, samples: int, threshold: float) -> None:
         server.train(samples, threshold)
 
 
-def _in_the_clear(trained: Worker, rows: Rows) -> Together:
+def _in_the_clear(trained: SdcdWorker, rows: Rows) -> Together:
     """One server with other rows, and the opened parameters."""
     worker = type(trained)(rows[0][None], rows[1][None])
     worker.parameters = {name: each[None] for name, each in opened(type(trained), trained.parameters).items()}
@@ -117,14 +117,14 @@ def clusters(data: DataSet, gas: bool, servers: int, swarm: bool, budget: Budget
     return ((data.name, name, np.array([each[name] for each in measures])) for name in measures[0])
 
 
-def _fuzzy(learn: Rows, domains: np.ndarray, servers: int, epochs: int, threshold: float, **rates: float) -> Worker:
+def _fuzzy(learn: Rows, domains: np.ndarray, servers: int, epochs: int, threshold: float, **rates: float) -> SdcdWorker:
     random = np.random.default_rng(0)
     worker = FuzzyWorker(in_sum(learn[0], servers, random), in_sum(learn[1], servers, random))
     _train(Fuzzy(Together(worker), len(learn[0]), 0, domains, **rates), False, epochs * len(learn[0]), threshold)
     return worker
 
 
-def _infer(worker: Worker, x: np.ndarray, data_set: int) -> np.ndarray:
+def _infer(worker: SdcdWorker, x: np.ndarray, data_set: int) -> np.ndarray:
     a, b, c = (opened(FuzzyWorker, worker.parameters)[name][..., 0, data_set] for name in "abc")
     strengths = np.exp(-0.5 * np.square((x[:, None] - a) / b).sum(-1))
     return strengths @ c / strengths.sum(1)

@@ -12,15 +12,13 @@ from .data_sets import DataSet
 from .experiments import FOLDS, HIDDEN, Budget, Results, cluster_measures
 from .functions import FUZZY, HPSO_SETTINGS, sample
 
-MOST_TRIALS = 2
+MAX_TRIALS = 2
 """At an effort of 1. Each is a job of its own."""
 
 
 def _trials(budget: Budget, trial: Callable[[Client, int], Mapping[Any, float]]) -> dict[Any, np.ndarray]:
     with connect() as client:
-        results = [
-            trial(client, seed) for seed in range(max(MOST_TRIALS, min(budget.trials, round(budget.effort / 2))))
-        ]
+        results = [trial(client, seed) for seed in range(max(MAX_TRIALS, min(budget.trials, round(budget.effort / 2))))]
     return {name: np.array([each[name] for each in results]) for name in results[0]}
 
 

@@ -62,7 +62,7 @@ def _window(x: Secret, low: int, high: int, offset: int = 0) -> _Window:
 
 def _prepared(x: Secret) -> Secret:
     x = x.at_scale(max(x.scale, PRECISION)) if x.scale <= 40 else x.reduced()
-    x.guard(INPUT_LIMIT)
+    x.check_range(INPUT_LIMIT)
     return x
 
 

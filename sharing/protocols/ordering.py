@@ -18,7 +18,7 @@ from ..tracing.secret import Secret
 from .lookups import SignTable, lookup
 
 _DIGIT_BITS = 6
-_MOST_MULTIPLIED = 4  # a product of n bits costs the dealer 2^n words
+_MAX_MULTIPLIED = 4  # a product of n bits costs the dealer 2^n words
 LIMIT = 2.0**29
 """Numbers that may be larger than this are guarded before they are compared. It keeps them to 8 digits."""
 
@@ -48,7 +48,7 @@ def ranks(x: Secret) -> Secret:
 def smallest(x: Secret) -> Secret:
     """1 at the first minimum of the last axis, and 0 elsewhere. With more than a few it takes a fourth round."""
     count = x.shape[-1]
-    if not 1 < count <= _MOST_MULTIPLIED:
+    if not 1 < count <= _MAX_MULTIPLIED:
         return lookup(np.arange(count) == 0, ranks(x))
     overtakes, places, pairs = _overtakes(x), np.arange(count), np.zeros((count, count), int)
     pairs[np.triu_indices(count, 1)] = range(overtakes.shape[-1])
@@ -69,7 +69,7 @@ def _overtakes(x: Secret) -> Form:
 
 def _digits_of(x: Secret) -> tuple[Node, Node, int]:
     """Opening and mask without the bits below the working precision, and how many digits a difference needs."""
-    x.guard(min(LIMIT, 2.0 ** (60 - x.scale)))
+    x.check_range(min(LIMIT, 2.0 ** (60 - x.scale)))
     dropped = max(x.scale - PRECISION, 0)
     # The top digit is signed, and needs one unit to spare.
     digits = 1 + max(0, math.ceil(math.log2((2 * x.bound * 2.0 ** (x.scale - dropped) + 2) / 62) / _DIGIT_BITS))

@@ -18,8 +18,8 @@ from ..protocols.lookups import is_zero
 from ..ring import WORD, Masked, Shape, Shared, Stream, blank, encode
 from ..tracing.circuits import FAULTS, STORED_BOUND, Circuit, circuit_for
 from ..tracing.graph import Side, open_masked, reveal, shared_input
-from ..tracing.routines import Layout, Routine
-from .resuming import Progress, Resumer, check_known
+from ..tracing.routines import BufferLayout, Routine
+from .resuming import ResumePoint, Resumer, check_known
 
 _MASKED_CELLS_A_ROUND = 1 << 17
 
@@ -37,7 +37,7 @@ class WorkerLink(Protocol):
 
     def keep(self, words: np.ndarray) -> None: ...
 
-    def save(self, progress: Progress) -> None: ...
+    def save(self, progress: ResumePoint) -> None: ...
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None: ...
 
@@ -74,7 +74,7 @@ def check_size(payload: bytes, buffer: memoryview) -> None:
 class _Round:
     """A worker's shares go into one buffer, and the others' are added to it there."""
 
-    def __init__(self, layout: Layout, routine: Routine) -> None:
+    def __init__(self, layout: BufferLayout, routine: Routine) -> None:
         self._total = np.empty(layout.size, np.uint8)
         self.views = layout.views(self._total)
         self._sources = [(view, routine.slot_of[opened.parents[0]]) for opened, view in self.views.items()]
@@ -111,8 +111,8 @@ class _Memory:
 
 
 class _Party:
-    def __init__(self, start: Progress | None) -> None:
-        self._resumer = Resumer(start or Progress())
+    def __init__(self, start: ResumePoint | None) -> None:
+        self._resumer = Resumer(start or ResumePoint())
         self._faults = np.zeros(1, WORD)
         self._memory = lru_cache(maxsize=4)(_Memory)
 
@@ -166,7 +166,7 @@ class WorkerEngine(_Party):
         seed: bytes,
         workers_seed: bytes,
         link: WorkerLink,
-        start: Progress | None = None,
+        start: ResumePoint | None = None,
     ) -> None:
         """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
         super().__init__(start)
@@ -246,7 +246,7 @@ class WorkerEngine(_Party):
 class DealerEngine(_Party):
     """Runs ahead of the workers, on shapes alone."""
 
-    def __init__(self, seeds: Sequence[bytes], link: DealerLink, start: Progress | None = None) -> None:
+    def __init__(self, seeds: Sequence[bytes], link: DealerLink, start: ResumePoint | None = None) -> None:
         super().__init__(start)
         self._streams, self._link = [Stream(seed) for seed in seeds], link
         self._scratch = np.empty(0, np.uint8)

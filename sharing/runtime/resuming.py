@@ -21,7 +21,7 @@ BYTES_A_ROUND = 100_000
 
 
 @dataclass(frozen=True)
-class Progress:
+class ResumePoint:
     circuits: int = 0
     decisions: tuple[bool, ...] = ()
     results: Mapping[str, np.ndarray] | None = field(default=None, repr=False)
@@ -29,7 +29,7 @@ class Progress:
 
 
 class Resumer:
-    def __init__(self, start: Progress) -> None:
+    def __init__(self, start: ResumePoint) -> None:
         self._start, self._began = start, False
         self._circuits = self._rounds = 0
         self._decisions: list[bool] = []
@@ -73,13 +73,13 @@ class Resumer:
         self._decisions.append(bit)
         return bit
 
-    def due(self) -> Progress | None:
+    def due(self) -> ResumePoint | None:
         """It is due at the same release for every worker."""
         if self._rounds < ROUNDS_BETWEEN:
             return None
         self._rounds = 0
         results = {key: origin.words for key, origin in self._live.items() if origin.words is not None}
-        return Progress(self._circuits, tuple(self._decisions), results)
+        return ResumePoint(self._circuits, tuple(self._decisions), results)
 
 
 def check_known(values: Iterable[Shared]) -> None:

@@ -12,15 +12,15 @@ from ...schemas.errors import InputError
 from ..ring import PRECISION, Masked, Shape, Shared, blank
 from .forms import Form
 from .graph import Kind, Node, Side, masked_input, public_input, shared_input
-from .range_checks import SLACK, Faults
-from .routines import Layout, Routine, ancestors
+from .range_checks import SLACK, RangeChecks
+from .routines import BufferLayout, Routine, ancestors
 from .secret import Public, Secret
 
 STORED_LIMIT = 2.0**27
 """Whatever one circuit hands to the next is guarded to this, so that the next may rely on it."""
 STORED_BOUND = STORED_LIMIT * SLACK
 
-MOST_DEALT_BYTES = 240 << 20
+MAX_DEALT_BYTES = 240 << 20
 
 
 class Circuit:
@@ -29,17 +29,17 @@ class Circuit:
     def __init__(self, inputs: list[Node], outputs: dict[str, Node]) -> None:
         self.inputs, self.outputs = inputs, outputs
         live = ancestors(list(outputs.values()), lambda _: True)
-        self.masks = Layout(node for node in live if node.kind is Kind.MASK)
-        self.dealt = Layout(node for node in live if node.kind is Kind.DEALT_SHARE)
-        if self.dealt.size > MOST_DEALT_BYTES:
+        self.masks = BufferLayout(node for node in live if node.kind is Kind.MASK)
+        self.dealt = BufferLayout(node for node in live if node.kind is Kind.DEALT_SHARE)
+        if self.dealt.size > MAX_DEALT_BYTES:
             raise InputError(
                 f"One step would need {self.dealt.size >> 20} MB from the coordinator, and the limit is "
-                f"{MOST_DEALT_BYTES >> 20} MB. Use a smaller batch, a smaller model or fewer folds."
+                f"{MAX_DEALT_BYTES >> 20} MB. Use a smaller batch, a smaller model or fewer folds."
             )
         self.mask_shares = {node: node.parents[0] for node in live if node.kind is Kind.MASK_SHARE}
         openings = [node for node in live if node.kind is Kind.OPENED]
         last_round = max((node.round for node in openings), default=0)
-        self.rounds = [Layout(n for n in openings if n.round == each + 1) for each in range(last_round)]
+        self.rounds = [BufferLayout(n for n in openings if n.round == each + 1) for each in range(last_round)]
         self._routines: dict[tuple[Side, bool], Routine] = {}
 
     def routine(self, side: Side, first_worker: bool = False) -> Routine:
@@ -103,7 +103,7 @@ def _describe(value: Any, arrays: list[np.ndarray], secrets: list[Shared]) -> Ha
 @lru_cache(maxsize=32)
 def _trace(function: Callable[..., Any], owner: tuple[Hashable, ...], signature: tuple[Any, ...]) -> Circuit:
     inputs = [shared_input((1,))]
-    faults = Faults(inputs[0])
+    faults = RangeChecks(inputs[0])
 
     def stand_in(slot: _Slot | tuple[Any, ...]) -> Any:
         if isinstance(slot, tuple):
@@ -121,6 +121,6 @@ def _trace(function: Callable[..., Any], owner: tuple[Hashable, ...], signature:
     outputs = {}
     with np.errstate(over="ignore"):
         for name, secret in function(*owner, *map(stand_in, signature)).items():
-            secret.guard(STORED_LIMIT)
+            secret.check_range(STORED_LIMIT)
             outputs[name] = secret.stored().share
     return Circuit(inputs, outputs | {FAULTS: faults.word})

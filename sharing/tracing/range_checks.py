@@ -17,7 +17,7 @@ SLACK = 3
 """A guard passes every value within its limit, and fails every value beyond this many times it."""
 
 
-class Faults:
+class RangeChecks:
     """The fault word of one circuit."""
 
     def __init__(self, earlier: Node) -> None:

@@ -14,7 +14,7 @@ from ..ring import blank
 from .graph import Kind, Node
 
 
-class Layout:
+class BufferLayout:
     """Places for some nodes in one buffer, grouped by how their shares combine."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:

@@ -15,12 +15,12 @@ from ...schemas.errors import RangeError
 from ..ring import PRECISION, ROOM, WORD, Shape, encode
 from .forms import Form, Opening
 from .graph import Dealt, Node, apply, constant
-from .range_checks import SLACK, Faults
+from .range_checks import SLACK, RangeChecks
 
 _PRODUCT_ROOM = ROOM / 4  # leaves room to add a few products up
 _LAST_PLACE = 2.0**-PRECISION
 _SHORTEST_PIECE = 128
-_MOST_TERMS = 2  # a longer form costs more to multiply than to open afresh
+_MAX_TERMS = 2  # a longer form costs more to multiply than to open afresh
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Secret:
     __array_ufunc__ = None
 
     def __init__(
-        self, faults: Faults, value: Node | Form, scale: int, bound: float, precision: int = PRECISION
+        self, faults: RangeChecks, value: Node | Form, scale: int, bound: float, precision: int = PRECISION
     ) -> None:
         if bound * 2.0**scale >= ROOM:
             raise RangeError("This calculation can outgrow 64 bits. Use a smaller batch or a smaller model.")
@@ -120,7 +120,7 @@ class Secret:
         factor = 1 << scale - self.scale
         return self._linear(self.share * factor, lambda form: form.times(factor), scale, self.bound)
 
-    def guard(self, limit: float) -> None:
+    def check_range(self, limit: float) -> None:
         """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
         if math.frexp(limit)[0] != 0.5:
             raise ValueError("a guard's limit must be a power of two")
@@ -130,11 +130,11 @@ class Secret:
 
     def _guard_bound(self, bound: float) -> None:
         if self.bound > bound:
-            self.guard(2.0 ** math.floor(math.log2(bound / SLACK)))
+            self.check_range(2.0 ** math.floor(math.log2(bound / SLACK)))
 
     def _linear(self, share: Node, on_form: Callable[[Form], Form | None], scale: int, bound: float) -> "Secret":
         result = Secret(self.faults, share, scale, bound)
-        if (form := self._known_form()) and (form := on_form(form)) and len(form.terms) <= _MOST_TERMS:
+        if (form := self._known_form()) and (form := on_form(form)) and len(form.terms) <= _MAX_TERMS:
             result._form = form
         return result
 

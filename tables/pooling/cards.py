@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ...learning.privacy.disclosure import FEWEST_IN_A_GROUP
+from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
-from ...schemas.jobs import MOST_CELLS, MOST_COLUMNS, ROW_NUMBER
+from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER
 from ...schemas.wire import Index, Record
 from ..columns import Category, Constant, LabelType, Number, Texts
 from ..encoding import Reading, Summary, describe, drop_rows_without
@@ -23,8 +23,8 @@ from ..reading.numbers import NumberReader
 from ..reading.sheet import Sheet, check_size, loose, present
 from ..reading.sources import Source, read_sheet
 
-_MOST_CODE_COLUMNS = 256
-_MOST_LISTED_GAPS = 200_000
+_MAX_CODE_COLUMNS = 256
+_MAX_LISTED_GAPS = 200_000
 
 
 class Gaps(Record):
@@ -141,9 +141,9 @@ class _Builder:
         # In a secret order, the numbers of the rows with a gap tell a worker only how many there are.
         self._order = np.random.default_rng().permutation(len(sheet)) if discreet else np.arange(len(sheet))
         self._blocks: list[np.ndarray] = []
-        self._gaps_left = _MOST_LISTED_GAPS if discreet else math.inf
-        spare = min(MOST_COLUMNS, MOST_CELLS // len(sheet)) - 2 * len(sheet.columns)
-        self._codes_left = min(_MOST_CODE_COLUMNS, spare // 2)
+        self._gaps_left = _MAX_LISTED_GAPS if discreet else math.inf
+        spare = min(MAX_COLUMNS, MAX_CELLS // len(sheet)) - 2 * len(sheet.columns)
+        self._codes_left = min(_MAX_CODE_COLUMNS, spare // 2)
         self.width, self.notes = 0, dict[str, str]()
 
     def matrix(self) -> np.ndarray:
@@ -172,7 +172,7 @@ class _Builder:
         return offered
 
     def _offer(self, name: str, categorical: bool, is_target: bool, allowed: bool) -> Offered:
-        kind, fewest = infer_input(self._sheet, self._numbers, name, categorical), FEWEST_IN_A_GROUP
+        kind, fewest = infer_input(self._sheet, self._numbers, name, categorical), MIN_GROUP_ROWS
         if allowed or not self._discreet:
             fewest = 1
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
@@ -220,7 +220,9 @@ class _Builder:
             values = np.where(missing, values, distinct[counts.argmax()])
             self.notes[name] += f"; {odd} that differ from all others withheld"
         scaling = Number.fit(name, values)
-        scaling = (_rounded(scaling) if self._discreet else scaling).but(flags_missing=bool(missing.sum() >= fewest))
+        scaling = (_rounded(scaling) if self._discreet else scaling).replace(
+            flags_missing=bool(missing.sum() >= fewest)
+        )
         block = scaling.standardise(values)
         ends = sorted(np.sort(block[~missing, 0])[[fewest - 1, -fewest]])
         low, high = math.floor(4 * ends[0] - 0.5) / 4, math.ceil(4 * ends[1] + 0.5) / 4
@@ -241,6 +243,6 @@ def _rounded(scaling: Number) -> Number:
     step = 2.0 ** (math.frexp(scaling.spread)[1] - 6)
     centre, spread = round(scaling.centre / step) * step, math.ceil(scaling.spread / step) * step
     power = math.frexp(max(abs(centre), spread))[1]
-    return scaling.but(
+    return scaling.replace(
         exponent=scaling.exponent + power, centre=math.ldexp(centre, -power), spread=math.ldexp(spread, -power)
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...schemas.errors import InputError
-from ...schemas.federation import Layout
+from ...schemas.federation import ModelLayout
 from ...schemas.wire import Record
 from ..columns import Category
 from ..encoding import Encoding, Summary, drop_rows_without, encode
@@ -24,7 +24,7 @@ class OfferCard(Record):
     plain_updates: bool
     card: Card | None = None
     target: str | None = None
-    layout: Layout | None = None
+    layout: ModelLayout | None = None
 
 
 @dataclass(frozen=True)

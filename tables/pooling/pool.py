@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...learning.privacy.disclosure import FEWEST_IN_A_GROUP
+from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.jobs import Task
 from ..columns import Category, Constant, LabelType, Number, category_key, likeness_key
 from ..encoding import Encoding, Summary, describe_kind
-from ..reading.inference import MOST_CATEGORIES, MOST_CODED_CLASSES, in_order
+from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES, in_order
 from ..reading.sheet import Sheet, loose, quoted
 from .cards import Card, Categories, Gaps, Numbers, Offered
 
@@ -114,8 +114,8 @@ class Pool:
         ):
             category = self._category(name, "Choose another --target.")
             numeric = all(column.numbers for column in matched.values())
-            if asked or not numeric or len(category.categories) <= MOST_CODED_CLASSES:
-                if not 2 <= len(category.categories) <= MOST_CATEGORIES:
+            if asked or not numeric or len(category.categories) <= MAX_CODED_CLASSES:
+                if not 2 <= len(category.categories) <= MAX_CATEGORIES:
                     raise InputError(
                         f"Column {quoted(name)} has {len(category.categories):,} classes that are not rare. "
                         "Choose another --target, or ask the owners for --allow-rare."
@@ -123,7 +123,7 @@ class Pool:
                 return category
         if not (number := self._number(name)) or not number.spread:
             raise InputError(f"Column {quoted(name)} has only one value, so there is nothing to learn.")
-        return number.but(flags_missing=False)
+        return number.replace(flags_missing=False)
 
     def _number(self, name: str) -> Number | None:
         parts = [
@@ -205,7 +205,7 @@ class Pool:
             lacking = [
                 each.gaps for each, named in zip(parts, counts, strict=True) if key not in named and each.gaps.withheld
             ]
-            if 10 * sum(min(gaps.count, FEWEST_IN_A_GROUP - 1) for gaps in lacking) > sum(
+            if 10 * sum(min(gaps.count, MIN_GROUP_ROWS - 1) for gaps in lacking) > sum(
                 each.get(key, 0) for each in counts
             ):
                 return True

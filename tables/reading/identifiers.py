@@ -6,7 +6,7 @@ import numpy as np
 
 from .inference import are_whole
 
-MOST_SHARED_CATEGORIES = 20
+MAX_SHARED_CATEGORIES = 20
 
 _PERSONAL = re.compile(
     r"^((patient|subject|person|participant|first|last|full|given|family|maiden|sur) ?)?name$"
@@ -22,9 +22,9 @@ def why_withheld(name: str, values: np.ndarray | None, distinct: int) -> str | N
     # With two values it is a flag, such as "has phone".
     if distinct > 2 and _PERSONAL.search(words):
         return "its name suggests that it identifies people"
-    if distinct <= MOST_SHARED_CATEGORIES:
+    if distinct <= MAX_SHARED_CATEGORIES:
         return None
     if values is None:
-        return f"over {MOST_SHARED_CATEGORIES} different texts could identify people"
+        return f"over {MAX_SHARED_CATEGORIES} different texts could identify people"
     counts_rows = distinct == len(values) == np.ptp(values) + 1
     return "it identifies the rows" if are_whole(values) and (counts_rows or _SERIAL.search(words)) else None

@@ -13,8 +13,8 @@ from ..columns import Category, Constant, LabelType, Number, Texts, category_key
 from .numbers import NumberReader
 from .sheet import Sheet, present, quoted
 
-MOST_CATEGORIES = 200
-MOST_CODED_CLASSES = 20
+MAX_CATEGORIES = 200
+MAX_CODED_CLASSES = 20
 """A target of whole numbers is taken as classes up to this many."""
 _FEW = 20
 
@@ -53,10 +53,10 @@ def infer_input(
             )
         if distinct > max(_FEW, filled.sum() / 2):
             return LeftOut("most rows differ, as with names, dates and notes")
-        if distinct > MOST_CATEGORIES:
+        if distinct > MAX_CATEGORIES:
             raise InputError(
                 f"{sheet.source}, column {quoted(name)} has {distinct:,} different texts, and categories stop at "
-                f"{MOST_CATEGORIES}. Name it in --ignore, or in --categorical to use them all."
+                f"{MAX_CATEGORIES}. Name it in --ignore, or in --categorical to use them all."
             )
         _refuse_look_alikes(sheet, name, texts)
     return Category(name=name, categories=in_order(texts.spellings))
@@ -74,7 +74,7 @@ def infer_target(
     distinct = len(texts.spellings)
     if distinct < 2:
         raise InputError(f"{sheet.source}, column {quoted(name)} has only one value, so there is nothing to learn.")
-    if distinct > MOST_CATEGORIES or (not texts_wanted and distinct > max(_FEW, len(sheet) / 2)):
+    if distinct > MAX_CATEGORIES or (not texts_wanted and distinct > max(_FEW, len(sheet) / 2)):
         raise InputError(
             f"{sheet.source}, column {quoted(name)} has {distinct:,} different values in {len(sheet):,} rows. "
             "That is too many classes. Choose another --target."
@@ -96,7 +96,7 @@ def _is_numeric(sheet: Sheet, numbers: NumberReader, name: str) -> bool:
 
 def are_codes(values: np.ndarray) -> bool:
     distinct = len(np.unique(values))
-    return distinct <= 2 or (are_whole(values) and distinct <= min(MOST_CODED_CLASSES, len(values) / 2))
+    return distinct <= 2 or (are_whole(values) and distinct <= min(MAX_CODED_CLASSES, len(values) / 2))
 
 
 def are_whole(values: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import MOST_CELLS, MOST_COLUMNS, MOST_ROWS
+from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, MAX_ROWS
 
 compute: Any = pyarrow.compute  # its functions are made at import, out of a type checker's sight
 Cells = Any
@@ -43,9 +43,9 @@ def text_cells(array: Cells) -> Cells:
 
 def check_size(source: str, rows: int, columns: int) -> None:
     for count, limit, unit in (
-        (columns, MOST_COLUMNS, "columns"),
-        (rows, MOST_ROWS, "rows"),
-        (rows * columns, MOST_CELLS, "cells"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_ROWS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
             raise InputError(f"{source} has more than {limit:,} {unit}, which is the limit. Use a part of it.")

@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import MOST_TABLE_FILE_BYTES
+from ...schemas.jobs import MAX_TABLE_FILE_BYTES
 from .grids import SAMPLE_ROWS, Row, filled, find_header, sheet_from_rows
 from .sheet import Cells, Sheet, check_size, compute, quoted, text_cells
 
-MOST_WORKBOOK_BYTES = 512 << 20
+MAX_WORKBOOK_BYTES = 512 << 20
 """Once unpacked."""
 
 Source = Any
@@ -39,9 +39,9 @@ def read_sheet(source: Source, expected: Sequence[str] = (), worksheet: str | No
 
 def _read_file(path: Path, expected: Sequence[str], worksheet: str | None) -> Sheet:
     try:
-        if path.stat().st_size > MOST_TABLE_FILE_BYTES:
+        if path.stat().st_size > MAX_TABLE_FILE_BYTES:
             raise InputError(
-                f"{path} is larger than {MOST_TABLE_FILE_BYTES >> 30} GB, which is the limit. Use a part of it."
+                f"{path} is larger than {MAX_TABLE_FILE_BYTES >> 30} GB, which is the limit. Use a part of it."
             )
         match path.suffix.lower():
             case ".xlsx" | ".xlsm":
@@ -101,8 +101,8 @@ def _read_workbook(path: Path, expected: Sequence[str], wanted: str | None) -> S
 
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MOST_WORKBOOK_BYTES:
-                raise InputError(f"{path} unpacks to more than {MOST_WORKBOOK_BYTES >> 20} MB. Save it as CSV.")
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise InputError(f"{path} unpacks to more than {MAX_WORKBOOK_BYTES >> 20} MB. Save it as CSV.")
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and extensions, which do not matter here
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,

@@ -147,7 +147,7 @@ def test_missing_broker_is_named_without_the_password():
 
 def test_fragments_of_two_messages_may_interleave(monkeypatch):
     monkeypatch.setattr(fragments, "FRAGMENT_BYTES", 4)
-    monkeypatch.setattr(fragments, "MOST_MESSAGE_BYTES", 64)
+    monkeypatch.setattr(fragments, "MAX_MESSAGE_BYTES", 64)
     joiner, one, two = fragments.Joiner(), b"first message", b"second message"
     mixed = [part for pair in zip(fragments.fragments(one), fragments.fragments(two), strict=True) for part in pair]
     assert [body for part in mixed if (body := joiner.add(part))] == [one, two]

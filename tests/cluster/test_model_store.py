@@ -47,7 +47,7 @@ def test_one_of_racing_commits_wins(store):
 
 @pytest.mark.parametrize(("size", "kept"), [(10, 20), (200, 5), (5000, 2)])
 def test_retention_is_bounded_by_number_and_by_size(store, monkeypatch, size, kept):
-    monkeypatch.setattr(model_store, "MOST_BYTES", 1000)
+    monkeypatch.setattr(model_store, "MAX_BYTES", 1000)
     for number in range(30):
         store.commit("a", version(number), bytes(size))
     assert [each.number for each in store.versions("a")] == list(range(30 - kept, 30))

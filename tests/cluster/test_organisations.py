@@ -123,11 +123,11 @@ def test_cluster_across_organisations(own_servers, warifu, tmp_path, repository,
             )
             Offers(read_folder(tmp_path / f"gateway-{number}")).put("task", offer)
         assert ann.federate("task", merges=2).result(60).arrays["count"] == 2**60 + 2000
-        removed = ann.connection.endpoint.gateway
+        removed = ann.connection.rpc.gateway
         warifu("--profile", "admin", "gateway", "remove", removed)
         assert len(ann.jobs()) == 2
         assert removed not in [
             party["party"] for party in json.loads(warifu("--profile", "ann", "status", "--json").stdout)
         ]
         with pytest.raises(WarifuError, match="manage users and gateways"):
-            ann.gateways.remove(ann.connection.endpoint.gateway)
+            ann.gateways.remove(ann.connection.rpc.gateway)

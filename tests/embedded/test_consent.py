@@ -17,7 +17,7 @@ from warifu.research.leaks.recording import readable
 from warifu.schemas import control
 from warifu.schemas.consent import Consent, Revoke
 from warifu.schemas.errors import BadMessageError
-from warifu.schemas.jobs import Job
+from warifu.schemas.jobs import JobRecord
 from warifu.schemas.people import Order
 
 IRIS = dataset("iris").rename(columns={"target": "diagnosis_column"})
@@ -43,15 +43,15 @@ def prepare(community, job, *consents):
     """As a coordinator would that checks nothing."""
     coordinator, request = (
         community.services["coordinator"],
-        control.Prepare(job=job, attempt=new_id(), consents=consents),
+        control.PrepareAttempt(job=job, attempt=new_id(), consents=consents),
     )
-    coordinator.request("worker-1", request, control.Prepared, 20)
-    coordinator.request("worker-1", control.Abandon(attempt=request.attempt), control.Done, 20)
+    coordinator.request("worker-1", request, control.AttemptPrepared, 20)
+    coordinator.request("worker-1", control.AbandonAttempt(attempt=request.attempt), control.Done, 20)
 
 
 def changed(user, signed, **changes):
-    job = Job.unpack(signed.content)
-    return user.connection.keyring.sign(job.but(training=job.training.but(**changes)))
+    job = JobRecord.unpack(signed.content)
+    return user.connection.keyring.sign(job.replace(training=job.training.replace(**changes)))
 
 
 def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, table):
@@ -80,16 +80,16 @@ def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann
     signed, mole = rex.train(table, **QUICK).signed(), community.user("researcher", "mole")
     (entry,) = entries(ann, "consent")
     (consent,) = ann.inbox.request(entry.id).consents(ann.connection)
-    terms, job = Consent.unpack(consent.content), Job.unpack(signed.content)
+    terms, job = Consent.unpack(consent.content), JobRecord.unpack(signed.content)
     community.office.journal.require_workers(20)
     for attempt in [
         (signed,),
         (changed(rex, signed, steps=1), consent),
-        (mole.connection.keyring.sign(job.but(submitter="mole")), consent),
+        (mole.connection.keyring.sign(job.replace(submitter="mole")), consent),
         (signed, rex.connection.keyring.sign(terms)),
         (signed, community.services["coordinator"].keyring.sign(terms)),
         *(
-            (signed, ann.connection.keyring.sign(terms.but(**change)))
+            (signed, ann.connection.keyring.sign(terms.replace(**change)))
             for change in ({"expires_at": 0.0}, {"version": b"older"}, {"user_key": bytes(32)}, {"table": new_id()})
         ),
     ]:
@@ -99,7 +99,7 @@ def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann
         prepare(
             community,
             other := changed(rex, signed, steps=1),
-            consent.but(content=terms.but(scope=digest(other.content)).pack()),
+            consent.replace(content=terms.replace(scope=digest(other.content)).pack()),
         )
     assert logged_refusal(ann, "no valid consent").witness == "worker-1"
     prepare(community, signed, consent)
@@ -120,7 +120,7 @@ def test_owner_is_not_shown_one_job_and_made_to_sign_another(community, ann, rex
 def test_worker_enforces_the_guards_even_with_consent(community, ann, rex, table, changes):
     signed = rex.train(table, **QUICK).signed()
     ann.grants.add(table, "rex")
-    (grant,) = community.office.consents.of_job(Job.unpack(signed.content).id)
+    (grant,) = community.office.consents.of_job(JobRecord.unpack(signed.content).id)
     with pytest.raises(NotPermittedError, match="other people's tables"):
         prepare(community, changed(rex, signed, **changes), grant)
 
@@ -193,7 +193,7 @@ def test_nobody_but_the_owner_gets_shares_or_has_a_table_deleted(community, ann,
     forged = coordinator.keyring.sign(Order(action="hand back", subject=stored))
     for order in (
         forged,
-        forged.but(signer="ann"),
+        forged.replace(signer="ann"),
         rex.connection.order("hand back", stored),
         ann.connection.order("keep", stored),
     ):

@@ -92,10 +92,10 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
     # A job that skips the client's own checks is refused by the gateways.
     genuine = four.admin.federate("task", merges=1)
     job = federation.Federation.unpack(genuine.signed().content)
-    co_op = job.plan.but(strategy="co-op", per_merge=1)
+    co_op = job.plan.replace(strategy="co-op", per_merge=1)
     for user, forged, reason in [
-        (rex, job.but(id="1" * 16, submitter="rex"), "not offered to rex"),
-        (four.admin, job.but(id="2" * 16, plan=co_op), "not allowed"),
+        (rex, job.replace(id="1" * 16, submitter="rex"), "not offered to rex"),
+        (four.admin, job.replace(id="2" * 16, plan=co_op), "not allowed"),
     ]:
         user.connection.ask(federation.SubmitFederation(job=user.connection.keyring.sign(forged)), Done)
         with pytest.raises(WarifuError, match=reason):

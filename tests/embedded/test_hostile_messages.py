@@ -87,7 +87,7 @@ def spoiled(data, value):
 @settings(max_examples=6)
 @given(data=st.data())
 def test_service_goes_on(world, sender, recipient, data):
-    party, bodies = world.rex.connection.endpoint if sender == "rex" else world.services[sender], []
+    party, bodies = world.rex.connection.rpc if sender == "rex" else world.services[sender], []
     for message in data.draw(st.lists(st.sampled_from(world.heard[recipient]), min_size=8, max_size=8)):
         fields = msgpack.unpackb(message.pack())
         fields = spoiled(data, fields) if data.draw(st.booleans()) else fields

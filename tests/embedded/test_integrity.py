@@ -27,12 +27,12 @@ from warifu.party.channel import Channel
 from warifu.party.folders import read_folder
 from warifu.party.handshake import AttemptKeys, Handshake
 from warifu.party.keys import Keyring, PrivateKeys, new_id
-from warifu.party.rpc_client import Endpoint
+from warifu.party.rpc_client import RpcClient
 from warifu.party.service import Service
 from warifu.research.leaks.recording import TappedBus, client_on, record_job
 from warifu.schemas import control
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
-from warifu.schemas.jobs import Job
+from warifu.schemas.jobs import JobRecord
 from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import pack, unpack
@@ -54,7 +54,9 @@ def keyrings(cluster):
 
 def job_on(use, **changes):
     training = settle(Options(steps=2), "regression", use.rows, 2, 1)
-    return Job(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"").but(**changes)
+    return JobRecord(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"").replace(
+        **changes
+    )
 
 
 def test_sealed_bytes_open_only_for_their_sender_recipient_and_context(keyrings):
@@ -103,7 +105,7 @@ def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
         (party := kind(read_folder(tmp_path / name), bus)).start()
         return closing(party)
 
-    with started(Endpoint, "coordinator") as coordinator:
+    with started(RpcClient, "coordinator") as coordinator:
         with started(Listener, "worker-1"):
             coordinator.request("worker-1", control.GetStatus(), control.Done, 20)
         request = bus.letters[0]
@@ -116,8 +118,8 @@ def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
 
 def test_stale_request_is_refused(tmp_path, keyrings):
     envelope = letters.seal_letter(keyrings["coordinator"], "worker-1", Letter(control.Ping()))
-    with closing(letters.ReplayGuard(tmp_path)) as guard, pytest.raises(WarifuError, match="clocks"):
-        guard.is_new(envelope.but(sent_at=envelope.sent_at - 301))
+    with closing(letters.ReplayFilter(tmp_path)) as guard, pytest.raises(WarifuError, match="clocks"):
+        guard.is_new(envelope.replace(sent_at=envelope.sent_at - 301))
 
 
 @given(junk=st.lists(st.binary(max_size=200), min_size=1, max_size=5))
@@ -173,7 +175,7 @@ def test_lost_round_is_retried_with_fresh_keys_and_masks():
     with connect() as client:
         plain = client.train(IRIS, "target", protocol="plain", **QUICK).result()
     assert np.abs(retried.model.parameters - plain.parameters).max() < 5e-3
-    begins = {m.hellos for m in retried.letters("worker-1") if isinstance(m, control.Begin)}
+    begins = {m.hellos for m in retried.letters("worker-1") if isinstance(m, control.BeginAttempt)}
     assert len(openings) == len(begins) == 2
     assert not set.intersection(*map(set, begins))
 
@@ -186,7 +188,7 @@ def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
     assert seed == shakes[0].finish(hellos).dealer_seed("worker-1")
     restarted = Handshake(keyrings["worker-2"], job, attempt)
     assert shakes[1].finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
-    posing = Handshake(keyrings["coordinator"], job, attempt).hello.but(signer="worker-2")
+    posing = Handshake(keyrings["coordinator"], job, attempt).hello.replace(signer="worker-2")
     other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Later(seconds=1.0)), attempt).hello
     with pytest.raises(UnreachableError):
         restarted.finish(hellos)
@@ -201,18 +203,18 @@ def test_worker_verifies_a_job_itself(cluster, keyrings):
     job = job_on(use)
     signed = keyrings["admin"].sign(job)
     refused = [
-        (NotPermittedError, signed.but(content=job.but(training=job.training.but(steps=3)).pack())),
+        (NotPermittedError, signed.replace(content=job.replace(training=job.training.replace(steps=3)).pack())),
         (NotPermittedError, keyrings["coordinator"].sign(job)),
-        (NotPermittedError, keyrings["coordinator"].sign(job).but(signer="admin")),
-        (NotPermittedError, keyrings["coordinator"].sign(job.but(submitter="coordinator"))),
-        (InputError, keyrings["admin"].sign(job_on(use.but(version=b"older")))),
-        (InputError, keyrings["admin"].sign(job_on(use.but(columns=(0, 1, 3))))),
-        (InputError, keyrings["admin"].sign(job.but(training=job.training.but(hidden=(4096, 4096))))),
+        (NotPermittedError, keyrings["coordinator"].sign(job).replace(signer="admin")),
+        (NotPermittedError, keyrings["coordinator"].sign(job.replace(submitter="coordinator"))),
+        (InputError, keyrings["admin"].sign(job_on(use.replace(version=b"older")))),
+        (InputError, keyrings["admin"].sign(job_on(use.replace(columns=(0, 1, 3))))),
+        (InputError, keyrings["admin"].sign(job.replace(training=job.training.replace(hidden=(4096, 4096))))),
     ]
 
     def prepare(job):
-        request = control.Prepare(job=job, attempt=new_id())
-        return cluster.services["coordinator"].request("worker-1", request, control.Prepared, 20)
+        request = control.PrepareAttempt(job=job, attempt=new_id())
+        return cluster.services["coordinator"].request("worker-1", request, control.AttemptPrepared, 20)
 
     for error, bad in refused:
         with pytest.raises(error):
@@ -227,7 +229,7 @@ def test_shares_of_different_releases_are_not_added_up(cluster):
         first, second, _ = client.connection.ask(
             control.ShowJob(job=job.id, releases_after=0), control.JobReport
         ).releases
-        mixed = first.but(shares=first.shares | {"worker-2": second.shares["worker-2"]})
+        mixed = first.replace(shares=first.shares | {"worker-2": second.shares["worker-2"]})
         with pytest.raises(BadMessageError):
             open_release(cluster.admin.keyring, job._follower.digest, mixed)
 

@@ -63,7 +63,7 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
         journal.add(cluster.folders["coordinator"].keyring.sign(Order(action="forget", subject=job.id)))
         journal.require_workers(20)
         assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
-        disguised = replace(model, training=model.training.but(task="regression"))
+        disguised = replace(model, training=model.training.replace(task="regression"))
         with pytest.raises(WarifuError, match="keeps no such model"):
             disguised.decide(np.zeros((1, 4)))
         job.forget()

@@ -13,6 +13,7 @@ from samples import dataset
 from scipy.stats import chisquare
 
 from warifu.client import connect
+from warifu.learning.training import loop
 from warifu.party.channel import Channel
 from warifu.research.leaks.recording import record_job
 from warifu.schemas.rounds import Frame

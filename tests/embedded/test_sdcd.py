@@ -15,7 +15,7 @@ from warifu.learning.sdcd import jobs, shares
 from warifu.learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
 from warifu.learning.sdcd.parties import Together
 from warifu.learning.sdcd.swarm import search
-from warifu.schemas.jobs import Job
+from warifu.schemas.jobs import JobRecord
 from warifu.tables.pooling.cards import Choices
 
 IRIS = dataset("iris")
@@ -167,8 +167,8 @@ def test_it_never_runs_on_a_stored_table(community):
     with pytest.raises(InputError, match="one file of your own"):
         ann.train(table, "target", protocol="sdcd")
     secure = ann.train(table, learner="kmeans", clusters=2, steps=1)
-    job = Job.unpack(secure.signed().content)
-    ann.connection.submit(job.but(id="1" * 16, training=job.training.but(divided=True)))
+    job = JobRecord.unpack(secure.signed().content)
+    ann.connection.submit(job.replace(id="1" * 16, training=job.training.replace(divided=True)))
     assert logged_refusal(ann, "divided for it", "worker-1")
 
 

@@ -12,7 +12,7 @@ from warifu.client import InputError
 from warifu.learning.defaults import settle
 from warifu.learning.learners.registry import learner_for
 from warifu.learning.options import Options
-from warifu.learning.training.folds import Data, cell_bound
+from warifu.learning.training.folds import Folds, cell_bound
 from warifu.learning.training.loop import train
 from warifu.research.leaks.recording import record_job
 from warifu.research.papers.functions import HPSO_SETTINGS, PAPERS_ERRORS, sample
@@ -70,7 +70,7 @@ def test_pso_follows_equation_8(plain):
     def loss(parameters):
         return np.square(expit(learner.answer(parameters, x)) - y).sum()
 
-    positions = learner.start(Data(PlainEngine(), x, [np.arange(150)]), 4, random)[0]
+    positions = learner.start(Folds(PlainEngine(), x, [np.arange(150)]), 4, random)[0]
     bests, velocities = positions.copy(), np.zeros_like(positions)
     for _ in range(12):
         leader, (own, social) = min(bests, key=loss).copy(), random.uniform(size=(2, *positions.shape))

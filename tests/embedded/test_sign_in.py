@@ -93,11 +93,11 @@ def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
     ann.inbox.always("keep-copies")
     captured = community.bus.letters[sent:]
     ann.inbox.always("keep-copies", on=False)
-    for sender, recipient in [(ann.connection.endpoint, "gateway-1"), (community.services["gateway-1"], "coordinator")]:
+    for sender, recipient in [(ann.connection.rpc, "gateway-1"), (community.services["gateway-1"], "coordinator")]:
         body = next(body for to, body in captured if to == recipient)
         envelope = Envelope.unpack(body)
         sender.post(recipient, body)
-        sender.post(recipient, envelope.but(id=new_id()).pack())
+        sender.post(recipient, envelope.replace(id=new_id()).pack())
         for reason in ("replayed", "forged or damaged"):
             assert logged_refusal(community.admin, reason, recipient)
     assert ann.inbox.standing() == ()
@@ -106,16 +106,14 @@ def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
 def test_request_that_is_sent_again_takes_effect_once(community):
     ann, request = community.user(name="ann"), new_id()
     message = {"coordinator": catalogue.CreateSpace(name="lab", kind="shared", members=())}
-    assert [ann.connection.endpoint.gather(message, 20, request)["coordinator"] for _ in range(2)] == [
-        control.Done()
-    ] * 2
+    assert [ann.connection.rpc.gather(message, 20, request)["coordinator"] for _ in range(2)] == [control.Done()] * 2
     assert [event.action for event in ann.log()] == ["join", "create a space"]
 
 
 def test_gateway_cannot_act_in_a_users_name(community):
     ann, gateway = community.user(name="ann"), community.services["gateway-1"]
     message = catalogue.CreateSpace(name="lab", kind="shared", members=())
-    forged = seal_letter(gateway.keyring, "coordinator", Letter(message)).but(sender="ann")
+    forged = seal_letter(gateway.keyring, "coordinator", Letter(message)).replace(sender="ann")
     gateway.tell("coordinator", control.Relays(relays=(control.Relay(envelope=forged.pack(), to="coordinator"),)))
     with pytest.raises(NotPermittedError):
         gateway.request("coordinator", message, control.Done, 20)
@@ -126,7 +124,7 @@ def test_gateway_cannot_act_in_a_users_name(community):
 def test_gateway_relays_only_under_a_key_that_ends_with_the_connection(community, monkeypatch):
     ann, other = community.user(name="ann"), community.connect("ann")
     ann.inbox.list()
-    session, sender = ann.connection.endpoint._session, other.connection.endpoint
+    session, sender = ann.connection.rpc._session, other.connection.rpc
     inner = seal_letter(
         sender.keyring, "coordinator", Letter(catalogue.CreateSpace(name="lab", kind="shared", members=()))
     )
@@ -150,7 +148,7 @@ def invented(community, signer):
         name="mole", role="owner", key=public_bytes(keys.signing), expires_at=time.time() + 60
     )
     credential = people.Credential(
-        invitation=keyring.sign(invitation).but(signer=signer),
+        invitation=keyring.sign(invitation).replace(signer=signer),
         signing_key=invitation.key,
         exchange_key=public_bytes(keys.exchange),
     )
@@ -250,7 +248,7 @@ def three_gateways(tmp_path, monkeypatch, quick_resends):
 
 def gateway_of(client):
     client.inbox.list()
-    return client.connection.endpoint.gateway
+    return client.connection.rpc.gateway
 
 
 def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three_gateways):
@@ -318,7 +316,7 @@ def test_rewritten_log_shows(community, rewrite, last):
         for row in database.query(
             "SELECT serial, events.event FROM chains JOIN events ON serial = chains.event WHERE user = 'ann'"
         ):
-            event = Event.unpack(row["event"]).but(subject="nothing").pack()
+            event = Event.unpack(row["event"]).replace(subject="nothing").pack()
             database.query("UPDATE events SET event = ? WHERE serial = ?", event, row["serial"])
             database.query(
                 "UPDATE chains SET link = ? WHERE user = 'ann' AND event = ?",

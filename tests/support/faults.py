@@ -64,7 +64,7 @@ class Chaos:
     def _strike(self, victim, chance):
         if victim == "connection":
             return self._proxy.cut()
-        name = {"worker": f"worker-{chance.randint(1, 2)}", "gateway": self.client.connection.endpoint.gateway}.get(
+        name = {"worker": f"worker-{chance.randint(1, 2)}", "gateway": self.client.connection.rpc.gateway}.get(
             victim, victim
         )
         stack, server = self._running[name]

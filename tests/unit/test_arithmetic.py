@@ -178,7 +178,7 @@ def test_independent_openings_share_a_round(workers):
 
 
 def test_oversized_step_is_refused(workers, monkeypatch):
-    monkeypatch.setattr("warifu.sharing.tracing.circuits.MOST_DEALT_BYTES", 1 << 20)
+    monkeypatch.setattr("warifu.sharing.tracing.circuits.MAX_DEALT_BYTES", 1 << 20)
     with pytest.raises(InputError, match="smaller batch"):
         compute(ops.sigmoid, np.zeros(10_000), workers=workers)
 

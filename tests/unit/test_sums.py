@@ -81,7 +81,7 @@ def test_parts_are_uniform_and_add_up_only_for_the_very_same_sum(workers):
 
 def test_worker_refuses_a_sum_that_could_show_one_update(workers):
     a, b, c, d, e = (share(workers, name) for name in "abcde")
-    strict = [share(workers, name, terms=TERMS.but(fewest=4)) for name in "fgh"]
+    strict = [share(workers, name, terms=TERMS.replace(fewest=4)) for name in "fgh"]
     for members, version, reason in [
         ([a], 0, "distinct"),
         ([a, b, b], 0, "distinct"),

@@ -185,10 +185,10 @@ def test_kinds_of_column():
 def test_limits_are_refused(read, monkeypatch):
     with pytest.raises(InputError, match="5,000 columns"):
         read(",".join(f"c{n}" for n in range(5000)) + ",outcome\n" + "1," * 5000 + "a\n")
-    monkeypatch.setattr(sheet, "MOST_ROWS", 3)
+    monkeypatch.setattr(sheet, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="more than 3 rows"):
         read(CLEAN)
-    monkeypatch.setattr(sources, "MOST_TABLE_FILE_BYTES", 10)
+    monkeypatch.setattr(sources, "MAX_TABLE_FILE_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
         read(CLEAN)
 
