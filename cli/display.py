@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from ..schemas.wording import for_command_line, worded
+
 if TYPE_CHECKING:
     from ..client.jobs.following import OnProgress, Progress
     from ..client.transfers import OnTransfer
@@ -28,8 +30,8 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def say(text: object) -> None:
-    print(printable(text), file=sys.stderr)
+def say(text: str) -> None:
+    print(printable(worded(text, for_command_line)), file=sys.stderr)
 
 
 def show(text: object = "") -> None:

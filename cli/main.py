@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schemas.errors import WarifuError
+from ..schemas.wording import Phrase
 from .commands import cluster, consent, data, federated, jobs, models, papers, parties, people, training
 from .display import say, show
 
@@ -54,16 +55,16 @@ def main() -> None:
     try:
         app(prog_name="warifu")
     except WarifuError as error:
-        say(f"Error: {error}")
+        say(Phrase("Error: ", error.message))
         sys.exit(error.exit_status)
     except ValueError as error:
         from pydantic import ValidationError
 
-        from ..schemas.wire import explained
+        from ..schemas.wire import as_input_error
 
         if not isinstance(error, ValidationError):
             raise
-        say(f"Error: {explained(error)}")
+        say(Phrase("Error: ", as_input_error(error).message))
         sys.exit(2)
     except OSError as error:
         say(f"Error: {error.filename or 'The system'}: {error.strerror or error}.")

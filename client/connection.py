@@ -12,11 +12,12 @@ from ..party.keys import new_id
 from ..party.rpc_client import M, expected, no_answer
 from ..schemas import control
 from ..schemas.cluster import ADMIN, COORDINATOR, EMBEDDED, Member
-from ..schemas.control import Done, Later, PartyStatus, Refusal
+from ..schemas.control import Done, Later, PartyStatus
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.federation import Used
 from ..schemas.jobs import JobRecord
 from ..schemas.people import ListUsers, Order, Ordered, User, UserList
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message, Signed
 from .sign_in import UserRpcClient
 

@@ -17,10 +17,11 @@ from ..party.keys import Keyring, agree, derive, public_bytes
 from ..party.letters import seal_letter
 from ..party.rpc_client import Call, RpcClient
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import Later, Refusal, Relay
+from ..schemas.control import Later, Relay
 from ..schemas.errors import InputError, NotPermittedError, UnreachableError
 from ..schemas.letters import Letter
 from ..schemas.people import SignedIn, SignIn, SignOut
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message
 from ..tables.files import write_whole
 

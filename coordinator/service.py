@@ -8,14 +8,16 @@ from functools import cache, partial
 from ..brokers.bus import Bus
 from ..party.folders import Folder
 from ..party.letters import FRESH_SECONDS
+from ..party.observing import Observe
 from ..party.relaying import Relayer
 from ..party.service import Request, Service, log_unexpected
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import DeleteTable, Done, Refusal, Relay, Relays, Started
+from ..schemas.control import DeleteTable, Done, Relay, Relays, Started
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.federation import CheckIn, Evaluated, GaveUp, GetModel, PlainPiece, Uploaded
 from ..schemas.letters import Letter
 from ..schemas.people import Enrol, Incident, Ordered
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message
 from .catching_up import heed
 from .handlers.access import AccessDesk
@@ -34,11 +36,11 @@ _SWEEP_SECONDS = 60.0
 
 
 class Coordinator(Service):
-    def __init__(self, folder: Folder, bus: Bus) -> None:
+    def __init__(self, folder: Folder, bus: Bus, observe: Observe) -> None:
         super().__init__(folder, bus)
         self.office = office = Office(self)
         self._people, self._federation = PeopleDesk(office), FederationDesk(office)
-        self._runner = Runner(office, self._federation.run)
+        self._runner = Runner(office, self._federation.run, observe)
         self._couriers = cache(partial(Relayer, self))
         office.journal.heed = partial(heed, self._people)
         desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]

@@ -12,7 +12,7 @@ _KEPT_DAYS = 90
 
 class Accesses:
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "accesses.sqlite", 1, _SCHEMA, fsync=False)
+        self._database = Database(folder / "accesses.sqlite", [_SCHEMA], fsync=False)
 
     def close(self) -> None:
         self._database.close()

@@ -13,11 +13,12 @@ from ..party.order_following import OrderFollower
 from ..party.relaying import Relayer
 from ..party.service import Request
 from ..schemas.cluster import COORDINATOR, Member
-from ..schemas.control import Refusal, Relay, Relays
+from ..schemas.control import Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, GetModel, Used
 from ..schemas.letters import Envelope
 from ..schemas.people import Credential, Enrol, ListOrders, Order, SignIn, SignOut, TakeOrders
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message, Signed
 from .accesses import Accesses
 from .federations import Federations
@@ -80,7 +81,7 @@ class Gateway(OrderFollower):
             case "user", SignIn() as sign_in:
                 self.roster.check(sender)
                 if sender.user_role not in self.folder.settings.serves:
-                    return Refusal(cause="unreachable", text=f"{self.keyring.name} serves no {sender.user_role}.")
+                    return Refusal.of(UnreachableError(f"{self.keyring.name} serves no {sender.user_role}."))
                 news = self.keyring.membership.serial > sign_in.membership_serial
                 return self._sessions.begin(sender, sign_in).replace(membership=self.membership if news else None)
             case "user", Relay() as relay if session and Envelope.unpack(relay.envelope).sender == sender.name:

@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..schemas import jobs
 from ..schemas.errors import InputError
-from ..schemas.wire import checked, flag
+from ..schemas.wire import checked
+from ..schemas.wording import for_command_line, option
 
 _DESCENT = ("mlp", "linear", "fuzzy")
 CLUSTERING = ("kmeans", "neural-gas")
@@ -58,18 +59,22 @@ class Options(BaseModel):
         options = checked(cls, **given)
         for name, learners in _TAKEN_BY.items():
             if name in given and options.learner not in learners:
-                raise InputError(f"{flag(name)} is for --learner {' or '.join(learners)}. Leave it out.")
+                raise InputError(f"{_flag(name)} is for --learner {' or '.join(learners)}. Leave it out.")
         for one, other in (("epochs", "steps"), ("restarts", "search")):
             if one in given and other in given:
-                raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
+                raise InputError(f"Give {_flag(one)} or {_flag(other)}, not both.")
         for name in ("particles", "iterations"):
             if name in given and not options.search:
-                raise InputError(f"{flag(name)} needs --search pso or --search hpso.")
+                raise InputError(f"{_flag(name)} needs --search pso or --search hpso.")
         for name in ("epochs", "steps", "learning_rate", "momentum", "decay"):
             if name in given and options.search == "pso":
-                raise InputError(f"--search pso takes no steps of descent. Leave out {flag(name)}, or use hpso.")
+                raise InputError(f"--search pso takes no steps of descent. Leave out {_flag(name)}, or use hpso.")
         if options.learner in CLUSTERING and not options.clusters:
             raise InputError("Say how many clusters to find, with --clusters.")
         if options.learner in CLUSTERING and (options.learning_rate or 1) > 1:
             raise InputError("A centre can move at most all the way. Give a --learning-rate of 1 or less.")
         return options
+
+
+def _flag(name: str) -> str:
+    return for_command_line(option(name))

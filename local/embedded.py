@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..brokers.embedded import EmbeddedBus
 from ..party.folders import read_folder
+from ..party.observing import Observe, unobserved
 from ..schemas.cluster import ADMIN, EMBEDDED
 from .serving import exclusive, start_service
 from .setup import init_cluster
@@ -16,7 +17,9 @@ logging.getLogger("warifu").addHandler(logging.NullHandler())
 
 
 class EmbeddedCluster:
-    def __init__(self, workers_or_directory: int | Path, bus: EmbeddedBus | None = None) -> None:
+    def __init__(
+        self, workers_or_directory: int | Path, bus: EmbeddedBus | None = None, observe: Observe = unobserved
+    ) -> None:
         """A cluster in a given directory lasts. Otherwise its keys, tables and jobs are deleted when it closes."""
         self.bus = bus or EmbeddedBus()
         with ExitStack() as stack:
@@ -31,7 +34,7 @@ class EmbeddedCluster:
             self.admin = self.folders[ADMIN]
             # The coordinator starts last and so stops first, before it can take the others for failed.
             self.services = {
-                name: stack.enter_context(closing(start_service(self.folders[name], self.bus)))
+                name: stack.enter_context(closing(start_service(self.folders[name], self.bus, observe)))
                 for name in reversed(names)
                 if name != ADMIN
             }

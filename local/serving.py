@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..brokers.bus import Bus
 from ..party.folders import HEARTBEAT, Folder, read_folder
+from ..party.observing import Observe, unobserved
 from ..party.service import Service
 from ..schemas.errors import InputError, UnreachableError
 from .monitoring import serve_metrics
@@ -32,17 +33,22 @@ def rabbit_bus(folder: Folder) -> Bus:
     )
 
 
-def start_service(folder: Folder, bus: Bus) -> Service:
+def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Service:
     match folder.role:
         case "coordinator":
-            from ..coordinator.service import Coordinator as Kind
+            from ..coordinator.service import Coordinator
+
+            service = Coordinator(folder, bus, observe)
         case "worker":
-            from ..workers.service import Worker as Kind
+            from ..workers.service import Worker
+
+            service = Worker(folder, bus, observe)
         case "gateway":
-            from ..csp_gateway.service import Gateway as Kind
+            from ..csp_gateway.service import Gateway
+
+            service = Gateway(folder, bus)
         case "user":
             raise InputError(f"{folder.path} is a user's profile. Use it with --profile, and serve the other folders.")
-    service = Kind(folder, bus)
     try:
         service.start()
     except BaseException:

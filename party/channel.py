@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..brokers.bus import ALL_WORKERS, Line
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import Refusal
 from ..schemas.errors import BadMessageError, UnreachableError, WarifuError
+from ..schemas.refusals import Refusal
 from ..schemas.rounds import Frame, Signal, Topic
 from ..schemas.wire import WIRE_VERSION, pack, unpack
 from .handshake import AttemptKeys

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ Row = sqlite3.Row
 
 
 class Database:
-    def __init__(self, path: Path, version: int, schema: str, fsync: bool = True) -> None:
+    def __init__(self, path: Path, migrations: Sequence[str], fsync: bool = True) -> None:
         """Without `fsync` a commit survives the death of the process, but not a power cut."""
         self._lock, self._owner = threading.RLock(), path.resolve().parent.name
         self._on_commit: list[Callable[[], object]] | None = None
@@ -24,11 +24,13 @@ class Database:
             f"PRAGMA foreign_keys = ON; PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'};"
         )
         found = self.query("PRAGMA user_version")[0][0]
-        if found == 0:
-            self._connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT;")
-        elif found != version:
+        if found > len(migrations):
             self.close()
-            raise WarifuError(f"{path} has format {found}, and this warifu reads format {version}. Upgrade warifu.")
+            raise WarifuError(
+                f"{path} has format {found}, and this warifu reads format {len(migrations)}.", remedy="Upgrade warifu."
+            )
+        for version, script in enumerate(migrations[found:], found + 1):
+            self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {version}; COMMIT;")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -41,7 +41,7 @@ class ReplayFilter:
 
     def __init__(self, folder: Path) -> None:
         schema = "CREATE TABLE seen (id TEXT PRIMARY KEY, sent_at REAL); CREATE INDEX by_age ON seen (sent_at)"
-        self._database = Database(folder / "seen.sqlite", 1, schema, fsync=False)
+        self._database = Database(folder / "seen.sqlite", [schema], fsync=False)
 
     def is_new(self, envelope: Envelope) -> bool:
         now = time.time()

@@ -30,7 +30,7 @@ def removed_error(name: str) -> NotPermittedError:
 
 class Roster:
     def __init__(self, folder: Path, keyring: Keyring) -> None:
-        self._keyring, self._database = keyring, Database(folder / "roster.sqlite", 1, _SCHEMA)
+        self._keyring, self._database = keyring, Database(folder / "roster.sqlite", [_SCHEMA])
         for member in self._database.column("SELECT member FROM users"):
             keyring.admit(Member.unpack(member))
         self._removed = set(self._database.column("SELECT name FROM removed"))

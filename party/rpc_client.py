@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from ..brokers.bus import USERS, Bus, Mailbox, transient_address
 from ..schemas.cluster import COORDINATOR, Role
-from ..schemas.control import Refusal
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.letters import Envelope, Letter
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message, Signed
 from ..tables.files import write_whole
 from .folders import MEMBERSHIP, Folder

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from ..brokers.bus import Bus
 from ..schemas.cluster import Member
-from ..schemas.control import Later, Ping, Pong, Refusal
+from ..schemas.control import Later, Ping, Pong
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from ..schemas.letters import Envelope, Letter
 from ..schemas.people import Incident
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Message, software_version
 from .folders import Folder
 from .keys import Keyring
@@ -165,7 +166,7 @@ class Service(RpcClient, ABC):
         try:
             return (reply := self._served(request))
         finally:
-            self._reputation.leave(caller, refused=isinstance(reply, Refusal) and reply.cause != "unreachable")
+            self._reputation.leave(caller, refused=isinstance(reply, Refusal) and reply.category != "unreachable")
 
     def _served(self, request: Request) -> Message | None:
         if isinstance(request.letter.message, Ping):

@@ -80,84 +80,84 @@ class Entry(Record):
     created_at: float
 
 
-class CreateSpace(Message):
+class CreateSpace(Message, tag="create-space"):
     name: Text
     kind: Literal["shared", "project"]
     members: Annotated[tuple[Text, ...], Field(max_length=1000)]
 
 
-class SetMember(Message):
+class SetMember(Message, tag="set-member"):
     space: Text
     user: Text
     on: bool
 
 
-class ListSpaces(Message):
+class ListSpaces(Message, tag="list-spaces"):
     pass
 
 
-class SpaceList(Message):
+class SpaceList(Message, tag="space-list"):
     spaces: tuple[Space, ...]
 
 
-class SetStanding(Message):
+class SetStanding(Message, tag="set-standing"):
     standing: StandingApproval
     on: bool
 
 
-class ListStanding(Message):
+class ListStanding(Message, tag="list-standing"):
     pass
 
 
-class StandingList(Message):
+class StandingList(Message, tag="standing-list"):
     standing: tuple[StandingApproval, ...]
 
 
-class ListItems(Message):
+class ListItems(Message, tag="list-items"):
     after: Text = ""
     size: Size | None = None
 
 
-class Suggest(Message):
+class Suggest(Message, tag="suggest"):
     count: Annotated[int, Field(ge=1, le=100)]
 
 
-class ItemList(Message):
+class ItemList(Message, tag="item-list"):
     items: tuple[Item, ...]
     more: bool = False
 
 
-class ShowItem(Message):
+class ShowItem(Message, tag="show-item"):
     path: Text
 
 
-class FetchItem(Message):
+class FetchItem(Message, tag="fetch-item"):
     """Begins a download."""
 
     path: Text
 
 
-class AskForColumns(Message):
+class AskForColumns(Message, tag="ask-for-columns"):
     path: Text
 
 
-class ItemView(Message):
+class ItemView(Message, tag="item-view"):
     item: Item
     owner: User
     table: Signed | None
     card: SealedCard | None
 
 
-class PreviewAddition(Message):
+class PreviewAddition(Message, tag="preview-addition"):
     path: Text
     secret: bool
 
 
-class PreviewDeletion(Message):
+class PreviewDeletion(Message, tag="preview-deletion"):
     path: Text
 
 
-class ChangePreview(Message):
+class ChangePreview(Message, tag="change-preview"):
     """What a change would meet, so that the user can decide before anything happens."""
 
     path: str
@@ -168,31 +168,31 @@ class ChangePreview(Message):
     """The user has given standing approval for replacing their own items."""
 
 
-class BeginFile(Message):
+class BeginFile(Message, tag="begin-file"):
     id: Id
     size: Size
 
 
-class PutPart(Message):
+class PutPart(Message, tag="put-part"):
     id: Id
     index: Index
     data: bytes
 
 
-class DropFile(Message):
+class DropFile(Message, tag="drop-file"):
     id: Id
 
 
-class GetPart(Message):
+class GetPart(Message, tag="get-part"):
     item: Id
     index: Index
 
 
-class Part(Message):
+class Part(Message, tag="part"):
     data: bytes
 
 
-class AddItem(Message):
+class AddItem(Message, tag="add-item"):
     """Makes an item of a finished upload, whose id it takes."""
 
     id: Id
@@ -207,54 +207,54 @@ class AddItem(Message):
     cards: dict[Name, SealedCard] = Field(default_factory=dict)
 
 
-class Added(Message):
+class Added(Message, tag="added"):
     waiting: tuple[Name, ...]
     """Those who have yet to agree."""
 
 
-class DeleteItem(Message):
+class DeleteItem(Message, tag="delete-item"):
     path: Text
     id: Id
     erase: Signed | None
     copies: bool
 
 
-class ShareItem(Message):
+class ShareItem(Message, tag="share-item"):
     path: Text
     id: Id
     user: Text
     card: SealedCard | None
 
 
-class UnshareItem(Message):
+class UnshareItem(Message, tag="unshare-item"):
     path: Text
     user: Text
     revocations: tuple[Signed, ...]
 
 
-class Publish(Message):
+class Publish(Message, tag="publish"):
     path: Text
     on: bool
 
 
-class Confirm(Message):
+class Confirm(Message, tag="confirm"):
     path: Text
     on: bool
 
 
-class ListInbox(Message):
+class ListInbox(Message, tag="list-inbox"):
     id: Text | None = None
 
 
-class Inbox(Message):
+class Inbox(Message, tag="inbox"):
     entries: tuple[Entry, ...]
 
 
-class Answer(Message):
+class Answer(Message, tag="answer"):
     id: Text
     yes: bool
     consents: tuple[Signed, ...] = ()
 
 
-class Answered(Message):
+class Answered(Message, tag="answered"):
     text: str

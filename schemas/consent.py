@@ -59,15 +59,15 @@ def request_id(job_digest: bytes, owner: str) -> str:
     return hashlib.sha256(job_digest + owner.encode()).hexdigest()[:32]
 
 
-class Grant(Message):
+class Grant(Message, tag="grant"):
     consent: Signed
 
 
-class Revoke(Message):
+class Revoke(Message, tag="revoke"):
     order: Signed
 
 
-class ListGrants(Message):
+class ListGrants(Message, tag="list-grants"):
     one_job_too: bool = False
 
 
@@ -78,15 +78,15 @@ class GrantStatus(Record):
     jobs_used: int
 
 
-class GrantList(Message):
+class GrantList(Message, tag="grant-list"):
     grants: tuple[GrantStatus, ...]
 
 
-class ShowRequest(Message):
+class ShowRequest(Message, tag="show-request"):
     id: Text
 
 
-class ConsentRequest(Message):
+class ConsentRequest(Message, tag="consent-request"):
     """A job that waits for consent, with what its owner needs to check it."""
 
     job: Signed

@@ -1,48 +1,21 @@
 """Control messages: requests and their replies. A request is sent again until it is answered,
 so handling one twice must change nothing."""
 
-from typing import Literal
-
-from .errors import InputError, NotPermittedError, UnreachableError, WarifuError
 from .jobs import JobStatus
 from .wire import Id, Index, Message, Name, Record, Signed
 
 
-class Done(Message):
+class Done(Message, tag="done"):
     pass
 
 
-_ERRORS = {
-    "failed": WarifuError,
-    "input": InputError,
-    "not-permitted": NotPermittedError,
-    "unreachable": UnreachableError,
-}
-
-
-class Refusal(Message):
-    kind: Literal["refusal"] = "refusal"
-    cause: str
-    text: str
-
-    @classmethod
-    def of(cls, error: Exception) -> "Refusal":
-        if not isinstance(error, WarifuError):
-            # Another library's message could quote a share.
-            return cls(cause="failed", text=f"A server met an unexpected {type(error).__name__}. See its log.")
-        return cls(cause=next((k for k, v in _ERRORS.items() if v is type(error)), "failed"), text=str(error))
-
-    def error(self) -> WarifuError:
-        return _ERRORS.get(self.cause, WarifuError)(self.text)
-
-
-class Later(Message):
+class Later(Message, tag="later"):
     """The request was not handled. Its caller may send it again after this pause."""
 
     seconds: float
 
 
-class Relay(Message):
+class Relay(Message, tag="relay"):
     """An envelope between a user and the coordinator, which a gateway passes on unread."""
 
     envelope: bytes
@@ -50,21 +23,21 @@ class Relay(Message):
     """The mailbox that it is meant for."""
 
 
-class Relays(Message):
+class Relays(Message, tag="relays"):
     relays: tuple[Relay, ...]
 
 
-class Ping(Message):
+class Ping(Message, tag="ping"):
     pass
 
 
-class Pong(Message):
+class Pong(Message, tag="pong"):
     version: str
     queue_depth: int
     health: str
 
 
-class GetStatus(Message):
+class GetStatus(Message, tag="get-status"):
     pass
 
 
@@ -84,7 +57,7 @@ class PartyStatus(Record):
         )
 
 
-class ClusterStatus(Message):
+class ClusterStatus(Message, tag="cluster-status"):
     parties: tuple[PartyStatus, ...]
     warnings: tuple[str, ...] = ()
 
@@ -92,56 +65,56 @@ class ClusterStatus(Message):
 # Tables. The coordinator passes each worker its own part.
 
 
-class CreateTable(Message):
+class CreateTable(Message, tag="create-table"):
     table: Signed
 
 
-class PutChunk(Message):
+class PutChunk(Message, tag="put-chunk"):
     table: Id
     index: Index
     shares: dict[Name, bytes]
 
 
-class DeleteTable(Message):
+class DeleteTable(Message, tag="delete-table"):
     """Of a table that its owner has not ordered kept."""
 
     table: Id
 
 
-class GetChunk(Message):
+class GetChunk(Message, tag="get-chunk"):
     table: Id
     index: Index
     order: Signed
     """The owner's order to hand the table back."""
 
 
-class Chunk(Message):
+class Chunk(Message, tag="chunk"):
     shares: dict[Name, bytes]
 
 
 # Jobs, between a user and the coordinator.
 
 
-class SubmitJob(Message):
+class SubmitJob(Message, tag="submit-job"):
     job: Signed
 
 
-class ListJobs(Message):
+class ListJobs(Message, tag="list-jobs"):
     pass
 
 
-class JobList(Message):
+class JobList(Message, tag="job-list"):
     jobs: tuple[JobStatus, ...]
 
 
-class ShowJob(Message):
+class ShowJob(Message, tag="show-job"):
     job: Id
     with_job: bool = False
     releases_after: Index | None = None
     """Send the releases with higher serials, after waiting a moment for the job to end."""
 
 
-class CancelJob(Message):
+class CancelJob(Message, tag="cancel-job"):
     job: Id
 
 
@@ -151,7 +124,7 @@ class Release(Record):
     """Each worker's `ReleasedShare`, sealed to the submitter."""
 
 
-class JobReport(Message):
+class JobReport(Message, tag="job-report"):
     status: JobStatus
     job: Signed | None = None
     releases: tuple[Release, ...] = ()
@@ -160,7 +133,7 @@ class JobReport(Message):
 # Attempts, between the coordinator and a worker.
 
 
-class PrepareAttempt(Message):
+class PrepareAttempt(Message, tag="prepare-attempt"):
     job: Signed
     attempt: Id
     consents: tuple[Signed, ...] = ()
@@ -168,20 +141,20 @@ class PrepareAttempt(Message):
     """A worker that has not had this order yet could miss a revocation."""
 
 
-class AttemptPrepared(Message):
+class AttemptPrepared(Message, tag="attempt-prepared"):
     hello: Signed
 
 
-class BeginAttempt(Message):
+class BeginAttempt(Message, tag="begin-attempt"):
     attempt: Id
     hellos: tuple[Signed, ...]
 
 
-class AbandonAttempt(Message):
+class AbandonAttempt(Message, tag="abandon-attempt"):
     attempt: Id
     ended: bytes | None = None
     """The digest of the job, if that is over too."""
 
 
-class Started(Message):
+class Started(Message, tag="started"):
     """A server may have missed orders, and a worker has lost its attempts."""

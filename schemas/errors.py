@@ -1,16 +1,32 @@
-"""Failures that a user should read. Each message names the cause and the remedy."""
+"""Failures that a user should read. Each has a cause, and where there is one, a remedy and the field at fault."""
 
-from typing import Self
+from typing import ClassVar, Self
+
+from .wording import Phrase
 
 
 class WarifuError(Exception):
     """A job or a service failed."""
 
-    exit_status = 1
-    owner: str | None = None
+    exit_status: ClassVar[int] = 1
+
+    def __init__(self, cause: str, *, field: str | None = None, remedy: str = "") -> None:
+        self.cause = cause
+        """What went wrong, in whole sentences."""
+        self.field = field
+        """The Python keyword of the option at fault, so that a form can point at its input."""
+        self.remedy = remedy
+        """What the user can do about it."""
+        self.owner: str | None = None
+        super().__init__(str(self.message))
+
+    @property
+    def message(self) -> Phrase:
+        """The cause and the remedy together, for a front end to word."""
+        return Phrase(self.cause, " ", self.remedy) if self.remedy else Phrase(self.cause)
 
     def concerning(self, owner: str) -> Self:
-        """Whose data it is about, and so who else sees it in the log."""
+        """Name the user whose data the error is about, so that it reaches their log too."""
         self.owner = owner
         return self
 

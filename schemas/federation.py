@@ -129,37 +129,37 @@ class _Transient(Message):
 # Between a user and the coordinator.
 
 
-class DescribeTask(Message):
+class DescribeTask(Message, tag="describe-task"):
     order: Signed
 
 
-class Offering(Message):
+class Offering(Message, tag="offering"):
     sealed: bytes | None = None
     """What the gateway offers, sealed to the user. None if it offers them nothing under that name."""
     trouble: Text | None = None
 
 
-class Offerings(Message):
+class Offerings(Message, tag="offerings"):
     offerings: dict[Name, Offering]
     silent: tuple[Name, ...]
 
 
-class SubmitFederation(Message):
+class SubmitFederation(Message, tag="submit-federation"):
     job: Signed
 
 
-class ListVersions(Message):
+class ListVersions(Message, tag="list-versions"):
     job: Id
 
 
-class VersionList(Message):
+class VersionList(Message, tag="version-list"):
     versions: tuple[Version, ...]
     ages: dict[Name, int]
     """How many merges each gateway's model lags behind."""
     troubles: dict[Name, str]
 
 
-class GetModel(_Transient):
+class GetModel(_Transient, tag="get-model"):
     """Also from a gateway to the coordinator, and for version 0 the other way."""
 
     job: Id
@@ -167,12 +167,12 @@ class GetModel(_Transient):
     piece: Index
 
 
-class ModelPiece(Message):
+class ModelPiece(Message, tag="model-piece"):
     data: bytes | None
     """None if that version is no longer kept."""
 
 
-class Used(Message):
+class Used(Message, tag="used"):
     """To a gateway: the user has used an item. Only they can tell which one the tag stands for."""
 
     tag: Id
@@ -181,17 +181,17 @@ class Used(Message):
 # Between the coordinator and a gateway.
 
 
-class Enlist(Message):
+class Enlist(Message, tag="enlist"):
     job: Signed
 
 
-class Bulletin(Message):
+class Bulletin(Message, tag="bulletin"):
     news: News | None
     """None until there is a first version."""
     ticket: Ticket | None
 
 
-class CheckIn(_Transient):
+class CheckIn(_Transient, tag="check-in"):
     """A heartbeat. The answer waits a moment for the bulletin to change."""
 
     job: Id
@@ -199,14 +199,14 @@ class CheckIn(_Transient):
     evaluates: bool
 
 
-class Uploaded(_Transient):
+class Uploaded(_Transient, tag="uploaded"):
     job: Id
     ticket: Id
     update: Update
     seconds: float
 
 
-class PlainPiece(_Transient):
+class PlainPiece(_Transient, tag="plain-piece"):
     """CO-OP's updates go to the coordinator as they are."""
 
     job: Id
@@ -215,14 +215,14 @@ class PlainPiece(_Transient):
     data: bytes
 
 
-class GaveUp(_Transient):
+class GaveUp(_Transient, tag="gave-up"):
     job: Id
     ticket: Id | None
     """None if it cannot take part at all."""
     trouble: Text | None
 
 
-class Evaluated(_Transient):
+class Evaluated(_Transient, tag="evaluated"):
     job: Id
     version: Index
     score: Id
@@ -231,14 +231,14 @@ class Evaluated(_Transient):
 # To a worker.
 
 
-class PutShare(_Transient):
+class PutShare(_Transient, tag="put-share"):
     terms: SumTerms
     update: Update
     piece: Index
     share: bytes
 
 
-class PutScore(_Transient):
+class PutScore(_Transient, tag="put-score"):
     terms: SumTerms
     id: Id
     version: Index
@@ -247,22 +247,22 @@ class PutScore(_Transient):
     share: bytes
 
 
-class SumUpdates(_Transient):
+class SumUpdates(_Transient, tag="sum-updates"):
     job: Id
     version: Index
     updates: dict[Name, Id]
     piece: Index
 
 
-class SumScores(_Transient):
+class SumScores(_Transient, tag="sum-scores"):
     job: Id
     version: Index
     scores: dict[Name, Id]
 
 
-class Summed(Message):
+class Summed(Message, tag="summed"):
     data: bytes
 
 
-class EndFederation(Message):
+class EndFederation(Message, tag="end-federation"):
     job: Id

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .errors import InputError
+from .refusals import Refusal
 from .wire import Id, Index, Name, Record, Text
 
 MAX_ROWS = 10_000_000
@@ -202,6 +203,8 @@ class JobStatus(Record):
     troubles: int
     """How many gateways have reported a bad update."""
     train_seconds: float
+    refusal: Refusal | None = None
+    """Why the job failed, for a front end to word. `note` has the same as plain text."""
 
     @property
     def is_federated(self) -> bool:

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
-from . import catalogue, consent, control, federation, log, people
+from . import catalogue, consent, control, federation, log, people, refusals
 from .errors import BadMessageError
 from .wire import Id, Message, Name, Record, pack, unpack
 
 _KINDS = {
-    name: kind
-    for module in (catalogue, consent, control, federation, log, people)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, Message)
+    kind.tag: kind
+    for module in (catalogue, consent, control, federation, log, people, refusals)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Message) and hasattr(kind, "tag")
 }
 
 
@@ -48,7 +48,7 @@ class Letter:
     """The sender's mailbox. A user has one for each connection."""
 
     def pack(self) -> bytes:
-        return pack((type(self.message).__name__, self.message.pack(), self.request, self.answers, self.reply_to))
+        return pack((self.message.tag, self.message.pack(), self.request, self.answers, self.reply_to))
 
     @classmethod
     def unpack(cls, data: bytes) -> "Letter":

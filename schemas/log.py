@@ -28,11 +28,11 @@ def next_link(link: bytes, event: bytes) -> bytes:
     return hashlib.sha256(link + hashlib.sha256(event).digest()).digest()
 
 
-class ReadLog(Message):
+class ReadLog(Message, tag="read-log"):
     after: Index
 
 
-class LogPage(Message):
+class LogPage(Message, tag="log-page"):
     link: bytes
     """The chain up to the first of these events."""
     events: tuple[bytes, ...]

@@ -61,12 +61,12 @@ class Order(Record, tag="Order"):
 # Between a user and a gateway.
 
 
-class SignIn(Message):
+class SignIn(Message, tag="sign-in"):
     exchange_key: PublicKey
     membership_serial: int
 
 
-class SignedIn(Message):
+class SignedIn(Message, tag="signed-in"):
     """The two fresh keys give the session's key."""
 
     session: Id
@@ -78,48 +78,48 @@ class SignedIn(Message):
     """If it is later than the user's."""
 
 
-class SignOut(Message):
+class SignOut(Message, tag="sign-out"):
     pass
 
 
-class Enrol(Message):
+class Enrol(Message, tag="enrol"):
     """The gateway passes it on to the coordinator."""
 
     credential: Signed
 
 
-class Welcome(Message):
+class Welcome(Message, tag="welcome"):
     membership: Signed
 
 
 # Between a user and the coordinator.
 
 
-class Invite(Message):
+class Invite(Message, tag="invite"):
     invitation: Signed
 
 
-class ListUsers(Message):
+class ListUsers(Message, tag="list-users"):
     name: Text | None = None
 
 
-class UserList(Message):
+class UserList(Message, tag="user-list"):
     users: tuple[User, ...]
 
 
-class RemoveUser(Message):
+class RemoveUser(Message, tag="remove-user"):
     order: Signed
 
 
-class SetGateways(Message):
+class SetGateways(Message, tag="set-gateways"):
     order: Signed
 
 
-class ForgetModel(Message):
+class ForgetModel(Message, tag="forget-model"):
     order: Signed
 
 
-class Ordered(Message):
+class Ordered(Message, tag="ordered"):
     waiting: tuple[Name, ...] = ()
     """The workers that have not acknowledged. They get the order when they return."""
 
@@ -127,27 +127,27 @@ class Ordered(Message):
 # Between the coordinator and another server.
 
 
-class TakeOrders(Message):
+class TakeOrders(Message, tag="take-orders"):
     after: bytes | None
     """The id of the order before these, or empty at the start. None only asks how far the server is."""
     orders: tuple[Signed, ...] = ()
 
 
-class OrdersTaken(Message):
+class OrdersTaken(Message, tag="orders-taken"):
     through: bytes
     count: int
     """Of all that it has."""
 
 
-class ListOrders(Message):
+class ListOrders(Message, tag="list-orders"):
     skip: int
 
 
-class OrderList(Message):
+class OrderList(Message, tag="order-list"):
     orders: tuple[Signed, ...]
 
 
-class Incident(Message):
+class Incident(Message, tag="incident"):
     """A refusal for the log."""
 
     actor: Text

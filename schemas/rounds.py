@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from .cluster import PublicKey
-from .control import Refusal
+from .refusals import Refusal
 from .wire import Id, Index, Name, Record
 
 LEAD_BYTES = 4 << 20

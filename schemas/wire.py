@@ -1,4 +1,4 @@
-"""Records and their bytes: strict pydantic models in msgpack."""
+"""Records and their bytes: strict pydantic models, packed with msgpack."""
 
 import re
 from collections.abc import Callable
@@ -10,15 +10,17 @@ import msgpack
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
 
 from .errors import BadMessageError, InputError
+from .wording import option, phrase
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 _NAME = "[a-z0-9][a-z0-9_-]{0,63}"
+_MAX_SHORT_RECORD_BYTES = 1024
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16,64}$")]
 Name = Annotated[str, StringConstraints(pattern=f"^{_NAME}$")]
 Index = Annotated[int, Field(ge=0)]
 Text = Annotated[str, StringConstraints(max_length=1000)]
-"""As a user typed it. The coordinator checks it, so that a refusal reaches the log."""
+"""Text as a user typed it. The coordinator checks it, so that a refusal reaches the log."""
 
 T = TypeVar("T")
 _LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "max_ext_len": 0}
@@ -26,63 +28,88 @@ _LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "ma
 
 @cache
 def software_version() -> str:
+    """Return the version of warifu that is installed."""
     return version("warifu")
 
 
 def check_name(name: str) -> str:
+    """Return the name of a user, a party, a space or a task, or refuse it."""
     if not re.fullmatch(_NAME, name):
-        raise InputError(f"{name[:70]!r} cannot be a name. Use up to 64 small letters, digits, dashes and underscores.")
+        raise InputError(
+            f"{name[:70]!r} cannot be a name.", remedy="Use up to 64 small letters, digits, dashes and underscores."
+        )
     return name
 
 
 class Record(BaseModel):
+    """An immutable, validated value that can be sent or stored.
+
+    Stored data holds the names of a record's fields. To rename one, keep its stored name as the field's
+    `validation_alias` and `serialization_alias`.
+    """
+
+    model_config = ConfigDict(
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
     tag: ClassVar[str]
+    """What a signed record or a message is called in bytes, declared as `class Table(Record, tag="Table")`.
+
+    Stored signatures cover it. So a tag never changes, and a record that changes its meaning gets a new one.
+    """
 
     def __init_subclass__(cls, tag: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if tag:
             cls.tag = tag
 
-    model_config = ConfigDict(
-        strict=True, frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
-    )
-
     def pack(self) -> bytes:
+        """Return the record as msgpack."""
         return pack(self.model_dump())
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
+        """Read and validate a record, or raise `BadMessageError`."""
         return unpack(cls, data)
 
     def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        """Return a copy with some fields changed. It is validated like a new record."""
+        return type(self)(**self.__dict__ | changes)
 
 
 class Message(Record):
-    """A request or a reply. On the wire it goes by its class's name."""
+    """A request or a reply. Its tag tells the recipient which."""
 
     transient: ClassVar[bool] = False
-    """It is large or frequent, and of no use after a restart. So it and its reply bypass the broker's disk."""
+    """Whether it and its reply bypass the broker's disk, being large or frequent and of no use after a restart."""
 
 
-def flag(name: object) -> str:
-    return "--" + str(name).replace("_", "-")
-
-
-def explained(error: ValidationError) -> InputError:
+def as_input_error(error: ValidationError) -> InputError:
+    """Turn pydantic's complaint about a user's options into an error that names the first one at fault."""
     problem = error.errors()[0]
-    return InputError(f"{flag(problem['loc'][0])} cannot be {problem['input']!r:.80}. {problem['msg']}.")
+    field = str(problem["loc"][0])
+    return InputError(
+        phrase("{} cannot be {!r:.80}. {}.", option(field), problem["input"], problem["msg"]), field=field
+    )
 
 
 def checked(kind: Callable[..., T], /, **given: Any) -> T:
-    """A record from what a user gave as options."""
+    """Build a record from a user's options, or raise `InputError`."""
     try:
         return kind(**given)
     except ValidationError as error:
-        raise explained(error) from None
+        raise as_input_error(error) from None
 
 
 def pack(value: Any) -> bytes:
+    """Return plain values as msgpack."""
     return msgpack.packb(value)  # pyright: ignore[reportReturnType]
 
 
@@ -94,16 +121,17 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
 
 
 def unpack(kind: type[T] | Any, data: bytes | memoryview, flat: bool = False) -> T:
-    """A record, or one of a union of records.
+    """Read and validate a value of any type that pydantic knows, or raise `BadMessageError`.
 
     Bytes that nobody has vouched for must be `flat`, because nested containers take 70 times their size.
     """
-    outermost = [True]
+    containers = 0
 
     def only_container(container: Any) -> Any:
-        if not outermost:
+        nonlocal containers
+        containers += 1
+        if containers > 1:
             raise ValueError
-        outermost.clear()
         return container
 
     hook = only_container if flat else None
@@ -124,7 +152,7 @@ class Signed(Record):
 
 
 def short(signed: Signed) -> Signed:
-    """For an order, a consent or a credential, which many servers keep. msgpack would allow any padding."""
-    if len(signed.content) > 1024:
+    """Refuse a padded order, consent or credential. Many servers keep these, and msgpack allows any padding."""
+    if len(signed.content) > _MAX_SHORT_RECORD_BYTES:
         raise BadMessageError("A signed record is longer than its kind can be.")
     return signed

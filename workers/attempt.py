@@ -15,11 +15,13 @@ from ..party.channel import AbandonedError, Channel
 from ..party.folders import Folder
 from ..party.handshake import AttemptKeys, Handshake
 from ..party.keys import digest
+from ..party.observing import Observe
 from ..party.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import PrepareAttempt, Refusal
+from ..schemas.control import PrepareAttempt
 from ..schemas.errors import WarifuError
 from ..schemas.jobs import JobRecord, KeptModel, TableUse
+from ..schemas.refusals import Refusal
 from ..schemas.wire import Signed
 from ..sharing.ring import Shape, expand
 from ..sharing.runtime.engines import WorkerEngine
@@ -31,7 +33,10 @@ log = logging.getLogger(__name__)
 
 
 class Attempt:
-    def __init__(self, folder: Folder, bus: Bus, store: ShareStore, request: PrepareAttempt, job: JobRecord) -> None:
+    def __init__(
+        self, folder: Folder, bus: Bus, store: ShareStore, request: PrepareAttempt, job: JobRecord, observe: Observe
+    ) -> None:
+        self._observe = observe
         self.request, signed, attempt = request, request.job, request.attempt
         self.began_at = time.time()
         self._keyring, self._store, self.job, self._job_digest = folder.keyring, store, job, digest(signed.content)
@@ -69,12 +74,13 @@ class Attempt:
         name, workers = self._keyring.name, self._keyring.workers
         link = ChannelLink(channel, self._keyring, self._store, self.job, self._job_digest)
         try:
+            observer = self._observe(channel.keys)
             if self.job.training.divided:
                 follow_server_0(channel, self._keyring, self.job, self._job_digest, self.table(self.job.tables[0]))
             else:
                 seeds = channel.keys.dealer_seed(name), channel.join_workers()
                 start = self._store.checkpoints.resume(self._job_digest, channel.keys.checkpoint)
-                run_job(WorkerEngine(workers.index(name), len(workers), *seeds, link, start), self.job, self)
+                run_job(WorkerEngine(workers.index(name), len(workers), *seeds, link, start, observer), self.job, self)
             log.info("%s finished job %s.", name, self.job.id, extra={"job": self.job.id})
         except AbandonedError:
             log.info("%s left job %s.", name, self.job.id, extra={"job": self.job.id})

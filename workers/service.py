@@ -2,6 +2,7 @@
 
 from ..brokers.bus import Bus
 from ..party.folders import Folder
+from ..party.observing import Observe
 from ..party.order_following import OrderFollower
 from ..party.service import Request
 from ..schemas import control
@@ -17,8 +18,9 @@ from .sums import Sums
 
 
 class Worker(OrderFollower):
-    def __init__(self, folder: Folder, bus: Bus) -> None:
+    def __init__(self, folder: Folder, bus: Bus, observe: Observe) -> None:
         super().__init__(folder, bus)
+        self._observe = observe
         self._store = ShareStore(folder)
         self._permission = Permission(self.keyring, self.roster, self._store)
         self._sums = Sums(self.keyring)
@@ -109,7 +111,9 @@ class Worker(OrderFollower):
             if not self.roster.has_taken(request.last_order):
                 raise UnreachableError(f"{self.keyring.name} has yet to catch up with the coordinator.")
             if request.attempt not in self._attempts:
-                attempt = Attempt(self.folder, self.bus, self._store, request, self._permission.verified(request))
+                attempt = Attempt(
+                    self.folder, self.bus, self._store, request, self._permission.verified(request), self._observe
+                )
                 for earlier in self._attempts.values():
                     if earlier.request.job == request.job:
                         earlier.abandon()

@@ -28,7 +28,7 @@ _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could b
 class ShareStore:
     def __init__(self, folder: Folder) -> None:
         self._keyring = folder.keyring
-        self._database = Database(folder.path / "shares.sqlite", 1, _SCHEMA)
+        self._database = Database(folder.path / "shares.sqlite", [_SCHEMA])
         self.checkpoints = Checkpoints(self._database, self._keyring)
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ def _show_statuses(statuses: "list[JobStatus]") -> None:
 
 
 def _show_status(status: "JobStatus", as_json: bool) -> None:
-    show_json(status.model_dump()) if as_json else _show_statuses([status])
+    show_json(status.model_dump(exclude={"refusal"})) if as_json else _show_statuses([status])
 
 
 @app.command("list")
@@ -35,7 +35,7 @@ def list_jobs(context: typer.Context, as_json: Json = False) -> None:
     """Your jobs, newest first."""
     with cluster_client(context) as client:
         statuses = client.jobs()
-    show_json([status.model_dump() for status in statuses]) if as_json else _show_statuses(statuses)
+    show_json([status.model_dump(exclude={"refusal"}) for status in statuses]) if as_json else _show_statuses(statuses)
 
 
 @app.command()

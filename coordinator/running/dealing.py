@@ -13,6 +13,7 @@ from ...schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ...schemas.wire import unpack
 from ...sharing.ring import Shape, blank
 from ...sharing.runtime.engines import DealerEngine
+from ...sharing.runtime.observer import Observer
 from ...sharing.runtime.resuming import ResumePoint
 
 OnRelease = Callable[[dict[str, Released]], None]
@@ -29,10 +30,10 @@ class Dealing:
         self._released: dict[str, deque[Released]] = {worker: deque() for worker in workers}
         self._finished = False
 
-    def run(self, job: JobRecord) -> None:
+    def run(self, job: JobRecord, observer: Observer) -> None:
         keys = self._channel.keys
         start = keys.checkpoint and ResumePoint(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
-        engine = DealerEngine([keys.dealer_seed(worker) for worker in self._workers], self, start)
+        engine = DealerEngine([keys.dealer_seed(worker) for worker in self._workers], self, start, observer)
         run_job(engine, job, _Blanks())
         self._wait(lambda: self._finished)
 

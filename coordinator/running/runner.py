@@ -10,11 +10,13 @@ from functools import partial
 from ...party.channel import AbandonedError, Channel
 from ...party.handshake import Handshake
 from ...party.keys import digest, new_id
+from ...party.observing import Observe
 from ...party.service import log_unexpected
 from ...schemas.cluster import COORDINATOR
-from ...schemas.control import AbandonAttempt, AttemptPrepared, BeginAttempt, Done, PrepareAttempt, Refusal
+from ...schemas.control import AbandonAttempt, AttemptPrepared, BeginAttempt, Done, PrepareAttempt
 from ...schemas.errors import NotPermittedError, UnreachableError
 from ...schemas.jobs import JobRecord, JobState
+from ...schemas.refusals import Refusal
 from ...schemas.wire import Signed
 from ..office import Office
 from .dealing import Dealing
@@ -29,7 +31,8 @@ _RETRY_SECONDS = 5
 
 
 class Runner:
-    def __init__(self, office: Office, federate: Callable[[Signed, threading.Event], None]) -> None:
+    def __init__(self, office: Office, federate: Callable[[Signed, threading.Event], None], observe: Observe) -> None:
+        self._observe = observe
         self._federate = federate
         self._office, self._rpc, self._ledger = office, office.rpc, office.ledger
         self._keyring, self._deadline_seconds = office.keyring, office.folder.settings.deadline_seconds
@@ -148,10 +151,11 @@ class Runner:
                     "Job %s %s.", job.id, "resumes from a checkpoint" if keys.checkpoint else "starts", extra=facts
                 )
                 on_release = partial(self._ledger.add_release, job.id)
+                observer = self._observe(keys)
                 if job.training.divided:
                     return Dividing(channel, workers, on_release).run(job)
                 # Workers give up sooner, because they know better who is missing.
-                Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job)
+                Dealing(channel, workers, on_release, 2 * self._deadline_seconds).run(job, observer)
         except Exception:
             self._tell_workers(AbandonAttempt(attempt=attempt))
             raise

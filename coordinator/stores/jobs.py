@@ -18,7 +18,7 @@ from .tables import Shelf
 MAX_OPEN_JOBS_PER_USER = 100
 KEPT_DAYS = 90
 """A job and its result, after its end."""
-_STATUS = ", ".join(JobStatus.model_fields)
+_STATUS = ", ".join(name for name in JobStatus.model_fields if name != "refusal")
 _MAX_LISTED = 1000
 _MAX_RELEASES_PER_REPLY = 500
 

@@ -57,4 +57,4 @@ CREATE INDEX releases_by_job ON releases (job, serial)
 
 
 def open_records(folder: Path) -> Database:
-    return Database(folder / "ledger.sqlite", 1, _SCHEMA)
+    return Database(folder / "ledger.sqlite", [_SCHEMA])

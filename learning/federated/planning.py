@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...schemas import federation, jobs
 from ...schemas.errors import InputError
 from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout
-from ...schemas.wire import checked, flag
+from ...schemas.wire import checked
+from ...schemas.wording import for_command_line, option
 from ..limits import check_size
 
 _TAKEN_BY = {
@@ -60,7 +61,7 @@ def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.
     strategy, count = options.strategy, len(rows)
     for name, strategies in _TAKEN_BY.items():
         if getattr(options, name) is not None and strategy not in strategies:
-            raise InputError(f"{flag(name)} is for --strategy {' or '.join(strategies)}. Leave it out.")
+            raise InputError(f"{_flag(name)} is for --strategy {' or '.join(strategies)}. Leave it out.")
     sampled = min(
         count, max(MIN_SUM_MEMBERS, options.per_merge or 0, math.ceil(round((options.fraction or 0.5) * count, 9)))
     )
@@ -129,3 +130,7 @@ def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int
     )  # fmt: skip
     check_size(training)
     return training
+
+
+def _flag(name: str) -> str:
+    return for_command_line(option(name))

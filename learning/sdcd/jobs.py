@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_STEPS, Task, Training
-from ...schemas.wire import flag
+from ...schemas.wording import for_command_line, option
 from ..learners.registry import learner_for
 from ..options import CLUSTERING, Options
 from ..training.stepping import REPORTS
@@ -34,7 +34,7 @@ Report = Callable[[int, dict[str, np.ndarray], bool], None]
 def settle(options: Options, task: Task, rows: int, features: int, outputs: int, numeric: bool) -> Training:
     """A step is one record."""
     for name in options.model_fields_set - _TAKEN:
-        raise InputError(f"The papers' protocol has no {flag(name)}. Leave it out.")
+        raise InputError(f"The papers' protocol has no {_flag(name)}. Leave it out.")
     if options.learner == "linear" or options.search == "pso" or len(options.hidden or ()) > 1:
         raise InputError("The papers' protocol has no linear model, no plain PSO and no second hidden layer.")
     if options.learner == "fuzzy" and not (task == "regression" and numeric and features <= MAX_FUZZY_INPUTS):
@@ -131,3 +131,7 @@ def parameters(training: Training, shares: dict[str, Shares]) -> np.ndarray:
         w, v = values["w"].T, values["v"].T
         arrays = {"weights_0": w[1:], "bias_0": w[:1], "weights_1": v[1:], "bias_1": v[:1]}
     return check_finite(learner_for(training).pack(arrays))
+
+
+def _flag(name: str) -> str:
+    return for_command_line(option(name))

@@ -19,6 +19,7 @@ from ..ring import WORD, Masked, Shape, Shared, Stream, blank, encode
 from ..tracing.circuits import FAULTS, STORED_BOUND, Circuit, circuit_for
 from ..tracing.graph import Side, open_masked, reveal, shared_input
 from ..tracing.routines import BufferLayout, Routine
+from .observer import Observer
 from .resuming import ResumePoint, Resumer, check_known
 
 _MASKED_CELLS_A_ROUND = 1 << 17
@@ -167,6 +168,7 @@ class WorkerEngine(_Party):
         workers_seed: bytes,
         link: WorkerLink,
         start: ResumePoint | None = None,
+        observer: Observer | None = None,
     ) -> None:
         """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
         super().__init__(start)
@@ -246,7 +248,13 @@ class WorkerEngine(_Party):
 class DealerEngine(_Party):
     """Runs ahead of the workers, on shapes alone."""
 
-    def __init__(self, seeds: Sequence[bytes], link: DealerLink, start: ResumePoint | None = None) -> None:
+    def __init__(
+        self,
+        seeds: Sequence[bytes],
+        link: DealerLink,
+        start: ResumePoint | None = None,
+        observer: Observer | None = None,
+    ) -> None:
         super().__init__(start)
         self._streams, self._link = [Stream(seed) for seed in seeds], link
         self._scratch = np.empty(0, np.uint8)

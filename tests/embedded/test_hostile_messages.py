@@ -92,9 +92,7 @@ def test_service_goes_on(world, sender, recipient, data):
         fields = msgpack.unpackb(message.pack())
         fields = spoiled(data, fields) if data.draw(st.booleans()) else fields
         bodies.append(
-            seal_letter(
-                party.keyring, recipient, Crafted((type(message).__name__, pack(fields)), reply_to=party.address)
-            ).pack()
+            seal_letter(party.keyring, recipient, Crafted((message.tag, pack(fields)), reply_to=party.address)).pack()
         )
     bodies += [*bodies[:3], bodies[0][:-5], data.draw(st.binary(max_size=50)), bytes(9 << 20)]
     for body in data.draw(st.permutations(bodies)):

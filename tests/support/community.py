@@ -13,11 +13,13 @@ from warifu.local.backups import back_up
 from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
 from warifu.party.folders import read_folder
+from warifu.party.observing import unobserved
 from warifu.research.leaks.recording import TappedBus
 
 
 class Community:
-    def __init__(self, directory, workers=2, gateways=1):
+    def __init__(self, directory, workers=2, gateways=1, observe=unobserved):
+        self._observe = observe
         self.directory, self.bus, self.services = directory, TappedBus(), {}
         self._stack, self._numbers = ExitStack(), itertools.count()
         self.servers = init_cluster(directory, workers, gateways, "embedded")[:-1]
@@ -32,7 +34,7 @@ class Community:
                 self.stop(name)
 
     def start(self, name):
-        self.services[name] = start_service(read_folder(self.directory / name), self.bus)
+        self.services[name] = start_service(read_folder(self.directory / name), self.bus, self._observe)
 
     def stop(self, name):
         self.services.pop(name).close()
@@ -49,6 +51,10 @@ class Community:
     @property
     def office(self):
         return self.services["coordinator"].office
+
+    def shorten_patience(self, seconds):
+        """How long the coordinator waits for a worker to acknowledge an order."""
+        self.office.patience_seconds = seconds
 
     def connect(self, name):
         client = self._stack.enter_context(connect())
