@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from community import deliver_orders
 from safetensors.numpy import load_file
 from samples import dataset
 
@@ -59,9 +60,8 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
         assert released == {"loss", "rows", "stage", "answers"}
         with pytest.raises(InputError, match="only its predictions"):
             model.predict_proba(IRIS)
-        journal = cluster.services["coordinator"].office.journal
-        journal.add(cluster.folders["coordinator"].keyring.sign(Order(action="forget", subject=job.id)))
-        journal.require_workers(20)
+        coordinator = cluster.services["coordinator"]
+        deliver_orders(coordinator, coordinator.keyring.sign(Order(action="forget", subject=job.id)))
         assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
         disguised = replace(model, training=model.training.replace(task="regression"))
         with pytest.raises(WarifuError, match="keeps no such model"):

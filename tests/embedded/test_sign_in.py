@@ -176,11 +176,11 @@ def test_removed_user_is_refused_everywhere_once_the_workers_acknowledge(communi
     job = ann.train(dataset("iris"), "target", steps=10**6)
     wait_until(lambda: job.status().step)
     community.stop("worker-2")
-    community.office.patience_seconds = 1
+    community.shorten_patience(1)
     with pytest.raises(WarifuError, match="no acknowledgement came from worker-2"):
         community.admin.users.remove("ann")
     community.start("worker-2")
-    community.office.patience_seconds = 20
+    community.shorten_patience(20)
     community.admin.users.remove("ann")
     assert all(community.services[worker].roster.is_removed("ann") for worker in ("worker-1", "worker-2"))
     wait_until(lambda: not any(each.thread.is_alive() for each in community.services["worker-1"]._attempts.values()))
@@ -305,7 +305,7 @@ def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
 @pytest.mark.parametrize("last", [None, 1])
 @pytest.mark.parametrize("rewrite", ["altered", "cut short", "altered and extended"])
 def test_rewritten_log_shows(community, rewrite, last):
-    ann, database = community.user(name="ann"), community.office.database
+    ann, database = community.user(name="ann"), community.database
     for name in "xy":
         ann.data.add(community.file(b"x"), f"ann/{name}")
     assert len(ann.log()) == 3

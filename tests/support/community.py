@@ -52,6 +52,11 @@ class Community:
     def office(self):
         return self.services["coordinator"].office
 
+    @property
+    def database(self):
+        """The coordinator's database."""
+        return self.office.database
+
     def shorten_patience(self, seconds):
         """How long the coordinator waits for a worker to acknowledge an order."""
         self.office.patience_seconds = seconds
@@ -91,6 +96,13 @@ class Community:
 
     def disk(self, party):
         return b"".join(path.read_bytes() for path in (self.directory / party).rglob("*") if path.is_file())
+
+
+def deliver_orders(coordinator, *orders):
+    """Have the coordinator pass these orders on unchecked, and wait until the workers have every order."""
+    for order in orders:
+        coordinator.office.journal.add(order)
+    coordinator.office.journal.require_workers(20)
 
 
 def entries(user, kind):
