@@ -94,6 +94,8 @@ class Message(Record):
 def as_input_error(error: ValidationError) -> InputError:
     """Turn pydantic's complaint about a user's options into an error that names the first one at fault."""
     problem = error.errors()[0]
+    if isinstance(own := problem.get("ctx", {}).get("error"), InputError):
+        return own
     field = str(problem["loc"][0])
     return InputError(
         phrase("{} cannot be {!r:.80}. {}.", option(field), problem["input"], problem["msg"]), field=field

@@ -1,0 +1,64 @@
+"""Gives a command one flag for each option that an `Options` model declares."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from ..schemas.options import given, help_of
+from ..schemas.wording import for_command_line, option
+
+Command = Callable[..., None]
+
+
+def with_options(declared: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
+    """Replace a command's parameter `options` by the declared flags. It then receives those that were typed, as a dict.
+
+    `declared` is a model's `model_fields`, or a part of them. The model, not the command, validates the values.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            options = {name: arguments.pop(name) for name in declared}
+            command(**arguments, options=given(options))
+
+        parameters = []
+        for parameter in inspect.signature(command).parameters.values():
+            if parameter.name == "options":
+                parameters += [_flag(name, field) for name, field in declared.items()]
+            else:
+                parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        return with_flags
+
+    return decorate
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Return the parameter from which typer makes an option's flag."""
+    presentation = help_of(field)
+    flag = typer.Option(
+        for_command_line(option(name)),
+        metavar=presentation.metavar,
+        help=presentation.text,
+        rich_help_panel=presentation.group or None,
+        show_default=False,
+    )
+    kind = _type_to_parse(field.annotation)
+    if kind is bool:
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, flag])
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
+    )
+
+
+def _type_to_parse(annotation: Any) -> type:
+    """Return bool, int or float where that is an option's type. Any other reaches its model as text."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return _type_to_parse(next(each for each in get_args(annotation) if each is not NoneType))
+    return annotation if annotation in (bool, int, float) else str
