@@ -1,10 +1,15 @@
-"""Fixed-point numbers as words modulo 2^64, and uniform words from a seed."""
+"""Fixed-point numbers as words modulo 2^64, their additive shares, and the arrays that a party keeps of them.
+
+A real number v is held as the word round(v * 2^scale), in two's complement. A secret word is the sum of Q shares, one at
+each worker. Any Q-1 of those are uniform and independent, so all but one can be sent and stored as a short seed.
+"""
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
+from typing import Any, cast
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -23,22 +28,32 @@ SEED_BYTES = 32
 
 Shape = tuple[int, ...]
 
+_AxisIndex = int | np.integer | slice | EllipsisType | np.ndarray | Sequence[int] | None
+Index = _AxisIndex | tuple[_AxisIndex, ...]
+"""What may stand between square brackets. It is always public."""
+
 _ZEROS = memoryview(bytes(1 << 18))
+
+# The first byte of a share says what follows it.
+_SEED_TAG = b"s"
+_WORDS_TAG = b"w"
 
 
 def encode(values: ArrayLike, scale: int = PRECISION) -> np.ndarray:
+    """Return numbers as words with `scale` fractional bits, or refuse those that do not fit."""
     scaled = np.rint(np.ldexp(np.asarray(values, np.float64), scale))
     if not (np.abs(scaled) < ROOM).all():
-        raise RangeError("A number is too large to be held in fixed point. Scale it down.")
+        raise RangeError("A number is too large to be held in fixed point.", remedy="Scale it down.")
     return np.asarray(scaled).astype(np.int64).view(WORD)
 
 
 def decode(words: np.ndarray, scale: int = PRECISION) -> np.ndarray:
+    """Return the numbers that words with `scale` fractional bits stand for."""
     return np.ldexp(words.view(np.int64).astype(np.float64), -scale)
 
 
 def blank(shape: Shape, dtype: np.dtype = WORD) -> np.ndarray:
-    """Zeros that take no memory."""
+    """Return read-only zeros that take no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
@@ -49,51 +64,55 @@ class Stream:
         self._cipher = Cipher(algorithms.AES256(seed), modes.CTR(bytes(16))).encryptor()
 
     def fill(self, buffer: np.ndarray) -> None:
+        """Overwrite a flat array with the next bytes."""
         target = buffer.view(np.uint8).data
         for start in range(0, len(target), len(_ZEROS)):
             piece = target[start : start + len(_ZEROS)]
             self._cipher.update_into(_ZEROS[: len(piece)], piece)
 
     def words(self, shape: Shape) -> np.ndarray:
+        """Draw the next words."""
         words = np.empty(math.prod(shape), WORD)
         self.fill(words)
         return words.reshape(shape)
 
 
 def split(values: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:
-    """Uniform additive shares of `values`: one is written out in words, and the others are seeds."""
+    """Return uniform additive shares of numbers. Share `long_part` is written out in words, and the rest are seeds."""
     return split_words(encode(values), parts, long_part)
 
 
-def split_words(rest: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:
-    """The same for words, which it overwrites."""
+def split_words(words: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:
+    """Return uniform additive shares of words, as `split` does of numbers. It overwrites `words`."""
     seeds = [os.urandom(SEED_BYTES) for _ in range(parts - 1)]
     for seed in seeds:
-        rest -= Stream(seed).words(rest.shape)
-    shares = [b"s" + seed for seed in seeds]
-    shares.insert(long_part % parts, b"w" + rest.tobytes())
+        words -= Stream(seed).words(words.shape)
+    shares = [_SEED_TAG + seed for seed in seeds]
+    shares.insert(long_part % parts, _WORDS_TAG + words.tobytes())
     return shares
 
 
 def expand(share: bytes, shape: Shape) -> np.ndarray:
-    """The words of one result of `split`."""
-    if share[:1] == b"s":
+    """Return the words of one share that `split` made."""
+    if share[:1] == _SEED_TAG:
         return Stream(share[1:]).words(shape)
     return np.frombuffer(share[1:], WORD).reshape(shape)
 
 
-def _picked(words: np.ndarray, index: Any) -> np.ndarray:
+def _select(words: np.ndarray, index: Index) -> np.ndarray:
+    """Return words[index], always as an array."""
     # For whole rows `take` is twice as fast, but it would first copy an array that is not contiguous.
-    rows = isinstance(index, np.ndarray) and index.dtype.kind == "i" and words.flags.c_contiguous
-    return np.asarray(words.take(index, axis=0) if rows else words[index])
+    if isinstance(index, np.ndarray) and index.dtype.kind == "i" and words.flags.c_contiguous:
+        return np.asarray(words.take(index, axis=0))
+    return np.asarray(words[cast(Any, index)])
 
 
 @dataclass(eq=False, repr=False)
 class Origin:
-    """A circuit's result. It lives as long as anything that was cut or joined from it."""
+    """A circuit's result. It lives as long as anything that was cut or joined from it, and checkpoints save it."""
 
     words: np.ndarray | None
-    """None if a resumed job skipped it."""
+    """None if a resumed job skipped the circuit, and the checkpoint lacks this result."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,8 +131,8 @@ class Shared:
     def __len__(self) -> int:
         return len(self.words)
 
-    def __getitem__(self, index: Any) -> "Shared":
-        return Shared(_picked(self.words, index), self.bound, self.origins)
+    def __getitem__(self, index: Index) -> "Shared":
+        return Shared(_select(self.words, index), self.bound, self.origins)
 
     def reshape(self, *shape: int) -> "Shared":
         return Shared(self.words.reshape(shape), self.bound, self.origins)
@@ -136,11 +155,12 @@ class Masked:
     def __len__(self) -> int:
         return len(self.mask)
 
-    def _map(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "Masked":
-        return Masked(None if self.public is None else rearrange(self.public), rearrange(self.mask), self.bound)
-
-    def __getitem__(self, index: Any) -> "Masked":
-        return self._map(lambda words: _picked(words, index))
+    def __getitem__(self, index: Index) -> "Masked":
+        return self._rearranged(lambda words: _select(words, index))
 
     def reshape(self, *shape: int) -> "Masked":
-        return self._map(lambda words: words.reshape(shape))
+        return self._rearranged(lambda words: words.reshape(shape))
+
+    def _rearranged(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "Masked":
+        public = None if self.public is None else rearrange(self.public)
+        return Masked(public, rearrange(self.mask), self.bound)

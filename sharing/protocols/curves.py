@@ -97,7 +97,7 @@ def sigmoid(x: Secret) -> Secret:
     slope = (x.share >> excess if excess > 0 else x.share << -excess).astype(np.uint32)
     value = Opening.of(series + slope).truncated(_SERIES_SCALE - PRECISION).plus(1 << PRECISION - 1)
     window = _window(x, -8, 12)
-    return Secret(x.faults, (window.above.share << PRECISION) + (window.inside * value).share, PRECISION, 1.001)
+    return Secret(x.checks, (window.above.share << PRECISION) + (window.inside * value).share, PRECISION, 1.001)
 
 
 def _exp_slots(mask: np.ndarray, scale: int) -> np.ndarray:
@@ -130,5 +130,5 @@ def exp(x: Secret) -> Secret:
     product = apply(np.einsum, "...k,...k->...", apply(_exp_factors, opening.public, x.scale), slots)
     value = Opening.of(product).truncated(54 - PRECISION)
     window = _window(x, -12, 4, offset=int(EXP_HIGHEST))
-    x.faults.require_zero(window.above.share)
-    return Secret(x.faults, (window.inside * value).share, PRECISION, math.exp(EXP_HIGHEST + 4) + 1)
+    x.checks.require_zero(window.above.share)
+    return Secret(x.checks, (window.inside * value).share, PRECISION, math.exp(EXP_HIGHEST + 4) + 1)

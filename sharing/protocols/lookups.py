@@ -7,7 +7,7 @@ import numpy as np
 from ..ring import PRECISION, WORD
 from ..tracing.forms import Opening
 from ..tracing.graph import Dealt, Node, apply
-from ..tracing.secret import Operand, Public, Secret
+from ..tracing.secret import PublicOperand, Public, Secret
 
 
 class SignTable:
@@ -60,7 +60,7 @@ def look_up_words(opening: Opening, table: Node) -> Node:
     return apply(select, Dealt(apply(rotate, opening.mask.value)).share, opening.public, table)
 
 
-def lookup(table: Operand, index: Secret, precision: int = PRECISION) -> Secret:
+def lookup(table: PublicOperand, index: Secret, precision: int = PRECISION) -> Secret:
     """table[index], for a whole number that is known to lie inside the table. One round, exact."""
     if index.scale:
         raise TypeError("only whole numbers index a table")
@@ -68,7 +68,7 @@ def lookup(table: Operand, index: Secret, precision: int = PRECISION) -> Secret:
     scale = 0 if public.whole else precision
     (length,) = public.node.shape
     padded = apply(np.pad, public.words(scale), (0, (1 << (length - 1).bit_length()) - length))
-    return Secret(index.faults, look_up_words(index.opening(), padded), scale, public.bound, precision)
+    return Secret(index.checks, look_up_words(index.opening(), padded), scale, public.bound, precision)
 
 
 def is_zero(word: Node) -> Node:

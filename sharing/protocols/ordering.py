@@ -26,7 +26,7 @@ LIMIT = 2.0**29
 def negative(x: Secret) -> Secret:
     """1 where x < 0, else 0. Exact, except that a product within 2^-16 below zero may count as zero."""
     public, mask, digits = _digits_of(x)
-    return Secret(x.faults, _is_below(public, mask, digits), 0, 1)
+    return Secret(x.checks, _is_below(public, mask, digits), 0, 1)
 
 
 def ranks(x: Secret) -> Secret:
@@ -42,7 +42,7 @@ def ranks(x: Secret) -> Secret:
         square[..., earlier, later] = bits
         return np.einsum("...ij->...i", square) - np.einsum("...ij->...j", square)
 
-    return Secret(x.faults, apply(tally, _overtakes(x).share), 0, count) + np.arange(count)
+    return Secret(x.checks, apply(tally, _overtakes(x).share), 0, count) + np.arange(count)
 
 
 def smallest(x: Secret) -> Secret:
@@ -57,7 +57,7 @@ def smallest(x: Secret) -> Secret:
         bits, is_earlier = overtakes.map(lambda node: node[..., (pairs + pairs.T)[places, rivals]]), places < rivals
         return bits.times(constant(encode(1 - 2 * is_earlier, 0))).plus(constant(encode(is_earlier, 0)))
 
-    return Secret(x.faults, reduce(mul, (beats((places + gap) % count) for gap in range(1, count))).share, 0, 1)
+    return Secret(x.checks, reduce(mul, (beats((places + gap) % count) for gap in range(1, count))).share, 0, 1)
 
 
 def _overtakes(x: Secret) -> Form:

@@ -31,8 +31,8 @@ def reciprocal(x: Secret, low: float, high: float) -> Secret:
     edges = np.array([math.ldexp(0.99 * low * (1.4142 if n % 2 else 1), n // 2) for n in half_octaves])
     x.opening()
     below = negative(x[..., None] - edges).share
-    x.faults.require_zero(below[..., 0])
-    x.faults.require_zero(below[..., -1] - constant(np.ones(1, WORD)).first_only())
+    x.checks.require_zero(below[..., 0])
+    x.checks.require_zero(below[..., -1] - constant(np.ones(1, WORD)).first_only())
     guesses = encode(2 / (edges[1:] + edges[:-1]), scale)
     drops = np.r_[WORD.type(0), guesses[:-1] - guesses[1:], guesses[-1]]
     guess = Opening.of(apply(lambda bits: np.asarray(bits @ drops), below)).form
@@ -42,4 +42,4 @@ def reciprocal(x: Secret, low: float, high: float) -> Secret:
     for _ in range(_NEWTON_STEPS):
         guess = Opening.of((guess * error.plus(1 << _ERROR_SCALE)).share).truncated(_ERROR_SCALE)
         error = Opening.of((error * error).share).truncated(_ERROR_SCALE)
-    return Secret(x.faults, guess, scale, 1.02 / low, scale)
+    return Secret(x.checks, guess, scale, 1.02 / low, scale)

@@ -1,31 +1,51 @@
 """Secret arrays, which behave like numpy's while a function is traced.
 
-Each carries a scale (its fractional bits) and a public bound. From those it decides for itself when to
-truncate, when to open under a mask, and where a range guard must keep a result inside the ring.
+Arithmetic on a `Secret` computes nothing. It adds nodes to a graph (see `graph.py`), and keeps two public figures:
+
+    scale    the fractional bits of its words. A product has the sum of its factors' scales.
+    bound    a number that no element exceeds in magnitude.
+
+bound * 2^scale must stay below `ROOM`. From these figures a secret decides three things for itself:
+
+    when to open under a mask   A product needs its factors as forms (see `forms.py`). A value is opened at most once,
+                                and its slices, transposes and sums reuse that opening.
+    when to truncate            As late as possible: before the next product, or when the value leaves the circuit.
+                                A sum of products so costs one truncation.
+    where to check a range      Wherever the bounds alone cannot show that a result fits (see `range_checks.py`).
+                                The check lowers the bound, and fails the job if the value is beyond it.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.errors import RangeError
-from ..ring import PRECISION, ROOM, WORD, Shape, encode
+from ..ring import PRECISION, ROOM, WORD, Index, Shape, encode
 from .forms import Form, Opening
 from .graph import Dealt, Node, apply, constant
 from .range_checks import SLACK, RangeChecks
 
 _PRODUCT_ROOM = ROOM / 4  # leaves room to add a few products up
 _LAST_PLACE = 2.0**-PRECISION
-_SHORTEST_PIECE = 128
+_MIN_PIECE_LENGTH = 128
 _MAX_TERMS = 2  # a longer form costs more to multiply than to open afresh
+_MAX_FACTOR = 2.0**13
+_MIN_ROUNDED_FACTOR = 1 / 8  # from here on, sixteen fractional bits hold a fixed factor well enough
+_FACTOR_ERROR = 2e-9  # relative, from rounding a public factor to 30 bits
+
+_MatrixProduct = Callable[[Opening, Opening], Node]
 
 
 @dataclass(frozen=True)
 class Public:
-    """An array that every party knows and that changes between runs of a circuit, like a learning rate."""
+    """An array that every party knows and that changes between runs of a circuit, like a learning rate.
+
+    It can be added to a secret or multiplied with one, from either side. Arithmetic among public values belongs
+    outside the circuit.
+    """
 
     __array_ufunc__ = None
 
@@ -33,119 +53,77 @@ class Public:
     bound: float
 
     @classmethod
-    def of(cls, value: "Public | np.ndarray | float") -> "Public":
+    def of(cls, value: "PublicOperand") -> "Public":
+        """Return a fixed number or array as a constant of the circuit."""
         if isinstance(value, Public):
             return value
-        array = np.asarray(value)
-        array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
+        array = as_numbers(value)
         return cls(constant(array), float(np.abs(array).max(initial=0)))
 
     @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
     def whole(self) -> bool:
+        """Whether it holds integers, which need no fractional bits."""
         return self.node.dtype.kind != "f"
 
-    def __getitem__(self, index: Any) -> "Public":
+    def __getitem__(self, index: Index) -> "Public":
         return Public(self.node[index], self.bound)
 
+    def __neg__(self) -> "Public":
+        return Public(-self.node, self.bound)
+
     def words(self, scale: int) -> Node:
+        """Return it in fixed point."""
         return apply(encode, self.node, scale)
 
 
-Operand = Public | np.ndarray | float
+PublicOperand = Public | np.ndarray | float
+
+
+def as_numbers(value: np.ndarray | float) -> np.ndarray:
+    """Return a public value as an array of 64-bit floats, or of 64-bit integers if it is whole."""
+    array = np.asarray(value)
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
+
+
+class _View(NamedTuple):
+    """How a secret was cut or reshaped from another, whose opening it can therefore use."""
+
+    base: "Secret"
+    rearrange: Callable[[Node], Node]
 
 
 class Secret:
-    __array_ufunc__ = None
+    """An array of fixed-point numbers in additive shares."""
+
+    __array_ufunc__ = None  # makes numpy leave `array * secret` to the reflected operators
 
     def __init__(
-        self, faults: RangeChecks, value: Node | Form, scale: int, bound: float, precision: int = PRECISION
+        self, checks: RangeChecks, value: Node | Form, scale: int, bound: float, precision: int = PRECISION
     ) -> None:
+        """`value` is a worker's share or a form. `precision` is the scale that truncation brings it down to."""
         if bound * 2.0**scale >= ROOM:
-            raise RangeError("This calculation can outgrow 64 bits. Use a smaller batch or a smaller model.")
-        self.faults, self.scale, self.bound, self.precision = faults, scale, bound, precision
+            raise RangeError("This calculation can outgrow 64 bits.", remedy="Use a smaller batch or a smaller model.")
+        self.checks = checks
+        self.scale = scale
+        self.bound = bound
+        self.precision = precision
         self.share = value.share if isinstance(value, Form) else value
         self._form = value if isinstance(value, Form) else None
         self._opening: Opening | None = None
         self._reduced: Secret | None = None
-        self._origin: tuple[Secret, Callable[[Node], Node]] | None = None
+        self._view_of: _View | None = None
+
+    # Shapes.
 
     @property
     def shape(self) -> Shape:
         return self.share.shape
 
-    # What the engine does behind the arithmetic.
-
-    def opening(self) -> Opening:
-        """This value under a mask. It is opened at most once, and its slices share that opening."""
-        if self._opening is None:
-            form = self._known_form()
-            if form and form.mask and not form.terms:
-                self._opening = Opening(form.public, form.mask).map(lambda n: n.broadcast_to(self.shape))
-            elif self._origin:
-                self._opening = self._origin[0].opening().map(self._origin[1])
-            else:
-                self._opening = Opening.of(self.share)
-            self._form = self._opening.form
-        return self._opening
-
-    def form(self) -> Form:
-        return self._known_form() or self.opening().form
-
-    def _known_form(self) -> Form | None:
-        if self._form is None and self._origin and (whole := self._origin[0]._known_form()):
-            self._form = whole.map(self._origin[1])
-        return self._form
-
-    def reduced(self) -> "Secret":
-        """The same value without the extra fractional bits that products leave."""
-        if self.scale <= self.precision:
-            return self
-        if self._reduced is None and self._origin:
-            self._reduced = self._origin[0].reduced()._view(self._origin[1])
-        elif self._reduced is None:
-            form = self.opening().truncated(self.scale - self.precision)
-            self._reduced = Secret(self.faults, form, self.precision, self.bound, self.precision)
-        self._reduced.bound = self.bound + _LAST_PLACE
-        return self._reduced
-
-    def stored(self) -> "Secret":
-        """The same value at exactly the working precision."""
-        ordinary = self if self.precision == PRECISION else Secret(self.faults, self.share, self.scale, self.bound)
-        return ordinary.reduced().at_scale(PRECISION)
-
-    def at_scale(self, scale: int) -> "Secret":
-        """The same value with more fractional bits."""
-        if scale == self.scale:
-            return self
-        factor = 1 << scale - self.scale
-        return self._linear(self.share * factor, lambda form: form.times(factor), scale, self.bound)
-
-    def check_range(self, limit: float) -> None:
-        """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
-        if math.frexp(limit)[0] != 0.5:
-            raise ValueError("a guard's limit must be a power of two")
-        if self.bound > limit * SLACK:
-            self.faults.require_within(self.opening(), round(math.log2(limit)) + self.scale)
-            self.bound = limit * SLACK
-
-    def _guard_bound(self, bound: float) -> None:
-        if self.bound > bound:
-            self.check_range(2.0 ** math.floor(math.log2(bound / SLACK)))
-
-    def _linear(self, share: Node, on_form: Callable[[Form], Form | None], scale: int, bound: float) -> "Secret":
-        result = Secret(self.faults, share, scale, bound)
-        if (form := self._known_form()) and (form := on_form(form)) and len(form.terms) <= _MAX_TERMS:
-            result._form = form
-        return result
-
-    def _view(self, rearrange: Callable[[Node], Node]) -> "Secret":
-        view = Secret(self.faults, rearrange(self.share), self.scale, self.bound, self.precision)
-        view._origin = (self, rearrange)
-        return view
-
-    # Shapes.
-
-    def __getitem__(self, index: Any) -> "Secret":
+    def __getitem__(self, index: Index) -> "Secret":
         return self._view(lambda node: node[index])
 
     def reshape(self, *shape: int) -> "Secret":
@@ -153,133 +131,261 @@ class Secret:
 
     @property
     def mT(self) -> "Secret":
+        """The same with its last two axes swapped."""
         return self._view(lambda node: apply(np.matrix_transpose, node))
+
+    def _view(self, rearrange: Callable[[Node], Node]) -> "Secret":
+        view = Secret(self.checks, rearrange(self.share), self.scale, self.bound, self.precision)
+        view._view_of = _View(self, rearrange)
+        return view
 
     # Sums.
 
-    def __add__(self, other: "Secret | Operand") -> "Secret":
+    def __add__(self, other: "Secret | PublicOperand") -> "Secret":
         if isinstance(other, Secret):
-            one, two = aligned([self, other], self.bound + other.bound)
-            theirs = two._known_form()
-            share = one.share + two.share
-            return one._linear(share, lambda form: theirs and form + theirs, one.scale, one.bound + two.bound)
-        public = Public.of(other)
-        one = self if public.whole else self.at_scale(max(self.scale, PRECISION))
-        words = public.words(one.scale)
-        share = one.share + words.first_only()
-        return one._linear(share, lambda form: form.plus(words), one.scale, one.bound + public.bound)
+            return self._plus_secret(other)
+        return self._plus_public(Public.of(other))
 
-    __radd__ = __add__
+    def __radd__(self, other: "Secret | PublicOperand") -> "Secret":
+        return self + other
 
     def __neg__(self) -> "Secret":
         return self._linear(-self.share, lambda form: form.times(-1), self.scale, self.bound)
 
-    def __sub__(self, other: "Secret | np.ndarray | float") -> "Secret":
+    def __sub__(self, other: "Secret | PublicOperand") -> "Secret":
         return self + -other
 
-    def __rsub__(self, other: Operand) -> "Secret":
+    def __rsub__(self, other: "Secret | PublicOperand") -> "Secret":
         return -self + other
 
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> "Secret":
-        count = math.prod(self.shape[each] for each in ((axis,) if isinstance(axis, int) else axis))
-        return self._summed(lambda node: apply(np.add.reduce, node, axis, WORD, None, keepdims), count)
+        axes = (axis,) if isinstance(axis, int) else axis
+        summands = math.prod(self.shape[each] for each in axes)
+        return self._summed(lambda node: apply(np.add.reduce, node, axis, WORD, None, keepdims), summands)
 
     def cumsum(self, axis: int) -> "Secret":
         return self._summed(lambda node: apply(np.add.accumulate, node, axis), self.shape[axis])
 
-    def _summed(self, linear: Callable[[Node], Node], count: int) -> "Secret":
-        def on_form(form: Form) -> Form | None:
-            return None if form.terms else form.map(linear)
+    def _plus_secret(self, other: "Secret") -> "Secret":
+        left, right = _aligned([self, other], self.bound + other.bound)
+        right_form = right._known_form()
 
-        self._guard_bound(_PRODUCT_ROOM * _LAST_PLACE / count)
-        (one,) = aligned([self], self.bound * count)
-        return one._linear(linear(one.share), on_form, one.scale, one.bound * count)
+        def on_form(left_form: Form) -> Form | None:
+            return None if right_form is None else left_form + right_form
+
+        return left._linear(left.share + right.share, on_form, left.scale, left.bound + right.bound)
+
+    def _plus_public(self, public: Public) -> "Secret":
+        left = self if public.whole else self.at_scale(max(self.scale, PRECISION))
+        words = public.words(left.scale)
+        share = left.share + words.first_only()
+        return left._linear(share, lambda form: form.plus(words), left.scale, left.bound + public.bound)
+
+    def _summed(self, add_up: Callable[[Node], Node], summands: int) -> "Secret":
+        def on_form(form: Form) -> Form | None:
+            return None if form.terms else form.map(add_up)
+
+        self._lower_bound_to(_PRODUCT_ROOM * _LAST_PLACE / summands)
+        (fitting,) = _aligned([self], self.bound * summands)
+        return fitting._linear(add_up(fitting.share), on_form, fitting.scale, fitting.bound * summands)
+
+    def _linear(self, share: Node, on_form: Callable[[Form], Form | None], scale: int, bound: float) -> "Secret":
+        """Return the result of a linear operation. If `on_form` can do the same to a known form, it keeps a form."""
+        result = Secret(self.checks, share, scale, bound)
+        own_form = self._known_form()
+        new_form = None if own_form is None else on_form(own_form)
+        if new_form is not None and len(new_form.terms) <= _MAX_TERMS:
+            result._form = new_form
+        return result
 
     # Products.
 
-    def __mul__(self, other: "Secret | Operand") -> "Secret":
+    def __mul__(self, other: "Secret | PublicOperand") -> "Secret":
         if isinstance(other, Secret):
-            one, two = _fitted(self, other, 1)
-            product = (one.form() * two.form()).share
-            return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound)
-        # Sixteen bits hold a fixed factor of an eighth or more well enough, and that saves an opening.
-        return self.times(Public.of(other), roughly=isinstance(other, float) and abs(other) >= 1 / 8)
+            left, right = _fitted(self, other, 1)
+            product = left.form() * right.form()
+            return Secret(self.checks, product.share, left.scale + right.scale, left.bound * right.bound)
+        may_be_rounded = isinstance(other, float) and abs(other) >= _MIN_ROUNDED_FACTOR
+        return self.times(Public.of(other), roughly=may_be_rounded)
 
-    def times(self, public: Public, roughly: bool) -> "Secret":
-        """`roughly` allows the factor to be rounded to the working precision."""
-        extra_bits = 0 if public.whole else PRECISION
-        bound = self.bound * (public.bound if public.whole else public.bound + _LAST_PLACE / 2)
-        as_words = public.whole or (roughly and self.scale <= PRECISION)
-        if as_words and bound * 2.0 ** (self.scale + extra_bits) < ROOM / 2:
-            words = public.words(extra_bits)
-            return self._linear(self.share * words, lambda f: f.times(words), self.scale + extra_bits, bound)
-        if public.bound > 2.0**13:
-            raise RangeError("A factor above 8,192 cannot be applied to shares.")
-        self._guard_bound(_PRODUCT_ROOM * _LAST_PLACE / max(public.bound, 1))
-        form = self.opening().rescaled(public.node.astype(np.float64), self.scale - PRECISION)
-        return Secret(self.faults, form, PRECISION, self.bound * public.bound * (1 + 2e-9) + _LAST_PLACE)
-
-    __rmul__ = __mul__
+    def __rmul__(self, other: "Secret | PublicOperand") -> "Secret":
+        return self * other
 
     def __truediv__(self, divisor: np.ndarray | float) -> "Secret":
+        """Divide by a fixed number. A secret divisor needs `reciprocal`, and a range for it."""
         return self * (1 / divisor)
 
-    def __matmul__(self, other: "Secret") -> "Secret":
-        return self._matmul(other, Opening.matmul)
+    def times(self, factor: Public, roughly: bool) -> "Secret":
+        """Multiply by a public factor. `roughly` lets it be rounded to the working precision, which saves an opening."""
+        extra_bits = 0 if factor.whole else PRECISION
+        rounding = 0 if factor.whole else _LAST_PLACE / 2
+        scale = self.scale + extra_bits
+        bound = self.bound * (factor.bound + rounding)
+        as_words = factor.whole or (roughly and self.scale <= PRECISION)
+        if as_words and bound * 2.0**scale < ROOM / 2:
+            words = factor.words(extra_bits)
+            return self._linear(self.share * words, lambda form: form.times(words), scale, bound)
+        return self._rescaled(factor)
+
+    def _rescaled(self, factor: Public) -> "Secret":
+        """Multiply by a public factor and truncate, both on one opening."""
+        if factor.bound > _MAX_FACTOR:
+            raise RangeError("A factor above 8,192 cannot be applied to shares.")
+        self._lower_bound_to(_PRODUCT_ROOM * _LAST_PLACE / max(factor.bound, 1))
+        form = self.opening().rescaled(factor.node.astype(np.float64), self.scale - PRECISION)
+        bound = self.bound * factor.bound * (1 + _FACTOR_ERROR) + _LAST_PLACE
+        return Secret(self.checks, form, PRECISION, bound)
+
+    def __matmul__(self, other: "Secret | PublicOperand") -> "Secret":
+        return self._matmul(self._as_secret(other), Opening.matmul)
+
+    def __rmatmul__(self, other: "Secret | PublicOperand") -> "Secret":
+        return self._as_secret(other) @ self
 
     def gram(self) -> "Secret":
+        """Return self.mT @ self, which takes less work than other matrix products."""
         return self.mT._matmul(self, Opening.matmul_by_transpose)
 
-    def _matmul(self, other: "Secret", multiply: Callable[[Opening, Opening], Node]) -> "Secret":
+    def _as_secret(self, value: "Secret | PublicOperand") -> "Secret":
+        if isinstance(value, Secret):
+            return value
+        public = Public.of(value)
+        scale = 0 if public.whole else PRECISION
+        return Secret(self.checks, public.words(scale).first_only(), scale, public.bound + _LAST_PLACE)
+
+    def _matmul(self, other: "Secret", multiply: _MatrixProduct) -> "Secret":
         inner = self.shape[-1]
-        room = _product_budget(self, other, 1) / max(self.bound * other.bound, 1)
-        if inner > max(room, 2 * _SHORTEST_PIECE):
-            # A long sum would need tight guards, which an outlier could fail. Truncated pieces need none.
-            piece = max(_SHORTEST_PIECE, int(room))
-            whole = inner - inner % piece
-            lefts = self.mT[..., :whole, :].reshape(*self.shape[:-2], -1, piece, self.shape[-2]).mT
-            rights = other[..., :whole, :].reshape(*other.shape[:-2], -1, piece, other.shape[-1])
-            pieces = [lefts._matmul(rights, multiply)]
-            if whole < inner:
-                pieces.append(self[..., whole:]._matmul(other[..., whole:, :], multiply)[..., None, :, :])
-            return concatenate(pieces, -3).reduced().sum(-3)
-        one, two = _fitted(self, other, inner)
-        product = multiply(one.opening(), two.opening())
-        return Secret(self.faults, product, one.scale + two.scale, one.bound * two.bound * inner)
+        fitting_summands = _product_budget(self, other, 1) / max(self.bound * other.bound, 1)
+        if inner > max(fitting_summands, 2 * _MIN_PIECE_LENGTH):
+            return self._matmul_in_pieces(other, multiply, max(_MIN_PIECE_LENGTH, int(fitting_summands)))
+        left, right = _fitted(self, other, inner)
+        product = multiply(left.opening(), right.opening())
+        return Secret(self.checks, product, left.scale + right.scale, left.bound * right.bound * inner)
+
+    def _matmul_in_pieces(self, other: "Secret", multiply: _MatrixProduct, length: int) -> "Secret":
+        """Cut the inner axis into pieces, and truncate their products before adding them up.
+
+        One long sum would need tight range checks, which an outlier could fail.
+        """
+        inner = self.shape[-1]
+        covered = inner - inner % length
+        lefts = self.mT[..., :covered, :].reshape(*self.shape[:-2], -1, length, self.shape[-2]).mT
+        rights = other[..., :covered, :].reshape(*other.shape[:-2], -1, length, other.shape[-1])
+        products = [lefts._matmul(rights, multiply)]
+        if covered < inner:
+            rest = self[..., covered:]._matmul(other[..., covered:, :], multiply)
+            products.append(rest[..., None, :, :])
+        return concatenate(products, -3).reduced().sum(-3)
+
+    # Openings, truncation and range checks. Protocols use these, and learners do not.
+
+    def opening(self) -> Opening:
+        """Return this value under a mask. It is opened at most once, and its views reuse that opening."""
+        if self._opening is None:
+            self._opening = self._find_opening()
+            self._form = self._opening.form
+        return self._opening
+
+    def _find_opening(self) -> Opening:
+        form = self._known_form()
+        if form and form.mask and not form.terms:
+            return Opening(form.public, form.mask).map(lambda node: node.broadcast_to(self.shape))
+        if self._view_of:
+            return self._view_of.base.opening().map(self._view_of.rearrange)
+        return Opening.of(self.share)
+
+    def form(self) -> Form:
+        """Return this value as a form, opening it if it has none yet."""
+        return self._known_form() or self.opening().form
+
+    def _known_form(self) -> Form | None:
+        if self._form is None and self._view_of:
+            base_form = self._view_of.base._known_form()
+            if base_form:
+                self._form = base_form.map(self._view_of.rearrange)
+        return self._form
+
+    def reduced(self) -> "Secret":
+        """Return the same value without the extra fractional bits that products leave."""
+        if self.scale <= self.precision:
+            return self
+        if self._reduced is None:
+            self._reduced = self._truncate()
+        # A range check may have lowered the bound since it was truncated.
+        self._reduced.bound = self.bound + _LAST_PLACE
+        return self._reduced
+
+    def _truncate(self) -> "Secret":
+        if self._view_of:
+            return self._view_of.base.reduced()._view(self._view_of.rearrange)
+        form = self.opening().truncated(self.scale - self.precision)
+        return Secret(self.checks, form, self.precision, self.bound, self.precision)
+
+    def stored(self) -> "Secret":
+        """Return the same value at exactly the working precision, as it is kept between circuits."""
+        ordinary = self if self.precision == PRECISION else Secret(self.checks, self.share, self.scale, self.bound)
+        return ordinary.reduced().at_scale(PRECISION)
+
+    def at_scale(self, scale: int) -> "Secret":
+        """Return the same value with more fractional bits."""
+        if scale == self.scale:
+            return self
+        factor = 1 << (scale - self.scale)
+        return self._linear(self.share * factor, lambda form: form.times(factor), scale, self.bound)
+
+    def check_range(self, limit: float) -> None:
+        """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
+        if math.frexp(limit)[0] != 0.5:
+            raise ValueError("the limit of a range check must be a power of two")
+        if self.bound > limit * SLACK:
+            self.checks.require_within(self.opening(), round(math.log2(limit)) + self.scale)
+            self.bound = limit * SLACK
+
+    def _lower_bound_to(self, bound: float) -> None:
+        """Add the widest range check that brings the bound down to this, if it is higher."""
+        if self.bound > bound:
+            self.check_range(2.0 ** math.floor(math.log2(bound / SLACK)))
 
 
-def aligned(secrets: Sequence[Secret], bound: float) -> list[Secret]:
-    """The secrets at one scale that has room for `bound`."""
+def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
+    """Join secrets along an axis. Parts that are all open make an open whole."""
+    parts = _aligned(secrets, max(secret.bound for secret in secrets))
+
+    def joined(nodes: Iterable[Node]) -> Node:
+        full_size = (node.broadcast_to(part.shape) for node, part in zip(nodes, parts, strict=True))
+        return apply(lambda *arrays: np.concatenate(arrays, axis), *full_size)
+
+    bound = max(part.bound for part in parts)
+    result = Secret(parts[0].checks, joined(part.share for part in parts), parts[0].scale, bound)
+
+    forms = [part._known_form() for part in parts]
+    openings = [Opening(form.public, form.mask) for form in forms if form and form.mask and not form.terms]
+    if len(openings) == len(parts):
+        masks = [opening.mask for opening in openings]
+        joined_mask = Dealt(joined(mask.value for mask in masks), lambda: joined(mask.share for mask in masks))
+        result._form = Form(joined(opening.public for opening in openings), joined_mask)
+    return result
+
+
+def _aligned(secrets: Sequence[Secret], bound: float) -> list[Secret]:
+    """Return the secrets at one scale that has room for `bound`."""
     if bound * 2.0 ** max(secret.scale for secret in secrets) >= ROOM:
         secrets = [secret.reduced() for secret in secrets]
     scale = max(secret.scale for secret in secrets)
     return [secret.at_scale(scale) for secret in secrets]
 
 
-def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
-    def joined(nodes: Iterable[Node]) -> Node:
-        whole = (node.broadcast_to(part.shape) for node, part in zip(nodes, parts, strict=True))
-        return apply(lambda *arrays: np.concatenate(arrays, axis), *whole)
-
-    parts = aligned(secrets, max(secret.bound for secret in secrets))
-    result = Secret(parts[0].faults, joined(part.share for part in parts), parts[0].scale, max(p.bound for p in parts))
-    # Pieces that are all open make an open whole.
-    opened = [(form.public, form.mask) for p in parts if (form := p._known_form()) and form.mask and not form.terms]
-    if len(opened) == len(parts):
-        mask = Dealt(joined(mask.value for _, mask in opened), lambda: joined(mask.share for _, mask in opened))
-        result._form = Form(joined(public for public, _ in opened), mask)
-    return result
+def _product_budget(left: Secret, right: Secret, summands: int) -> float:
+    """Return how large the product of two bounds may be, if this many products are added up."""
+    scale = min(left.scale, left.precision) + min(right.scale, right.precision)
+    return _PRODUCT_ROOM / 2.0**scale / summands
 
 
-def _product_budget(one: Secret, two: Secret, summands: int) -> float:
-    return _PRODUCT_ROOM / 2.0 ** (min(one.scale, one.precision) + min(two.scale, two.precision)) / summands
-
-
-def _fitted(one: Secret, two: Secret, summands: int) -> tuple[Secret, Secret]:
-    """Two factors, truncated, and guarded where their bounds alone would let the product overflow."""
-    budget = _product_budget(one, two, summands)
-    if one.bound * two.bound > budget:
-        small, large = sorted((one, two), key=lambda secret: secret.bound)
-        small._guard_bound(math.sqrt(budget))
-        large._guard_bound(budget / small.bound)
-    return one.reduced(), two.reduced()
+def _fitted(left: Secret, right: Secret, summands: int) -> tuple[Secret, Secret]:
+    """Return two factors truncated, with range checks where their bounds alone would let the product overflow."""
+    budget = _product_budget(left, right, summands)
+    if left.bound * right.bound > budget:
+        small, large = sorted((left, right), key=lambda secret: secret.bound)
+        small._lower_bound_to(math.sqrt(budget))
+        large._lower_bound_to(budget / small.bound)
+    return left.reduced(), right.reduced()
