@@ -73,7 +73,7 @@ class Gateway(OrderFollower):
                         self.post(relay.to, relay.envelope, confirm=False)
             case "coordinator", DescribeTask() | Enlist() | GetModel() | EndFederation() as message:
                 return self._federation.handle(message)
-            case "user", Used(tag=tag) if session:
+            case "user", Used(item_tag=tag) if session:
                 if self.folder.settings.learns_from_use:
                     self._accesses.add(sender.name, tag)
             case "user", Enrol() as enrol:

@@ -11,7 +11,8 @@ COORDINATOR = "coordinator"
 ADMIN = "admin"
 EMBEDDED = "embedded"
 """In place of a broker's address: the parties run inside whichever command uses the cluster."""
-MIN_WORKERS, MAX_WORKERS = 2, 10
+MIN_WORKERS = 2
+MAX_WORKERS = 10
 MAX_GATEWAYS = 100
 
 Role = Literal["coordinator", "worker", "gateway", "user"]
@@ -20,6 +21,11 @@ PublicKey = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class Member(Record):
+    """A party's name, role and public keys.
+
+    Fingerprints on paper and in tokens are digests of its packed bytes, so its fields must not change.
+    """
+
     name: Name
     role: Role
     signing_key: PublicKey
@@ -28,29 +34,40 @@ class Member(Record):
 
 
 class Membership(Record, tag="Membership"):
-    """The servers and the admin, who signs it. Other users each have a `Credential`."""
+    """The list of a cluster's servers and its admin, who signs it. Other users each have a `Credential`.
+
+    A token holds a digest of `lasting().pack()`, so its fields must not change.
+    """
 
     cluster: Id
     members: tuple[Member, ...]
     serial: int = 0
-    """It rises when a gateway is added or removed."""
+    """A number that rises when a gateway is added or removed."""
 
     def lasting(self) -> "Membership":
-        return self.replace(serial=0, members=tuple(member for member in self.members if member.role != "gateway"))
+        """Return the part that never changes, which is all but the gateways."""
+        members = tuple(member for member in self.members if member.role != "gateway")
+        return self.replace(serial=0, members=members)
 
     def names(self, role: Role) -> tuple[str, ...]:
+        """Return the names of the members that have a role, in order."""
         return tuple(member.name for member in self.members if member.role == role)
 
 
 def check_membership(membership: Membership) -> None:
-    names, members = membership.names, membership.members
-    if len({each.name for each in members}) < len(members) or len({each.signing_key for each in members}) < len(
-        members
-    ):
+    """Refuse a membership that repeats a party, or has the wrong number of some role."""
+    members = membership.members
+    names = {member.name for member in members}
+    signing_keys = {member.signing_key for member in members}
+    if len(names) < len(members) or len(signing_keys) < len(members):
         raise InputError("Two parties have the same name or the same keys.")
-    if (names("coordinator"), names("user")) != ((COORDINATOR,), (ADMIN,)) or not (
-        MIN_WORKERS <= len(names("worker")) <= MAX_WORKERS and 1 <= len(names("gateway")) <= MAX_GATEWAYS
-    ):
+    is_complete = (
+        membership.names("coordinator") == (COORDINATOR,)
+        and membership.names("user") == (ADMIN,)
+        and MIN_WORKERS <= len(membership.names("worker")) <= MAX_WORKERS
+        and 1 <= len(membership.names("gateway")) <= MAX_GATEWAYS
+    )
+    if not is_complete:
         raise InputError(
             f"A cluster has an admin, a coordinator, {MIN_WORKERS} to {MAX_WORKERS} workers and 1 to "
             f"{MAX_GATEWAYS} gateways."
@@ -69,9 +86,9 @@ class PartySettings(Record):
     authority: str | None = None
     """Certificates in PEM, to verify the broker and Redis with. Default: the system's."""
     own_account: bool = False
-    """The broker has the cluster's definitions, and lets this party declare only its own queues."""
+    """Whether the broker has the cluster's definitions, and lets this party declare only its own queues."""
     metrics: str | None = None
-    """[HOST:]PORT for Prometheus."""
+    """Where to serve Prometheus metrics, as [HOST:]PORT."""
     serves: tuple[UserRole, ...] = get_args(UserRole)
     """The roles whose users a gateway signs in."""
     learns_from_use: bool = True

@@ -33,7 +33,7 @@ class Slot(Record):
     shape: Annotated[tuple[Index, ...], Field(max_length=16)]
     dtype: DType
     averaged: bool = False
-    """A statistic, such as a running variance. The members' values are averaged, so it stays in their range."""
+    """Whether it is a statistic, such as a running variance. Those are averaged, to stay in the members' range."""
 
     @property
     def size(self) -> int:
@@ -44,6 +44,8 @@ ModelLayout = Annotated[tuple[Slot, ...], Field(min_length=1, max_length=20_000)
 
 
 class FederatedPlan(Record):
+    """A federated job's settings: who trains, for how long, and when updates are merged."""
+
     strategy: Strategy
     gateways: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_GATEWAYS)]
     merges: Merges
@@ -52,7 +54,7 @@ class FederatedPlan(Record):
     cohort: Gateways
     """How many gateways work at once."""
     most_rows: Count
-    """A gateway with more trains and counts as if it had this many, or a sum would be little but its update."""
+    """A gateway with more rows trains and counts as if it had this many. Otherwise it would dominate a sum."""
     epochs: Epochs
     batch_size: Count
     learning_rate: Rate
@@ -64,7 +66,7 @@ class FederatedPlan(Record):
 
 
 class Federation(Record, tag="Federation"):
-    """Signed by its submitter."""
+    """A federated job, as its submitter signs it."""
 
     id: Id
     submitter: Name
@@ -75,25 +77,30 @@ class Federation(Record, tag="Federation"):
     training: Training | None
     """The model, where the gateways offer tables."""
     encodings: dict[Name, bytes]
-    """Then, the common columns and scaling, sealed to each gateway and to the submitter."""
+    """For such a model, the common columns and scaling, sealed to each gateway and to the submitter."""
 
 
 class Ticket(Record):
+    """Asks one gateway for one update, trained from a given version."""
+
     id: Id
     version: Index
     eligible_at: Index
     """Before this version its gateway is overactive."""
     stale_after: Index
+    """After this version the update is too old to merge."""
 
 
 class News(Record):
+    """The state of a job that all its gateways are told."""
+
     version: Index
     deadline_seconds: float | None
     waived: bool
 
 
 class Update(Record):
-    """All that a server learns of one."""
+    """The public facts about one update, which are all that a server learns of it."""
 
     id: Id
     gateway: Name
@@ -104,7 +111,7 @@ class Update(Record):
 
 
 class SumTerms(Record):
-    """Each gateway tells the workers these itself, so the coordinator cannot weaken them."""
+    """The rules for a job's sums. Each gateway tells the workers itself, so the coordinator cannot weaken them."""
 
     job: Id
     job_digest: bytes
@@ -116,13 +123,20 @@ class SumTerms(Record):
 
 
 class Version(Record):
+    """Describes one version of the global model.
+
+    Redis recognises a repeated commit by these packed bytes, so the fields must not change.
+    """
+
     number: Index
     at: float
     ages: dict[Name, int]
-    """Of each update that was merged into it."""
+    """The age of each update that was merged into it."""
 
 
 class _Transient(Message):
+    """A message that bypasses the broker's disk."""
+
     transient = True
 
 
@@ -130,29 +144,41 @@ class _Transient(Message):
 
 
 class DescribeTask(Message, tag="describe-task"):
+    """Asks what the gateways offer to a user under a task's name."""
+
     order: Signed
 
 
 class Offering(Message, tag="offering"):
+    """One gateway's answer to `DescribeTask`."""
+
     sealed: bytes | None = None
     """What the gateway offers, sealed to the user. None if it offers them nothing under that name."""
     trouble: Text | None = None
 
 
 class Offerings(Message, tag="offerings"):
+    """All gateways' answers to `DescribeTask`."""
+
     offerings: dict[Name, Offering]
     silent: tuple[Name, ...]
 
 
 class SubmitFederation(Message, tag="submit-federation"):
+    """Submits a signed `Federation`."""
+
     job: Signed
 
 
 class ListVersions(Message, tag="list-versions"):
+    """Asks for the versions of a job's model that are kept."""
+
     job: Id
 
 
 class VersionList(Message, tag="version-list"):
+    """The reply to `ListVersions`."""
+
     versions: tuple[Version, ...]
     ages: dict[Name, int]
     """How many merges each gateway's model lags behind."""
@@ -160,7 +186,7 @@ class VersionList(Message, tag="version-list"):
 
 
 class GetModel(_Transient, tag="get-model"):
-    """Also from a gateway to the coordinator, and for version 0 the other way."""
+    """Asks the coordinator for a piece of a model. For version 0, the coordinator asks a gateway."""
 
     job: Id
     version: Index
@@ -168,31 +194,38 @@ class GetModel(_Transient, tag="get-model"):
 
 
 class ModelPiece(Message, tag="model-piece"):
+    """The reply to `GetModel`."""
+
     data: bytes | None
     """None if that version is no longer kept."""
 
 
 class Used(Message, tag="used"):
-    """To a gateway: the user has used an item. Only they can tell which one the tag stands for."""
+    """Tells a gateway that the user has used an item."""
 
-    tag: Id
+    item_tag: Id = Field(alias="tag")
+    """A keyed digest of the item's path. Only the user can tell which item it stands for."""
 
 
 # Between the coordinator and a gateway.
 
 
 class Enlist(Message, tag="enlist"):
+    """Asks a gateway to take part in a job."""
+
     job: Signed
 
 
 class Bulletin(Message, tag="bulletin"):
+    """Tells a gateway the state of a job, and what to train next."""
+
     news: News | None
     """None until there is a first version."""
     ticket: Ticket | None
 
 
 class CheckIn(_Transient, tag="check-in"):
-    """A heartbeat. The answer waits a moment for the bulletin to change."""
+    """A gateway's heartbeat. The reply waits a moment for the bulletin to change."""
 
     job: Id
     seen: Bulletin | None
@@ -200,6 +233,8 @@ class CheckIn(_Transient, tag="check-in"):
 
 
 class Uploaded(_Transient, tag="uploaded"):
+    """Reports that all of an update has been delivered."""
+
     job: Id
     ticket: Id
     update: Update
@@ -207,7 +242,7 @@ class Uploaded(_Transient, tag="uploaded"):
 
 
 class PlainPiece(_Transient, tag="plain-piece"):
-    """CO-OP's updates go to the coordinator as they are."""
+    """A piece of a CO-OP update, which goes to the coordinator as it is."""
 
     job: Id
     update: Id
@@ -216,6 +251,8 @@ class PlainPiece(_Transient, tag="plain-piece"):
 
 
 class GaveUp(_Transient, tag="gave-up"):
+    """Reports that a gateway will deliver no update for a ticket."""
+
     job: Id
     ticket: Id | None
     """None if it cannot take part at all."""
@@ -223,6 +260,8 @@ class GaveUp(_Transient, tag="gave-up"):
 
 
 class Evaluated(_Transient, tag="evaluated"):
+    """Reports that the workers hold a gateway's scores for a version."""
+
     job: Id
     version: Index
     score: Id
@@ -232,6 +271,8 @@ class Evaluated(_Transient, tag="evaluated"):
 
 
 class PutShare(_Transient, tag="put-share"):
+    """Gives a worker its share of one piece of an update."""
+
     terms: SumTerms
     update: Update
     piece: Index
@@ -239,6 +280,8 @@ class PutShare(_Transient, tag="put-share"):
 
 
 class PutScore(_Transient, tag="put-score"):
+    """Gives a worker its share of a gateway's scores for a version."""
+
     terms: SumTerms
     id: Id
     version: Index
@@ -248,6 +291,8 @@ class PutScore(_Transient, tag="put-score"):
 
 
 class SumUpdates(_Transient, tag="sum-updates"):
+    """Asks a worker for its share of one piece of the weighted sum of these updates."""
+
     job: Id
     version: Index
     updates: dict[Name, Id]
@@ -255,14 +300,20 @@ class SumUpdates(_Transient, tag="sum-updates"):
 
 
 class SumScores(_Transient, tag="sum-scores"):
+    """Asks a worker for its share of the sum of these scores."""
+
     job: Id
     version: Index
     scores: dict[Name, Id]
 
 
 class Summed(Message, tag="summed"):
+    """The reply to `SumUpdates` or `SumScores`."""
+
     data: bytes
 
 
 class EndFederation(Message, tag="end-federation"):
+    """Tells a worker or a gateway to drop all that it holds of a job."""
+
     job: Id

@@ -1,13 +1,16 @@
-"""How a control message travels: in a letter, sealed in an envelope."""
+"""How a control message travels: in a letter, sealed in an envelope.
+
+The fields of both are the same in every wire version. So two parties can at least tell that their versions differ.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from . import catalogue, consent, control, federation, log, people, refusals
 from .errors import BadMessageError
 from .wire import Id, Message, Name, Record, pack, unpack
 
-_KINDS = {
+MESSAGES_BY_TAG = {
     kind.tag: kind
     for module in (catalogue, consent, control, federation, log, people, refusals)
     for kind in vars(module).values()
@@ -15,8 +18,13 @@ _KINDS = {
 }
 
 
+def title_of(message: Message) -> str:
+    """Return what logs and errors call a message: "SignIn" for the tag "sign-in"."""
+    return message.tag.title().replace("-", "")
+
+
 class Envelope(Record):
-    """What the broker carries. The other fields are bound to `sealed`, which holds a `Letter`."""
+    """A sealed `Letter` and its addressing, as the broker carries them. The seal covers every field."""
 
     version: int
     sender: Name
@@ -25,34 +33,46 @@ class Envelope(Record):
     sent_at: float
     sealed: bytes
     credential: bytes = b""
-    """Of a user who signs in or enrols."""
+    """The packed credential of a user who signs in or enrols."""
     session: Id | None = None
-    """Whose key sealed it, in place of the two members' own."""
+    """The session whose key sealed it, in place of the two members' own keys."""
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         return unpack(cls, data, flat=True)
 
 
-_Fields = tuple[str, bytes, Id | None, Id | None, Name | None]
+class PackedLetter(NamedTuple):
+    """A letter whose message is still in bytes."""
+
+    tag: str
+    message: bytes
+    request: Id | None
+    answers: Id | None
+    reply_to: Name | None
 
 
 @dataclass(frozen=True)
 class Letter:
+    """A message, with what is needed to pair requests and replies."""
+
     message: Message
     request: str | None = None
-    """The same in every copy of a request, so that it takes effect once."""
+    """An id that is the same in every copy of a request, so that it takes effect once."""
     answers: str | None = None
-    """The envelope that this replies to."""
+    """The id of the envelope that this replies to."""
     reply_to: str | None = None
     """The sender's mailbox. A user has one for each connection."""
 
     def pack(self) -> bytes:
-        return pack((self.message.tag, self.message.pack(), self.request, self.answers, self.reply_to))
+        """Return the letter as msgpack."""
+        return pack(PackedLetter(self.message.tag, self.message.pack(), self.request, self.answers, self.reply_to))
 
     @classmethod
     def unpack(cls, data: bytes) -> "Letter":
-        kind, message, *rest = unpack(_Fields, data, flat=True)
-        if kind not in _KINDS:
-            raise BadMessageError("A message is of an unknown kind. Run the same version everywhere.")
-        return cls(_KINDS[kind].unpack(message), *rest)
+        """Read and validate a letter, or raise `BadMessageError`."""
+        packed = unpack(PackedLetter, data, flat=True)
+        kind = MESSAGES_BY_TAG.get(packed.tag)
+        if kind is None:
+            raise BadMessageError("A message is of an unknown kind.", remedy="Run the same version everywhere.")
+        return cls(kind.unpack(packed.message), packed.request, packed.answers, packed.reply_to)

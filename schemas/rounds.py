@@ -16,12 +16,16 @@ Topic = Literal["key-part", "opening", "part", "corrections", "signal", "step"]
 
 
 class Checkpoint(Record):
+    """Names a point from which a job can resume."""
+
     transcript: bytes
-    """Of the attempt that made it. Shares from different attempts do not add up."""
+    """The transcript of the attempt that made it. Shares from different attempts do not add up."""
     version: str
-    """Of warifu. Another may run other circuits."""
+    """The version of warifu that made it. Another may run other circuits."""
     circuits: Index
+    """How many circuits had run."""
     decisions: bytes
+    """The bits opened until then, one to a byte."""
 
 
 class Hello(Record, tag="Hello"):
@@ -32,13 +36,14 @@ class Hello(Record, tag="Hello"):
     exchange_key: PublicKey
     version: str
     checkpoints: tuple[Checkpoint, ...]
-    """Those that a worker holds of this job."""
+    """The checkpoints of this job that a worker holds."""
 
 
 class Frame(NamedTuple):
-    """What the broker carries. An opening or corrections are raw words in the order of their circuit.
+    """One sealed message of an attempt, as the broker carries it.
 
-    There are thousands a second, so it travels as an array. pydantic still validates each one.
+    An opening or corrections are raw words in the order of their circuit. There are thousands of frames a second, so
+    each travels as an array. pydantic still validates it.
     """
 
     version: int
@@ -49,23 +54,27 @@ class Frame(NamedTuple):
 
 
 class Credit(Record):
-    """The last worker has used this many bytes of corrections in all."""
+    """Tells the dealer how many bytes of corrections the last worker has used in all."""
 
     kind: Literal["credit"] = "credit"
     used_bytes: Index
 
 
 class Decision(Record):
+    """Tells the dealer a bit that the workers opened, so that it follows the same branch."""
+
     kind: Literal["decision"] = "decision"
     bit: bool
 
 
 class Released(Record):
+    """Hands the coordinator a `ReleasedShare` that is sealed to the job's submitter."""
+
     kind: Literal["released"] = "released"
     step: Index
     final: bool
     seconds: float
-    """Since the first round, so without agreeing on keys and reading the table."""
+    """The time since the first round, so without agreeing on keys and reading the table."""
     sealed: bytes
 
 
@@ -73,19 +82,23 @@ Signal = Annotated[Credit | Decision | Released | Refusal, Field(discriminator="
 
 
 class Words(Record):
+    """An array of 8-byte words: ring elements, or floats under the sdcd protocol."""
+
     shape: tuple[Index, ...]
     data: bytes
 
     @classmethod
     def of(cls, floats: np.ndarray) -> "Words":
+        """Wrap an array of floats."""
         return cls(shape=floats.shape, data=floats.astype("<f8", copy=False).tobytes())
 
     def floats(self) -> np.ndarray:
+        """Return the words as an array of floats."""
         return np.frombuffer(self.data, "<f8").reshape(self.shape)
 
 
 class SdcdStep(Record):
-    """From Server 0 to a worker, under the papers' own protocol."""
+    """Asks a worker for one step of the sdcd protocol. Server 0 sends it."""
 
     name: str
     parts: tuple[int | Words, ...] = ()
@@ -93,6 +106,8 @@ class SdcdStep(Record):
 
 
 class SdcdReply(Record):
+    """A worker's answer to an `SdcdStep`."""
+
     parts: tuple[Words, ...]
 
 
@@ -106,4 +121,4 @@ class ReleasedShare(Record):
     rounds: Index
     arrays: dict[str, Words]
     figures: dict[str, Words] = Field(default_factory=dict)
-    """What Server 0 reports under the papers' own protocol."""
+    """What Server 0 reports under the sdcd protocol."""
