@@ -1,13 +1,16 @@
-"""Results go to standard output, and all else to standard error. Users' text is shown, never obeyed."""
+"""How the command prints: results on standard output, and all else on standard error.
+
+Users' text is shown, never obeyed, so whatever is printed here has its control characters escaped.
+"""
 
 import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -18,122 +21,176 @@ if TYPE_CHECKING:
     from ..client.transfers import OnTransfer
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.,]*$|\d+(\.\d*)?[eE][-+]?\d+$)")
+"""The start of a cell that a spreadsheet would run. A signed number is none."""
+_SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
+_LOGGED_STAGES = 10
+"""In place of a bar, a log file gets a line for each tenth of the way."""
+
+
+# Text.
 
 
 def printable(text: object) -> str:
-    """Control characters would let a cell of a file steer the terminal."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
+    """Escape control characters, with which a cell of a file could steer the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run a label such as =1+1, unless it starts with an apostrophe."""
+    """Put an apostrophe before a label such as =1+1, which a spreadsheet would run otherwise."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def say(text: str) -> None:
-    print(printable(worded(text, for_command_line)), file=sys.stderr)
+def when(seconds: float) -> str:
+    """Return a Unix time as a local date and time."""
+    return datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
 
 
-def show(text: object = "") -> None:
-    print(printable(text))
-
-
-def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+def in_words(size: int) -> str:
+    """Return a number of bytes in a unit that suits it, such as "1.5 MB"."""
+    for unit, unit_bytes in _SIZE_UNITS:
+        if size >= unit_bytes:
+            return f"{size / unit_bytes:.1f} {unit}"
+    return f"{size} bytes"
 
 
 def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Return a table's lines, with each column as wide as its widest cell."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+# Standard output.
+
+
+def show(text: object = "") -> None:
+    """Print one line of a result."""
+    print(printable(text))
+
+
+def show_json(value: object) -> None:
+    """Print a result as one JSON value."""
+    print(json.dumps(value, indent=2))
+
+
 def show_table(rows: Iterable[Sequence[object]]) -> None:
+    """Print rows in aligned columns."""
     print("\n".join(aligned(rows)))
 
 
-def when(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
-
-
-def in_words(size: int) -> str:
-    power = min(3, (len(str(size)) - 1) // 3)
-    return f"{size / 1000**power:.1f} {'kMG'[power - 1]}B" if power else f"{size} bytes"
-
-
-def _cell(name: str, value: Any) -> object:
-    if isinstance(value, dict):
-        return "; ".join(f"{key.replace('_', ' ')} {_cell(key, each)}" for key, each in value.items())
-    if isinstance(value, float):
-        return when(value) if name.rpartition("_")[2] == "at" else f"{value:.4g}"
-    return ", ".join(value) if isinstance(value, tuple) else "" if value is None else value
-
-
-def show_records(records: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+def show_records(records: Sequence[Mapping[str, object]], columns: Sequence[str], as_json: bool) -> None:
+    """Print some fields of each record, as a table with a header or as a JSON list."""
     if as_json:
         show_json([{name: record[name] for name in columns} for record in records])
-    else:
-        rows = ([_cell(name, record[name]) for name in columns] for record in records)
-        show_table([[name.replace("_", " ") for name in columns], *rows])
+        return
+    header = [name.replace("_", " ") for name in columns]
+    rows = [[_cell(name, record[name]) for name in columns] for record in records]
+    show_table([header, *rows])
+
+
+def _cell(name: str, value: object) -> str:
+    """Return a field's value as a table shows it."""
+    match value:
+        case None:
+            return ""
+        case dict():
+            return "; ".join(f"{key.replace('_', ' ')} {_cell(key, inner)}" for key, inner in value.items())
+        case tuple():
+            return ", ".join(value)
+        case float() if name == "at" or name.endswith("_at"):
+            return when(value)
+        case float():
+            return f"{value:.4g}"
+        case _:
+            return str(value)
+
+
+# Standard error.
+
+
+def say(text: str) -> None:
+    """Print one line of a remark, a warning or an error, with options and actions spelled for the command line."""
+    print(printable(worded(text, for_command_line)), file=sys.stderr)
 
 
 def ask(question: str) -> bool:
-    """No, where nobody is there to answer."""
+    """Ask for a yes or no. Where nobody is there to answer, it is no."""
     return sys.stdin.isatty() and typer.confirm(printable(question), err=True)
 
 
 def log_to_stderr(level: int) -> None:
+    """Print the log records of this level and above."""
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     # pika logs a traceback for each refused connection, and our own message says the same in a line.
     logging.getLogger("pika").setLevel(logging.CRITICAL)
 
 
+def _stage(done: int, total: int) -> int:
+    return _LOGGED_STAGES * done // total
+
+
+def _latest_score(news: "Progress") -> str:
+    if news.accuracy is not None:
+        return f"latest held-out accuracy {news.accuracy:.1%}"
+    return "" if news.loss is None else f"loss {news.loss:.4g}"
+
+
 @contextmanager
 def progress_bar() -> Iterator["OnProgress"]:
+    """Yield a callback that shows a job's progress, and says each of its notes once."""
     from rich import progress
     from rich.console import Console
 
-    console, notes = Console(stderr=True), set()
-    columns = [
+    console = Console(stderr=True)
+    bar = progress.Progress(
         progress.TextColumn("Training"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.description}"),
         progress.TimeRemainingColumn(),
-    ]
-    with progress.Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
-        task, tenths = bar.add_task("", total=None), 0
+        console=console,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("", total=None)
+    said_notes: set[str] = set()
+    logged_stage = 0
 
-        def on_progress(news: "Progress") -> None:
-            nonlocal tenths
-            if news.note and news.note not in notes:
-                notes.add(news.note)
+    def on_progress(news: "Progress") -> None:
+        nonlocal logged_stage
+        if news.note:
+            if news.note not in said_notes:
+                said_notes.add(news.note)
                 say(news.note)
-            if not news.note:
-                loss = "" if news.loss is None else f"loss {news.loss:.4g}"
-                loss = loss if news.accuracy is None else f"latest held-out accuracy {news.accuracy:.1%}"
-                bar.update(task, completed=news.step, total=news.steps, description=loss)
-                # A log file gets a line for each tenth in place of a bar.
-                if not console.is_terminal and tenths != (tenths := 10 * news.step // news.steps):
-                    say(f"Step {news.step} of {news.steps}" + f", {loss}" * bool(loss))
+            return
+        score = _latest_score(news)
+        bar.update(task, completed=news.step, total=news.steps, description=score)
+        if not console.is_terminal and _stage(news.step, news.steps) != logged_stage:
+            logged_stage = _stage(news.step, news.steps)
+            position = f"Step {news.step} of {news.steps}"
+            say(f"{position}, {score}" if score else position)
 
+    with bar:
         yield on_progress
 
 
 @contextmanager
 def transfer_bar(title: str) -> Iterator["OnTransfer"]:
-    """It appears with the first piece, so that a question can come before it."""
-    from rich.console import Console
-    from rich.progress import Progress
+    """Yield a callback that shows a transfer's progress.
 
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    The bar appears with the first piece, so that a question can come before it.
+    """
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(title)
 
     def on_transfer(done: int, total: int) -> None:
         if bar.console.is_terminal:
             bar.update(task, completed=done, total=total)
             bar.start()
-        elif total >= 10 and 10 * done // total > 10 * (done - 1) // total:
+        elif total >= _LOGGED_STAGES and _stage(done, total) > _stage(done - 1, total):
             say(f"{title}: {100 * done // total}%")
 
     try:

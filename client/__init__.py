@@ -5,7 +5,7 @@ from ..tables.model import Model
 from .api import Client, connect
 from .jobs.federated import ArrayModel, FederatedJob
 from .jobs.following import Job, Progress
-from .people import join
+from .joining import join
 
 __all__ = [
     "ArrayModel",

@@ -1,4 +1,4 @@
-"""`client.data`: the catalogue of repository files and secret tables."""
+"""`client.data`: adding, fetching, deleting and giving access to repository files and secret tables."""
 
 import math
 import os
@@ -13,22 +13,28 @@ from ..schemas import catalogue, consent, control
 from ..schemas.catalogue import MAX_FILE_BYTES, AddItem, ChangePreview, Item, ItemList, ItemView, split_path
 from ..schemas.control import Done
 from ..schemas.errors import BadMessageError, InputError
-from ..schemas.people import Ordered
+from ..schemas.people import Ordered, User
 from ..schemas.wire import Signed
+from ..schemas.wording import phrase
 from ..tables.encoding import Reading, Summary
 from ..tables.files import check_writable, whole_file
 from ..tables.pooling.cards import Card, Choices, card_table
 from . import transfers
 from .connection import Connection
-from .stored import StoredTable, cards_of
-from .transfers import OnTransfer, unwatched
+from .stored import StoredTable, cards_of, full_path
+from .transfers import LocalFile, OnTransfer, unwatched
 
 Decision = bool | Callable[[str], bool]
-"""An answer, or what to ask for one."""
+"""A yes or no, or a function that gets the question and answers it."""
+
+_ROUNDING_MARGIN = 1.1
+"""A rounded mean can put a cell a little beyond the bound of a standardised column."""
 
 
 @dataclass(frozen=True)
 class Addition:
+    """What came of adding an item."""
+
     path: str
     secret: bool
     size: int
@@ -39,14 +45,18 @@ class Addition:
     waiting: tuple[str, ...]
     """Members who have yet to agree."""
     summary: Summary | None
+    """How a secret table was read."""
 
 
 @dataclass(frozen=True)
 class Deletion:
+    """What came of deleting an item."""
+
     deleted: tuple[str, ...]
     duplicates: tuple[str, ...]
     """The user's own items with the same content, which stay."""
     told: tuple[str, ...]
+    """The other users who had access."""
     waiting: tuple[str, ...]
     """Workers that are away. They delete their shares when they return."""
 
@@ -55,32 +65,59 @@ def _agrees(decision: Decision, question: str) -> bool:
     return decision if isinstance(decision, bool) else decision(question)
 
 
+def _paths(items: Sequence[Item]) -> tuple[str, ...]:
+    return tuple(item.path for item in items)
+
+
 class DataCatalogue:
+    """The items that a user can see, each named SPACE/NAME."""
+
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._ask, self._keyring = connection, connection.ask, connection.keyring
+        self._connection = connection
+        self._ask = connection.ask
+        self._keyring = connection.keyring
 
-    def _items(self, size: int | None = None) -> Iterator[Item]:
-        page = ItemList(items=(), more=True)
-        while page.more:
-            page = self._ask(catalogue.ListItems(after=page.items[-1].path if page.items else "", size=size), ItemList)
-            yield from map(self._opened, page.items)
-
-    def _opened(self, item: Item) -> Item:
-        if not (item.secret and item.checksum):
-            return item
-        return item.replace(
-            checksum=self._keyring.unseal(self._keyring.name, contexts.checksum(item.id), item.checksum)
-        )
-
-    def _duplicates(self, path: str, size: int, checksum: bytes) -> tuple[Item, ...]:
-        """Compared here, and only with what the user can read anyway. So it says nothing of a stranger's items."""
-        return tuple(item for item in self._items(size) if item.checksum == checksum and item.path != path)
+    # Looking.
 
     def list(self) -> tuple[Item, ...]:
+        """Return every item that the user can see."""
         return tuple(self._items())
 
     def suggest(self, count: int = 10) -> tuple[Item, ...]:
-        return tuple(map(self._opened, self._ask(catalogue.Suggest(count=count), ItemList).items))
+        """Return the items that the user is likeliest to want next."""
+        items = self._ask(catalogue.Suggest(count=count), ItemList).items
+        return tuple(map(self._with_plain_checksum, items))
+
+    def card(self, path: str) -> Card:
+        """Return a secret table's columns, as the users with access see them."""
+        (card,) = cards_of([StoredTable.at(self._connection, path)], self._connection)
+        return card
+
+    def _items(self, size: int | None = None) -> Iterator[Item]:
+        """Yield the visible items page by page, or only those of one size."""
+        after = ""
+        while True:
+            page = self._ask(catalogue.ListItems(after=after, size=size), ItemList)
+            yield from map(self._with_plain_checksum, page.items)
+            if not page.more:
+                return
+            after = page.items[-1].path if page.items else ""
+
+    def _with_plain_checksum(self, item: Item) -> Item:
+        """Unseal a secret table's checksum, which only its owner gets."""
+        if not (item.secret and item.checksum):
+            return item
+        checksum = self._keyring.unseal(self._keyring.name, contexts.checksum(item.id), item.checksum)
+        return item.replace(checksum=checksum)
+
+    def _duplicates(self, path: str, size: int, checksum: bytes) -> tuple[Item, ...]:
+        """Return the other items with this content.
+
+        They are compared here, and only among what the user can read anyway. So nothing shows of a stranger's items.
+        """
+        return tuple(item for item in self._items(size) if item.checksum == checksum and item.path != path)
+
+    # Adding.
 
     def add(
         self,
@@ -98,79 +135,108 @@ class DataCatalogue:
         sheet: str | None = None,
         on_transfer: OnTransfer = unwatched,
     ) -> Addition:
-        """`copies` is as in `delete`, for what is replaced. The options after it say how to read a secret table."""
+        """Store a repository file, or with `secret` a table that the workers hold as shares.
+
+        `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
+        """
         choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading(decimal, sheet))
         if not secret and choices != Choices():
-            raise InputError("Options for reading a table need --secret. A repository file is stored as it is.")
-        file, plan = Path(file), self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
-        if file.is_file() and file.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{file} is larger than {MAX_FILE_BYTES >> 30} GB, which is the limit. Split it.")
-        (size, checksum), old = transfers.measure(file), plan.existing and self._opened(plan.existing)
+            raise InputError(
+                phrase("Options for reading a table need {secret}. A repository file is stored as it is."),
+                field="secret",
+            )
+        preview = self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
+        local = LocalFile.measure(Path(file), MAX_FILE_BYTES)
+        old = self._with_plain_checksum(preview.existing) if preview.existing else None
         if old:
-            self._check_replacement(plan, old, checksum, replace)
-        duplicates = tuple(item.path for item in self._duplicates(plan.path, size, checksum))
-        # Whoever replaces a file with a secret table does not want its rows handed out.
-        request = AddItem(
-            id=new_id(), path="/".join(split_path(path)), checksum=checksum, replaces=old and old.id,
-            erase=self._erase_order(path, old) if old and old.secret else None, copies=copies and not secret,
-        )  # fmt: skip
-        undo = control.DeleteTable(table=request.id) if secret else catalogue.DropFile(id=request.id)
-        with transfers.undone_on_failure(self._connection, undo):
-            summary = None
-            if secret:
-                request, summary = self._send_table(request, plan, file, size, choices, on_transfer)
-            else:
-                transfers.send_file(self._connection, request.id, file, size, checksum, on_transfer)
-            waiting = self._ask(request, catalogue.Added).waiting
-        self._connection.note_use(plan.path)
-        return Addition(plan.path, secret, size, checksum.hex(), bool(old), duplicates, waiting, summary)
+            self._check_replacement(preview, old, local.checksum, replace)
+        duplicates = self._duplicates(preview.path, local.size, local.checksum)
 
-    def _check_replacement(self, plan: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
-        content = "the same content" if old.checksum == checksum else "other content"
-        whose = "" if old.owner == self._keyring.name else f", from {old.owner}"
-        seen = (
-            " It is published."
-            if old.published
-            else f" It is shared with {', '.join(old.shared_with)}." * bool(old.shared_with)
+        request = AddItem(
+            id=new_id(),
+            path=full_path(path),
+            checksum=local.checksum,
+            replaces=old.id if old else None,
+            erase=self._erase_order(path, old) if old and old.secret else None,
+            # Whoever replaces a file with a secret table does not want its rows handed out.
+            copies=copies and not secret,
         )
-        found = f"{plan.path} exists, with {content}{whose}.{seen}"
-        if not (plan.approved and not whose) and not _agrees(replace, f"{found} Replace it?"):
-            raise InputError(f"{found} Pass --replace, or choose another name.")
+        undo = control.DeleteTable(table=request.id) if secret else catalogue.DropFile(id=request.id)
+        summary = None
+        with transfers.undone_on_failure(self._connection, undo):
+            if secret:
+                request, summary = self._send_table(request, preview.others, local, choices, on_transfer)
+            else:
+                transfers.send_file(self._connection, request.id, local, on_transfer)
+            added = self._ask(request, catalogue.Added)
+        self._connection.note_use(preview.path)
+        return Addition(
+            path=preview.path,
+            secret=secret,
+            size=local.size,
+            sha256=local.checksum.hex(),
+            replaces=old is not None,
+            duplicates=_paths(duplicates),
+            waiting=added.waiting,
+            summary=summary,
+        )
+
+    def _check_replacement(self, preview: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
+        """Refuse to replace an item, unless the user agrees now or has given standing approval."""
+        is_own = old.owner == self._keyring.name
+        if is_own and preview.approved:
+            return
+        content = "the same content" if old.checksum == checksum else "other content"
+        origin = "" if is_own else f", from {old.owner}"
+        situation = f"{preview.path} exists, with {content}{origin}."
+        if old.published:
+            situation += " It is published."
+        elif old.shared_with:
+            situation += f" It is shared with {', '.join(old.shared_with)}."
+        if not _agrees(replace, f"{situation} Replace it?"):
+            raise InputError(situation, field="replace", remedy=phrase("Pass {replace}, or choose another name."))
 
     def _send_table(
-        self, request: AddItem, plan: ChangePreview, file: Path, size: int, choices: Choices, on_transfer: OnTransfer
+        self, request: AddItem, others: Sequence[User], file: LocalFile, choices: Choices, on_transfer: OnTransfer
     ) -> tuple[AddItem, Summary]:
-        keyring, context = self._keyring, contexts.rows_without_target(request.id)
-        carded = card_table(
-            file, choices, lambda rows: {w: keyring.seal(w, context, rows) for w in keyring.workers}, discreet=True
-        )
-        # A rounded mean can put a cell a little beyond the bound of a standardised column.
-        bound = cell_bound(math.ceil(1.1 * carded.card.rows) + 1)
-        table = transfers.describe_table(keyring, carded.matrix, bound, request.id).replace(
-            path=request.path, file_bytes=size
-        )
+        """Upload a table and its file as shares. Return the request that makes an item of it, and how it was read."""
+        keyring = self._keyring
+
+        def seal_to_workers(row_numbers: bytes) -> dict[str, bytes]:
+            context = contexts.rows_without_target(request.id)
+            return {worker: keyring.seal(worker, context, row_numbers) for worker in keyring.workers}
+
+        carded = card_table(file.path, choices, seal_to_workers, discreet=True)
+        bound = cell_bound(math.ceil(_ROUNDING_MARGIN * carded.card.rows) + 1)
+        table = transfers.describe_table(keyring, carded.matrix, bound, request.id)
+        table = table.replace(path=request.path, file_bytes=file.size)
         signed = keyring.sign(table)
         stored = StoredTable(request.path, table, digest(signed.content), carded.card)
-        readers = [keyring.name, *(self._connection.trust(user).name for user in plan.others)]
-        transfers.send_table(
-            self._connection, signed, carded.matrix, transfers.table_file(file, size, request.checksum), on_transfer
-        )
-        return request.replace(
-            checksum=keyring.seal(keyring.name, contexts.checksum(table.id), request.checksum),
+        readers = [keyring.name, *(self._connection.trust(user).name for user in others)]
+
+        transfers.send_table(self._connection, signed, carded.matrix, file, on_transfer)
+        completed = request.replace(
+            checksum=keyring.seal(keyring.name, contexts.checksum(table.id), file.checksum),
             keep=self._connection.order("keep", table.id),
             cards={reader: stored.card_for(keyring, reader) for reader in readers},
-        ), carded.summary
+        )
+        return completed, carded.summary
 
-    def card(self, path: str) -> Card:
-        """A secret table's columns, as those whom it is shared with see them."""
-        return cards_of([StoredTable.at(self._connection, path)], self._connection)[0]
+    # Fetching.
 
     def get(self, path: str, out: str | os.PathLike[str] | None = None, on_transfer: OnTransfer = unwatched) -> Item:
-        """Without `out` the file gets the item's name, and replaces nothing."""
+        """Download a file, or a secret table of the user's own, exactly as it was added.
+
+        Without `out` the file gets the item's name, and replaces nothing.
+        """
         view = self._ask(catalogue.FetchItem(path=path), ItemView)
-        item, file = self._opened(view.item), Path(split_path(path)[1] if out is None else out)
+        item = self._with_plain_checksum(view.item)
+        _, name = split_path(path)
+        file = Path(name if out is None else out)
         if out is None and os.path.lexists(file):
-            raise InputError(f"{file} exists. Pass --out, to replace it or to name another file.")
+            raise InputError(
+                f"{file} exists.", field="out", remedy=phrase("Pass {out}, to replace it or to name another file.")
+            )
         check_writable(file)
         if item.secret:
             stored = StoredTable.of(self._connection, path, view)
@@ -179,77 +245,108 @@ class DataCatalogue:
             pieces = transfers.file_pieces(self._connection, item, on_transfer)
         self._connection.note_use(item.path)
         with whole_file(file) as output:
-            output.writelines(transfers.checked(pieces, item.checksum, item.path))
+            output.writelines(transfers.verified(pieces, item))
         return item
+
+    # Deleting.
 
     def delete(
         self, path: str, *, sure: Decision = True, duplicates: Decision = False, copies: bool = True
     ) -> Deletion:
-        """Without `copies`, the others who had access cannot keep the file."""
-        plan = self._ask(catalogue.PreviewDeletion(path=path), ChangePreview)
-        if not plan.existing or plan.existing.path != "/".join(split_path(path)):
+        """Delete an item, and with `duplicates` the user's other items of the same content.
+
+        Without `copies`, the others who had access cannot keep the file.
+        """
+        preview = self._preview_deletion(path)
+        if not preview.existing or preview.existing.path != full_path(path):
             raise BadMessageError(f"The coordinator answered with another item than {path}.")
-        item, told = self._opened(plan.existing), tuple(user.name for user in plan.others)
+        item = self._with_plain_checksum(preview.existing)
         if not _agrees(sure, f"Delete {item.path} for good?"):
-            raise InputError(f"{item.path} was not deleted. Pass --yes to delete it.")
-        same = [
-            each for each in self._duplicates(item.path, item.size, item.checksum) if each.owner == self._keyring.name
-        ]
-        standing = self._ask(catalogue.ListStanding(), catalogue.StandingList).standing if same else ()
-        spaces = {each.space for each in standing if each.step == "delete-duplicates"}
-        # Deleting the readable copy of a secret table is no routine reason to erase the table.
-        left = [each for each in same if each.secret != item.secret or not spaces & {"", split_path(each.path)[0]}]
-        if left and _agrees(
-            duplicates, f"You also have it as {', '.join(each.path for each in left)}. Delete that too?"
-        ):
-            left = []
-        doomed = [item, *(each for each in same if each not in left)]
-        waiting = {worker for each in doomed for worker in self._delete(each, copies)}
+            raise InputError(f"{item.path} was not deleted.", field="sure", remedy=phrase("Pass {yes} to delete it."))
+
+        same_content = self._duplicates(item.path, item.size, item.checksum)
+        own = [other for other in same_content if other.owner == self._keyring.name]
+        kept = self._without_standing_approval(item, own)
+        if kept and _agrees(duplicates, f"You also have it as {', '.join(_paths(kept))}. Delete that too?"):
+            kept = ()
+        deleted = [item, *(other for other in own if other not in kept)]
+        waiting: set[str] = set()
+        for each in deleted:
+            waiting.update(self._delete(each, copies))
         return Deletion(
-            tuple(each.path for each in doomed), tuple(each.path for each in left), told, tuple(sorted(waiting))
+            deleted=_paths(deleted),
+            duplicates=_paths(kept),
+            told=tuple(user.name for user in preview.others),
+            waiting=tuple(sorted(waiting)),
         )
 
+    def _preview_deletion(self, path: str) -> ChangePreview:
+        return self._ask(catalogue.PreviewDeletion(path=path), ChangePreview)
+
+    def _without_standing_approval(self, item: Item, duplicates: Sequence[Item]) -> tuple[Item, ...]:
+        """Return those duplicates of an item that may not be deleted without asking."""
+        if not duplicates:
+            return ()
+        approvals = self._ask(catalogue.ListStanding(), catalogue.StandingList).standing
+        spaces = {approval.space for approval in approvals if approval.step == "delete-duplicates"}
+        everywhere = "" in spaces
+
+        def is_approved(duplicate: Item) -> bool:
+            space, _ = split_path(duplicate.path)
+            # Deleting the readable copy of a secret table is no routine reason to erase the table.
+            return duplicate.secret == item.secret and (everywhere or space in spaces)
+
+        return tuple(duplicate for duplicate in duplicates if not is_approved(duplicate))
+
     def _delete(self, item: Item, copies: bool) -> tuple[str, ...]:
-        request = catalogue.DeleteItem(path=item.path, id=item.id, erase=None, copies=copies)
+        """Delete one item, and return the workers that have yet to erase their shares of it."""
+        erase = self._erase_order(item.path, item) if item.secret else None
+        request = catalogue.DeleteItem(path=item.path, id=item.id, erase=erase, copies=copies)
         if item.secret:
-            return self._ask(request.replace(erase=self._erase_order(item.path, item)), Ordered).waiting
+            return self._ask(request, Ordered).waiting
         self._ask(request, Done)
         return ()
 
     def _erase_order(self, path: str, item: Item) -> Signed:
-        """Only for the table that this user has signed under that path."""
+        """Sign the order to erase a table, but only if this user has signed that table under that path."""
         if StoredTable.at(self._connection, path).table.id != item.id:
             raise InputError(f"{path} has just been replaced, so it was left as it is.")
         return self._connection.order("erase", item.id)
 
+    # Giving access.
+
     def share(self, path: str, user: str) -> Item:
-        """They can then read a file, or ask to train on a secret table."""
-        view, card = self._ask(catalogue.ShowItem(path=path), ItemView), None
+        """Let a user read a file, or see a secret table's columns and ask to train on it."""
+        view = self._ask(catalogue.ShowItem(path=path), ItemView)
+        card = None
         if view.item.secret and view.item.owner == self._keyring.name:
-            card = StoredTable.of(self._connection, path, view).card_for(
-                self._keyring, self._connection.user(user).name
-            )
+            stored = StoredTable.of(self._connection, path, view)
+            card = stored.card_for(self._keyring, self._connection.user(user).name)
         self._ask(catalogue.ShareItem(path=path, id=view.item.id, user=user, card=card), Done)
         return view.item
 
     def unshare(self, path: str, user: str) -> bool:
-        """Also revokes all consent to them. Returns whether they keep access, as a member or because it is public."""
-        given, path = (
-            self._ask(consent.ListGrants(one_job_too=True), consent.GrantList).grants,
-            "/".join(split_path(path)),
+        """End a user's access to an item, and revoke every consent that they have for it.
+
+        Return whether they still see it, as a member of its space or because it is published.
+        """
+        grants = self._ask(consent.ListGrants(one_job_too=True), consent.GrantList).grants
+        path = full_path(path)
+        revocations = tuple(
+            self._connection.order("revoke", grant.consent.id)
+            for grant in grants
+            if grant.path == path and grant.consent.user == user
         )
-        ids = [each.consent.id for each in given if (each.path, each.consent.user) == (path, user)]
-        request = catalogue.UnshareItem(
-            path=path, user=user, revocations=tuple(self._connection.order("revoke", each) for each in ids)
-        )
-        plan = self._ask(catalogue.PreviewDeletion(path=path), ChangePreview)
-        if plan.existing and plan.existing.secret:
+        request = catalogue.UnshareItem(path=path, user=user, revocations=revocations)
+        item = self._preview_deletion(path).existing
+        if item and item.secret:
             self._connection.await_workers(request, f"unshared {path}")
         else:
             self._ask(request, Done)
-        return user in [other.name for other in self._ask(catalogue.PreviewDeletion(path=path), ChangePreview).others]
+        return any(other.name == user for other in self._preview_deletion(path).others)
 
     def publish(self, path: str, on: bool = True) -> None:
+        """Let every user read a file, or see that a secret table exists."""
         self._ask(catalogue.Publish(path=path, on=on), Done)
 
     def confirm(self, path: str, on: bool = True) -> None:

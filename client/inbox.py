@@ -1,4 +1,4 @@
-"""`client.inbox`: questions from other users, notices, and approvals that stand."""
+"""`client.inbox`: questions from other users, notices, and standing approvals."""
 
 from ..schemas import catalogue
 from ..schemas.catalogue import Answer, Answered, Entry, StandingApproval
@@ -10,21 +10,26 @@ from .permissions import JobRequest
 
 
 class Inbox:
+    """What others ask of a user, and what the user was told. Entries are named by their ids."""
+
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._ask = connection, connection.ask
+        self._connection = connection
+        self._ask = connection.ask
 
     def list(self) -> tuple[Entry, ...]:
+        """Return the entries that have not been answered or dismissed."""
         return self._ask(catalogue.ListInbox(), catalogue.Inbox).entries
 
     def entry(self, entry: str) -> Entry:
+        """Return the entry with this id."""
         return self._ask(catalogue.ListInbox(id=entry), catalogue.Inbox).entries[0]
 
     def request(self, entry: str) -> JobRequest:
-        """The job behind an entry of the kind "consent"."""
+        """Return the job behind an entry of the kind "consent"."""
         return JobRequest.read(self._connection, entry)
 
     def approve(self, entry: str) -> str:
-        """Returns a sentence on what follows."""
+        """Say yes to an entry, and return a sentence on what follows. For a job, this signs the consent."""
         found = self.entry(entry)
         if found.kind == "columns":
             DataCatalogue(self._connection).share(found.subject, found.sender)
@@ -33,11 +38,14 @@ class Inbox:
         return self._ask(Answer(id=entry, yes=True, consents=consents), Answered).text
 
     def reject(self, entry: str) -> str:
+        """Say no to an entry, and return a sentence on what follows."""
         return self._ask(Answer(id=entry, yes=False), Answered).text
 
     def always(self, step: str, space: str = "", on: bool = True) -> None:
         """Approve a routine step from now on, in one space or in all."""
-        self._ask(catalogue.SetStanding(standing=checked(StandingApproval, step=step, space=space), on=on), Done)
+        approval = checked(StandingApproval, step=step, space=space)
+        self._ask(catalogue.SetStanding(standing=approval, on=on), Done)
 
     def standing(self) -> tuple[StandingApproval, ...]:
+        """Return the approvals that were given with `always`."""
         return self._ask(catalogue.ListStanding(), catalogue.StandingList).standing

@@ -1,5 +1,10 @@
-"""Reads the user's part of the log, and checks it against the last head that this profile has seen."""
+"""Reads a user's part of the audit log, and checks that it has not been rewritten.
 
+The events form a hash chain, whose head the coordinator signs. The profile keeps the last head that it has seen. An
+honest log leads through that head to the present one.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ..schemas.cluster import COORDINATOR
@@ -10,40 +15,68 @@ from ..tables.files import write_whole
 from .connection import Connection
 
 HEAD = "log-head"
+"""The file in a profile that holds the last head seen."""
 
-
-def _verified(connection: Connection, signed: Signed) -> Head:
-    head = connection.keyring.verify(Head, signed)
-    if (signed.signer, head.user) != (COORDINATOR, connection.keyring.name):
-        raise BadMessageError("The log's head is not the coordinator's word to this user.")
-    return head
+_FIRST_LINK = b""
+_PAST_THE_END = 2**62
 
 
 def read_log(connection: Connection, last: int | None = None) -> list[Event]:
-    """Oldest first."""
-    file, user = connection.folder.path / HEAD, connection.keyring.name
-    kept = (
-        _verified(connection, Signed.unpack(file.read_bytes())) if file.exists() else Head(user=user, count=0, link=b"")
-    )
-    page = connection.ask(ReadLog(after=0 if last is None else 2**62), LogPage)
-    signed, head = page.head, _verified(connection, page.head)
-    count = 0 if last is None else min(kept.count, max(0, head.count - last))
+    """Return the user's events, or only the `last` few, oldest first. Fail if the log has been rewritten."""
+    file = connection.folder.path / HEAD
+    if file.exists():
+        seen = _verified(connection, Signed.unpack(file.read_bytes()))
+    else:
+        seen = Head(user=connection.keyring.name, count=0, link=_FIRST_LINK)
+
+    # With `last`, the first request is only for the head, which tells where to start.
+    page = _page(connection, after=0 if last is None else _PAST_THE_END)
+    signed_head = page.head
+    head = _verified(connection, signed_head)
+    start = 0
     if last is not None:
-        page = connection.ask(ReadLog(after=count), LogPage)
-    link, events = page.link if count else b"", []
-    links = {count: link}
-    while count < head.count and page.events:
-        for event in page.events[: head.count - count]:
-            link, count = next_link(link, event), count + 1
-            links |= {count: link} if count == kept.count else {}
-            events.append(event)
-        if count < head.count:
-            page = connection.ask(ReadLog(after=count), LogPage)
-    if (count, link) != (head.count, head.link) or links.get(kept.count) != kept.link:
+        start = min(seen.count, max(0, head.count - last))
+        page = _page(connection, after=start)
+
+    link = page.link if start else _FIRST_LINK
+    passes_seen_head = start == seen.count and link == seen.link
+    events = list(_events(connection, page, start, head.count))
+    for count, event in enumerate(events, start + 1):
+        link = next_link(link, event)
+        if count == seen.count:
+            passes_seen_head = link == seen.link
+    reaches_head = start + len(events) == head.count and link == head.link
+    if not (passes_seen_head and reaches_head):
         raise WarifuError(
             f"The log has been rewritten, or restored from a backup. {file} is the coordinator's signed word on what "
-            "it was. Keep that as proof, and move it away to read the log as it is now."
+            "it was.",
+            remedy="Keep that as proof, and move it away to read the log as it is now.",
         )
+
     with suppress(InputError):  # a profile may be read-only
-        write_whole(file, signed.pack())
-    return [Event.unpack(event) for event in events[-last if last else 0 :]]
+        write_whole(file, signed_head.pack())
+    wanted = events[-last:] if last else events
+    return [Event.unpack(event) for event in wanted]
+
+
+def _page(connection: Connection, after: int) -> LogPage:
+    return connection.ask(ReadLog(after=after), LogPage)
+
+
+def _events(connection: Connection, page: LogPage, start: int, end: int) -> Iterator[bytes]:
+    """Yield the packed events from `start`, where `page` begins, up to `end`."""
+    position = start
+    while position < end and page.events:
+        events = page.events[: end - position]
+        yield from events
+        position += len(events)
+        if position < end:
+            page = _page(connection, after=position)
+
+
+def _verified(connection: Connection, signed: Signed) -> Head:
+    """Return a head, if the coordinator signed it for this user."""
+    head = connection.keyring.verify(Head, signed)
+    if signed.signer != COORDINATOR or head.user != connection.keyring.name:
+        raise BadMessageError("The log's head is not the coordinator's word to this user.")
+    return head

@@ -1,7 +1,6 @@
-"""Offers a PyTorch module for federated training. A gateway's --client factory can return a `TorchTrainer`."""
+"""Offers a PyTorch module for federated training. The factory that a gateway offers can return a `TorchTrainer`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +11,11 @@ from ..learning.federated.trainers import Lesson
 Rows = tuple[torch.Tensor, torch.Tensor]
 """Inputs and targets."""
 
-_SCORED_AT_ONCE = 512
+_SCORING_BATCH_ROWS = 512
 
 
 class TorchTrainer:
-    """Plain SGD. Buffers, such as batch normalisation's, travel with the parameters."""
+    """Trains a module with plain SGD. Buffers, such as batch normalisation's, travel with the parameters."""
 
     def __init__(
         self,
@@ -25,44 +24,55 @@ class TorchTrainer:
         held_out: Rows | None = None,
         loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = torch.nn.functional.cross_entropy,
     ) -> None:
-        """`loss` gives a batch's mean."""
-        self.module, self._training, self._held_out, self._loss = module, training, held_out, loss
+        """Wrap a module and its rows. `loss` takes outputs and targets, and returns the batch's mean."""
+        self.module = module
         self.rows = len(training[0])
         self.averaged = {name for name, _ in module.named_buffers()}
+        self._training = training
+        self._held_out = held_out
+        self._loss = loss
         self._device = next(module.parameters()).device
 
     def parameters(self) -> Arrays:
+        """Return a copy of the module's state."""
         return {name: _as_array(tensor) for name, tensor in self.module.state_dict().items()}
 
     def load(self, arrays: Arrays) -> None:
+        """Set the module's state."""
         self.module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
+        """Train from the given state for one lesson, and return the new state."""
         self.load(arrays)
         self.module.train()
         optimiser = torch.optim.SGD(self.module.parameters(), lesson.learning_rate)
+        inputs, targets = self._training
         for batch in lesson.batches():
-            inputs, targets = (each[torch.from_numpy(batch)].to(self._device) for each in self._training)
+            rows = torch.from_numpy(batch)
             optimiser.zero_grad()
-            self._loss(self.module(inputs), targets).backward()
+            outputs = self.module(inputs[rows].to(self._device))
+            self._loss(outputs, targets[rows].to(self._device)).backward()
             optimiser.step()
         return self.parameters()
 
-    def evaluate(self, arrays: Arrays) -> dict[str, Any]:
-        if not self._held_out or not len(targets := self._held_out[1].to(self._device)):
+    def evaluate(self, arrays: Arrays) -> dict[str, float]:
+        """Return the loss on the held-out rows, and the accuracy if the targets are class numbers."""
+        if not self._held_out or not len(self._held_out[1]):
             return {"rows": 0}
+        inputs, targets = self._held_out
+        targets = targets.to(self._device)
         self.load(arrays)
         self.module.eval()
         with torch.no_grad():
-            outputs = torch.cat(
-                [self.module(each.to(self._device)) for each in self._held_out[0].split(_SCORED_AT_ONCE)]
-            )
+            outputs = torch.cat([self.module(batch.to(self._device)) for batch in inputs.split(_SCORING_BATCH_ROWS)])
         scores = {"rows": len(targets), "loss": self._loss(outputs, targets).item()}
-        if targets.ndim == 1 and outputs.ndim == 2 and not targets.is_floating_point():
+        classifies = targets.ndim == 1 and outputs.ndim == 2 and not targets.is_floating_point()
+        if classifies:
             scores["accuracy"] = (outputs.argmax(1) == targets).float().mean().item()
         return scores
 
 
 def _as_array(tensor: torch.Tensor) -> np.ndarray:
-    """numpy has no bfloat16, and float32 holds each of its values."""
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True).copy()
+    if tensor.dtype == torch.bfloat16:  # numpy lacks it, and float32 holds each of its values
+        tensor = tensor.float()
+    return tensor.numpy(force=True).copy()

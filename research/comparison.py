@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ..learning.federated import planning
-from ..learning.federated.planning import FederatedOptions
+from ..learning.federated.options import FederatedOptions
 from ..learning.federated.trainers import HELD_OUT_FRACTION, NetworkTrainer, Trainer
 from ..learning.learners.mlp import Network
 from ..schemas.cluster import MAX_GATEWAYS

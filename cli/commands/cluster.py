@@ -1,4 +1,4 @@
-"""`init`, `serve`, `up` and `status`."""
+"""The commands that create, run and watch a cluster: `init`, `serve`, `up` and `status`."""
 
 import logging
 import sys
@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ...schemas.errors import WarifuError
+from ...schemas.wording import Phrase
 from ..display import log_to_stderr, say, show_json, show_records
 from ..options import Json, cluster_client
 
@@ -33,14 +34,18 @@ def init(
 
     check_url(broker)
     if redis:
-        from ...brokers.redis_store import client_for
-
-        client_for(redis).close()
+        _check_redis_url(redis)
     names = init_cluster(directory, workers, gateways, broker, redis, definitions)
     if as_json:
         show_json({name: str(directory / name) for name in names})
     say(f"Wrote {', '.join(names)} in {directory}.")
     say(f"Start them with `warifu up {directory}`, and then try `warifu --profile {directory / 'admin'} demo`.")
+
+
+def _check_redis_url(url: str) -> None:
+    from ...brokers.redis_store import client_for
+
+    client_for(url).close()  # making a client parses the address, and connects to nothing
 
 
 def serve(folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_default=False)]) -> None:
@@ -50,7 +55,8 @@ def serve(folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_defau
 
     log_to_stderr(logging.INFO)
     if not sys.stderr.isatty():
-        logging.getLogger().handlers[0].setFormatter(monitoring.JsonLines(read_folder(folder).settings.name))
+        party_name = read_folder(folder).settings.name
+        logging.getLogger().handlers[0].setFormatter(monitoring.JsonLines(party_name))
     serving.serve(folder)
 
 
@@ -59,22 +65,29 @@ def up(directory: Directory) -> None:
     from ...local.processes import run_all
 
     # -P keeps the working directory off the module path.
-    run_all(directory, [sys.executable, "-P", "-m", __package__ or "", "serve"])
+    run_all(directory, [sys.executable, "-P", "-m", "warifu.cli", "serve"])
 
 
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Ask every party whether it is up. Exits 0 when all answer."""
+    from ...schemas.cluster import COORDINATOR
     from ...schemas.wire import software_version
 
     with cluster_client(context) as client:
-        found = client.connection.status()
-    parties = found.parties
-    for warning in found.warnings:
-        say(f"Warning: {warning}")
-    if len({party.version for party in parties if party.answers} | {software_version()}) > 1:
+        cluster = client.connection.status()
+    for warning in cluster.warnings:
+        say(Phrase("Warning: ", warning))
+    if any(party.answers and party.version != software_version() for party in cluster.parties):
         say(f"Warning: Not every party runs this warifu {software_version()}. A job needs the same version everywhere.")
-    columns = ["party", "health", "version", "queue_depth", *["answers"] * as_json]
-    show_records([party.model_dump() for party in parties], columns, as_json)
-    if silent := [party.party for party in parties if not party.answers]:
-        hint = " Workers answer through the coordinator, and it through a gateway." * ("coordinator" in silent)
-        raise WarifuError(f"No answer from {', '.join(silent)}.{hint} Start what is down with `warifu serve`.")
+
+    columns = ["party", "health", "version", "queue_depth"]
+    if as_json:
+        columns.append("answers")
+    show_records([party.model_dump() for party in cluster.parties], columns, as_json)
+
+    silent = [party.party for party in cluster.parties if not party.answers]
+    if silent:
+        cause = f"No answer from {', '.join(silent)}."
+        if COORDINATOR in silent:
+            cause += " Workers answer through the coordinator, and it through a gateway."
+        raise WarifuError(cause, remedy="Start what is down with `warifu serve`.")

@@ -1,8 +1,9 @@
-"""`data`."""
+"""The `data` commands, which add, list, fetch, delete and give access to repository files and secret tables."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,7 @@ from ..display import ask, in_words, say, show_json, show_records, show_table, t
 from ..options import Decimal, ItemPath, Json, Worksheet, cluster_client
 
 if TYPE_CHECKING:
+    from ...client.data import Addition
     from ...schemas.catalogue import Item
 
 app = typer.Typer(help="Repository files and secret tables.", no_args_is_help=True)
@@ -20,28 +22,41 @@ NoCopies = Annotated[bool, typer.Option("--no-copies", help="Offer nobody a copy
 _SECRET = "Reading a secret table"
 
 
-def _record(item: "Item") -> dict[str, Any]:
+def _item_record(item: "Item") -> dict[str, object]:
     return item.model_dump(exclude={"checksum"}) | {"sha256": item.checksum.hex() or None}
 
 
-def _show_items(items: "tuple[Item, ...]", as_json: bool) -> None:
+def _item_row(item: "Item") -> tuple[str, ...]:
+    kind = "secret table" if item.secret else "file"
+    open_to = "everyone" if item.published or item.confirmed else ", ".join(item.shared_with)
+    return item.path, kind, item.owner, in_words(item.size), when(item.added_at), open_to
+
+
+def _show_items(items: Sequence["Item"], as_json: bool) -> None:
     if as_json:
-        show_json(list(map(_record, items)))
-        return
-    rows = [("item", "kind", "owner", "size", "added", "open to")]
-    for item in items:
-        others = "everyone" if item.published or item.confirmed else ", ".join(item.shared_with)
-        rows.append(
-            (
-                item.path,
-                "secret table" if item.secret else "file",
-                item.owner,
-                in_words(item.size),
-                when(item.added_at),
-                others,
-            )
-        )
-    show_table(rows)
+        show_json([_item_record(item) for item in items])
+    else:
+        header = ("item", "kind", "owner", "size", "added", "open to")
+        show_table([header, *map(_item_row, items)])
+
+
+def _say_addition(added: "Addition") -> None:
+    """Tell the user what was stored, and who can read it."""
+    from ..outcome import say_summary
+
+    if added.summary:
+        say_summary(added.summary)
+    if added.duplicates:
+        say(f"The same content is in {', '.join(added.duplicates)}.")
+    if added.waiting:
+        outcome = f"will be added once {', '.join(added.waiting)} agree"
+    else:
+        outcome = "is replaced" if added.replaces else "is added"
+    say(f"{added.path} {outcome}: {in_words(added.size)}, SHA-256 {added.sha256}.")
+    if added.secret:
+        say("It is a secret table, held only as shares. No server can read it, and only you can get it back.")
+    else:
+        say("It is a repository file: encrypted on disk, but the coordinator can read it. Private rows need --secret.")
 
 
 @app.command()
@@ -71,33 +86,25 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add a repository file, which the coordinator can read, or with --secret a table to train on."""
-    from ..outcome import say_summary
-
     with cluster_client(context) as client, transfer_bar("Sending") as on_transfer:
         added = client.data.add(
-            file, path, secret=secret, replace=replace or ask, target=target, ignore=ignore or (),
-            categorical=categorical or (), allow_rare=allow_rare or (), copies=not no_copies,
-            decimal=decimal, sheet=sheet, on_transfer=on_transfer,
-        )  # fmt: skip
-    if added.summary:
-        say_summary(added.summary)
-    if added.duplicates:
-        say(f"The same content is in {', '.join(added.duplicates)}.")
-    done = (
-        f"will be added once {', '.join(added.waiting)} agree"
-        if added.waiting
-        else "is replaced"
-        if added.replaces
-        else "is added"
-    )
-    say(f"{added.path} {done}: {in_words(added.size)}, SHA-256 {added.sha256}.")
-    say(
-        "It is a secret table, held only as shares. No server can read it, and only you can get it back."
-        if secret
-        else "It is a repository file: encrypted on disk, but the coordinator can read it. Private rows need --secret."
-    )
+            file,
+            path,
+            secret=secret,
+            replace=True if replace else ask,
+            copies=not no_copies,
+            target=target,
+            ignore=ignore or (),
+            categorical=categorical or (),
+            allow_rare=allow_rare or (),
+            decimal=decimal,
+            sheet=sheet,
+            on_transfer=on_transfer,
+        )
+    _say_addition(added)
     if as_json:
-        show_json(asdict(added) | {"summary": added.summary and added.summary.model_dump()})
+        summary = added.summary.model_dump() if added.summary else None
+        show_json(asdict(added) | {"summary": summary})
 
 
 @app.command("list")
@@ -135,9 +142,10 @@ def get(
     """Download a file, or a secret table of your own, exactly as it was added."""
     with cluster_client(context) as client, transfer_bar("Fetching") as on_transfer:
         item = client.data.get(path, out, on_transfer)
-    say(f"Wrote {out or item.path.partition('/')[2]}: {in_words(item.size)}, SHA-256 {item.checksum.hex()}.")
+    _, _, name = item.path.partition("/")
+    say(f"Wrote {out or name}: {in_words(item.size)}, SHA-256 {item.checksum.hex()}.")
     if as_json:
-        show_json(_record(item))
+        show_json(_item_record(item))
 
 
 @app.command()
@@ -150,17 +158,22 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete an item. Users with access are told, and can keep a copy of a file."""
+    confirm_item = True if yes else ask
+    confirm_duplicates = duplicates if duplicates or yes else ask
     with cluster_client(context) as client:
-        done = client.data.delete(
-            path, sure=yes or ask, duplicates=duplicates or (not yes and ask), copies=not no_copies
-        )
-    say(f"Deleted {', '.join(done.deleted)}." + f" {len(done.told):,} with access were told." * bool(done.told))
-    if done.duplicates:
-        say(f"You still have the same content as {', '.join(done.duplicates)}. --duplicates deletes such items too.")
-    if done.waiting:
-        say(f"No answer yet from {', '.join(done.waiting)}. A worker that is away deletes its shares when it returns.")
+        deletion = client.data.delete(path, sure=confirm_item, duplicates=confirm_duplicates, copies=not no_copies)
+    message = f"Deleted {', '.join(deletion.deleted)}."
+    if deletion.told:
+        message += f" {len(deletion.told):,} with access were told."
+    say(message)
+    if deletion.duplicates:
+        kept = ", ".join(deletion.duplicates)
+        say(f"You still have the same content as {kept}. --duplicates deletes such items too.")
+    if deletion.waiting:
+        away = ", ".join(deletion.waiting)
+        say(f"No answer yet from {away}. A worker that is away deletes its shares when it returns.")
     if as_json:
-        show_json(asdict(done))
+        show_json(asdict(deletion))
 
 
 @app.command()
@@ -174,26 +187,26 @@ def share(context: typer.Context, path: ItemPath, user: With) -> None:
 
 @app.command()
 def unshare(context: typer.Context, path: ItemPath, user: With) -> None:
-    """End a share, with that user's grants and jobs on it."""
+    """End a user's access to an item, with their grants and jobs on it."""
     with cluster_client(context) as client:
         keeps_access = client.data.unshare(path, user)
-    say(
-        f"{path} is no longer shared with {user}."
-        + " They still see it, as it is public or in their space." * keeps_access
-    )
+    message = f"{path} is no longer shared with {user}."
+    if keeps_access:
+        message += " They still see it, as it is public or in their space."
+    say(message)
 
 
 @app.command()
 def publish(context: typer.Context, path: ItemPath, undo: Undo = False) -> None:
     """Let every user read a file, or see that a secret table exists."""
     with cluster_client(context) as client:
-        client.data.publish(path, not undo)
-    say(f"{path} is {'no longer ' * undo}published.")
+        client.data.publish(path, on=not undo)
+    say(f"{path} is no longer published." if undo else f"{path} is published.")
 
 
 @app.command()
 def confirm(context: typer.Context, path: ItemPath, undo: Undo = False) -> None:
     """Show a project's item to users outside the project."""
     with cluster_client(context) as client:
-        client.data.confirm(path, not undo)
-    say(f"{path} is {'no longer ' * undo}confirmed.")
+        client.data.confirm(path, on=not undo)
+    say(f"{path} is no longer confirmed." if undo else f"{path} is confirmed.")

@@ -1,42 +1,28 @@
-"""`offer`, `federate` and `simulate`."""
+"""The commands for federated training: `offer` at a gateway, `federate` on a cluster, and `simulate` without one."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...learning.federated.options import MERGING, FederatedOptions
 from ...schemas.errors import InputError, WarifuError
 from ..display import say, show, show_json, show_records
-from ..options import Decimal, Json, ModelOut, Worksheet, cluster_client, layers, option
+from ..options import Decimal, Json, ModelOut, Worksheet, cluster_client
+from ..signatures import with_options
 
-_MERGING, _TRAINING, _TABLES = "Merging", "At each gateway", "The model, for tables"
+if TYPE_CHECKING:
+    from ...research.comparison import Run
 
 Task = Annotated[str, typer.Argument(metavar="TASK", show_default=False)]
 Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories. Repeatable.")]
 Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the held-out score against the merges.")]
-Merges = Annotated[int | None, option(_MERGING, "N", "How many versions to make. Default: 60, more for co-op.")]
-Fraction = Annotated[float | None, option(_MERGING, "C", "The share of the gateways in a merge. Default: 0.5.")]
-PerMerge = Annotated[int | None, option(_MERGING, "M", "The fewest gateways in a merge, at least 3. Default: 5.")]
-LeastAge = Annotated[int | None, option(_MERGING, "N", "Merges that a gateway sits out after its own.")]
-MostAge = Annotated[int | None, option(_MERGING, "N", "Merges after which work is outdated.")]
-Deadline = Annotated[float | None, option(_MERGING, "T", "For a local job. InFeMo's default: 1.5 typical ones.")]
-Epochs = Annotated[int | None, option(_TRAINING, "E", "Default: 5, fewer for many rows.")]
-BatchSize = Annotated[int | None, option(_TRAINING, "B", "Default: 20.")]
-Rate = Annotated[float | None, option(_TRAINING, "R", "Default: by the model.")]
-RateDecay = Annotated[float | None, option(_TRAINING, "D", "Divides the rate by 1 + D times the version.")]
-Learner = Annotated[str | None, option(_TABLES, "NAME", "mlp (default) or linear.")]
-Hidden = Annotated[str | None, option(_TABLES, "N[,N...]", "Default: 32.")]
-Seed = Annotated[int, option(_TABLES, "N", "Default: 0.")]
 
-
-def _given(context: typer.Context) -> dict[str, Any]:
-    from ...learning.federated.planning import FederatedOptions
-
-    given = {name: value for name, value in context.params.items() if name in FederatedOptions.model_fields}
-    return given | {"hidden": layers(given["hidden"])}
+_ALL_BUT_STRATEGY = {name: field for name, field in FederatedOptions.model_fields.items() if name != "strategy"}
+"""`simulate` has a --strategy of its own, whose default is to compare them all."""
+_DEFAULT_SIMULATED_TIME = 60.0
 
 
 def offer(
@@ -65,45 +51,46 @@ def offer(
     offers = Offers(read_folder(gateway))
     if withdraw:
         offers.withdraw(task)
-        return say(f"{task} is no longer offered.")
-    if bool(data) == bool(client) or bool(data) != bool(target):
+        say(f"{task} is no longer offered.")
+        return
+    is_table = data and target and not client
+    is_own_trainer = client and not data and not target
+    if not (is_table or is_own_trainer):
         raise InputError("Give either --data FILE with --target COLUMN, or --client MODULE:FACTORY.")
-    made = Offer(
-        users=tuple(map(check_name, to or ["admin"])), plain_updates=allow_plain_updates,
-        data=data and str(data.resolve()), target=target, decimal=decimal, sheet=sheet,
-        ignore=tuple(ignore or ()), categorical=tuple(categorical or ()), allow_rare=tuple(allow_rare or ()),
-        client=client, directory=client and str(Path.cwd()),
-    )  # fmt: skip
+    new_offer = Offer(
+        users=tuple(map(check_name, to or ["admin"])),
+        plain_updates=allow_plain_updates,
+        data=str(data.resolve()) if data else None,
+        target=target,
+        decimal=decimal,
+        sheet=sheet,
+        ignore=tuple(ignore or ()),
+        categorical=tuple(categorical or ()),
+        allow_rare=tuple(allow_rare or ()),
+        client=client,
+        directory=str(Path.cwd()) if client else None,
+    )
+
+    # It is tried now, so that the operator sees what is wrong with it. Users would not be told.
     try:
-        card, summary = offers.described(check_name(task), made)
+        card, summary = offers.described(check_name(task), new_offer)
     except WarifuError as error:
-        raise InputError(str(error)) from None
+        raise InputError(error.cause, field=error.field, remedy=error.remedy) from None
     except Exception as error:
-        raise InputError(f"--client {client} failed with {type(error).__name__}: {error}") from None
-    offers.put(task, made)
+        raise InputError(f"--client {client} failed with {type(error).__name__}: {error}", field="client") from None
+    offers.put(task, new_offer)
+
     if summary:
         say_summary(summary)
     seen = "With CO-OP the coordinator sees its updates." if allow_plain_updates else "Its updates leave only in sums."
-    say(f"{task} is offered to {', '.join(made.users)}, with {card.rows:,} rows to train on. {seen}")
+    say(f"{task} is offered to {', '.join(new_offer.users)}, with {card.rows:,} rows to train on. {seen}")
 
 
+@with_options(FederatedOptions.model_fields)
 def federate(
     context: typer.Context,
     task: Task,
-    strategy: Annotated[str, option(_MERGING, "NAME", "infemo (default), fedavg or co-op.")] = "infemo",
-    merges: Merges = None,
-    fraction: Fraction = None,
-    per_merge: PerMerge = None,
-    least_age: LeastAge = None,
-    most_age: MostAge = None,
-    deadline: Deadline = None,
-    epochs: Epochs = None,
-    batch_size: BatchSize = None,
-    learning_rate: Rate = None,
-    rate_decay: RateDecay = None,
-    learner: Learner = None,
-    hidden: Hidden = None,
-    seed: Seed = 0,
+    options: dict[str, Any],
     ignore: Ignore = None,
     detach: Annotated[bool, typer.Option("--detach", help="Only submit, and print the job's id.")] = False,
     out: ModelOut = None,
@@ -115,21 +102,24 @@ def federate(
     from ..outcome import collect_federated
 
     if detach and (out or plot):
-        raise InputError("With --detach, leave out --out and --plot, and use `warifu job wait` later.")
+        raise InputError("With --detach, leave out --out and --plot, and use `warifu job wait` later.", field="detach")
     for path in filter(None, (out, plot)):
         check_writable(path)
     with cluster_client(context) as client:
-        job = client.federate(task, ignore=ignore or (), warn=say, **_given(context))
+        job = client.federate(task, ignore=ignore or (), warn=say, **options)
         say(f"{job.plan.strategy} over {len(job.plan.gateways)} gateways. `warifu job wait {job.id}` collects it.")
-        if detach:
-            show_json({"job": job.id}) if as_json else show(job.id)
-        else:
+        if not detach:
             collect_federated(job, out, plot, as_json)
+        elif as_json:
+            show_json({"job": job.id})
+        else:
+            show(job.id)
 
 
+@with_options(_ALL_BUT_STRATEGY)
 def simulate(
-    context: typer.Context,
     data: Annotated[Path, typer.Argument(show_default=False)],
+    *,
     target: Target = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
@@ -140,20 +130,11 @@ def simulate(
         float | None, typer.Option(metavar="T", help="In local jobs. Default: 60, without --merges.")
     ] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Compare epochs and batch sizes.")] = False,
-    strategy: Annotated[str | None, option(_MERGING, "NAME", "infemo, fedavg or co-op. Default: all three.")] = None,
-    merges: Merges = None,
-    fraction: Fraction = None,
-    per_merge: PerMerge = None,
-    least_age: LeastAge = None,
-    most_age: MostAge = None,
-    deadline: Deadline = None,
-    epochs: Epochs = None,
-    batch_size: BatchSize = None,
-    learning_rate: Rate = None,
-    rate_decay: RateDecay = None,
-    learner: Learner = None,
-    hidden: Hidden = None,
-    seed: Seed = 0,
+    strategy: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="infemo, fedavg or co-op. Default: all three.", rich_help_panel=MERGING),
+    ] = None,
+    options: dict[str, Any],
     decimal: Decimal = None,
     sheet: Worksheet = None,
     plot: Plot = None,
@@ -165,29 +146,36 @@ def simulate(
     from ...tables.files import check_writable
 
     if not target:
-        raise InputError("Name the column to predict, with --target.")
+        raise InputError("Name the column to predict, with --target.", field="target")
     if plot:
         check_writable(plot, data)
+    if time is None and not options.get("merges"):
+        time = _DEFAULT_SIMULATED_TIME
     table = encode_table(data, target, None, ignore or (), categorical or (), Reading(decimal, sheet))
-    scenario = Scenario(table, gateways, split, stragglers, 60.0 if time is None and not merges else time)
-    runs, score = (
-        (scenario.sweep if sweep else scenario.compare)(_given(context)),
-        "accuracy" if table.encoding.task == "classification" else "r2",
-    )
+    scenario = Scenario(table, gateways, split, stragglers, time)
+    settings = options | {"strategy": strategy}
+    runs = scenario.sweep(settings) if sweep else scenario.compare(settings)
+
+    score_name = "accuracy" if table.encoding.task == "classification" else "r2"
     if plot:
-        plot_runs(runs, score, plot)
-    records = [
-        asdict(run)
-        | {
-            "run": run.label,
-            score: run.score,
-            "slow_share": run.slow_share,
-            "slow_recall": run.slow_recall,
-            "merges": len(run.times),
-            "time": run.times[-1],
-            "updates": run.uploads[-1],
-        }
-        for run in runs
-    ]
-    columns = ["run", score, "merges", "updates", "time", *["slow_share", "slow_recall"] * bool(stragglers)]
-    show_records(records, columns + ["times", "scores"] * as_json, as_json)
+        plot_runs(runs, score_name, plot)
+    columns = ["run", score_name, "merges", "updates", "time"]
+    if stragglers:
+        columns += ["slow_share", "slow_recall"]
+    if as_json:
+        columns += ["times", "scores"]
+    show_records([_run_record(run, score_name) for run in runs], columns, as_json)
+
+
+def _run_record(run: "Run", score_name: str) -> dict[str, object]:
+    return {
+        "run": run.label,
+        score_name: run.score,
+        "merges": len(run.times),
+        "updates": run.uploads[-1],
+        "time": run.times[-1],
+        "slow_share": run.slow_share,
+        "slow_recall": run.slow_recall,
+        "times": run.times,
+        "scores": run.scores,
+    }

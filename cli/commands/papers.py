@@ -1,6 +1,7 @@
-"""`reproduce` and `leak-test`."""
+"""The commands that check the papers' claims: `reproduce` reruns their experiments, and `leak-test` probes privacy."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,10 +14,30 @@ from ..options import Json
 if TYPE_CHECKING:
     from ...research.papers.reproduce import Cell
 
+_PAPERS_EFFORT = 10_000
 
-def _in_words(cell: "Cell") -> str:
-    ours = f"{cell.mean:.4g} ± {cell.standard_error:.2g}"
-    return ours if cell.paper is None else f"{ours} ({cell.paper:.4g}){' !' * (not cell.passes)}"
+
+def _cell_text(cell: "Cell") -> str:
+    """Return our result, with the paper's figure in brackets and a mark if we fall short of it."""
+    text = f"{cell.mean:.4g} ± {cell.standard_error:.2g}"
+    if cell.paper is not None:
+        text += f" ({cell.paper:.4g})"
+        if not cell.passes:
+            text += " !"
+    return text
+
+
+def _show_cells(cells: Iterable["Cell"]) -> None:
+    """Print one of the papers' tables, with a row for each method and measure."""
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for cell in cells:
+        row = rows.setdefault((cell.method, cell.measure), {})
+        row[cell.column] = _cell_text(cell)
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [["", "", *columns]]
+    for (method, measure), row in rows.items():
+        lines.append([method, measure, *(row.get(column, "-") for column in columns)])
+    show_table(lines)
 
 
 def reproduce(
@@ -35,24 +56,19 @@ def reproduce(
     from ...research.papers import reproduce as papers
     from ...research.papers.experiments import Budget
 
-    if effort < 10_000:
+    if effort < _PAPERS_EFFORT:
         say(
             f"This is a reduced budget, of {trials} trials at effort {effort:g}. "
-            "The papers' is --trials 20 --effort 10000, which takes days."
+            f"The papers' is --trials 20 --effort {_PAPERS_EFFORT}, which takes days."
         )
     with transfer_bar("Experiments") as on_done:
         cells = papers.reproduce(experiment, method or (), data, Budget(trials, effort), on_done)
     if as_json:
-        return show_json(list(map(asdict, cells)))
-    for table, group in itertools.groupby(cells, lambda cell: cell.table):
-        rows: dict[tuple[str, str], dict[str, str]] = {}
-        for cell in group:
-            rows.setdefault((cell.method, cell.measure), {})[cell.column] = _in_words(cell)
-        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+        show_json([asdict(cell) for cell in cells])
+        return
+    for table, table_cells in itertools.groupby(cells, lambda cell: cell.table):
         show(papers.TITLES[table])
-        show_table(
-            [("", "", *columns), *((*key, *(row.get(column, "-") for column in columns)) for key, row in rows.items())]
-        )
+        _show_cells(table_cells)
         show()
     say("Each cell has our mean and its standard error, and the paper's figure in brackets. ! marks one out of reach.")
 
@@ -76,7 +92,8 @@ def leak_test(
         check_writable(plot)
     findings = leak_test.leak_test(protocol, learner, fault)
     columns = ["party", "feature_correlation", "method", "uniformity_p", "leaks"]
-    show_records([{name: getattr(finding, name) for name in columns} for finding in findings], columns, as_json)
+    records = [{name: getattr(finding, name) for name in columns} for finding in findings]
+    show_records(records, columns, as_json)
     say(f"1 means that the rows were rebuilt, and under {leak_test.CHANCE} is chance.")
     if plot:
         leak_test.plot(findings, plot)

@@ -1,4 +1,4 @@
-"""`party` and `gateway`: a cluster across organisations."""
+"""The `party` and `gateway` commands, which set up a cluster whose parties belong to different organisations."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,7 +19,8 @@ Out = Annotated[Path, typer.Option(metavar="FILE", help="The signed membership, 
 Definitions = Annotated[Path, typer.Option(metavar="FILE", help="Accounts, for the broker's operator.")]
 
 
-def _show_members(membership: "Membership") -> None:
+def _say_members(membership: "Membership") -> None:
+    """List each member with the fingerprint of its keys, for the user to compare."""
     from ...party.keys import fingerprint
 
     for member in membership.members:
@@ -39,7 +40,8 @@ def new(
     """Make a party's keys and broker password, and a public card for the admin."""
     from ...local.organisations import CARD, new_party
 
-    show(new_party(directory, name, broker, redis, authority))
+    fingerprint = new_party(directory, name, broker, redis, authority)
+    show(fingerprint)
     say(f"That is the fingerprint of {name}'s keys. Send the admin {directory / CARD}, and nothing else.")
 
 
@@ -54,7 +56,7 @@ def found(
     from ...local.organisations import found_cluster
 
     membership, fingerprint = found_cluster(directory, cards, out, definitions)
-    _show_members(membership)
+    _say_members(membership)
     show(fingerprint)
     say(f"That is the membership's fingerprint. Send every operator {out}, and tell them the fingerprint another way.")
 
@@ -68,7 +70,8 @@ def accept(
     """Check the membership, and make the folder ready to serve."""
     from ...local import organisations
 
-    _show_members(organisations.accept(directory, membership, fingerprint))
+    accepted = organisations.accept(directory, membership, fingerprint)
+    _say_members(accepted)
     say(f"Start it with `warifu serve {directory}`.")
 
 
@@ -93,18 +96,18 @@ def add(
     from ...party.keys import fingerprint
     from ...tables.files import check_writable, write_whole
 
-    new = PartyCard.read(card)
-    for path in (out, definitions):
-        check_writable(path, card)
+    newcomer = PartyCard.read(card)
+    check_writable(out, card)
+    check_writable(definitions, card)
     with cluster_client(context) as client:
-        signed = client.gateways.add(new.member())
+        signed = client.gateways.add(newcomer.member())
         write_whole(out, signed.pack())
-        write_definitions(
-            definitions, client.connection.folder.settings.broker, client.connection.keyring.membership, [new]
-        )
+        admin = client.connection.folder
+        write_definitions(definitions, admin.settings.broker, admin.keyring.membership, [newcomer])
     show(fingerprint(signed.content))
     say(
-        f"That is the fingerprint of {out}. The broker's operator imports {definitions}, and then {new.name} can start."
+        f"That is the fingerprint of {out}. "
+        f"The broker's operator imports {definitions}, and then {newcomer.name} can start."
     )
 
 

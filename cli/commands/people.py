@@ -1,4 +1,4 @@
-"""`user`, `join` and `space`."""
+"""The commands that bring people into a cluster and into spaces: `user`, `join` and `space`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +26,10 @@ def invite(
     """Print a token with which one person can join."""
     with cluster_client(context) as client:
         token = client.users.invite(name, role, hours)
-    show_json({"token": token}) if as_json else show(token)
+    if as_json:
+        show_json({"token": token})
+    else:
+        show(token)
     say(f"Send it to {name} privately. It works once, within {hours:g} hours: `warifu join DIR --token TOKEN`.")
 
 
@@ -36,9 +39,9 @@ def join(
     as_json: Json = False,
 ) -> None:
     """Make your keys, enrol them, and write your profile."""
-    from ...client import people
+    from ...client import joining
 
-    user = people.join(directory, token)
+    user = joining.join(directory, token)
     if as_json:
         show_json({"name": user.name, "role": user.role, "profile": str(directory)})
     say(f"You are {user.name}, with the role {user.role}. Put `--profile {directory}` before a command.")
@@ -50,12 +53,12 @@ def list_users(context: typer.Context, as_json: Json = False) -> None:
     """Every user, with the fingerprint of their key."""
     from ...party.keys import fingerprint
 
+    records = []
     with cluster_client(context) as client:
-        found = client.users.list()
-        keys = {u.name: client.connection.trust(u).signing_key for u in found if u.credential or u.role == "admin"}
-    records = [
-        user.model_dump() | {"key": (user.name in keys and fingerprint(keys[user.name])) or None} for user in found
-    ]
+        for user in client.users.list():
+            has_joined = user.credential is not None or user.role == "admin"
+            key = fingerprint(client.connection.trust(user).signing_key) if has_joined else None
+            records.append(user.model_dump() | {"key": key})
     show_records(records, ["name", "role", "state", "key"], as_json)
 
 
@@ -68,7 +71,10 @@ def remove(
     """End a user's access for good, and stop their jobs."""
     with cluster_client(context) as client:
         client.users.remove(name, purge)
-    say(f"{name} is removed, and every worker has acknowledged it." + " Their items stay until --purge." * (not purge))
+    message = f"{name} is removed, and every worker has acknowledged it."
+    if not purge:
+        message += " Their items stay until --purge."
+    say(message)
 
 
 @spaces.command()
@@ -90,9 +96,8 @@ def create(
 def list_spaces(context: typer.Context, as_json: Json = False) -> None:
     """The spaces that you belong to."""
     with cluster_client(context) as client:
-        show_records(
-            [space.model_dump() for space in client.spaces.list()], ["name", "kind", "founder", "members"], as_json
-        )
+        records = [space.model_dump() for space in client.spaces.list()]
+    show_records(records, ["name", "kind", "founder", "members"], as_json)
 
 
 @spaces.command("add")

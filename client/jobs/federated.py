@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from ...learning.federated import arrays, planning
 from ...learning.federated.arrays import Arrays
-from ...learning.federated.planning import FederatedOptions
+from ...learning.federated.options import FederatedOptions
 from ...learning.federated.trainers import SCORES
 from ...learning.learners.mlp import Network
 from ...party import contexts

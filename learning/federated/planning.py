@@ -1,136 +1,197 @@
-"""From a user's options and the gateways at hand to a plan that cannot deadlock."""
+"""Turns a user's options and the gateways at hand into a federated plan that cannot deadlock."""
 
 import math
 import statistics
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from ...schemas import federation, jobs
+from ...schemas import jobs
 from ...schemas.errors import InputError
-from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout
-from ...schemas.wire import checked
-from ...schemas.wording import for_command_line, option
+from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout, Strategy
+from ...schemas.wording import option, phrase
 from ..limits import check_size
+from .options import FederatedOptions
 
-_TAKEN_BY = {
+_TAKEN_BY: dict[str, tuple[Strategy, ...]] = {
     "fraction": ("fedavg", "infemo"),
     "per_merge": ("fedavg", "infemo"),
     "deadline": ("fedavg", "infemo"),
     "least_age": ("infemo", "co-op"),
     "most_age": ("infemo", "co-op"),
 }
-_USUAL_PER_MERGE, _USUAL_MERGES = 5, 60
+"""The options that only some strategies take."""
+
+_DEFAULT_FRACTION = 0.5
+_DEFAULT_PER_MERGE = 5
+_DEFAULT_MERGES = 60
+_DEFAULT_HIDDEN = (32,)
+_INFEMO_MAX_AGE = 4
+_CO_OP_MIN_AGE_PER_GATEWAY = 0.4
+_CO_OP_AGE_RATIO = 3
 _MAX_IMBALANCE = 10
-
-
-class FederatedOptions(BaseModel):
-    """None leaves the choice to `plan`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    strategy: federation.Strategy = "infemo"
-    merges: federation.Merges | None = None
-    fraction: Annotated[float, Field(gt=0, le=1)] | None = None
-    per_merge: federation.Gateways | None = None
-    epochs: federation.Epochs | None = None
-    batch_size: jobs.Count = 20
-    learning_rate: jobs.Rate | None = None
-    rate_decay: federation.Fading = 0.0
-    least_age: federation.Age | None = None
-    most_age: federation.Age | None = None
-    deadline: jobs.Rate | None = None
-    seed: jobs.Seed = 0
-    learner: Literal["mlp", "linear"] | None = None
-    hidden: Annotated[jobs.Hidden, Field(min_length=1)] | None = None
+"""A gateway counts as at most this many times as large as the members that hide its update."""
 
 
 def options(**given: Any) -> FederatedOptions:
-    given = {name: value for name, value in given.items() if value is not None}
-    return checked(
-        FederatedOptions, **given | ({"hidden": (given["hidden"],)} if isinstance(given.get("hidden"), int) else {})
-    )
+    """Validate a user's keywords."""
+    return FederatedOptions.checked(**given)
 
 
 def taken_by(strategy: str, given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if strategy in _TAKEN_BY.get(name, [strategy])}
+    """Return those of the given options that a strategy takes."""
+    return {name: value for name, value in given.items() if name not in _TAKEN_BY or strategy in _TAKEN_BY[name]}
 
 
-def plan(options: FederatedOptions, rows: dict[str, int], usual_rate: float = 0.1) -> FederatedPlan:
-    """`rows` has each gateway's."""
-    strategy, count = options.strategy, len(rows)
-    for name, strategies in _TAKEN_BY.items():
-        if getattr(options, name) is not None and strategy not in strategies:
-            raise InputError(f"{_flag(name)} is for --strategy {' or '.join(strategies)}. Leave it out.")
-    sampled = min(
-        count, max(MIN_SUM_MEMBERS, options.per_merge or 0, math.ceil(round((options.fraction or 0.5) * count, 9)))
-    )
-    if strategy == "co-op":
-        per_merge, cohort, least = 1, count, round(0.4 * count)
-    elif strategy == "fedavg":
-        per_merge, cohort, least = options.per_merge or min(_USUAL_PER_MERGE, sampled), sampled, 0
-    else:
-        per_merge = options.per_merge or (sampled if options.fraction else min(_USUAL_PER_MERGE, count))
-        cohort, least = min(count, 2 * per_merge), 1
-    least = least if options.least_age is None else options.least_age
-    most = {"fedavg": 0, "infemo": max(4, least), "co-op": max(1, 3 * least)}[strategy]
-    # Even a merge of the largest with the smallest then has three members of comparable size.
-    third = sorted(rows.values())[min(count - 1, max(0, per_merge - MIN_SUM_MEMBERS))]
-    most_rows = max(rows.values()) if strategy == "co-op" else _MAX_IMBALANCE * max(1, third)
-    typical_rows = statistics.median(rows.values())
+def plan(options: FederatedOptions, rows: dict[str, int], default_rate: float = 0.1) -> FederatedPlan:
+    """Fill in every default, or refuse options that cannot work. `rows` has each gateway's number of rows."""
+    _check_strategy_takes(options)
+    gateways = len(rows)
+    per_merge, cohort = _merge_sizes(options, gateways)
+    min_age, max_age = _age_bounds(options, gateways)
     result = FederatedPlan(
-        strategy=strategy, gateways=tuple(rows), per_merge=per_merge, cohort=cohort, most_rows=most_rows,
-        merges=options.merges or _USUAL_MERGES * (min(_USUAL_PER_MERGE, count) if strategy == "co-op" else 1),
-        epochs=options.epochs or (5 if typical_rows <= 300 else 2 if typical_rows <= 5000 else 1),
-        batch_size=options.batch_size, learning_rate=options.learning_rate or usual_rate, rate_decay=options.rate_decay,
-        least_age=least, most_age=most if options.most_age is None else options.most_age,
-        deadline_seconds=options.deadline, seed=options.seed,
-    )  # fmt: skip
+        strategy=options.strategy,
+        gateways=tuple(rows),
+        merges=options.merges or _default_merges(options.strategy, gateways),
+        per_merge=per_merge,
+        cohort=cohort,
+        most_rows=_max_counted_rows(options.strategy, sorted(rows.values()), per_merge),
+        epochs=options.epochs or _default_epochs(statistics.median(rows.values())),
+        batch_size=options.batch_size,
+        learning_rate=options.learning_rate or default_rate,
+        rate_decay=options.rate_decay,
+        least_age=min_age,
+        most_age=max_age,
+        deadline_seconds=options.deadline,
+        seed=options.seed,
+    )
     check_plan(result)
     return result
 
 
+def _check_strategy_takes(options: FederatedOptions) -> None:
+    """Refuse an option that the chosen strategy has no use for."""
+    for name, strategies in _TAKEN_BY.items():
+        if getattr(options, name) is not None and options.strategy not in strategies:
+            cause = phrase("{} is for {strategy} {}.", option(name), " or ".join(strategies))
+            raise InputError(cause, field=name, remedy="Leave it out.")
+
+
+def _merge_sizes(options: FederatedOptions, gateways: int) -> tuple[int, int]:
+    """Return the fewest updates in a merge, and how many gateways work at once."""
+    if options.strategy == "co-op":
+        return 1, gateways
+    fraction = options.fraction or _DEFAULT_FRACTION
+    by_fraction = math.ceil(round(fraction * gateways, 9))  # rounded first, or a float's error could add one
+    sampled = min(gateways, max(MIN_SUM_MEMBERS, options.per_merge or 0, by_fraction))
+    if options.strategy == "fedavg":
+        return options.per_merge or min(_DEFAULT_PER_MERGE, sampled), sampled
+    default_per_merge = sampled if options.fraction else min(_DEFAULT_PER_MERGE, gateways)
+    per_merge = options.per_merge or default_per_merge
+    return per_merge, min(gateways, 2 * per_merge)
+
+
+def _age_bounds(options: FederatedOptions, gateways: int) -> tuple[int, int]:
+    """Return how many merges a gateway sits out after its own, and after how many its work is outdated."""
+    if options.strategy == "fedavg":
+        return 0, 0
+    if options.strategy == "infemo":
+        min_age = 1 if options.least_age is None else options.least_age
+        default_max_age = max(_INFEMO_MAX_AGE, min_age)
+    else:
+        min_age = round(_CO_OP_MIN_AGE_PER_GATEWAY * gateways) if options.least_age is None else options.least_age
+        default_max_age = max(1, _CO_OP_AGE_RATIO * min_age)
+    return min_age, default_max_age if options.most_age is None else options.most_age
+
+
+def _max_counted_rows(strategy: Strategy, ascending_rows: list[int], per_merge: int) -> int:
+    """Return the most rows that one gateway counts as, so that the others in a sum can hide its update."""
+    if strategy == "co-op":  # it has no sums
+        return ascending_rows[-1]
+    # The worst merge is of the largest gateway with the smallest ones. Its third largest member sets the limit, so that
+    # even that merge has three members of comparable size.
+    third_largest = min(len(ascending_rows) - 1, max(0, per_merge - MIN_SUM_MEMBERS))
+    return _MAX_IMBALANCE * max(1, ascending_rows[third_largest])
+
+
+def _default_merges(strategy: Strategy, gateways: int) -> int:
+    if strategy == "co-op":  # it merges one update at a time
+        return _DEFAULT_MERGES * min(_DEFAULT_PER_MERGE, gateways)
+    return _DEFAULT_MERGES
+
+
+def _default_epochs(typical_rows: float) -> int:
+    if typical_rows <= 300:
+        return 5
+    return 2 if typical_rows <= 5000 else 1
+
+
 def check_plan(plan: FederatedPlan) -> None:
-    count = len(set(plan.gateways))
+    """Refuse a plan that could deadlock, or whose sums would not hide an update."""
+    gateways = len(set(plan.gateways))
     if plan.strategy == "co-op":
-        if plan.least_age >= count or plan.most_age < 2 * plan.least_age:
-            raise InputError(
-                f"CO-OP can deadlock unless --least-age is below the number of gateways, {count}, "
-                "and --most-age is at least twice --least-age."
+        if plan.least_age >= gateways or plan.most_age < 2 * plan.least_age:
+            cause = phrase(
+                "CO-OP can deadlock unless {least_age} is below the number of gateways, {}, "
+                "and {most_age} is at least twice {least_age}.",
+                gateways,
             )
-    elif min(count, plan.per_merge) < MIN_SUM_MEMBERS:
-        raise InputError(
-            f"A sum hides an update only among at least {MIN_SUM_MEMBERS} gateways. {count} take part, with "
-            f"--per-merge {plan.per_merge}."
+            raise InputError(cause, field="least_age" if plan.least_age >= gateways else "most_age")
+    elif min(gateways, plan.per_merge) < MIN_SUM_MEMBERS:
+        cause = phrase(
+            "A sum hides an update only among at least {} gateways. {} take part, with {}.",
+            MIN_SUM_MEMBERS,
+            gateways,
+            option("per_merge", plan.per_merge),
         )
+        raise InputError(cause, field="per_merge")
     elif plan.most_age < plan.least_age:
-        raise InputError("No update could ever be merged. --most-age must be at least --least-age.")
-    if not plan.per_merge <= plan.cohort <= count:
         raise InputError(
-            f"A merge of {plan.per_merge} would wait for ever, as {count} gateways take part. Lower --per-merge."
+            "No update could ever be merged.",
+            field="most_age",
+            remedy=phrase("{most_age} must be at least {least_age}."),
+        )
+    if not plan.per_merge <= plan.cohort <= gateways:
+        raise InputError(
+            f"A merge of {plan.per_merge} would wait for ever, as {gateways} gateways take part.",
+            field="per_merge",
+            remedy=phrase("Lower {per_merge}."),
         )
 
 
 def check_layout(layout: ModelLayout) -> None:
-    if not 0 < (size := sum(slot.size for slot in layout)) <= MAX_PARAMETERS:
+    """Refuse a model that is empty or too large."""
+    size = sum(slot.size for slot in layout)
+    if not 0 < size <= MAX_PARAMETERS:
         raise InputError(f"The model has {size:,} parameters, and a federated one may have 1 to {MAX_PARAMETERS:,}.")
 
 
 def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int, outputs: int) -> jobs.Training:
-    """The model for tables. Of these settings only the shape counts, and the rate as the plan's default."""
+    """Return the model for gateways that offer tables.
+
+    Of its settings only the shape and the seed count, and the learning rate as the plan's default.
+    """
     if options.learner == "linear" and options.hidden:
-        raise InputError("--hidden is for --learner mlp. Leave it out.")
-    hidden = () if options.learner == "linear" else options.hidden or (32,)
-    # The loss curves more sharply the more units or columns feed an output.
-    width = max(hidden) / 32 if hidden else features / 8
-    rate = (0.5 if task == "classification" else 0.05) / max(1.0, width)
+        cause = phrase("{hidden} is for {}.", option("learner", "mlp"))
+        raise InputError(cause, field="hidden", remedy="Leave it out.")
+    hidden = () if options.learner == "linear" else options.hidden or _DEFAULT_HIDDEN
     training = jobs.Training(
-        learner=options.learner or "mlp", task=task, rows=min(rows, jobs.MAX_ROWS), features=features, outputs=outputs,
-        hidden=hidden, steps=1, batch_size=1, learning_rate=rate, momentum=0.0, seed=options.seed,
-    )  # fmt: skip
+        learner=options.learner or "mlp",
+        task=task,
+        rows=min(rows, jobs.MAX_ROWS),
+        features=features,
+        outputs=outputs,
+        hidden=hidden,
+        steps=1,
+        batch_size=1,
+        learning_rate=_default_rate(task, hidden, features),
+        momentum=0.0,
+        seed=options.seed,
+    )
     check_size(training)
     return training
 
 
-def _flag(name: str) -> str:
-    return for_command_line(option(name))
+def _default_rate(task: jobs.Task, hidden: tuple[int, ...], features: int) -> float:
+    """Return a rate that suits the model. The loss curves more sharply the more units or columns feed an output."""
+    narrow_rate = 0.5 if task == "classification" else 0.05
+    relative_width = max(hidden) / 32 if hidden else features / 8
+    return narrow_rate / max(1.0, relative_width)

@@ -1,13 +1,14 @@
-"""What trains at one gateway: the interface of an operator's own class, and the one for tables."""
+"""Training at one gateway: the interface that an operator's own class follows, and the trainer for tables."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ...schemas.federation import FederatedPlan
 from ...schemas.jobs import Training
+from ...schemas.wording import phrase
 from ...sharing.engine import PlainEngine
 from ..learners.mlp import Network
 from ..training.folds import Folds
@@ -16,25 +17,33 @@ from .arrays import Arrays, BadUpdateError
 
 HELD_OUT_FRACTION = 0.2
 SCORES = ("accuracy", "loss")
-_MAX_HELD_OUT_ROWS, _MAX_SCORE = 2**24, 2**15  # a hundred such sums fit the ring
+# Within these limits, the score sums of a hundred gateways fit the ring.
+_MAX_HELD_OUT_ROWS = 2**24
+_MAX_SCORE = 2**15
 
 
 class Lesson:
-    """One turn of local training."""
+    """One turn of local training: its settings, and the batches to train on."""
 
     def __init__(
         self, plan: FederatedPlan, version: int, rows: int, go_on: Callable[[int], bool], random: np.random.Generator
     ) -> None:
-        self.version, self.epochs, self.batch_size = version, plan.epochs, plan.batch_size
+        """Prepare to train on `rows` rows. Before each batch, `go_on` gets the steps so far and may end the lesson."""
+        self.version = version
+        self.epochs = plan.epochs
+        self.batch_size = plan.batch_size
         self.learning_rate = rules.learning_rate(plan, version)
         self.steps = 0
-        self._rows, self._go_on, self._random = rows, go_on, random
+        self._rows = rows
+        self._go_on = go_on
+        self._random = random
 
     def batches(self) -> Iterator[np.ndarray]:
-        """The row numbers of each step. It ends early at the deadline, and goes on while the gateway is overactive."""
+        """Yield each step's row numbers. They end early at the deadline, and go on while the gateway is overactive."""
+        batches_per_epoch = math.ceil(self._rows / self.batch_size)
         while True:
             # Even batches, since a last one of a single row would break batch normalisation.
-            for batch in np.array_split(self._random.permutation(self._rows), math.ceil(self._rows / self.batch_size)):
+            for batch in np.array_split(self._random.permutation(self._rows), batches_per_epoch):
                 if not self._go_on(self.steps):
                     return
                 self.steps += 1
@@ -42,46 +51,63 @@ class Lesson:
 
 
 class Trainer(Protocol):
-    """It may also have `evaluate(arrays)`, and `averaged`: the names of arrays that are statistics."""
+    """Trains a model on one gateway's data.
+
+    It may also have `evaluate(arrays)`, which returns a dict with "rows" and some of `SCORES`, and `averaged`, the
+    names of the arrays that are statistics.
+    """
 
     rows: int
+    """How many rows it trains on."""
 
     def parameters(self) -> Arrays:
-        """The first model."""
+        """Return the first model."""
         ...
 
-    def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays: ...
+    def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
+        """Take a step from `arrays` for each of the lesson's batches, and return the trained model."""
+        ...
 
 
-def score_sums(scores: Any) -> np.ndarray:
-    """For each of `SCORES`, the rows that it covers and its sum over them."""
+def score_sums(scores: object) -> np.ndarray:
+    """Check what `evaluate` returned. Return a row for each of `SCORES`: the rows covered, and the sum over them."""
     if not isinstance(scores, Mapping) or not 0 <= scores.get("rows", -1) <= _MAX_HELD_OUT_ROWS:
         raise BadUpdateError("evaluate must return a dict with rows, and accuracy or loss.")
     if not all(abs(scores.get(name, 0)) <= _MAX_SCORE for name in SCORES):
-        raise BadUpdateError("Its held-out score is not finite, or is huge. Lower --learning-rate.")
-    return np.array(
-        [[scores["rows"] * (name in scores), scores["rows"] * scores.get(name, 0)] for name in SCORES], float
-    )
+        raise BadUpdateError(
+            "Its held-out score is not finite, or is huge.",
+            field="learning_rate",
+            remedy=phrase("Lower {learning_rate}."),
+        )
+    rows = scores["rows"]
+    return np.array([[rows, rows * scores[name]] if name in scores else [0, 0] for name in SCORES], float)
 
 
 def split_held_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to train on, and the others. They are the same in every job."""
-    held_out, rest = np.split(np.random.RandomState(0).permutation(rows), [int(HELD_OUT_FRACTION * rows)])
-    return rest, held_out
+    """Return the numbers of the rows to train on, and of those to hold out. They are the same in every job."""
+    order = np.random.RandomState(0).permutation(rows)
+    held_out = int(HELD_OUT_FRACTION * rows)
+    return order[held_out:], order[:held_out]
 
 
 class NetworkTrainer:
-    """Plain SGD on an encoded table, as in the paper's Algorithm 1."""
+    """Trains a network on an encoded table with plain SGD, as in the paper's Algorithm 1."""
 
     def __init__(self, training: Training, rows: np.ndarray, held_out: np.ndarray) -> None:
-        self._network, self._table, self._held_out, self.rows = Network(training), rows, held_out, len(rows)
+        self.rows = len(rows)
+        self._network = Network(training)
+        self._table = rows
+        self._held_out = held_out
 
     def parameters(self) -> Arrays:
-        network, data = self._network, Folds(PlainEngine(), self._table, [np.empty(0)])
-        return network.unpack(network.start(data, 1, np.random.RandomState(network.training.seed))[0, 0])
+        network = self._network
+        one_fold = Folds(PlainEngine(), self._table, [np.empty(0)])
+        starts = network.start(one_fold, 1, np.random.RandomState(network.training.seed))
+        return network.unpack(starts[0, 0])
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
-        network, parameters = self._network, self._network.pack(arrays)
+        network = self._network
+        parameters = network.pack(arrays)
         with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges is refused as a bad update
             for batch in lesson.batches():
                 gradient, _ = network.gradient(parameters, *network.columns(self._table[batch]))
@@ -89,8 +115,12 @@ class NetworkTrainer:
         return network.unpack(parameters)
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
+        """Return the mean loss on the held-out rows, and a classifier's accuracy."""
         if not len(self._held_out):
             return {"rows": 0}
-        verdict = self._network.judge(self._network.pack(arrays), *self._network.columns(self._held_out))
-        accuracy = {"accuracy": float(verdict["correct"].mean())} if "correct" in verdict else {}
-        return {"rows": len(self._held_out), "loss": float(verdict["loss"].mean())} | accuracy
+        network = self._network
+        per_row = network.judge(network.pack(arrays), *network.columns(self._held_out))
+        scores = {"rows": len(self._held_out), "loss": float(per_row["loss"].mean())}
+        if "correct" in per_row:
+            scores["accuracy"] = float(per_row["correct"].mean())
+        return scores
