@@ -22,7 +22,7 @@ from ..sharing.ring import encode
 from ..tables.columns import Number, Warn
 from ..tables.encoding import Encoding, Reading
 from ..tables.model import Model, TestRows, python_warning
-from ..tables.pooling.cards import Choices
+from ..tables.pooling.carding import Choices
 from ..tables.reading.sources import Source
 from .connection import Connection, new_job_id
 from .data import DataCatalogue

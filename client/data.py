@@ -18,7 +18,8 @@ from ..schemas.wire import Signed
 from ..schemas.wording import phrase
 from ..tables.encoding import Reading, Summary
 from ..tables.files import check_writable, whole_file
-from ..tables.pooling.cards import Card, Choices, card_table
+from ..tables.pooling.carding import Choices, card_table
+from ..tables.pooling.cards import Card
 from . import transfers
 from .connection import Connection
 from .stored import StoredTable, cards_of, full_path

@@ -45,7 +45,7 @@ class Offer(Record):
 
     def table(self) -> "LocalTable":
         from ..tables.encoding import Reading
-        from ..tables.pooling.cards import Choices
+        from ..tables.pooling.carding import Choices
         from ..tables.pooling.offered import LocalTable
 
         choices = Choices(

@@ -1,11 +1,11 @@
-"""How one column of a user's table becomes numbers that a learner can use."""
+"""The three kinds of column (number, category and constant), and how each becomes features for a learner."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,17 +18,31 @@ from .reading.sheet import Cells, Sheet, compute, tidy
 Warn = Callable[[str], None]
 LabelType = Literal["text", "integer", "float", "boolean"]
 
-FARTHEST = 1e30  # keeps the squares of absurd rows finite
+FARTHEST = 1e30
+"""Standardised values are clipped here, which keeps the squares of absurd rows finite."""
+
+_NO_CODE = -1
+_LABEL_PARSERS: dict[LabelType, Callable[[str], object]] = {
+    "text": str,
+    "integer": int,
+    "float": float,
+    "boolean": lambda text: text == "True",
+}
 
 
 def category_key(text: str) -> str:
-    """A spreadsheet may write the code 1 as 1.0."""
+    """Return a key that is equal for texts that are one category. A spreadsheet may write the code 1 as 1.0."""
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", tidy(text))
 
 
 def likeness_key(text: str) -> str:
-    """Equal for categories that are probably one, typed in two ways."""
+    """Return a key that is equal for categories that are probably one, typed in two ways."""
     return category_key(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
+
+
+def _recoded(codes: np.ndarray, new_codes: list[int]) -> np.ndarray:
+    """Look up each code in `new_codes`. A -1 stays -1, by indexing the entry that is added at the end."""
+    return np.array([*new_codes, _NO_CODE])[codes]
 
 
 @dataclass(frozen=True)
@@ -36,23 +50,35 @@ class Texts:
     """A column as codes for its distinct texts."""
 
     spellings: list[str]
+    """Each category, as it was first written."""
     codes: np.ndarray
-    """-1 where a cell is missing."""
+    """Each cell's index in `spellings`, or -1 where a cell is missing."""
 
     @classmethod
-    def of(cls, cells: Cells) -> "Texts":
+    def of(cls, cells: Cells) -> Self:
+        """Read any column as text, merging the spellings that have one `category_key`."""
         if pa.types.is_boolean(cells.type):
             cells = compute.if_else(cells, "True", "False")
         cells = cells.cast(pa.string())
         found = compute.drop_null(compute.unique(cells))
-        first: dict[str, tuple[int, str]] = {}
-        merged = [first.setdefault(category_key(text), (len(first), text))[0] for text in found.to_pylist()]
-        places = compute.fill_null(compute.index_in(cells, found), -1).to_numpy(zero_copy_only=False)
-        return cls([text for _, text in first.values()], np.array([*merged, -1])[places])
+        spellings: list[str] = []
+        code_by_key: dict[str, int] = {}
+        merged_codes = []
+        for text in found.to_pylist():
+            key = category_key(text)
+            if key not in code_by_key:
+                code_by_key[key] = len(spellings)
+                spellings.append(text)
+            merged_codes.append(code_by_key[key])
+        found_codes = compute.fill_null(compute.index_in(cells, found), _NO_CODE).to_numpy(zero_copy_only=False)
+        return cls(spellings, _recoded(found_codes, merged_codes))
 
 
 class Number(Record):
-    """(value / 2^exponent - centre) / spread. The exponent keeps sums of huge numbers finite."""
+    """A numeric column, standardised as (value / 2^exponent - centre) / spread.
+
+    The exponent keeps sums of huge numbers finite.
+    """
 
     kind: Literal["number"] = "number"
     name: str
@@ -63,9 +89,10 @@ class Number(Record):
     """A missing cell counts as the mean. With this, a second feature says that it was missing."""
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray) -> "Number":
+    def fit(cls, name: str, values: np.ndarray) -> Self:
+        """Return the scaling that gives these values mean 0 and variance 1. NaN stands for a missing one."""
         known = values[~np.isnan(values)]
-        exponent = math.frexp(np.abs(known).max())[1]
+        _, exponent = math.frexp(np.abs(known).max())
         scaled = np.ldexp(known, -exponent)
         centre = float(scaled.mean())
         spread = math.sqrt(np.square(scaled - centre).mean()) if np.ptp(scaled) else 0.0
@@ -75,7 +102,13 @@ class Number(Record):
     def features(self) -> list[str]:
         return [self.name, f"{self.name} is missing"] if self.flags_missing else [self.name]
 
+    @property
+    def varies(self) -> bool:
+        """Whether its features differ between rows."""
+        return self.spread > 0 or self.flags_missing
+
     def encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
+        """Return the features of a sheet's column. Warn of missing cells if training saw none."""
         values = numbers.strictly(sheet.find(self.name))
         missing = np.isnan(values)
         if missing.any() and not self.flags_missing:
@@ -84,13 +117,16 @@ class Number(Record):
         return self.standardise(values)
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
+        """Return the features of values in the user's units, a row for each."""
         missing = np.isnan(values)
         with np.errstate(over="ignore"):
             scaled = (np.ldexp(values, -self.exponent) - self.centre) / (self.spread or 1)
-        scaled = np.where(missing | (not self.spread), 0, scaled.clip(-FARTHEST, FARTHEST))
-        return np.column_stack([scaled, missing][: len(self.features)])
+        at_centre = missing | (self.spread == 0)
+        scaled = np.where(at_centre, 0, scaled.clip(-FARTHEST, FARTHEST))
+        return np.column_stack([scaled, missing] if self.flags_missing else [scaled])
 
     def decode(self, scaled: np.ndarray) -> np.ndarray:
+        """Return standardised values in the user's units."""
         return np.ldexp(scaled * self.spread + self.centre, self.exponent)
 
     @property
@@ -105,7 +141,7 @@ class Number(Record):
 
 
 class Category(Record):
-    """One feature for each category. A missing or unknown one sets none of them."""
+    """A column of categories, with one feature for each. A missing or unknown one sets none of them."""
 
     kind: Literal["category"] = "category"
     name: str
@@ -118,31 +154,42 @@ class Category(Record):
         return [f"{self.name} is {category}" for category in self.categories]
 
     def codes(self, sheet: Sheet, warn: Warn) -> np.ndarray:
+        """Return each cell's index in `categories`, or -1. Warn of values that are not among them."""
         name = sheet.find(self.name)
         texts = Texts.of(sheet.columns[name])
         exact = {category_key(category): code for code, category in enumerate(self.categories)}
-        folded = {likeness_key(key): code for key, code in exact.items()}
-        keys = map(category_key, texts.spellings)
-        known = [exact.get(key, folded.get(likeness_key(key), -1) if len(folded) == len(exact) else -1) for key in keys]
-        codes = np.array([*known, -1])[texts.codes]
-        if (unknown := (codes < 0) & (texts.codes >= 0)).any():
+        alike = {likeness_key(key): code for key, code in exact.items()}
+        if len(alike) < len(exact):  # some categories differ only in case, so a near match would be a guess
+            alike = {}
+
+        def code_of(spelling: str) -> int:
+            key = category_key(spelling)
+            return exact.get(key, alike.get(likeness_key(key), _NO_CODE))
+
+        codes = _recoded(texts.codes, [code_of(spelling) for spelling in texts.spellings])
+        unknown = (codes == _NO_CODE) & (texts.codes != _NO_CODE)
+        if unknown.any():
             warn(f"{sheet.first(name, unknown)} did not occur in training. {unknown.sum():,} rows have such a value.")
         return codes
 
     def encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
+        """Return the one-hot features of a sheet's column."""
         return self.codes(sheet, warn)[:, None] == np.arange(len(self.categories))
 
     def labels(self) -> np.ndarray:
-        read = {"text": str, "integer": int, "float": float, "boolean": lambda text: text == "True"}[self.spelled_as]
-        return np.array([read(category) for category in self.categories], object if read is str else None)
+        """Return the categories in the type that the user's table had them in."""
+        parse = _LABEL_PARSERS[self.spelled_as]
+        dtype = object if self.spelled_as == "text" else None
+        return np.array([parse(category) for category in self.categories], dtype)
 
 
 class Constant(Record):
-    """It tells a model nothing, and is stored as zeros so that the servers do not learn that."""
+    """A column that tells a model nothing. It is still stored, as zeros, so that the servers do not learn that."""
 
     kind: Literal["constant"] = "constant"
     name: str
     text: bool = False
+    """Whether its one value is text."""
 
     @property
     def features(self) -> list[str]:

@@ -14,7 +14,8 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import ROW_NUMBER, TableUse, Training
 from ...sharing.ring import encode
 from ...tables.encoding import Encoding, Summary, encode_table
-from ...tables.pooling.cards import Choices, Gaps, card_table
+from ...tables.pooling.carding import Choices, card_table
+from ...tables.pooling.cards import Gaps
 from ...tables.pooling.pool import Mapping, Pool
 from ...tables.reading.sheet import check_size
 from ...tables.reading.sources import Source

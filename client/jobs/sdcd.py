@@ -12,7 +12,7 @@ from ...party.keys import digest, new_id
 from ...schemas import control
 from ...schemas.jobs import CHUNK_CELLS, Table, TableUse
 from ...tables.encoding import encode_table
-from ...tables.pooling.cards import Choices
+from ...tables.pooling.carding import Choices
 from ...tables.reading.sources import Source
 from ...tables.scaling import as_in_the_papers
 from ..connection import Connection

@@ -15,7 +15,7 @@ from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import InputError
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
-from ...tables.pooling.cards import Choices
+from ...tables.pooling.carding import Choices
 from . import sdcd, secure
 from .recording import record_job
 

@@ -1,35 +1,50 @@
-"""One encoding for several tables, from their cards alone, and the way from each table's matrix into it."""
+"""Finds one encoding for several tables from their cards alone, and the map from each table's matrix into it."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.jobs import Task
-from ..columns import Category, Constant, LabelType, Number, category_key, likeness_key
+from ...schemas.wording import phrase
+from ..columns import Category, Constant, Number
 from ..encoding import Encoding, Summary, describe_kind
-from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES, in_order
-from ..reading.sheet import Sheet, loose, quoted
-from .cards import Card, Categories, Gaps, Numbers, Offered
+from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES
+from ..reading.sheet import loose, quoted
+from .cards import Card, Gaps, Numbers, Offered
+from .matched import IndexedCard, MatchedColumn, rescaling
+
+_ANOTHER_TARGET = phrase("Choose another {target}.")
 
 
 @dataclass(frozen=True)
 class Mapping:
-    """The job's columns are the table's `columns` times a factor, plus a shift, plus a multiple of the next one.
+    """How the workers turn a table's matrix into a job's.
 
-    The last takes the shift off a missing cell, by its flag. It then stands at the pool's mean, as in prediction.
+    Each of the job's columns is one of the table's `columns` times a factor, plus a shift, plus a multiple of the next
+    one. That last term takes the shift off a missing cell, by its flag. The cell then stands at the pool's mean, as in
+    prediction.
     """
 
     columns: tuple[int, ...]
     moves: np.ndarray
-    """[3, columns]"""
+    """The factors, the shifts and the multiples of the next column, with shape [3, columns]."""
+
+
+class _Move(NamedTuple):
+    """One column of a `Mapping`."""
+
+    place: int
+    factor: float
+    shift: float = 0.0
+    flag_follows: bool = False
 
 
 class Pool:
+    """Several tables under one encoding. Columns are matched by name, and each table is named as in `cards`."""
+
     def __init__(
         self,
         cards: dict[str, Card],
@@ -38,222 +53,188 @@ class Pool:
         ignore: Sequence[str],
         categorical: Sequence[str],
     ) -> None:
-        self._cards, self._as_text = cards, set(map(loose, categorical))
-        self._columns: dict[str, dict[str, Offered]] = {}
-        """By the pool's name for each column, and then by table."""
-        self._strict: dict[str, bool] = {}
-        self._sheets = [
-            Sheet(table, {each.name: each for each in card.columns}, np.empty(0)) for table, card in cards.items()
-        ]
-        offered = [(table, column) for table, card in cards.items() for column in card.columns]
-        for name in {*ignore, *categorical}:
-            if not any(loose(column.name) == loose(name) for _, column in offered):
-                self._matched(name)
-        goal = self._target(target, task) if target else None
-        reasons = {loose(column.name): "it identifies rows" for _, column in offered if column.left_out}
-        reasons |= dict.fromkeys(map(loose, ignore), "ignored")
-        if goal and reasons.get(loose(goal.name)) == "ignored":
-            raise InputError(f"{quoted(goal.name)} is the target, so it cannot be ignored.")
-        taken = {(table, each.name) for table, each in self._columns[goal.name].items()} if goal else set()
-        left_out, inputs = {}, []
-        for table, column in offered:
-            if reason := reasons.get(loose(column.name)):
-                left_out.setdefault(loose(column.name), (column.name, f"left out: {reason}"))
-            elif (table, column.name) not in taken:
-                inputs.append(self._input(column.name))
-                taken |= {(other, each.name) for other, each in self._columns[inputs[-1].name].items()}
-        notes = {kind.name: describe_kind(kind) for kind in inputs} | dict(left_out.values())
+        """Agree on an encoding, or refuse tables whose columns do not fit together."""
+        self._cards = {table: IndexedCard.of(card) for table, card in cards.items()}
+        self._entries = [(table, entry) for table, card in cards.items() for entry in card.columns]
+        self._as_text = set(map(loose, categorical))
+        self._columns: dict[str, MatchedColumn] = {}
+        """The columns in use, by the pool's name for each."""
+
+        self._check_known({*ignore, *categorical})
+        target_column = self._target(target, task) if target else None
+        if target_column and loose(target_column.name) in map(loose, ignore):
+            raise InputError(f"{quoted(target_column.name)} is the target, so it cannot be ignored.", field="ignore")
+        inputs, left_out_notes = self._inputs(ignore)
         if all(isinstance(column, Constant) for column in inputs):
             raise InputError("The tables have no column to learn from: each is constant, ignored or an identifier.")
-        self.encoding = Encoding(inputs=tuple(inputs), target=goal)
-        self._notes = notes | ({goal.name: f"target ({self.encoding.task}): {describe_kind(goal)}"} if goal else {})
+        self.encoding = Encoding(inputs=tuple(inputs), target=target_column)
+
+        self._notes = {column.name: describe_kind(column) for column in inputs} | left_out_notes
+        if target_column:
+            self._notes[target_column.name] = f"target ({self.encoding.task}): {describe_kind(target_column)}"
 
     def summary(self, dropped: int) -> Summary:
+        """Return how the tables were read, given how many rows are dropped for lack of a target."""
         rows = sum(card.rows for card in self._cards.values())
         return Summary(rows=rows - dropped, rows_without_target=dropped, columns=self._notes)
 
-    # Matching columns by name.
+    # Choosing the encoding.
 
-    def _matched(self, name: str, remedy: str = "") -> dict[str, Offered]:
-        matched = {}
-        for sheet in self._sheets:
-            try:
-                matched[sheet.source] = sheet.columns[sheet.find(name)]
-            except InputError as error:
-                raise InputError(f"{error} {remedy}".rstrip()) from None
-        self._columns[next(iter(matched.values())).name] = matched
-        return matched
+    def _match(self, name: str) -> MatchedColumn:
+        column = MatchedColumn(self._cards, name)
+        self._columns[column.name] = column
+        return column
 
-    # Uniting them.
+    def _check_known(self, names: set[str]) -> None:
+        """Refuse a column that the user named and that no table has."""
+        known = {loose(entry.name) for _, entry in self._entries}
+        for name in names:
+            if loose(name) not in known:
+                MatchedColumn(self._cards, name)  # fails, with a hint at what was meant
 
-    def _input(self, name: str) -> Number | Category | Constant:
-        matched = self._matched(name, "Leave it out of all tables with --ignore.")
-        name = next(iter(matched.values())).name
-        if loose(name) in self._as_text or any(column.categories and not column.numbers for column in matched.values()):
-            category = self._category(name, "Leave it out with --ignore.")
-            return category if category.categories else Constant(name=name, text=True)
-        number = self._number(name)
-        return number if number and (number.spread or number.flags_missing) else Constant(name=name)
+    def _inputs(self, ignore: Sequence[str]) -> tuple[list[Number | Category | Constant], dict[str, str]]:
+        """Return the encodings of all columns but the target, and a note on each column that is left out."""
+        reasons = {loose(entry.name): "it identifies rows" for _, entry in self._entries if entry.left_out}
+        reasons |= dict.fromkeys(map(loose, ignore), "ignored")
+        taken = {(table, entry.name) for column in self._columns.values() for table, entry in column.entries.items()}
+        inputs = []
+        left_out_names: dict[str, str] = {}
+        for table, entry in self._entries:
+            if loose(entry.name) in reasons:
+                left_out_names.setdefault(loose(entry.name), entry.name)
+            elif (table, entry.name) not in taken:
+                column = self._match_input(entry.name)
+                taken.update((other, each.name) for other, each in column.entries.items())
+                inputs.append(self._input(column))
+        return inputs, {name: f"left out: {reasons[key]}" for key, name in left_out_names.items()}
+
+    def _match_input(self, name: str) -> MatchedColumn:
+        try:
+            return self._match(name)
+        except InputError as error:
+            remedy = phrase("{} Leave it out of all tables with {ignore}.", error.remedy)
+            raise InputError(error.cause, field="ignore", remedy=remedy) from None
+
+    def _input(self, column: MatchedColumn) -> Number | Category | Constant:
+        if loose(column.name) in self._as_text or column.text_tables:
+            category = column.as_category("ignore", phrase("Leave it out with {ignore}."))
+            return category if category.categories else Constant(name=column.name, text=True)
+        number = column.as_number()
+        return number if number and number.varies else Constant(name=column.name)
 
     def _target(self, name: str, task: Task | None) -> Number | Category:
-        matched = self._matched(name)
-        name = next(iter(matched.values())).name
-        for table, column in matched.items():
-            if not (column.numbers or column.categories) or (task == "regression" and not column.numbers):
-                what = (
-                    "holds text"
-                    if column.categories
-                    else "is withheld as an identifier"
-                    if column.left_out
-                    else "is empty"
-                )
-                raise InputError(f"{table}, column {quoted(name)} {what}. Choose another --target.")
-        asked = task == "classification" or loose(name) in self._as_text
-        if task != "regression" and (
-            asked or any(not c.numbers for c in matched.values()) or all(c.coded for c in matched.values())
-        ):
-            category = self._category(name, "Choose another --target.")
-            numeric = all(column.numbers for column in matched.values())
-            if asked or not numeric or len(category.categories) <= MAX_CODED_CLASSES:
-                if not 2 <= len(category.categories) <= MAX_CATEGORIES:
-                    raise InputError(
-                        f"Column {quoted(name)} has {len(category.categories):,} classes that are not rare. "
-                        "Choose another --target, or ask the owners for --allow-rare."
-                    )
-                return category
-        if not (number := self._number(name)) or not number.spread:
-            raise InputError(f"Column {quoted(name)} has only one value, so there is nothing to learn.")
-        return number.replace(flags_missing=False)
+        column = self._match(name)
+        for table, entry in column.entries.items():
+            if problem := _why_no_target(entry, task):
+                cause = f"{table}, column {quoted(column.name)} {problem}."
+                raise InputError(cause, field="target", remedy=_ANOTHER_TARGET)
+        classes = None if task == "regression" else self._classes(column, task)
+        if classes:
+            return classes
+        number = column.as_number()
+        if not number or not number.spread:
+            cause = f"Column {quoted(column.name)} has only one value, so there is nothing to learn."
+            raise InputError(cause, field="target")
+        return number.replace(flags_missing=False)  # rows without a target are left out
 
-    def _number(self, name: str) -> Number | None:
-        parts = [
-            (self._cards[t].rows - c.numbers.gaps.count, c.numbers.scaling)
-            for t, c in self._columns[name].items()
-            if c.numbers
-        ]
-        if not parts:
+    def _classes(self, column: MatchedColumn, task: Task | None) -> Category | None:
+        """Return a target's classes, or None if it is better taken as a quantity."""
+        must_be_classes = task == "classification" or loose(column.name) in self._as_text or not column.is_numeric
+        if not must_be_classes and not all(entry.coded for entry in column.entries.values()):
             return None
-        exponent, weights = max(scaling.exponent for _, scaling in parts), np.array([rows for rows, _ in parts])
-        centres, spreads = np.array([_at_exponent(scaling, exponent) for _, scaling in parts]).T
-        centre = float(np.average(centres, weights=weights)) if np.ptp(centres) else float(centres[0])
-        spread = math.sqrt(np.average(spreads**2 + (centres - centre) ** 2, weights=weights))
-        flags_missing = len(parts) < len(self._cards) or any(scaling.flags_missing for _, scaling in parts)
-        return Number(name=name, exponent=exponent, centre=centre, spread=spread, flags_missing=flags_missing)
-
-    def _category(self, name: str, remedy: str) -> Category:
-        matched, first = self._columns[name], {}
-        for table, column in matched.items():
-            if column.numbers and not column.categories:
-                texts = [other for other, each in matched.items() if each.categories and not each.numbers]
-                cause = f"holds numbers, but in {texts[0]} it holds text" if texts else "was not stored as categories"
-                raise InputError(
-                    f"{table}, column {quoted(name)} {cause}. {remedy} Or its owner can add it again with "
-                    "--categorical."
-                )
-            for spelling in column.categories.spellings if column.categories else ():
-                first.setdefault(self._key(name, spelling), spelling)
-        lists = {table: column.categories.spellings for table, column in matched.items() if column.categories}
-        codes = {table for table in lists if matched[table].numbers}
-        keys = [
-            {self._key(name, text) for table in side for text in lists[table]} for side in (codes, set(lists) - codes)
-        ]
-        if all(keys) and keys[0].isdisjoint(keys[1]):
+        classes = column.as_category("target", _ANOTHER_TARGET)
+        count = len(classes.categories)
+        if not must_be_classes and count > MAX_CODED_CLASSES:
+            return None
+        if not 2 <= count <= MAX_CATEGORIES:
             raise InputError(
-                f"{min(codes)}, column {quoted(name)} holds numbers, but in {min(set(lists) - codes)} it holds text. "
-                f"{remedy}"
+                f"Column {quoted(column.name)} has {count:,} classes that are not rare.",
+                field="target",
+                remedy=phrase("Choose another {target}, or ask the owners for {allow_rare}."),
             )
-        types: set[LabelType] = {column.categories.spelled_as for column in matched.values() if column.categories}
-        return Category(
-            name=name, categories=in_order(list(first.values())), spelled_as=types.pop() if len(types) == 1 else "text"
-        )
-
-    def _key(self, name: str, spelling: str) -> str:
-        """Owners' spellings may differ in case, unless one of them tells two categories apart by that."""
-        if name not in self._strict:
-            lists = [each.categories.spellings for each in self._columns[name].values() if each.categories]
-            self._strict[name] = any(len(set(map(likeness_key, each))) < len(each) for each in lists)
-        key = category_key(spelling) if self._strict[name] else likeness_key(spelling)
-        return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)
-
-    def gaps(self, table: str) -> Gaps:
-        """The rows to leave out, as they have no target."""
-        if not (target := self.encoding.target):
-            return Gaps(count=0)
-        column = self._columns[target.name][table]
-        if not (part := column.numbers if isinstance(target, Number) else column.categories):
-            return Gaps(count=0)
-        if part.gaps.withheld and (isinstance(part, Numbers) or self._could_bias(target.name, part)):
-            raise InputError(
-                f"{table}, column {quoted(target.name)} withholds rare values, and without those rows the model would "
-                "be biased. Its owner can add it again with --allow-rare for that column."
-            )
-        if part.gaps.count and not part.gaps.sealed:
-            raise InputError(
-                f"{table}, column {quoted(target.name)} is missing in too many rows. "
-                "Its owner must add it again with --target."
-            )
-        return part.gaps
-
-    def _could_bias(self, name: str, own: Categories) -> bool:
-        """Whether the rows that tables withhold could be a tenth of a class that this one lacks."""
-        parts = [column.categories for column in self._columns[name].values() if column.categories]
-        counts = [
-            {self._key(name, text): rows for text, rows in zip(each.spellings, each.at_least, strict=True)}
-            for each in parts
-        ]
-        for key in set().union(*counts) - {self._key(name, text) for text in own.spellings}:
-            lacking = [
-                each.gaps for each, named in zip(parts, counts, strict=True) if key not in named and each.gaps.withheld
-            ]
-            if 10 * sum(min(gaps.count, MIN_GROUP_ROWS - 1) for gaps in lacking) > sum(
-                each.get(key, 0) for each in counts
-            ):
-                return True
-        return False
+        return classes
 
     # From each table into the pool.
 
+    def gaps(self, table: str) -> Gaps:
+        """Return a table's rows that have no target. Refuse if they cannot be left out, or not without bias."""
+        target = self.encoding.target
+        if not target:
+            return Gaps(count=0)
+        column = self._columns[target.name]
+        stored = column.numbers.get(table) if isinstance(target, Number) else column.categories.get(table)
+        if not stored:
+            return Gaps(count=0)
+        if stored.gaps.withheld and (isinstance(stored, Numbers) or column.could_be_biased(stored)):
+            raise InputError(
+                f"{table}, column {quoted(target.name)} withholds rare values, and without those rows the model would "
+                "be biased.",
+                field="target",
+                remedy=phrase("Its owner can add it again with {allow_rare} for that column."),
+            )
+        if stored.gaps.count and not stored.gaps.sealed:
+            raise InputError(
+                f"{table}, column {quoted(target.name)} is missing in too many rows.",
+                field="target",
+                remedy=phrase("Its owner must add it again with {target}."),
+            )
+        return stored.gaps
+
     def extremes(self, column: Number) -> tuple[float, float]:
-        """Standardised bounds on the column, over all tables."""
+        """Return standardised bounds on a column, over all tables."""
         ends = []
-        for numbers in [each.numbers for each in self._columns[column.name].values() if each.numbers]:
-            factor, shift = _between(numbers, column)
+        for numbers in self._columns[column.name].numbers.values():
+            factor, shift = rescaling(numbers, column)
             ends += [numbers.low * factor + shift, numbers.high * factor + shift]
         return min(ends), max(ends)
 
     def mapping(self, table: str, encoding: Encoding) -> Mapping:
-        """`encoding` is the pool's, perhaps in another scaling."""
-        moves: list[tuple[int, float, float]] = []
-        flagged = []
-        used = [place for kind in encoding.inputs for place in self._columns[kind.name][table].places]
-        for kind in (*encoding.inputs, *filter(None, [encoding.target])):
-            column = self._columns[kind.name][table]
-            # A feature that the table lacks is some column times 0. Its owner is shown which columns a job names.
-            spare = (column.places or used or [0])[0]
+        """Return the map from a table's matrix into `encoding`, which is the pool's, perhaps in another scaling."""
+        input_places = [place for kind in encoding.inputs for place in self._columns[kind.name].entries[table].places]
+        moves: list[_Move] = []
+        for kind in encoding.columns:
+            column = self._columns[kind.name]
+            # A feature that the table lacks is some column times 0. Its owner is shown which columns a job names, so
+            # that column is one that the job uses anyway.
+            used_places = column.entries[table].places or input_places
+            zero = _Move(place=used_places[0] if used_places else 0, factor=0)
             if isinstance(kind, Category):
-                own = column.categories
-                places = (
-                    {self._key(kind.name, text): own.place + at for at, text in enumerate(own.spellings)} if own else {}
-                )
-                keys = [self._key(kind.name, category) for category in kind.categories]
-                moves += [(places.get(key, spare), key in places, 0) for key in keys]
-            elif isinstance(kind, Number) and (numbers := column.numbers):
-                flag = (numbers.place + 1, 1, 0) if numbers.scaling.flags_missing else (spare, 0, 0)
-                flagged += [len(moves)] * (numbers.scaling.flags_missing and kind.flags_missing)
-                moves += [(numbers.place, *_between(numbers, kind)), flag][: len(kind.features)]
+                moves += _category_moves(kind, column, table, zero)
+            elif isinstance(kind, Number):
+                moves += _number_moves(kind, column.numbers.get(table), zero)
             else:
-                moves += [(spare, 0, 0), (spare, 0, 1)][: len(kind.features)]
-        columns, factors, shifts = zip(*moves, strict=True)
-        undone = [-shift * (place in flagged) for place, shift in enumerate(shifts)]
-        return Mapping(columns, np.array([factors, shifts, undone], float))
+                moves.append(zero)
+        factors = [move.factor for move in moves]
+        shifts = [move.shift for move in moves]
+        flag_factors = [-move.shift if move.flag_follows else 0 for move in moves]
+        return Mapping(tuple(move.place for move in moves), np.array([factors, shifts, flag_factors], float))
 
 
-def _at_exponent(scaling: Number, exponent: int) -> tuple[float, float]:
-    return math.ldexp(scaling.centre, scaling.exponent - exponent), math.ldexp(
-        scaling.spread, scaling.exponent - exponent
-    )
+def _why_no_target(entry: Offered, task: Task | None) -> str | None:
+    """Return why a table's column cannot be predicted, or None if it can."""
+    if entry.numbers:
+        return None
+    if entry.categories:
+        return "holds text" if task == "regression" else None
+    return "is withheld as an identifier" if entry.left_out else "is empty"
 
 
-def _between(own: Numbers, pooled: Number) -> tuple[float, float]:
-    centre, spread = _at_exponent(own.scaling, pooled.exponent)
-    return (spread / pooled.spread, (centre - pooled.centre) / pooled.spread) if pooled.spread else (0.0, 0.0)
+def _category_moves(pooled: Category, column: MatchedColumn, table: str, zero: _Move) -> list[_Move]:
+    """Return a move for each of the pool's categories, from the table's own where it has that one."""
+    own_moves = {}
+    if own := column.categories.get(table):
+        own_moves = {column.key(text): _Move(place, factor=1) for place, text in enumerate(own.spellings, own.place)}
+    return [own_moves.get(column.key(category), zero) for category in pooled.categories]
+
+
+def _number_moves(pooled: Number, own: Numbers | None, zero: _Move) -> list[_Move]:
+    """Return the move for a number, and then the one for its flag if the pool has a flag."""
+    if own is None:  # the column is empty in this table, so every cell is missing
+        value = zero
+        flag = zero._replace(shift=1)
+    else:
+        has_flag = own.scaling.flags_missing
+        factor, shift = rescaling(own, pooled)
+        value = _Move(own.place, factor, shift, flag_follows=has_flag and pooled.flags_missing)
+        flag = _Move(own.place + 1, factor=1) if has_flag else zero
+    return [value, flag] if pooled.flags_missing else [value]

@@ -29,8 +29,9 @@ def test_demo(warifu):
 
 
 def test_train_reports_on_standard_output_and_talks_on_standard_error(warifu, iris_csv, tmp_path):
-    done = warifu("train", iris_csv, "--target", "target", "--epochs", 30, "--workers", 2, "--test", iris_csv, "--json",
-                  "--out", "model.safetensors", "--plot", "loss.png")  # fmt: skip
+    settings = ["--target", "target", "--epochs", 30, "--workers", 2, "--test", iris_csv]
+    outputs = ["--json", "--out", "model.safetensors", "--plot", "loss.png"]
+    done = warifu("train", iris_csv, *settings, *outputs)
     result = json.loads(done.stdout)
     assert result.keys() >= {"job", "rows", "steps", "rounds", "train_seconds", "metrics"}
     assert result["metrics"]["test_accuracy"] == pytest.approx(result["metrics"]["train_accuracy"])
@@ -63,9 +64,8 @@ def test_labels_keep_their_spelling_but_never_act(warifu, tmp_path):
     assert "\x1b" not in warifu("train", "t.csv", *PLAIN, "--out", "model").stderr
     printed = [row["prediction"] for row in csv.DictReader(io.StringIO(warifu("predict", "model", "t.csv").stdout))]
     assert printed[::10] == [*labels[:3], "'=HYPERLINK(1)", labels[4]]
-    assert [row["prediction"] for row in json.loads(warifu("predict", "model", "t.csv", "--json").stdout)][
-        ::10
-    ] == labels
+    in_json = [row["prediction"] for row in json.loads(warifu("predict", "model", "t.csv", "--json").stdout)]
+    assert in_json[::10] == labels
 
 
 @pytest.mark.parametrize("labels", [[3, 10], [True, False], ["3", "10"], [0.5, 1.5]])
@@ -84,12 +84,14 @@ def test_unknown_category_missing_cell_and_absurd_number_get_an_answer_and_a_war
 
 
 def test_model_file_round_trips_and_a_damaged_one_is_refused(tmp_path):
-    iris, path = dataset("iris"), tmp_path / "model"
+    iris = dataset("iris")
+    path = tmp_path / "model"
     model = plain_model(iris, hidden=(5, 4))
     model.save(path)
     assert np.array_equal(Model.load(path).predict_proba(iris), model.predict_proba(iris))
     with safe_open(path, "numpy") as file:
-        metadata, arrays = file.metadata(), load_file(path)
+        metadata = file.metadata()
+    arrays = load_file(path)
     cases = [
         (arrays, metadata | {"format_version": "2"}, "Upgrade"),
         (arrays, {}, "not a warifu model"),
@@ -115,6 +117,7 @@ def test_model_file_round_trips_and_a_damaged_one_is_refused(tmp_path):
         (["train", "IRIS", *PLAIN, "--hidden", "many"], "--hidden"),
         (["train", "IRIS", *PLAIN, "--out", "no/such/folder/model"], "cannot be written"),
         (["train", "IRIS", *PLAIN, "--out", "IRIS"], "would be lost"),
+        (["simulate", "IRIS", "--target", "target", "--hidden", "many"], "--hidden takes"),
         (["predict", "IRIS", "IRIS"], "not a warifu model"),
         (["status"], "--profile"),
         (["--profile", ".", "status"], "warifu init"),
@@ -139,3 +142,14 @@ def test_init_writes_private_folders_and_never_overwrites_keys(warifu, tmp_path)
     assert all(path.stat().st_mode & 0o077 == 0 for folder in folders for path in [folder, *folder.iterdir()])
     assert [folder.name for folder in folders if "secret" in (folder / "settings.json").read_text()] == ["coordinator"]
     assert "not empty" in warifu("init", "c", status=2).stderr
+
+
+def test_simulate_compares_the_strategies(warifu, iris_csv, tmp_path):
+    simulate = ["simulate", iris_csv, "--target", "target", "--gateways", 4, "--json"]
+    runs = json.loads(warifu(*simulate, "--stragglers", 1, "--plot", "figure.png").stdout)
+    assert [run["run"] for run in runs] == ["infemo", "fedavg", "co-op"]
+    assert runs[0]["accuracy"] > 0.85
+    assert runs[0]["merges"] > 3 * runs[1]["merges"]
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert [run["merges"] for run in json.loads(warifu(*simulate, "--sweep", "--merges", 3).stdout)] == [3] * 6
+    assert "--split" in warifu(*simulate, "--split", "odd", status=2).stderr

@@ -1,4 +1,4 @@
-"""Training on several tables, and the guards on what comes out."""
+"""Training on several tables, and the disclosure limits on what comes out."""
 
 from contextlib import closing
 
@@ -17,12 +17,15 @@ from warifu.tables.encoding import Reading
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
+    """A community with three owners, and the researcher rex."""
     with closing(Community(tmp_path_factory.mktemp("pooling"))) as community:
-        community.owners, community.rex = [community.user() for _ in range(3)], community.user("researcher")
+        community.owners = [community.user() for _ in range(3)]
+        community.rex = community.user("researcher")
         yield community
 
 
 def stored(world, frames):
+    """Have one owner store each frame and let rex train on it. Return the tables' addresses."""
     tables = [world.table(owner, frame) for owner, frame in zip(world.owners, frames, strict=False)]
     for owner, table in zip(world.owners, tables, strict=False):
         owner.grants.add(table, world.rex.name)
@@ -30,7 +33,7 @@ def stored(world, frames):
 
 
 def thirds(table, by):
-    """Sorted first, so that the owners differ in scaling and in classes, and with the columns in other orders."""
+    """Split a table so that its parts differ in scaling, in classes and in the order of their columns."""
     table = table.sort_values(by)
     parts = np.array_split(np.arange(len(table)), 3)
     return [table.iloc[rows, np.roll(range(table.shape[1]), turn)] for turn, rows in enumerate(parts)]
@@ -52,12 +55,12 @@ def thirds(table, by):
 def test_every_learner_does_as_well_as_on_the_concatenated_table(world, plain, name, settings, metric, tolerance):
     table = dataset(name)
     pooled = world.rex.train(stored(world, thirds(table, "target")), "target", test=table, **settings).result()
-    assert pooled.metrics[metric] == pytest.approx(
-        plain(table, "target", test=table, **settings).metrics[metric], abs=tolerance
-    )
+    whole = plain(table, "target", test=table, **settings)
+    assert pooled.metrics[metric] == pytest.approx(whole.metrics[metric], abs=tolerance)
 
 
 def clinic(rows, seed, wards):
+    """Return patients whose stay is exactly linear in dose and ward. The seed also shifts the doses."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame(
         {"dose": random.normal(100 * seed, 5 + seed, rows).round(2), "ward": random.choice(wards, rows)}
@@ -67,12 +70,15 @@ def clinic(rows, seed, wards):
 
 
 def test_columns_categories_and_scales_are_united_exactly(world):
-    first, second, third = clinic(60, 1, ["east", "west"]), clinic(80, 2, ["West", "north"]), clinic(70, 3, ["east"])
+    first = clinic(60, 1, ["east", "west"])
+    second = clinic(80, 2, ["West", "north"])
+    third = clinic(70, 3, ["east"])
     second.loc[[3, 50], "stay"] = None
     tables = stored(world, [first, second.rename(columns={"dose": "Dose"})])
     job = world.rex.train([*tables, third[["stay", "ward", "dose"]]], "stay", learner="linear")
     assert (job.summary.rows, job.summary.rows_without_target) == (208, 2)
-    model, everything = job.result(), pd.concat([first, second.dropna(), third])
+    model = job.result()
+    everything = pd.concat([first, second.dropna(), third])
     assert model.encoding.features == ["dose", "ward is east", "ward is north", "ward is west"]
     assert model.predict(everything) == pytest.approx(everything.stay, abs=0.05)
 
@@ -89,7 +95,7 @@ def test_several_files_train_as_their_concatenation(both, plain):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: table.drop(columns="dose"), r"owner1/t\d+ has no column 'dose'.*--ignore"),
+        (lambda table: table.drop(columns="dose"), r"owner1/t\d+ has no column 'dose'.*`ignore`"),
         (lambda table: table.assign(extra=table.dose), r"owner0/t\d+ has no column 'extra'"),
         (
             lambda table: table.assign(dose=["low", "high"] * 30),
@@ -100,10 +106,11 @@ def test_several_files_train_as_their_concatenation(both, plain):
     ],
 )
 def test_mismatch_is_refused_before_training_by_table_and_column(world, change, message):
-    table, jobs = clinic(60, 1, ["east", "west"]), len(world.rex.jobs())
+    table = clinic(60, 1, ["east", "west"])
+    jobs_before = len(world.rex.jobs())
     with pytest.raises(InputError, match=message):
         world.rex.train(stored(world, [table, change(table)]), "stay")
-    assert len(world.rex.jobs()) == jobs
+    assert len(world.rex.jobs()) == jobs_before
 
 
 def test_table_cannot_be_named_twice(world):
@@ -120,17 +127,19 @@ def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world,
         implant=[0.0] * 99 + [73.25],
     )
     table["outcome"] = np.where(table.ward == "east", "well", "ill")
-    table.loc[:3, "ward"], table.loc[10:11, "outcome"], table.loc[5, "dose"] = "Zanzibar", "kuru", 181.37
+    table.loc[:3, "ward"] = "Zanzibar"
+    table.loc[10:11, "outcome"] = "kuru"
+    table.loc[5, "dose"] = 181.37
     (address,) = stored(world, [table])
     card = world.rex.data.card(address)
     job = world.rex.train(address, "outcome", ignore=["stay"], steps=30)
     job.result().save(tmp_path / "model")
     assert (job.summary.rows, list(job.result().classes)) == (98, ["ill", "well"])
     assert job.result().encoding.features == ["dose", "ward is east", "ward is west", "implant"]
-    seen = card.model_dump_json(
-        exclude={"columns": {"__all__": {"numbers": {"gaps"}, "categories": {"gaps"}}}}
-    ).encode()
-    assert not [word for word in (b"Zanzibar", b"kuru", b"Person") if word in seen + (tmp_path / "model").read_bytes()]
+    without_sealed_bytes = {"columns": {"__all__": {"numbers": {"gaps"}, "categories": {"gaps"}}}}
+    seen = card.model_dump_json(exclude=without_sealed_bytes).encode() + (tmp_path / "model").read_bytes()
+    for word in (b"Zanzibar", b"kuru", b"Person"):
+        assert word not in seen
     numbers = {column.name: column.numbers for column in card.columns if column.numbers}
     assert list(numbers) == ["dose", "stay", "implant"]
     assert (numbers["implant"].scaling.origin, numbers["implant"].scaling.unit) == (0, 0)
@@ -159,27 +168,26 @@ def test_no_centre_is_released_for_a_small_cluster_or_lies_on_a_row(world, setti
         [random.normal(size=(50, 6)), random.normal(size=(46, 6)) + 9, random.normal(size=(4, 6)) - 30]
     )
     model = world.rex.train(stored(world, [pd.DataFrame(rows).add_prefix("x")]), **settings).result()
-    centres = np.array(
-        [column.decode(each) for column, each in zip(model.encoding.inputs, model.arrays["centres"].T, strict=True)]
-    ).T
+    scaled_columns = zip(model.encoding.inputs, model.arrays["centres"].T, strict=True)
+    centres = np.column_stack([column.decode(scaled) for column, scaled in scaled_columns])
+    large_cluster_means = np.array([rows[:50].mean(0), rows[50:96].mean(0)])
     assert model.metrics["clusters_withheld"] == 1
-    assert centres[centres[:, 0].argsort()] == pytest.approx(
-        np.array([rows[:50].mean(0), rows[50:96].mean(0)]), abs=0.02
-    )
+    assert centres[centres[:, 0].argsort()] == pytest.approx(large_cluster_means, abs=0.02)
     assert sum(model.report.shares) == pytest.approx(1)
 
 
 def test_fuzzy_rules_do_not_start_on_single_rows(world):
     table = dataset("wine")
     model = world.rex.train(stored(world, [table]), "target", learner="fuzzy", steps=1, learning_rate=0.002).result()
-    centres, rows = (model.arrays["v"] / model.arrays["u"]).T, model.features(table, Reading())
+    centres = (model.arrays["v"] / model.arrays["u"]).T
+    rows = model.features(table, Reading())
     assert np.linalg.norm(centres[:, None] - rows, axis=-1).min() > 0.5
 
 
 def test_rare_outcomes_are_not_dropped_where_that_would_bias_the_model(world):
     common, rare = (clinic(100, 1, ["east"]).assign(outcome=["died"] * n + ["lived"] * (100 - n)) for n in (6, 4))
     tables = stored(world, [common, rare])
-    with pytest.raises(InputError, match=r"owner1/t\d+, column 'outcome' withholds rare values.*--allow-rare"):
+    with pytest.raises(InputError, match=r"owner1/t\d+, column 'outcome' withholds rare values.*`allow_rare`"):
         world.rex.train(tables, "outcome")
     world.owners[1].data.add(world.file(rare), tables[1], secret=True, replace=True, allow_rare=["outcome"])
     world.owners[1].grants.add(tables[1], world.rex.name)
@@ -190,7 +198,9 @@ def test_missing_cell_trains_as_it_predicts_and_an_outlier_fails_no_fuzzy_job(wo
     tables = [clinic(100, seed, ["east"]).drop(columns="ward") for seed in (1, 3)]
     for table in tables:
         table.loc[:9, ["dose", "stay"]] = None, 7.0
-    model, rows = world.rex.train(stored(world, tables), "stay", learner="linear").result(), pd.concat(tables)
+    model = world.rex.train(stored(world, tables), "stay", learner="linear").result()
+    rows = pd.concat(tables)
     assert model.predict(rows) == pytest.approx(rows.stay, abs=0.05)
-    (outlying := tables[0].dropna()).loc[50, "dose"] = 1e5
+    outlying = tables[0].dropna()
+    outlying.loc[50, "dose"] = 1e5
     assert world.rex.train(stored(world, [outlying]), "stay", learner="fuzzy", steps=30).result().report.steps == 30

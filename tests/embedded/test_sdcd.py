@@ -16,7 +16,7 @@ from warifu.learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
 from warifu.learning.sdcd.parties import Together
 from warifu.learning.sdcd.swarm import search
 from warifu.schemas.jobs import JobRecord
-from warifu.tables.pooling.cards import Choices
+from warifu.tables.pooling.carding import Choices
 
 IRIS = dataset("iris")
 WIDTH, NUMBERS = "petal width (cm)", IRIS.drop(columns="target")

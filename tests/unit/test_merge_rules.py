@@ -1,6 +1,5 @@
 """The merge rules and their schedule, on a virtual clock."""
 
-import json
 import math
 
 import numpy as np
@@ -12,6 +11,7 @@ from trainers import Mover
 
 from warifu.client import InputError
 from warifu.learning.federated import planning, rules
+from warifu.learning.federated.options import FederatedOptions
 from warifu.research.comparison import Scenario
 from warifu.research.simulation import Simulation, split_rows
 from warifu.schemas.federation import News, Ticket, Update
@@ -19,7 +19,8 @@ from warifu.tables.encoding import encode_table
 
 
 def plan_for(count, **options):
-    return planning.plan(planning.options(**options), {f"gateway-{n}": 100 for n in range(1, count + 1)})
+    """Plan a job for `count` gateways of 100 rows each."""
+    return planning.plan(FederatedOptions.checked(**options), {f"gateway-{n}": 100 for n in range(1, count + 1)})
 
 
 def update(rows, version=0, steps=10):
@@ -93,25 +94,30 @@ def test_settings_that_cannot_work_are_refused(count, options, reason):
 
 
 def test_large_gateway_trains_and_counts_as_ten_small_ones():
-    plan = planning.plan(planning.options(epochs=1), {"gateway-1": 4000, "gateway-2": 50, "gateway-3": 40})
+    plan = planning.plan(FederatedOptions.checked(epochs=1), {"gateway-1": 4000, "gateway-2": 50, "gateway-3": 40})
     assert (plan.most_rows, rules.full_steps(plan, 4000), rules.full_steps(plan, 50)) == (400, 20, 3)
 
 
 def simulation(plan, job_times, lives=None):
+    """Simulate gateways that each move the model by a known amount. `lives` has when some die and return."""
     trainers = {name: Mover(number) for number, name in enumerate(plan.gateways, 1)}
     return Simulation(plan, trainers, dict(zip(plan.gateways, job_times, strict=True)), lambda model: model, lives)
 
 
 def test_co_op_is_algorithm_2():
     plan = plan_for(3, strategy="co-op", merges=9, least_age=1, most_age=9)
-    merges, model, age = simulation(plan, [1, 1.3, 1.7]).run(100), np.zeros((2, 4)), 1
+    merges = simulation(plan, [1, 1.3, 1.7]).run(100)
+    model = np.zeros((2, 4))
+    age = 1
     held = dict.fromkeys(plan.gateways, (model, 0))
     for merge in merges:
         (name,) = merge.gateways
         base, own_age = held[name]
         assert age - own_age >= plan.least_age
-        share = (age - own_age + 1) ** -0.5
-        model, age = (1 - share) * model + share * (base + Mover(int(name[-1])).move()), age + 1
+        fraction = (age - own_age + 1) ** -0.5
+        trained = base + Mover(int(name[-1])).move()
+        model = (1 - fraction) * model + fraction * trained
+        age += 1
         held[name] = model, age
         assert merge.observed["weights"] == pytest.approx(model)
     assert len(merges) == 9
@@ -122,22 +128,25 @@ def test_co_op_is_algorithm_2():
 @example(seed=0, strategy="infemo", too_few=True)
 def test_random_speeds_and_deaths_never_deadlock(seed, strategy, too_few):
     random = np.random.default_rng(seed)
-    count, least = int(random.integers(3, 11)), int(random.integers(0, 4))
-    ages = {"least_age": min(least, count - 1), "most_age": 2 * least + int(random.integers(0, 3))}
+    count = int(random.integers(3, 11))
+    min_age = int(random.integers(0, 4))
+    ages = {"least_age": min(min_age, count - 1), "most_age": 2 * min_age + int(random.integers(0, 3))}
     merging = {"per_merge": int(random.integers(3, count + 1))}
     options = {"infemo": ages | merging, "fedavg": merging, "co-op": ages}[strategy]
     plan = plan_for(count, strategy=strategy, merges=10**5, epochs=1, batch_size=100, seed=seed, **options)
     needed = plan.least_age + 1 if strategy == "co-op" else plan.per_merge
-    dying = random.permutation(plan.gateways)[
-        : count - needed + 1 if too_few else random.integers(0, count - needed + 1)
-    ]
+    shuffled = random.permutation(plan.gateways)
+    spare = count - needed
+    dying = shuffled[: spare + 1 if too_few else random.integers(0, spare + 1)]
     lives = {name: (random.uniform(0, 10), math.inf) for name in dying}
-    if too_few:
-        lives[dying[0]] = lives[dying[0]][0], 60
+    if too_few:  # the job must pause until one of them returns
+        dies_at, _ = lives[dying[0]]
+        lives[dying[0]] = (dies_at, 60)
     run = simulation(plan, 10 ** random.uniform(-0.3, 0.7, count), lives)
     times = np.array([merge.time for merge in run.run(100)])
     assert (times > 80).any()
-    assert not too_few or not ((times > 40) & (times < 60)).any()
+    if too_few:
+        assert not ((times > 40) & (times < 60)).any()
     assert all(len(set(merge.gateways)) >= plan.per_merge for merge in run.merges)
 
 
@@ -154,19 +163,9 @@ def test_two_class_split_leaves_two_classes_to_the_last_pair():
 )
 def test_infemo_reaches_its_targets_with_stragglers(split, target, early):
     scenario = Scenario(encode_table(dataset("digits"), "target"), 10, split, 2)
-    run = scenario.run(planning.options())
+    run = scenario.run(FederatedOptions.checked())
     assert run.score >= target
     assert run.time_to(early) < 10
     assert run.slow_share >= 0.15
-    assert split != "two-classes" or run.slow_recall >= 0.85
-
-
-def test_simulate_command(warifu, iris_csv, tmp_path):
-    simulate = ["simulate", iris_csv, "--target", "target", "--gateways", 4, "--json"]
-    runs = json.loads(warifu(*simulate, "--stragglers", 1, "--plot", "figure.png").stdout)
-    assert [run["run"] for run in runs] == ["infemo", "fedavg", "co-op"]
-    assert runs[0]["accuracy"] > 0.85
-    assert runs[0]["merges"] > 3 * runs[1]["merges"]
-    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
-    assert [run["merges"] for run in json.loads(warifu(*simulate, "--sweep", "--merges", 3).stdout)] == [3] * 6
-    assert "--split" in warifu(*simulate, "--split", "odd", status=2).stderr
+    if split == "two-classes":
+        assert run.slow_recall >= 0.85

@@ -1,4 +1,6 @@
-"""Tables as people really have them."""
+"""Reading and typing tables as people really have them: every format, odd numbers, and broken files."""
+
+import re
 
 import numpy as np
 import openpyxl
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warifu.schemas.errors import InputError
+from warifu.schemas.wording import for_command_line, worded
 from warifu.tables.encoding import Reading, encode_table
 from warifu.tables.reading import grids, sheet, sources
 
@@ -16,6 +19,8 @@ CLEAN = "dose,ward,outcome\n1.5,east,ill\n2.25,west,well\n,east,well\n-1200.5,we
 
 @pytest.fixture
 def read(tmp_path):
+    """Write a file, and encode it."""
+
     def read(content, name="table.csv", target="outcome", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return encode_table(tmp_path / name, target, **options)
@@ -24,10 +29,12 @@ def read(tmp_path):
 
 
 def column_of(cells, delimiter=";"):
+    """Return a CSV text with these cells in the column x, beside two alternating classes."""
     return f"x{delimiter}outcome\n" + "".join(f"{cell}{delimiter}{'ab'[i % 2]}\n" for i, cell in enumerate(cells))
 
 
 def values_of(table):
+    """Return the first column in the user's units."""
     return table.encoding.inputs[0].decode(table.matrix[:, 0]).tolist()
 
 
@@ -63,10 +70,11 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variant_reads_like_the_clean_file(read, variant):
-    table, clean = read(VARIANTS[variant]), read(CLEAN)
+    table = read(VARIANTS[variant])
+    clean = read(CLEAN)
     assert table.encoding == clean.encoding
     assert np.array_equal(table.matrix, clean.matrix)
-    assert table.summary.rows_without_target == 2 * (variant == "rows without a target")
+    assert table.summary.rows_without_target == (2 if variant == "rows without a target" else 0)
 
 
 def test_every_format_reads_alike(read, tmp_path):
@@ -74,8 +82,9 @@ def test_every_format_reads_alike(read, tmp_path):
     frame = pd.read_csv(tmp_path / "table.csv")
     frame.set_axis([7, 3, 9, 1]).to_parquet(tmp_path / "t.parquet")
     frame.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
-    sources = [tmp_path / "t.parquet", tmp_path / "t.xlsx", frame, frame.astype({"ward": "category"})]
-    for source in [*sources, frame.to_dict("list"), frame.astype(object)]:
+    files = [tmp_path / "t.parquet", tmp_path / "t.xlsx"]
+    in_memory = [frame, frame.astype({"ward": "category"}), frame.to_dict("list"), frame.astype(object)]
+    for source in files + in_memory:
         table = encode_table(source, "outcome")
         assert table.encoding == clean.encoding
         assert np.array_equal(table.matrix, clean.matrix)
@@ -89,7 +98,7 @@ def test_workbook_with_two_fitting_sheets_needs_a_choice(tmp_path):
         for row in (["x", "outcome"], [year, "a"], [0, "b"]):
             worksheet.append(row)
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(InputError, match=r"'2025', '2026'.*--sheet"):
+    with pytest.raises(InputError, match=r"'2025', '2026'.*`sheet`"):
         encode_table(tmp_path / "t.xlsx", "outcome")
     assert values_of(encode_table(tmp_path / "t.xlsx", "outcome", reading=Reading(sheet="2026"))) == [2026, 0]
 
@@ -113,7 +122,8 @@ def test_numbers_as_people_write_them(read, cells, decimal, expected):
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=20, unique=True))
 def test_numbers_of_any_finite_size_are_standardised(numbers):
-    numbers += [1.7e308, -1.7e308] if len(numbers) % 2 else []
+    if len(numbers) % 2:  # about half of the cases also get the largest floats
+        numbers += [1.7e308, -1.7e308]
     scaled = encode_table({"x": numbers, "y": ["ab"[i % 2] for i in range(len(numbers))]}, "y").matrix[:, 0]
     assert np.square(scaled).mean() == pytest.approx(1)
 
@@ -123,8 +133,8 @@ def test_numbers_of_any_finite_size_are_standardised(numbers):
     [
         (column_of(["1", "2", "three", "4"]), r"row 4, column 'x': 'three' is not a number"),
         ("Title\n\n" + column_of(["1", "<0.5", "3"]), r"row 5, column 'x': '<0.5'"),
-        (column_of(["1,234", "2,500"]), r"row 2, column 'x'.*--decimal"),
-        (column_of(["1.234", "2.500"]), r"row 2, column 'x'.*--decimal"),
+        (column_of(["1,234", "2,500"]), r"row 2, column 'x'.*`decimal=','`"),
+        (column_of(["1.234", "2.500"]), r"row 2, column 'x'.*`decimal=','`"),
         (column_of(["12%", "12"]), r"row 3, column 'x'.*another unit"),
         (column_of([f"{n} kg" for n in range(30)]), r"row 2, column 'x'.*with a unit"),
         (column_of(["1", "1e999"]), r"row 3, column 'x'.*not finite"),
@@ -147,6 +157,14 @@ def test_ambiguous_or_broken_file_is_refused_with_the_cause(read, content, messa
         read(content)
 
 
+def test_refusal_names_the_option_that_settles_it(read):
+    with pytest.raises(InputError) as caught:
+        read(column_of(["1,234", "2,500"]))
+    assert caught.value.field == "decimal"
+    remedy = worded(caught.value.remedy, for_command_line)
+    assert remedy == "Say which mark decimals have, with --decimal . or --decimal ,"
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.xls"])
 def test_file_of_another_kind_is_refused(read, name):
     with pytest.raises(InputError, match=name):
@@ -166,8 +184,9 @@ def test_kinds_of_column():
         "secret": list(rows),
         "grade": [row % 4 for row in rows],
     }
-    read = encode_table(table, "grade", ignore=["secret"], categorical=["site"]).summary.columns
-    assert {name: sources.split(" (")[0].split(":")[0].split(",")[0] for name, reading in read.items()} == {
+    notes = encode_table(table, "grade", ignore=["secret"], categorical=["site"]).summary.columns
+    kinds = {name: re.split(r" \(|:|,", note)[0] for name, note in notes.items()}
+    assert kinds == {
         "patient_id": "left out",
         "name": "left out",
         "stage": "3 categories",
@@ -178,8 +197,10 @@ def test_kinds_of_column():
         "secret": "left out",
         "grade": "target",
     }
-    tasks = [("grade", None), ("grade", "regression"), ("fluid", None), ("stage", None)]
-    assert [encode_table(table, *task).encoding.task[0] for task in tasks] == list("crrc")
+    assert encode_table(table, "grade").encoding.task == "classification"
+    assert encode_table(table, "grade", "regression").encoding.task == "regression"
+    assert encode_table(table, "fluid").encoding.task == "regression"
+    assert encode_table(table, "stage").encoding.task == "classification"
 
 
 def test_limits_are_refused(read, monkeypatch):

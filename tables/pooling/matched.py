@@ -1,0 +1,158 @@
+"""One column across the tables of a pool: finding it in each card, and uniting its scalings or its categories."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ...learning.privacy.disclosure import MIN_GROUP_ROWS
+from ...schemas.errors import InputError
+from ...schemas.wording import phrase
+from ..columns import Category, LabelType, Number, category_key, likeness_key
+from ..reading.inference import in_order
+from ..reading.sheet import find_column, quoted
+from .cards import Card, Categories, Numbers, Offered
+
+_BIASING_ONE_IN = 10
+"""Withheld rows bias a model if they could be more than one in this many of a class."""
+
+
+class IndexedCard(NamedTuple):
+    """A card whose columns can be looked up by name."""
+
+    rows: int
+    entries: dict[str, Offered]
+
+    @classmethod
+    def of(cls, card: Card) -> Self:
+        return cls(card.rows, {entry.name: entry for entry in card.columns})
+
+
+class MatchedColumn:
+    """The entries that several cards have for one column. Each dict here is keyed by the table's name."""
+
+    def __init__(self, cards: dict[str, IndexedCard], name: str) -> None:
+        """Find the column in every card, however each spells it, or refuse."""
+        self._cards = cards
+        self.entries = {table: card.entries[find_column(table, card.entries, name)] for table, card in cards.items()}
+        self.name = next(iter(self.entries.values())).name
+        """The pool takes the first table's spelling."""
+        self.numbers = {table: entry.numbers for table, entry in self.entries.items() if entry.numbers}
+        self.categories = {table: entry.categories for table, entry in self.entries.items() if entry.categories}
+        self.text_tables = [table for table, entry in self.entries.items() if entry.holds_text]
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether every table has it in numbers."""
+        return len(self.numbers) == len(self.entries)
+
+    # As a number.
+
+    def as_number(self) -> Number | None:
+        """Return the scaling of all tables' values together, or None if no table has numbers."""
+        if not self.numbers:
+            return None
+        scalings = [numbers.scaling for numbers in self.numbers.values()]
+        rows = np.array([self._cards[table].rows - numbers.gaps.count for table, numbers in self.numbers.items()])
+        exponent = max(scaling.exponent for scaling in scalings)
+        centres, spreads = np.array([_at_exponent(scaling, exponent) for scaling in scalings]).T
+        # An average of equal centres could be off by a rounding error, which would pass for a spread.
+        centre = float(np.average(centres, weights=rows)) if np.ptp(centres) else float(centres[0])
+        spread = math.sqrt(np.average(spreads**2 + (centres - centre) ** 2, weights=rows))
+        flags_missing = not self.is_numeric or any(scaling.flags_missing for scaling in scalings)
+        return Number(name=self.name, exponent=exponent, centre=centre, spread=spread, flags_missing=flags_missing)
+
+    # As categories.
+
+    def as_category(self, field: str, remedy: str) -> Category:
+        """Return the union of all tables' categories. `field` and `remedy` go into the error if they do not fit."""
+        self._check_all_have_categories(field, remedy)
+        self._check_codes_meet_texts(field, remedy)
+        first_spellings: dict[str, str] = {}
+        for categories in self.categories.values():
+            for spelling in categories.spellings:
+                first_spellings.setdefault(self.key(spelling), spelling)
+        label_types: set[LabelType] = {categories.spelled_as for categories in self.categories.values()}
+        return Category(
+            name=self.name,
+            categories=in_order(list(first_spellings.values())),
+            spelled_as=label_types.pop() if len(label_types) == 1 else "text",
+        )
+
+    def key(self, spelling: str) -> str:
+        """Return a key that is equal for the owners' spellings of one category."""
+        key = category_key(spelling) if self._is_case_sensitive else likeness_key(spelling)
+        return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)  # a decimal comma
+
+    def could_be_biased(self, own: Categories) -> bool:
+        """Return whether the rows that tables withhold could be a tenth of a class that one table lacks."""
+        counts = {
+            table: dict(zip(map(self.key, categories.spellings), categories.at_least, strict=True))
+            for table, categories in self.categories.items()
+        }
+        for key in self._keys(self.categories) - set(map(self.key, own.spellings)):
+            known_rows = sum(by_key.get(key, 0) for by_key in counts.values())
+            hidden_rows = sum(
+                min(categories.gaps.count, MIN_GROUP_ROWS - 1)
+                for table, categories in self.categories.items()
+                if categories.gaps.withheld and key not in counts[table]
+            )
+            if _BIASING_ONE_IN * hidden_rows > known_rows:
+                return True
+        return False
+
+    @cached_property
+    def _is_case_sensitive(self) -> bool:
+        """Whether some owner tells two categories apart by case. If none does, their spellings may differ in it."""
+        return any(
+            len(set(map(likeness_key, categories.spellings))) < len(categories.spellings)
+            for categories in self.categories.values()
+        )
+
+    def _keys(self, tables: Iterable[str]) -> set[str]:
+        return {self.key(spelling) for table in tables for spelling in self.categories[table].spellings}
+
+    def _check_all_have_categories(self, field: str, remedy: str) -> None:
+        """Refuse if a table has stored the column only as numbers."""
+        for table in self.numbers:
+            if table in self.categories:
+                continue
+            if self.text_tables:
+                problem = f"holds numbers, but in {self.text_tables[0]} it holds text"
+            else:
+                problem = "was not stored as categories"
+            raise InputError(
+                f"{table}, column {quoted(self.name)} {problem}.",
+                field=field,
+                remedy=phrase("{} Or its owner can add it again with {categorical}.", remedy),
+            )
+
+    def _check_codes_meet_texts(self, field: str, remedy: str) -> None:
+        """Refuse if some tables hold codes and others text, and no category is common to both."""
+        code_tables = [table for table in self.categories if table in self.numbers]
+        codes = self._keys(code_tables)
+        texts = self._keys(self.text_tables)
+        if codes and texts and codes.isdisjoint(texts):
+            raise InputError(
+                f"{min(code_tables)}, column {quoted(self.name)} holds numbers, but in {min(self.text_tables)} it "
+                "holds text.",
+                field=field,
+                remedy=remedy,
+            )
+
+
+def rescaling(own: Numbers, pooled: Number) -> tuple[float, float]:
+    """Return the factor and the shift that take a value from a table's scaling to the pool's."""
+    if not pooled.spread:
+        return 0.0, 0.0
+    centre, spread = _at_exponent(own.scaling, pooled.exponent)
+    return spread / pooled.spread, (centre - pooled.centre) / pooled.spread
+
+
+def _at_exponent(scaling: Number, exponent: int) -> tuple[float, float]:
+    """Return a scaling's centre and spread in units of 2^exponent."""
+    shift = scaling.exponent - exponent
+    return math.ldexp(scaling.centre, shift), math.ldexp(scaling.spread, shift)
