@@ -1,6 +1,8 @@
-"""The figures that the papers print, by table, method and measure."""
+"""The figures that the papers print, and how near to one a result must come."""
 
-FUNCTIONS_IX, FUNCTIONS_IV = (24, 25, 26, 27), (19, 20, 21, 22)
+# The columns of the tables: equations' numbers, or data sets.
+FUNCTIONS_IX = (24, 25, 26, 27)
+FUNCTIONS_IV = (19, 20, 21, 22)
 DATA_SETS = ("iris", "wine", "sonar", "bcw")
 
 PRINTED: dict[str, dict[str, dict[str, tuple[float, ...]]]] = {
@@ -34,22 +36,37 @@ PRINTED: dict[str, dict[str, dict[str, tuple[float, ...]]]] = {
         "m = 10": {"learn": (0.10,) * 4, "test": (3.62, 3.77, 3.49, 4.14)},
     },
 }
+"""Each column's figure, by table, method and measure. Table IV is the fuzzy paper's, and the rest the HPSO paper's."""
 
 CLUSTERING_SAMPLES = {"iris": 15_000, "wine": 18_000, "sonar": 21_000, "bcw": 70_000}
-"""Table XII"""
+"""How many records the paper's clustering trains on, from its Table XII."""
 THRESHOLDS = {"iris": 0.03, "wine": 0.03, "sonar": 0.04, "bcw": 0.04}
+"""The training error at which Table XI's networks stop."""
+
+_FUNCTIONS = {"IX": FUNCTIONS_IX, "IV": FUNCTIONS_IV}
+_MAX_FUNCTION_ERROR_RATIO = 2.5
+_MAX_CLUSTER_ERROR_RATIO = 1.12
+_MAX_EXTRA_PERCENTAGE_POINTS = 3
 
 
 def column_name(column: int | str) -> str:
+    """Return the heading of a column."""
     return column if isinstance(column, str) else f"Eq. {column}"
 
 
 def printed(table: str, method: str, measure: str, column: int | str) -> float | None:
+    """Return the paper's figure for a cell, or None if it has no such row."""
     figures = PRINTED.get(table, {}).get(method, {}).get(measure)
-    columns: tuple[int | str, ...] = {"IX": FUNCTIONS_IX, "IV": FUNCTIONS_IV}.get(table, DATA_SETS)
-    return figures[columns.index(column)] if figures else None
+    if not figures:
+        return None
+    columns: tuple[int | str, ...] = _FUNCTIONS.get(table, DATA_SETS)
+    return figures[columns.index(column)]
 
 
 def limit(table: str, measure: str, figure: float) -> float:
-    """The most that still counts as reproducing a figure."""
-    return 2.5 * figure if table in ("IX", "IV") else 1.12 * figure if measure == "mse" else figure + 3
+    """Return the largest error that still counts as reproducing a printed figure."""
+    if table in _FUNCTIONS:
+        return _MAX_FUNCTION_ERROR_RATIO * figure
+    if measure == "mse":
+        return _MAX_CLUSTER_ERROR_RATIO * figure
+    return figure + _MAX_EXTRA_PERCENTAGE_POINTS

@@ -1,15 +1,16 @@
-"""`leak-test` and `reproduce`."""
+"""The leak test finds leaks just where there are some, and the papers' experiments come near their figures."""
 
 import json
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from warifu.client import InputError
 from warifu.research.leaks.leak_test import leak_test
-from warifu.research.papers import data_sets, experiments, figures
+from warifu.research.papers import data_sets, figures, hpso_paper
 from warifu.research.papers.experiments import Budget
+from warifu.research.papers.hpso_paper import Method
 
 
 @pytest.mark.parametrize("learner", ["mlp", "fuzzy", "kmeans", "neural-gas"])
@@ -30,7 +31,8 @@ def test_every_party_is_at_chance_under_the_secure_protocol(learner):
 def test_a_broken_engine_is_found_out(fault):
     found = {finding.party: finding for finding in leak_test("secure", "mlp", fault)}
     leaking = found["coordinator + worker-1" if fault == "collusion" else "worker-1"]
-    assert (leaking.feature_correlation > 0.99, leaking.uniformity_p) == (True, 0)
+    assert leaking.feature_correlation > 0.99
+    assert leaking.uniformity_p == 0
     assert not found["coordinator + gateway-1"].leaks
 
 
@@ -41,6 +43,7 @@ def test_leak_test_command(warifu, tmp_path):
     assert (tmp_path / "rows.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_reproduce_gives_every_cell_and_marks_those_out_of_reach(warifu):
     done = warifu("reproduce", "table-iv", "--effort", 0.02, "--trials", 2, "--json")
     cells = json.loads(done.stdout)
@@ -48,38 +51,55 @@ def test_reproduce_gives_every_cell_and_marks_those_out_of_reach(warifu):
     assert len({(cell["method"], cell["measure"], cell["column"]) for cell in cells}) == len(cells) == 4 * 2 * 4
     assert all(cell["mean"] > 0 < cell["standard_error"] for cell in cells)
     assert {cell["passes"] for cell in cells if cell["measure"] == "learn"} == {False, None}
-    assert "experiments are" in warifu("reproduce", "X", status=2).stderr
 
 
 @pytest.mark.parametrize(
-    ("table", "method", "servers", "swarm"), [("XIII", "NG", 1, False), ("XIV", "HPSO, divided", 3, True)]
+    ("arguments", "error"),
+    [
+        (["X"], "The experiments are IX, XI,"),
+        (["IX", "--trials", 1], "--trials must be from 2 to 100, and --effort above 0 and at most 10,000."),
+        (["IX", "--method", "NG"], "There is no --method 'NG'. They are: BP; BP, divided;"),
+    ],
 )
-def test_clustering_tables_are_reproduced_on_iris(table, method, servers, swarm):
-    for column, measure, values in experiments.clusters(
-        data_sets.load("iris", None), table == "XIII", servers, swarm, Budget(4, 1)
-    ):
-        assert values.mean() <= figures.limit(table, measure, figures.printed(table, method, measure, column))
+def test_reproduce_refuses_what_it_cannot_run(warifu, arguments, error):
+    assert error in warifu("reproduce", *arguments, status=2).stderr
+
+
+def assert_reproduced(table, row, results):
+    """Assert that both measures of a table's row come near enough to the printed ones."""
+    results = list(results)
+    assert len(results) == 2
+    for column, measure, values in results:
+        assert values.mean() <= figures.limit(table, measure, figures.printed(table, row, measure, column))
+
+
+@pytest.mark.parametrize(
+    ("table", "row", "method"),
+    [("XIII", "NG", Method(servers=1, swarm=False)), ("XIV", "HPSO, divided", Method(servers=3, swarm=True))],
+)
+def test_clustering_tables_are_reproduced_on_iris(table, row, method):
+    iris = data_sets.load("iris", None)
+    gas = table == "XIII"
+    assert_reproduced(table, row, hpso_paper.clusters(iris, gas, method, Budget(trials=4, effort=1)))
 
 
 def test_table_xi_is_reproduced_on_iris():
-    results = experiments.table_xi(data_sets.load("iris", None), 3, False, Budget(2, 0.5))
-    assert all(
-        values.mean() <= figures.printed("XI", "BP, divided", measure, "iris") + 3 for _, measure, values in results
-    )
+    iris = data_sets.load("iris", None)
+    results = hpso_paper.table_xi(iris, Method(servers=3, swarm=False), Budget(trials=2, effort=0.5))
+    assert_reproduced("XI", "BP, divided", results)
 
 
-def test_data_from_openml_loses_its_incomplete_rows_or_says_what_to_do(monkeypatch):
+def test_data_from_openml_loses_its_incomplete_rows(monkeypatch):
     x = np.random.default_rng(0).uniform(1, 10, (699, 9))
     x[:16, 5] = np.nan
-    answers = SimpleNamespace(rows=(x, np.array(["benign", "malignant"] * 350)[:699]))
+    labels = np.resize(["benign", "malignant"], 699)
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", Mock(return_value=(x, labels)))
+    data = data_sets.load("bcw", None)
+    assert len(data.x) == 683
+    assert (data.x.max(0) == 1).all()
 
-    def fetch(**_):
-        if not answers.rows:
-            raise OSError
-        return answers.rows
 
-    monkeypatch.setattr("sklearn.datasets.fetch_openml", fetch)
-    assert (data_sets.load("bcw", None).x.max(0) == 1).all()
-    answers.rows = None
-    with pytest.raises(InputError, match="--data"):
+def test_without_openml_the_error_says_what_to_do(monkeypatch):
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", Mock(side_effect=OSError))
+    with pytest.raises(InputError, match=r"Pass `data` with a folder that has bcw\.csv"):
         data_sets.load("bcw", None)

@@ -13,7 +13,8 @@ from warifu.client import InputError
 from warifu.learning.federated import planning, rules
 from warifu.learning.federated.options import FederatedOptions
 from warifu.research.comparison import Scenario
-from warifu.research.simulation import Simulation, split_rows
+from warifu.research.simulation import Simulation
+from warifu.research.splits import split_rows
 from warifu.schemas.federation import News, Ticket, Update
 from warifu.tables.encoding import encode_table
 
