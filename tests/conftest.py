@@ -1,15 +1,22 @@
+"""The fixtures of all tests: servers, clusters, clients and the command."""
+
 import os
-import subprocess
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from across_workers import locked, started_once
+from command_line import run_command
 from community import Community
 from hypothesis import HealthCheck, settings
+from requirements import unavailable
 from samples import dataset
-from servers import CORES, WARIFU, NoServersError, has_own_servers, real_servers, running_cluster
+from servers import CORES, NoServersError, Servers, has_own_servers, real_servers, running_cluster
 
 from warifu.client import connect
+
+XDIST_WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,47 +24,103 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ.pop("WARIFU_PROFILE", None)
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests' processes already fill the cores, and idle BLAS threads spin
-if CORES and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+if CORES and XDIST_WORKER:
     # Embedded parties are threads, and passing the GIL between cores costs half as much again.
-    os.sched_setaffinity(0, [CORES[int(worker.removeprefix("gw")) % len(CORES)]])
+    worker_number = int(XDIST_WORKER.removeprefix("gw"))
+    os.sched_setaffinity(0, [CORES[worker_number % len(CORES)]])
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    """A real RabbitMQ and a real Redis."""
-    try:
-        starting = real_servers(tmp_path_factory.mktemp("servers"))
-    except NoServersError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    with starting as started:
-        yield started
+def repository():
+    """The root of the checkout."""
+    return Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session")
-def profile(servers, tmp_path_factory):
-    """The admin's profile for a cluster on RabbitMQ, with every party its own process."""
-    with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url, redis=servers.redis_url) as admin:
-        yield admin
+def common_folder(tmp_path_factory):
+    """A temporary folder that all processes of this test run see."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if XDIST_WORKER else own
+
+
+@pytest.fixture(scope="session")
+def servers(common_folder, tmp_path_factory):
+    """A real RabbitMQ and a real Redis, one of each for the whole run. Clusters keep apart on them by their ids."""
+
+    @contextmanager
+    def start():
+        try:
+            running = real_servers(tmp_path_factory.mktemp("servers"))
+        except NoServersError as error:
+            unavailable(str(error))
+        with running as addresses:
+            yield asdict(addresses)
+
+    with started_once(common_folder / "servers.json", start) as addresses:
+        yield Servers(**addresses)
+
+
+@pytest.fixture(scope="session")
+def own_servers():
+    """Require the servers' programs, for tests that start, configure and kill RabbitMQ and Redis themselves."""
+    if not has_own_servers():
+        unavailable("Install rabbitmq-server and redis-server.")
+
+
+@pytest.fixture(scope="session")
+def common_cluster(servers, common_folder, tmp_path_factory):
+    """The folder of one cluster for the whole run, with every party its own process. Tests use it as `profile`."""
+
+    @contextmanager
+    def start():
+        folder = tmp_path_factory.mktemp("cluster")
+        with running_cluster(folder, servers.rabbit_url, redis=servers.redis_url):
+            yield str(folder)
+
+    with started_once(common_folder / "cluster.json", start) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def profile(common_cluster):
+    """The admin's profile for the common cluster, which no other test uses meanwhile. Leave its parties running."""
+    with locked(common_cluster / "in-use"):
+        yield common_cluster / "admin"
 
 
 @pytest.fixture(scope="module")
 def client():
-    """On the embedded default."""
+    """A client on the embedded default."""
     with connect() as client:
         yield client
 
 
 @pytest.fixture
-def both(client):
-    """Trains the same job on shares and in floats."""
-    return lambda *arguments, **settings: [
-        client.train(*arguments, protocol=protocol, **settings).result() for protocol in ("secure", "plain")
-    ]
+def plain(client):
+    """A function that trains a job in floats, and returns the model."""
+
+    def train(*arguments, **options):
+        return client.train(*arguments, protocol="plain", **options).result()
+
+    return train
 
 
 @pytest.fixture
-def plain(client):
-    return lambda *arguments, **settings: client.train(*arguments, protocol="plain", **settings).result()
+def both(client, plain):
+    """A function that trains the same job on shares and in floats, and returns the two models."""
+
+    def train(*arguments, **options):
+        secure = client.train(*arguments, protocol="secure", **options).result()
+        return [secure, plain(*arguments, **options)]
+
+    return train
+
+
+@pytest.fixture
+def community(tmp_path):
+    """An embedded cluster with several users, whose parties can be stopped."""
+    with closing(Community(tmp_path / "community")) as community:
+        yield community
 
 
 @pytest.fixture(scope="session")
@@ -69,32 +132,12 @@ def iris_csv(tmp_path_factory):
 
 @pytest.fixture
 def warifu(tmp_path):
-    """Runs the command in an empty folder, and checks its exit status."""
+    """A function that runs the command in `tmp_path`, and checks its exit status."""
 
     def run(*arguments, status=0):
-        done = subprocess.run(
-            [*WARIFU, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True, timeout=200
-        )
+        done = run_command(arguments, tmp_path)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
 
     return run
-
-
-@pytest.fixture(scope="session")
-def repository():
-    return Path(__file__).parent.parent
-
-
-@pytest.fixture
-def community(tmp_path):
-    with closing(Community(tmp_path / "community")) as community:
-        yield community
-
-
-@pytest.fixture(scope="session")
-def own_servers():
-    """For tests that start, configure and kill RabbitMQ and Redis themselves."""
-    if not has_own_servers():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install rabbitmq-server and redis-server.")

@@ -4,42 +4,48 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import dataset
-from servers import all_answer, edit_settings, free_ports, init_cluster, serving, wait_until
+from servers import edit_settings, free_ports, init_cluster, serving_all, wait_until
 
 from warifu.client import Model, WarifuError, connect
 
-PARTIES = ["coordinator", "worker-1", "worker-2", "gateway-1", "gateway-2"]
+ENDLESS_STEPS = 10**6
 
 
 def test_status_lists_every_party(warifu, profile):
     parties = json.loads(warifu("--profile", profile, "status", "--json").stdout)
     assert len(parties) == 7
-    assert all(party["answers"] and party["version"] and party["queue_depth"] >= 0 for party in parties)
+    for party in parties:
+        assert party["answers"]
+        assert party["version"]
+        assert party["queue_depth"] >= 0
 
 
 def test_train_and_predict(warifu, profile, iris_csv, tmp_path):
     train = ["train", iris_csv, "--target", "target", "--epochs", 100, "--json"]
     result = json.loads(warifu("--profile", profile, *train, "--out", "secure").stdout)
-    assert (result["rows"], result["steps"]) == (150, 100)
+    assert result["rows"] == 150
+    assert result["steps"] == 100
     assert 10 * 100 < result["rounds"] <= 12 * 100
     assert result["metrics"]["train_accuracy"] > 0.95
+
     warifu(*train, "--protocol", "plain", "--out", "plain")
-    secure, plain = Model.load(tmp_path / "secure"), Model.load(tmp_path / "plain")
+    secure = Model.load(tmp_path / "secure")
+    plain = Model.load(tmp_path / "plain")
     assert np.abs(secure.predict_proba(iris_csv) - plain.predict_proba(iris_csv)).max() < 0.01
+
     warifu("predict", "secure", iris_csv, "--out", "labels.csv")
     assert (pd.read_csv(tmp_path / "labels.csv").prediction == dataset("iris").target).mean() > 0.95
 
 
 def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
-    def ask(*arguments, **options):
-        return json.loads(warifu("--profile", profile, *arguments, "--json", **options).stdout)
+    def ask(*arguments):
+        return json.loads(warifu("--profile", profile, *arguments, "--json").stdout)
 
     job = ask("train", iris_csv, "--target", "target", "--steps", 30, "--detach")["job"]
     assert ask("job", "wait", job, "--out", "model")["steps"] == 30
@@ -52,7 +58,7 @@ def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
 
 def test_cancelled_jobs_free_the_cluster(profile):
     with connect(profile) as client:
-        endless = [client.train(dataset("iris"), "target", steps=10**6) for _ in range(3)]
+        endless = [client.train(dataset("iris"), "target", steps=ENDLESS_STEPS) for _ in range(3)]
         wait_until(lambda: endless[0].status().step)
         assert endless[2].status().state == "queued"
         with pytest.raises(TimeoutError):
@@ -64,11 +70,11 @@ def test_cancelled_jobs_free_the_cluster(profile):
 
 
 def test_table_of_many_chunks_arrives_whole(profile):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame(random.normal(size=(60_000, 30))).add_prefix("x")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60_000, 30))).add_prefix("x")
     table["y"] = table.x0 - table.x29
     with connect(profile) as client:
-        secure, plain = (client.train(table, "y", steps=40, hidden=8, protocol=p).result() for p in ("secure", "plain"))
+        secure = client.train(table, "y", steps=40, hidden=8).result()
+        plain = client.train(table, "y", steps=40, hidden=8, protocol="plain").result()
     assert np.abs(secure.parameters - plain.parameters).max() < 5e-3
 
 
@@ -83,17 +89,20 @@ def test_serving_a_folder_twice_is_refused(warifu, profile):
     assert "already" in warifu("serve", profile.parent / "worker-1", status=2).stderr
 
 
+@pytest.mark.slow
 def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers, tmp_path):
-    init_cluster(tmp_path / "c", servers.rabbit_url, workers=2, gateways=2, deadline_seconds=2)
-    edit_settings(admin := tmp_path / "c" / "admin", deadline_seconds=6)
-    edit_settings(tmp_path / "c" / "coordinator", metrics=str(port := free_ports(1)[0]))
-    with ExitStack() as stack, connect(admin) as client:
-        running = {name: stack.enter_context(serving(tmp_path / "c" / name)) for name in PARTIES}
-        wait_until(lambda: all_answer(admin), 60)
-        job = client.train(dataset("iris"), "target", steps=10**6, hidden=8)
+    cluster = tmp_path / "cluster"
+    admin = cluster / "admin"
+    (metrics_port,) = free_ports(1)
+    init_cluster(cluster, servers.rabbit_url, workers=2, gateways=2, deadline_seconds=2)
+    edit_settings(admin, deadline_seconds=6)
+    edit_settings(cluster / "coordinator", metrics=str(metrics_port))
+    with serving_all(cluster) as running, connect(admin) as client:
+        job = client.train(dataset("iris"), "target", steps=ENDLESS_STEPS, hidden=8)
         wait_until(lambda: job.status().step)
-        with urlopen(f"http://127.0.0.1:{port}/metrics") as metrics:
+        with urlopen(f"http://127.0.0.1:{metrics_port}/metrics") as metrics:
             assert b"warifu_jobs_running 1.0" in metrics.read()
+
         for name in ("gateway-1", "worker-2"):
             running[name].kill()
         wait_until(lambda: "worker-2" in job.status().note)
@@ -102,12 +111,15 @@ def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers
             client.train(dataset("iris"), "target")
         with pytest.raises(WarifuError, match=r"failed\. No answer from worker-2"):
             job.result(90)
+
         for name in ("worker-1", "coordinator", "gateway-2"):
             running[name].terminate()
             assert running[name].wait(15) == 0
-    lines = list(map(json.loads, (tmp_path / "c" / "coordinator.log").read_text().splitlines()))
-    assert {line["party"] for line in lines} == {"coordinator"}
-    assert [line["level"] for line in lines if line.get("job") == job.id and "failed" in line["message"]] == ["warning"]
+
+    log = [json.loads(line) for line in (cluster / "coordinator.log").read_text().splitlines()]
+    assert {entry["party"] for entry in log} == {"coordinator"}
+    failures = [entry for entry in log if entry.get("job") == job.id and "failed" in entry["message"]]
+    assert [entry["level"] for entry in failures] == ["warning"]
 
 
 @pytest.mark.parametrize(
@@ -120,12 +132,9 @@ def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers
         "--search pso --iterations 10 --patience 20",
     ],
 )
-def test_every_learner(warifu, profile, iris_csv, options):
-    secure, plain = (
-        json.loads(
-            warifu(*where, "train", iris_csv, "--target", "target", "--json", *options.split(), *protocol).stdout
-        )
-        for where, protocol in ((["--profile", profile], []), ([], ["--protocol", "plain"]))
-    )
+def test_every_learner_matches_its_plain_run(warifu, profile, iris_csv, options):
+    train = ["train", iris_csv, "--target", "target", "--json", *options.split()]
+    secure = json.loads(warifu("--profile", profile, *train).stdout)
+    plain = json.loads(warifu(*train, "--protocol", "plain").stdout)
     assert secure["steps"] == plain["steps"]
     assert secure["metrics"] == pytest.approx(plain["metrics"], abs=0.01)

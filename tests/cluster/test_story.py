@@ -5,38 +5,56 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from samples import dataset
 
+TARGET = "kind\x1b[2J"
+"""A column's name that would clear the terminal if it were printed as it is."""
+
 
 @pytest.mark.slow
 def test_three_hospitals_example(profile, repository):
-    command, environment = (
-        [sys.executable, repository / "examples" / "three_hospitals.py"],
-        {"WARIFU_PROFILE": str(profile)},
-    )
-    output = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+    command = [sys.executable, repository / "examples" / "three_hospitals.py"]
+    environment = os.environ | {"WARIFU_PROFILE": str(profile)}
+    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
     pooled, concatenated = map(float, re.findall(r"([\d.]+)%", output))
     assert pooled > 95
     assert abs(pooled - concatenated) <= 1
 
 
-def test_commands(warifu, profile, tmp_path):
-    def acting(folder):
-        return lambda *arguments, **options: warifu("--profile", folder, *arguments, **options)
+def test_an_owner_and_a_researcher_from_invitation_to_removal(warifu, profile, tmp_path):
+    admin, ann, rex = (partial(warifu, "--profile", folder) for folder in (profile, "ann", "rex"))
+    dataset("iris").rename(columns={"target": TARGET}).to_csv(tmp_path / "iris.csv", index=False)
 
-    def value(user, *arguments):
-        return json.loads(user(*arguments, "--json").stdout)
+    enrol(warifu, admin)
+    assert re.search(r"rex +researcher +active +[0-9a-f]{4} ", ann("user", "list").stdout)
+    add_items(ann)
+    open_items_to_rex(ann, rex)
+    assert (tmp_path / "copy.csv").read_bytes() == (tmp_path / "iris.csv").read_bytes()
+    train_with_consent_and_under_a_grant(ann, rex)
+    use_a_space_and_delete(ann, rex)
+    assert re.search(r"rex +get +ann/iris +coordinator +ann/iris is a secret table", ann("log").stdout)
 
-    admin, ann, rex = map(acting, (profile, "ann", "rex"))
+    admin("user", "remove", "rex")
+    rex("data", "list", status=3)
+    admin("user", "remove", "ann", "--purge")
+
+
+def value(user, *arguments):
+    """Return what a user's command prints with --json."""
+    return json.loads(user(*arguments, "--json").stdout)
+
+
+def enrol(warifu, admin):
     for name, role in (("ann", "owner"), ("rex", "researcher")):
         token = admin("user", "invite", name, "--role", role).stdout.strip()
         warifu("join", name, "--token", token)
     assert "has been used" in warifu("join", "thief", "--token", token, status=3).stderr
-    assert re.search(r"rex +researcher +active +[0-9a-f]{4} ", ann("user", "list").stdout)
 
-    dataset("iris").rename(columns={"target": "kind\x1b[2J"}).to_csv(tmp_path / "iris.csv", index=False)
+
+def add_items(ann):
     assert "only as shares" in ann("data", "add", "iris.csv", "--as", "ann/iris", "--secret").stderr
     added = ann("data", "add", "iris.csv", "--as", "ann/copy.csv").stderr
     assert "coordinator can read it" in added
@@ -44,16 +62,20 @@ def test_commands(warifu, profile, tmp_path):
     assert "--replace" in ann("data", "add", "iris.csv", "--as", "ann/copy.csv", status=2).stderr
     ann("data", "add", "iris.csv", "--as", "../x", status=2)
     ann("data", "get", "ann/" + "x" * 2000, status=2)
+
+
+def open_items_to_rex(ann, rex):
     ann("data", "share", "ann/iris", "--with", "rex")
     ann("data", "publish", "ann/copy.csv")
     assert re.search(r"ann/copy.csv +file .* everyone\nann/iris +secret table", rex("data", "list").stdout)
     assert value(rex, "data", "columns", "ann/iris")[-1]["categories"] == ["setosa", "versicolor", "virginica"]
     rex("data", "get", "ann/iris", status=3)
     rex("data", "get", "ann/copy.csv")
-    assert (tmp_path / "copy.csv").read_bytes() == (tmp_path / "iris.csv").read_bytes()
     assert value(rex, "data", "suggest")[0]["path"] == "ann/copy.csv"
 
-    train = ["train", "warifu://ann/iris", "--target", "kind\x1b[2J", "--steps", 40]
+
+def train_with_consent_and_under_a_grant(ann, rex):
+    train = ["train", "warifu://ann/iris", "--target", TARGET, "--steps", 40]
     job = value(rex, *train, "--detach")["job"]
     assert value(rex, "job", "show", job)["state"] == "awaiting-consent"
     prompt = ann("inbox").stdout
@@ -61,17 +83,16 @@ def test_commands(warifu, profile, tmp_path):
     assert "to predict kind\\x1b[2J from" in prompt
     ann("approve", value(ann, "inbox")[0]["id"])
     assert value(rex, "job", "wait", job, "--plot", "loss.png")["metrics"]["train_accuracy"] > 0.9
+
     grant = ann("grant", "add", "ann/iris", "--to", "rex", "--jobs", 1, "--learner", "mlp").stdout.strip()
     assert value(rex, *train)["steps"] == 40
     assert re.search(rf"{grant} +ann/iris +ann +rex +1 +1 .* learners mlp", ann("grant", "list").stdout)
     ann("grant", "revoke", grant)
 
+
+def use_a_space_and_delete(ann, rex):
     ann("space", "create", "lab", "--with", "rex")
     assert value(rex, "always", "accept-additions", "--space", "lab") == [{"step": "accept-additions", "space": "lab"}]
     assert value(ann, "data", "add", "iris.csv", "--as", "lab/iris.csv")["waiting"] == []
     assert "--yes" in ann("data", "delete", "ann/iris", status=2).stderr
     assert value(ann, "data", "delete", "ann/iris", "--yes")["duplicates"] == ["ann/copy.csv", "lab/iris.csv"]
-    assert re.search(r"rex +get +ann/iris +coordinator +ann/iris is a secret table", ann("log").stdout)
-    admin("user", "remove", "rex")
-    rex("data", "list", status=3)
-    admin("user", "remove", "ann", "--purge")

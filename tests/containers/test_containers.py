@@ -2,16 +2,19 @@
 
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
 pytestmark = pytest.mark.containers
 
-FLOWS = """
+# Two scripts that run inside the containers.
+STORE_A_FILE_AND_FEDERATE = """
 import os, pathlib
 from warifu.client import connect
 with connect(os.environ["WARIFU_PROFILE"]) as client:
-    pathlib.Path("notes").write_bytes(content := os.urandom(5_000_000))
+    content = os.urandom(5_000_000)
+    pathlib.Path("notes").write_bytes(content)
     client.data.add("notes", "admin/notes")
     client.data.get("admin/notes", "again")
     assert pathlib.Path("again").read_bytes() == content
@@ -19,7 +22,7 @@ with connect(os.environ["WARIFU_PROFILE"]) as client:
     assert client.data.list() == ()
     print(client.federate("wine", merges=20).result().metrics["held_out_accuracy"])
 """
-OFFER = """
+OFFER_A_THIRD_OF_WINE = """
 import subprocess, sys, numpy, sklearn.datasets
 x, y = sklearn.datasets.load_wine(return_X_y=True)
 header = ",".join([*(f"x{n}" for n in range(13)), "y"])
@@ -30,13 +33,13 @@ subprocess.run("warifu offer /party wine --data /party/wine.csv --target y".spli
 
 @pytest.fixture(scope="module")
 def compose(repository):
-    """With a fourth worker, as the docs describe."""
+    """A function that runs `docker compose` on a running cluster, which has the fourth worker of the example."""
     files = ["-f", "compose.yaml", "-f", "examples/compose.four-workers.yaml"]
 
-    def run(*arguments, status=0):
+    def run(*arguments):
         command = ["docker", "compose", "--project-name", "warifu-test", *files, *arguments]
         done = subprocess.run(command, cwd=repository, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert done.returncode == status, done.stderr[-3000:]
+        assert done.returncode == 0, done.stderr[-3000:]
         return done.stdout
 
     try:
@@ -46,36 +49,38 @@ def compose(repository):
         run("down", "--volumes", "--timeout", "2")
 
 
-def test_producer_trains_a_model_on_four_workers(compose):
-    assert float(compose("run", "--rm", "--no-deps", "producer").split("Held-out accuracy: ")[1].split("%")[0]) > 90
-    parties = json.loads(compose("run", "--rm", "--no-deps", "producer", "warifu", "status", "--json"))
+@pytest.fixture
+def producer(compose):
+    """A function that runs a command in the producer's container, or without one the producer itself."""
+    return partial(compose, "run", "--rm", "--no-deps", "producer")
+
+
+def test_producer_trains_a_model_on_four_workers(producer):
+    assert float(producer().split("Held-out accuracy: ")[1].split("%")[0]) > 90
+    parties = json.loads(producer("warifu", "status", "--json"))
     assert sum(party["party"].startswith("worker") for party in parties) == 4
 
 
-def test_pooled_job(compose):
-    assert "Pooled in shares: 9" in compose(
-        "run", "--rm", "--no-deps", "producer", "python", "/examples/three_hospitals.py"
-    )
+def test_pooled_job(producer):
+    assert "Pooled in shares: 9" in producer("python", "/examples/three_hospitals.py")
 
 
-def test_federated_job_and_data_flows(compose):
+def test_federated_job_and_data_flows(compose, producer):
     for number in (1, 2, 3):
-        compose("exec", f"gateway-{number}", "python", "-c", OFFER, str(number - 1))
-    assert float(compose("run", "--rm", "--no-deps", "producer", "python", "-c", FLOWS)) > 0.85
+        compose("exec", f"gateway-{number}", "python", "-c", OFFER_A_THIRD_OF_WINE, str(number - 1))
+    assert float(producer("python", "-c", STORE_A_FILE_AND_FEDERATE)) > 0.85
 
 
 def test_services_are_confined(compose):
-    inspected = subprocess.run(
-        ["docker", "inspect", *compose("ps", "--quiet").split()], capture_output=True, check=True
-    )
-    services = {each["Config"]["Labels"]["com.docker.compose.service"]: each for each in json.loads(inspected.stdout)}
+    containers = compose("ps", "--quiet").split()
+    inspected = json.loads(subprocess.run(["docker", "inspect", *containers], capture_output=True, check=True).stdout)
+    services = {service["Config"]["Labels"]["com.docker.compose.service"]: service for service in inspected}
     assert len(services) == 10
     for name, service in services.items():
         assert service["Config"]["User"] not in ("", "root", "0")
         assert [mount["Name"] for mount in service["Mounts"]] == [f"warifu-test_{name}"]
         assert not service["HostConfig"]["PortBindings"]
-        assert ("warifu-test_store" in service["NetworkSettings"]["Networks"]) == (name in ("coordinator", "redis"))
-        assert (service["State"]["Health"]["Status"], service["HostConfig"]["RestartPolicy"]["Name"]) == (
-            "healthy",
-            "unless-stopped",
-        )
+        reaches_redis = "warifu-test_store" in service["NetworkSettings"]["Networks"]
+        assert reaches_redis == (name in ("coordinator", "redis"))
+        assert service["State"]["Health"]["Status"] == "healthy"
+        assert service["HostConfig"]["RestartPolicy"]["Name"] == "unless-stopped"

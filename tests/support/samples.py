@@ -8,23 +8,28 @@ from sklearn import datasets
 from sklearn.model_selection import KFold, StratifiedKFold
 
 BUNDLED = ["iris", "wine", "digits", "breast_cancer", "diabetes"]
+"""Those that ship with scikit-learn. The others, bcw and sonar, are CSV files in the folder WARIFU_TEST_DATA."""
 
 
 def available(*names):
-    """bcw and sonar are used if WARIFU_TEST_DATA names a folder with bcw.csv and sonar.csv."""
+    """Return those of the data sets that this machine has."""
     return [name for name in names if name in BUNDLED or "WARIFU_TEST_DATA" in os.environ]
 
 
 def dataset(name):
+    """Return a data set. Iris has its species' names as the target."""
     if name not in BUNDLED:
         frame = pd.read_csv(Path(os.environ["WARIFU_TEST_DATA"]) / f"{name}.csv")
         return frame.rename(columns={frame.columns[-1]: "target"})
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
-    return bunch.frame.assign(target=bunch.target_names[bunch.target]) if name == "iris" else bunch.frame
+    if name == "iris":
+        return bunch.frame.assign(target=bunch.target_names[bunch.target])
+    return bunch.frame
 
 
 def folds(name):
-    """Five pairs of training and test rows."""
+    """Yield five pairs of training rows and test rows, stratified where the target is a class."""
     table = dataset(name)
-    splitter = (KFold if name == "diabetes" else StratifiedKFold)(5, shuffle=True, random_state=0)
-    return ((table.iloc[train], table.iloc[test]) for train, test in splitter.split(table, table.target))
+    splitter = KFold if name == "diabetes" else StratifiedKFold
+    for train, test in splitter(5, shuffle=True, random_state=0).split(table, table.target):
+        yield table.iloc[train], table.iloc[test]

@@ -1,4 +1,7 @@
-"""Real RabbitMQ and Redis servers, and real clusters of processes, for the tests and the benchmarks."""
+"""Real RabbitMQ and Redis servers, and real clusters of processes, for the tests and the benchmarks.
+
+The upgrade tests also import this file under an earlier release, so it uses only warifu's released names.
+"""
 
 import json
 import os
@@ -13,31 +16,41 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 from warifu.client import WarifuError, connect
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 WARIFU = [sys.executable, "-P", "-m", "warifu.cli"]
+START_SECONDS = 120
+"""How long a server or a cluster may take to start on a busy machine."""
+
+_STOP_SECONDS = 20
+_MAX_MESSAGE_BYTES = 16 << 20
+"""The limit of RabbitMQ 4, so that an older server holds us to it too."""
+_DURABLE_REDIS = ("--appendonly", "yes", "--appendfsync", "always")
 
 
 class NoServersError(Exception):
-    pass
+    """This machine has neither Docker nor the servers' programs."""
 
 
 @dataclass(frozen=True)
 class Servers:
+    """The addresses of a running RabbitMQ and a running Redis."""
+
     rabbit_url: str
     redis_url: str
 
 
 def free_ports(count):
+    """Return different loopback ports on which nothing listens."""
     with ExitStack() as stack:
         listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in listeners]
 
 
 def wait_until(ready, seconds=30, what="the condition"):
+    """Call `ready` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := ready()):
         if time.monotonic() > deadline:
@@ -47,6 +60,7 @@ def wait_until(ready, seconds=30, what="the condition"):
 
 
 def listens(port):
+    """Return whether a loopback port accepts connections."""
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True
     return False
@@ -54,106 +68,148 @@ def listens(port):
 
 @contextmanager
 def process(command, log, **options):
+    """Run a command in a process group of its own, with its output in `log`, and end that group afterwards."""
     with log.open("ab") as output:
         child = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
         )
     try:
-        if CORES:  # a test's own process may be held to one
+        if CORES:  # a test's own process may be held to one core, which the child would inherit
             os.sched_setaffinity(child.pid, CORES)
         yield child
     finally:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
-                child.wait(20)
+                child.wait(_STOP_SECONDS)
             os.killpg(child.pid, signal.SIGKILL)
         child.wait()
 
 
 def _rabbit_script():
+    """Return the path of rabbitmq-server, or None."""
+    if named := os.environ.get("RABBITMQ_SERVER"):
+        return named
     # Debian's wrapper on the PATH insists on running as the rabbitmq user.
     debian = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
-    return os.environ.get("RABBITMQ_SERVER") or (str(debian) if debian.exists() else shutil.which("rabbitmq-server"))
+    return str(debian) if debian.exists() else shutil.which("rabbitmq-server")
+
+
+class RabbitNode:
+    """A private RabbitMQ on loopback, which keeps its data in a folder between runs."""
+
+    def __init__(self, folder, configuration):
+        self.port, distribution_port, self.epmd_port = free_ports(3)
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
+        self._folder = folder
+        self._script = Path(_rabbit_script())
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "plugins").write_text("[].\n")
+        (folder / "env.conf").touch()
+        (folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}\nmax_message_size = {_MAX_MESSAGE_BYTES}\n{configuration}"
+        )
+        self.environment = os.environ | {
+            "PATH": f"{self._script.parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(folder),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(self.epmd_port),
+            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_NODENAME": f"warifu{self.port}@localhost",
+            "RABBITMQ_DIST_PORT": str(distribution_port),
+            "RABBITMQ_CONF_ENV_FILE": str(folder / "env.conf"),
+            "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+            "RABBITMQ_LOG_BASE": str(folder / "logs"),
+        }
+
+    @contextmanager
+    def run(self):
+        """Run the server, and yield its process once it listens."""
+        with process([self._script], self._folder / "server.log", env=self.environment, cwd=self._folder) as server:
+            wait_until(lambda: listens(self.port), START_SECONDS, f"RabbitMQ; see {self._folder}")
+            yield server
+
+    def control(self, *arguments):
+        """Run rabbitmqctl on this node, and return what it printed."""
+        command = [self._script.with_name("rabbitmqctl"), *arguments]
+        done = subprocess.run(
+            command, check=True, capture_output=True, text=True, env=self.environment, cwd=self._folder
+        )
+        return done.stdout
 
 
 @contextmanager
 def rabbit_node(folder, configuration=""):
-    """Yields its port, and a function that gives the context of one run. It keeps its data between runs."""
-    folder.mkdir(parents=True, exist_ok=True)
-    amqp, distribution, epmd = free_ports(3)
-    (folder / "plugins").write_text("[].\n")
-    (folder / "env.conf").touch()
-    # The limit is that of RabbitMQ 4, so that an older server holds us to it too.
-    (folder / "rabbitmq.conf").write_text(
-        f"listeners.tcp.1 = 127.0.0.1:{amqp}\nmax_message_size = {16 << 20}\n{configuration}"
-    )
-    script = _rabbit_script()
-    environment = os.environ | {
-        "PATH": f"{Path(script).parent}{os.pathsep}{os.environ['PATH']}",
-        "HOME": str(folder),
-        "ERL_EPMD_ADDRESS": "127.0.0.1",
-        "ERL_EPMD_PORT": str(epmd),
-        "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-        "RABBITMQ_NODENAME": f"warifu{amqp}@localhost",
-        "RABBITMQ_DIST_PORT": str(distribution),
-        "RABBITMQ_CONF_ENV_FILE": str(folder / "env.conf"),
-        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
-        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
-        "RABBITMQ_MNESIA_BASE": str(folder / "data"),
-        "RABBITMQ_LOG_BASE": str(folder / "logs"),
-    }
-    options = {"env": environment, "cwd": folder}
-
-    @contextmanager
-    def run():
-        with process([script], folder / "server.log", **options) as server:
-            wait_until(lambda: listens(amqp), 90, f"RabbitMQ; see {folder}")
-            yield server
-
-    def control(*arguments):
-        command = [Path(script).with_name("rabbitmqctl"), *arguments]
-        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
-
-    with process(["epmd", "-port", str(epmd)], folder / "epmd.log", **options):
-        wait_until(lambda: listens(epmd), what="epmd")
-        yield SimpleNamespace(port=amqp, url=f"amqp://guest:guest@127.0.0.1:{amqp}/%2F", run=run, control=control)
+    """Yield a `RabbitNode` that is ready to run, with a private Erlang port mapper."""
+    node = RabbitNode(folder, configuration)
+    with process(["epmd", "-port", str(node.epmd_port)], folder / "epmd.log", env=node.environment, cwd=folder):
+        wait_until(lambda: listens(node.epmd_port), what="epmd")
+        yield node
 
 
 @contextmanager
 def private_rabbit(folder):
+    """Run a RabbitMQ, and yield its address."""
     with rabbit_node(folder) as node, node.run():
         yield node.url
+
+
+@contextmanager
+def private_redis(folder, port, *options):
+    """Run a Redis, and yield its process. Without options it writes every change to disk at once."""
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
+    command += options or _DURABLE_REDIS
+    with process(command, folder / "redis.log") as server:
+        wait_until(lambda: listens(port), what="Redis")
+        yield server
 
 
 class Proxy:
     """A TCP relay on loopback, whose connections can be slow or be cut."""
 
     def __init__(self, address, delay_seconds=0):
+        self._address = address
         self._delay_seconds = delay_seconds
-        self._listener, self._address, self._open = socket.create_server(("127.0.0.1", 0)), address, set()
-        self.port, self.drops_replies = self._listener.getsockname()[1], False
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._open_sockets = set()
+        self.port = self._listener.getsockname()[1]
+        self.drops_replies = False
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Break every open connection. New ones are still accepted."""
+        for open_socket in list(self._open_sockets):
+            with suppress(OSError):
+                open_socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.close()
+        self.cut()
 
     def _accept(self):
         while self._listener.fileno() >= 0:
             with suppress(OSError), ExitStack() as stack:
-                near = stack.enter_context(self._listener.accept()[0])
-                far = socket.create_connection(self._address)
+                client = stack.enter_context(self._listener.accept()[0])
+                server = socket.create_connection(self._address)
                 stack.pop_all()
-                for source, target in ((near, far), (far, near)):
+                for source, target in ((client, server), (server, client)):
                     target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pipe, args=(source, target, source is far), daemon=True).start()
+                    threading.Thread(target=self._relay, args=(source, target, source is server), daemon=True).start()
 
-    def _pipe(self, source, target, replies):
-        self._open.add(source)
+    def _relay(self, source, target, carries_replies):
+        """Read one direction of a connection. Another thread delivers, so that delays do not add up."""
+        self._open_sockets.add(source)
         under_way = queue.SimpleQueue()
         threading.Thread(target=self._deliver, args=(under_way, target), daemon=True).start()
         with suppress(OSError):
-            while (data := source.recv(1 << 18)) and not (replies and self.drops_replies):
+            while data := source.recv(1 << 18):
+                if carries_replies and self.drops_replies:
+                    break
                 under_way.put((time.monotonic() + self._delay_seconds, data))
         under_way.put(None)
-        self._open.discard(source)
+        self._open_sockets.discard(source)
         source.close()
 
     def _deliver(self, under_way, target):
@@ -164,33 +220,10 @@ class Proxy:
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
 
-    def cut(self):
-        for each in list(self._open):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._listener.close()
-        self.cut()
-
-
-def edit_settings(folder, **changes):
-    path = folder / "settings.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
 
 def has_own_servers():
+    """Return whether rabbitmq-server and redis-server are installed."""
     return bool(_rabbit_script() and shutil.which("redis-server"))
-
-
-@contextmanager
-def private_redis(folder, port, *options):
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
-    with process(
-        [*command, *(options or ("--appendonly", "yes", "--appendfsync", "always"))], folder / "redis.log"
-    ) as server:
-        wait_until(lambda: listens(port), what="Redis")
-        yield server
 
 
 @contextmanager
@@ -222,6 +255,7 @@ def _docker_answers():
 
 
 def real_servers(folder):
+    """Return a context that runs RabbitMQ and Redis: in containers if Docker answers, and else as processes."""
     if _docker_answers():
         return _containers()
     if has_own_servers():
@@ -229,38 +263,62 @@ def real_servers(folder):
     raise NoServersError("Start Docker, or install the servers: apt-get install rabbitmq-server redis-server")
 
 
+def edit_settings(folder, **changes):
+    """Change the settings.json of a party or a profile."""
+    path = folder / "settings.json"
+    settings = json.loads(path.read_text())
+    path.write_text(json.dumps(settings | changes))
+
+
+def party_folders(cluster):
+    """Return the folders of a cluster's coordinator, gateways and workers."""
+    paths = [*cluster.glob("coordinator"), *cluster.glob("gateway-*"), *cluster.glob("worker-*")]
+    return sorted(path for path in paths if path.is_dir())
+
+
 def all_answer(profile):
+    """Return whether every party of a profile's cluster answers."""
     with suppress(WarifuError), connect(profile) as client:
         return all(party.answers for party in client.status())
     return False
 
 
+def wait_for_cluster(profile):
+    """Wait until every party of a profile's cluster answers."""
+    wait_until(lambda: all_answer(profile), START_SECONDS, f"the cluster; see the logs in {profile.parent}")
+
+
 def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None, redis=None):
-    sizes = ["--workers", str(workers), "--gateways", str(gateways), *(["--redis", redis] if redis else [])]
-    subprocess.run([*WARIFU, "init", folder, "--broker", broker, *sizes], check=True, capture_output=True)
-    for party in folder.iterdir() if deadline_seconds else ():
-        if party.is_dir() and party.name != "admin":
+    """Write a cluster with `warifu init`. A deadline is set for the parties, but not for the admin."""
+    command = [*WARIFU, "init", folder, "--broker", broker, "--workers", str(workers), "--gateways", str(gateways)]
+    if redis:
+        command += ["--redis", redis]
+    subprocess.run(command, check=True, capture_output=True)
+    if deadline_seconds:
+        for party in party_folders(folder):
             edit_settings(party, deadline_seconds=deadline_seconds)
 
 
 @contextmanager
 def running_cluster(folder, broker, workers=3, **options):
-    """`init` and `up`. Yields the admin's profile."""
+    """Write a cluster, run it with `warifu up`, and yield the admin's profile."""
     init_cluster(folder, broker, workers, **options)
     with process([*WARIFU, "up", folder], folder / "up.log"):
-        wait_until(lambda: all_answer(folder / "admin"), 90, f"the cluster; see {folder / 'up.log'}")
+        wait_for_cluster(folder / "admin")
         yield folder / "admin"
 
 
 def serving(folder):
+    """Return a context that serves one party, with its log beside its folder."""
     return process([*WARIFU, "serve", folder], folder.with_suffix(".log"))
 
 
 @contextmanager
 def serving_all(folder):
-    """Yields each party's process."""
+    """Serve every party of a cluster, and yield their processes by name."""
     with ExitStack() as stack:
-        parties = [path for path in sorted(folder.iterdir()) if path.is_dir() and path.name != "admin"]
-        running = {path.name: stack.enter_context(serving(path)) for path in parties}
-        wait_until(lambda: all_answer(folder / "admin"), 90, f"the cluster; see {folder}")
+        running = {party.name: stack.enter_context(serving(party)) for party in party_folders(folder)}
+        wait_for_cluster(folder / "admin")
         yield running
+        for party in running.values():  # so that they stop side by side
+            party.terminate()

@@ -1,20 +1,32 @@
-"""Operators' own classes, for `--client trainers:NAME`."""
+"""Stand-ins for the classes that gateways' operators offer, as in `warifu offer --client trainers:NAME`.
+
+The factories are `small1` to `small10`, `large1` to `large10`, `slow`, `unscored`, and one for each key of `SPOILS`.
+"""
 
 import time
 from functools import partial
 
 import numpy as np
 
-SIZE = 600_000  # more than one piece
+SIZE = 600_000
+"""The weights of a large model, which travels in more than one piece."""
 
 
 class Mover:
-    """Moves the model by amounts that depend only on its number, and has ten rows for each of that."""
+    """A trainer that moves the model by amounts that depend only on its number, so a test can work out every merge.
+
+    It has ten times its number of rows, and its model has arrays of many shapes and types.
+    """
 
     averaged = ("variance",)
 
     def __init__(self, number, size=8, spoil=None, pause=0.0):
-        self.number, self.rows, self.size, self.spoil, self.pause = number, 10 * number, size, spoil, pause
+        """`spoil` is one of `SPOILS`, and `pause` the seconds that a batch takes."""
+        self.number = number
+        self.rows = 10 * number
+        self.size = size
+        self.spoil = spoil
+        self.pause = pause
 
     def parameters(self):
         return {
@@ -28,15 +40,19 @@ class Mover:
         }
 
     def move(self):
+        """Return what each local job adds to the weights."""
         return np.random.default_rng(self.number).normal(size=(2, self.size // 2))
 
     def fit(self, arrays, lesson):
-        for _ in lesson.batches() if self.pause else ():
-            time.sleep(self.pause)
+        if self.pause:
+            for _ in lesson.batches():
+                time.sleep(self.pause)
         arrays["weights"] += self.move()
         arrays["single"] += 0.25
         arrays |= {"count": arrays["count"] + 1000, "variance": np.float32([0, 500])}
-        return self.spoil(self, arrays) if self.spoil and lesson.version else arrays
+        if self.spoil and lesson.version > 0:
+            return self.spoil(self, arrays)
+        return arrays
 
     def evaluate(self, arrays):
         return {"rows": self.number, "accuracy": 1 / self.number}
@@ -48,6 +64,7 @@ def _without_rows(trainer, arrays):
 
 
 def _crashing(trainer, arrays):
+    # The number is computed, so that it can reach a log only with the error's text and not with this line.
     raise ValueError(f"patient {4700 + 11}")
 
 
@@ -62,6 +79,8 @@ SPOILS = {
     "rows": _without_rows,
     "crash": _crashing,
 }
+"""Ways to spoil an update. Each takes the trainer and its trained arrays, and returns what `fit` then returns."""
+
 globals().update({name: partial(Mover, 3, spoil=spoil) for name, spoil in SPOILS.items()})
 for _number in range(1, 11):
     globals()[f"small{_number}"] = partial(Mover, _number)
@@ -70,6 +89,7 @@ slow = partial(Mover, 100, pause=0.05)
 
 
 def unscored():
+    """Return a trainer that has no rows to score a model on."""
     trainer = Mover(3)
     trainer.evaluate = lambda _: {"rows": 0, "accuracy": 0.0}
     return trainer
