@@ -1,4 +1,4 @@
-"""Accuracy on public data and on the papers' functions. Secure runs go over a real RabbitMQ, with Q = 3.
+"""Measures accuracy on public data and on the papers' functions. Secure runs go over a real RabbitMQ, with Q = 3.
 
     python benchmarks/accuracy.py networks clusters fuzzy hpso-functions hpso-classes
 
@@ -10,11 +10,11 @@ import argparse
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -24,30 +24,55 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
 from warifu.client import Client, Model, connect
+from warifu.research.papers.functions import FUZZY, HPSO, HPSO_SETTINGS, sample
 
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
 from samples import available, dataset, folds
 from servers import private_rabbit, running_cluster
 
-from warifu.research.papers.functions import FUZZY, HPSO, HPSO_SETTINGS, sample
+Fit = Callable[..., Model]
+"""Takes a seed and any further options, and returns the trained model."""
 
 
 @dataclass(frozen=True)
 class Runs:
+    """How many seeds to train in floats, and how many of those also on shares."""
+
     plain: int
     secure: int
 
 
-Fit = Callable[..., Model]
-"""Takes a seed, and any further settings."""
+def fit_table(client: Client, name: str, seed: int, **options: object) -> Model:
+    return client.train(dataset(name), "target", seed=seed, **options).result()
 
 
-def mean_and_error(values: Sequence[float], digits: int = 2) -> str:
-    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.{digits}f}"
+def fit_function(client: Client, equation: int, seed: int, **options: object) -> Model:
+    train, test = sample(equation, seed)
+    return client.train(train, "y", test=test, seed=seed, **options).result()
+
+
+def squared_error(model: Model) -> float:
+    """Return the test error times 1e4, as the papers print it."""
+    return model.metrics["test_rmse"] ** 2 * 1e4
+
+
+def error_rate(model: Model) -> float:
+    """Return the cross-validated error in percent."""
+    return 100 - 100 * model.metrics["cv_accuracy"]
+
+
+def excess_inertia(reference: float, model: Model) -> float:
+    """Return by how many percent the mean squared distance to the centres exceeds a reference."""
+    return 100 * (model.metrics["train_loss"] / reference - 1)
+
+
+def mean_and_error(values: Sequence[float], digits: int) -> str:
+    standard_error = np.std(values, ddof=1) / np.sqrt(len(values))
+    return f"{np.mean(values):.{digits}f} ± {standard_error:.{digits}f}"
 
 
 def compare(name: str, fit: Fit, measure: Callable[[Model], float], runs: Runs, digits: int = 2) -> None:
-    """All seeds in floats, and the first few on shares as well."""
+    """Print a measure over all seeds in floats, and for the first few on shares as well."""
     plain = [measure(fit(seed, protocol="plain")) for seed in range(runs.plain)]
     print(f"{name}: plain {mean_and_error(plain, digits)}, worst {max(plain):.{digits}f}", flush=True)
     for seed in range(min(runs.secure, runs.plain)):
@@ -56,10 +81,16 @@ def compare(name: str, fit: Fit, measure: Callable[[Model], float], runs: Runs, 
         print(f"  seed {seed}: {figures}, {model.report.train_seconds:.1f} s", flush=True)
 
 
-def networks(client: Client, _: Runs) -> None:
+def networks(client: Client, _runs: Runs) -> None:
+    """Compare the default network with scikit-learn, over five folds."""
     for name in available("iris", "wine", "digits", "bcw", "diabetes"):
-        metric, peer = ("r2", Ridge()) if name == "diabetes" else ("accuracy", MLPClassifier(random_state=0))
-        scores: dict[str, list[float]] = {"secure": [], "plain": [], "scikit-learn": []}
+        if name == "diabetes":
+            metric = "r2"
+            peer = Ridge()
+        else:
+            metric = "accuracy"
+            peer = MLPClassifier(random_state=0)
+        scores = defaultdict(list)
         for train, test in folds(name):
             for protocol in ("secure", "plain"):
                 model = client.train(train, "target", test=test, protocol=protocol).result()
@@ -70,66 +101,66 @@ def networks(client: Client, _: Runs) -> None:
         print(f"{name}, {metric} in %: {figures}", flush=True)
 
 
-def on_table(client: Client, name: str, seed: int, **settings: Any) -> Model:
-    return client.train(dataset(name), "target", seed=seed, **settings).result()
-
-
-def on_function(client: Client, equation: int, seed: int, **settings: Any) -> Model:
-    train, test = sample(equation, seed)
-    return client.train(train, "y", test=test, seed=seed, **settings).result()
-
-
-def squared_error(model: Model) -> float:
-    return model.metrics["test_rmse"] ** 2 * 1e4
-
-
-def error_rate(model: Model) -> float:
-    return 100 - 100 * model.metrics["cv_accuracy"]
-
-
 def clusters(client: Client, runs: Runs) -> None:
+    """Compare k-means and neural gas with scikit-learn's best of ten starts."""
     for name in available("iris", "wine", "sonar", "bcw"):
-        x, count = scale(dataset(name).drop(columns="target")), dataset(name).target.nunique()
-        best = KMeans(count, n_init=10, random_state=0).fit(x).inertia_ / len(x)
+        table = dataset(name)
+        count = table.target.nunique()
+        peer = KMeans(count, n_init=10, random_state=0).fit(scale(table.drop(columns="target")))
+        measure = partial(excess_inertia, peer.inertia_ / len(table))
         for learner in ("kmeans", "neural-gas"):
-            fit, label = partial(on_table, client, name, learner=learner, clusters=count), f"{name}, {learner}"
-            excess = partial(lambda best, model: 100 * (model.metrics["train_loss"] / best - 1), best)
-            compare(f"{label}, inertia over scikit-learn's in %", fit, excess, runs, 3)
+            fit = partial(fit_table, client, name, learner=learner, clusters=count)
+            compare(f"{name}, {learner}, inertia over scikit-learn's in %", fit, measure, runs, digits=3)
 
 
 def fuzzy(client: Client, runs: Runs) -> None:
+    """Measure the default fuzzy system on the fuzzy paper's functions."""
     for equation in FUZZY:
-        fit = partial(on_function, client, equation, learner="fuzzy")
+        fit = partial(fit_function, client, equation, learner="fuzzy")
         compare(f"Eq. {equation}, test error x 1e4", fit, squared_error, runs)
 
 
 def hpso_functions(client: Client, runs: Runs) -> None:
+    """Compare HPSO with restarts on the HPSO paper's functions."""
     # HPSO trains each particle and its best, for ten iterations. The restarts get as many networks and steps.
-    equal_work = {key: value for key, value in HPSO_SETTINGS.items() if key != "particles"}
-    equal_work |= {"restarts": 2 * HPSO_SETTINGS["particles"], "steps": 10 * HPSO_SETTINGS["steps"], "hidden": 10}
+    equal_work = dict(HPSO_SETTINGS, hidden=10)
+    equal_work["restarts"] = 2 * equal_work.pop("particles")
+    equal_work["steps"] *= 10
     for equation in HPSO:
-        fit = partial(on_function, client, equation)
+        fit = partial(fit_function, client, equation)
         compare(f"Eq. {equation}, HPSO", partial(fit, search="hpso", **HPSO_SETTINGS), squared_error, runs)
-        compare(f"Eq. {equation}, restarts", partial(fit, **equal_work), squared_error, Runs(runs.plain, 0))
+        compare(f"Eq. {equation}, restarts", partial(fit, **equal_work), squared_error, replace(runs, secure=0))
 
 
 def hpso_classes(client: Client, runs: Runs) -> None:
+    """Compare HPSO with restarts on the HPSO paper's data sets."""
     for name in available("iris", "wine", "sonar", "bcw"):
-        fit = partial(on_table, client, name, folds=5)
+        fit = partial(fit_table, client, name, folds=5)
         compare(f"{name}, HPSO, error in %", partial(fit, search="hpso", particles=5), error_rate, runs)
         equal_work = {"restarts": 10, "steps": 1000, "hidden": 10, "batch_size": 32, "decay": 0.5 / len(dataset(name))}
-        compare(f"{name}, restarts", partial(fit, **equal_work), error_rate, Runs(runs.plain, 0))
+        compare(f"{name}, restarts", partial(fit, **equal_work), error_rate, replace(runs, secure=0))
+
+
+PARTS = {
+    "networks": networks,
+    "clusters": clusters,
+    "fuzzy": fuzzy,
+    "hpso-functions": hpso_functions,
+    "hpso-classes": hpso_classes,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=list(PARTS))
+    parser.add_argument("--plain-runs", type=int, default=20)
+    parser.add_argument("--secure-runs", type=int, default=1, help="how many seeds to run on shares too")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parts = {
-        part.__name__.replace("_", "-"): part for part in (networks, clusters, fuzzy, hpso_functions, hpso_classes)
-    }
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=list(parts))
-    parser.add_argument("--plain-runs", type=int, default=20)
-    parser.add_argument("--secure-runs", type=int, default=1, help="how many seeds to run on shares too")
-    options = parser.parse_args()
+    arguments = parse_arguments()
+    runs = Runs(arguments.plain_runs, arguments.secure_runs)
     warnings.simplefilter("ignore")
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -137,8 +168,8 @@ def main() -> None:
         running_cluster(Path(scratch) / "cluster", broker) as profile,
         connect(profile) as client,
     ):
-        for part in options.parts:
-            parts[part](client, Runs(options.plain_runs, options.secure_runs))
+        for part in arguments.parts:
+            PARTS[part](client, runs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Many users through three gateways over real RabbitMQ, while one gateway is killed; or one large file.
+"""Loads three gateways over real RabbitMQ: with many users while one gateway is killed, or with one large file.
 
 python benchmarks/gateways.py users [--users 100] [--seconds 30]
 python benchmarks/gateways.py file [--megabytes 1000]
@@ -6,9 +6,7 @@ python benchmarks/gateways.py file [--megabytes 1000]
 
 import argparse
 import filecmp
-import itertools
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,91 +15,124 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
-from servers import WARIFU, init_cluster, real_servers, serving_all
+from meter import peak_mebibytes
 
 from warifu.client import Client, connect, join
 
-Servers = dict[str, subprocess.Popen[bytes]]
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
+from servers import WARIFU, init_cluster, real_servers, serving_all
+
+Parties = dict[str, subprocess.Popen[bytes]]
 
 
-def work(client: Client, name: str, until: float) -> tuple[list[float], list[str]]:
-    """One request after another, of which every fourth changes something. Returns the latencies and the changes."""
-    latencies, spaces = [], []
-    for turn in itertools.count():
-        if (started := time.monotonic()) > until:
-            break
-        if turn % 4:
-            (client.data.list, client.inbox.list, client.jobs)[turn % 4 - 1]()
+class Requests(NamedTuple):
+    """What one user's requests took and made."""
+
+    latencies: list[float]
+    created_spaces: list[str]
+
+
+def send_requests(client: Client, name: str, until: float) -> Requests:
+    """Send one request after another. Every fourth creates a space, which would be refused if it were done twice."""
+    reads = (client.data.list, client.inbox.list, client.jobs)
+    sent = Requests([], [])
+    while time.monotonic() <= until:
+        started = time.monotonic()
+        turn = len(sent.latencies)
+        if turn % 4 == 0:
+            client.spaces.create(f"{name}-{turn}")
+            sent.created_spaces.append(f"{name}-{turn}")
         else:
-            client.spaces.create(f"{name}-{turn}")  # done twice, it would be refused
-            spaces.append(f"{name}-{turn}")
-        latencies.append(time.monotonic() - started)
-    return latencies, spaces
+            reads[turn % 4 - 1]()
+        sent.latencies.append(time.monotonic() - started)
+    return sent
 
 
-def many_users(folder: Path, servers: Servers, users: int, seconds: float) -> None:
+def many_users(folder: Path, parties: Parties, users: int, seconds: float) -> bool:
+    """Print the throughput and the latencies, and return whether every change took effect just once."""
     with ExitStack() as stack, ThreadPoolExecutor(users) as pool:
-        admin, clients = stack.enter_context(connect(folder / "admin")), {}
-        for name in (f"person{number}" for number in range(users)):
+        admin = stack.enter_context(connect(folder / "admin"))
+        clients = {}
+        for number in range(users):
+            name = f"person{number}"
             join(folder / name, admin.users.invite(name, "researcher"))
             clients[name] = stack.enter_context(connect(folder / name))
-            clients[name].inbox.list()
-        spread = Counter(client.connection.rpc.gateway for client in clients.values())
+            clients[name].inbox.list()  # signs in
+        users_by_gateway = Counter(client.connection.rpc.gateway for client in clients.values())
+
         started = time.monotonic()
-        running = [pool.submit(work, client, name, started + seconds) for name, client in clients.items()]
+        running = [pool.submit(send_requests, client, name, started + seconds) for name, client in clients.items()]
         time.sleep(seconds / 3)
-        servers["gateway-1"].kill()
-        latencies, spaces = (
-            list(itertools.chain(*each)) for each in zip(*(one.result() for one in running), strict=True)
-        )
+        parties["gateway-1"].kill()
+        sent = [future.result() for future in running]
         elapsed = time.monotonic() - started
+
         logged = Counter(event.subject for event in admin.log() if event.action == "create a space")
         stored = {space.name for client in clients.values() for space in client.spaces.list() if space.kind == "shared"}
-    lost, doubled = len(set(spaces) - (stored & set(logged))), sum(count > 1 for count in logged.values())
-    print(f"{users} users, at first {dict(sorted(spread.items()))}. gateway-1 was killed after {seconds / 3:.0f} s.")
+
+    latencies = [latency for requests in sent for latency in requests.latencies]
+    created = [space for requests in sent for space in requests.created_spaces]
+    lost = sum(space not in stored or space not in logged for space in created)
+    doubled = sum(count > 1 for count in logged.values())
+    median, p99, longest = np.quantile(latencies, [0.5, 0.99, 1])
+    spread = dict(sorted(users_by_gateway.items()))
+    print(f"{users} users, at first {spread}. gateway-1 was killed after {seconds / 3:.0f} s.")
     print(f"{len(latencies):,} requests in {elapsed:.1f} s: {len(latencies) / elapsed:.0f} a second.")
-    print("Latency: median {:.2f} s, p99 {:.2f} s, longest {:.2f} s.".format(*np.quantile(latencies, [0.5, 0.99, 1])))
-    print(f"Of {len(spaces):,} changes, {lost} were lost and {doubled} doubled.")
-    sys.exit(bool(lost or doubled))
+    print(f"Latency: median {median:.2f} s, p99 {p99:.2f} s, longest {longest:.2f} s.")
+    print(f"Of {len(created):,} changes, {lost} were lost and {doubled} doubled.")
+    return lost == 0 and doubled == 0
 
 
-def large_file(folder: Path, servers: Servers, megabytes: int) -> None:
-    with (folder / "up").open("wb") as file:
+def time_data_command(folder: Path, action: str, *arguments: str | Path) -> None:
+    """Run `warifu data` as the admin, and print what it cost."""
+    command = [*WARIFU, "--profile", folder / "admin", "data", action, *arguments]
+    started = time.monotonic()
+    client = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(client.pid, 0)
+    print(f"{action}: exit {status}, {time.monotonic() - started:.1f} s, client's peak {usage.ru_maxrss // 1024} MB")
+
+
+def large_file(folder: Path, parties: Parties, megabytes: int) -> bool:
+    """Print what it costs to send a file up and down, and return whether it came back the same."""
+    sent = folder / "up"
+    received = folder / "down"
+    with sent.open("wb") as file:
         file.writelines(os.urandom(1_000_000) for _ in range(megabytes))
-    for arguments in (["add", folder / "up", "--as", "admin/large"], ["get", "admin/large", "--out", folder / "down"]):
-        started = time.monotonic()
-        client = subprocess.Popen(
-            [*WARIFU, "--profile", folder / "admin", "data", *arguments], stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(client.pid, 0)
-        print(
-            f"{arguments[0]}: exit {status}, {time.monotonic() - started:.1f} s, client's peak "
-            f"{usage.ru_maxrss >> 10} MB"
-        )
-    for name, server in servers.items():
-        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
-        print(f"{name}'s peak {int(peak) >> 10} MB")
-    print("Identical." if (same := filecmp.cmp(folder / "up", folder / "down", shallow=False)) else "DIFFERENT.")
-    sys.exit(not same)
+    time_data_command(folder, "add", sent, "--as", "admin/large")
+    time_data_command(folder, "get", "admin/large", "--out", received)
+    for name, party in parties.items():
+        print(f"{name}'s peak {peak_mebibytes(party.pid)} MB")
+    same = filecmp.cmp(sent, received, shallow=False)
+    print("Identical." if same else "DIFFERENT.")
+    return same
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["users", "file"])
+    parser.add_argument("--users", type=int, default=100)
+    parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--megabytes", type=int, default=1000)
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["users", "file"])
-    for option, default in (("--users", 100), ("--seconds", 30), ("--megabytes", 1000)):
-        parser.add_argument(option, type=int, default=default)
-    arguments = parser.parse_args()
+    arguments = parse_arguments()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        init_cluster(folder := scratch / "cluster", stack.enter_context(real_servers(scratch)).rabbit_url)
-        servers = stack.enter_context(serving_all(folder))
+        servers = stack.enter_context(real_servers(scratch))
+        folder = scratch / "cluster"
+        init_cluster(folder, servers.rabbit_url)
+        parties = stack.enter_context(serving_all(folder))
         if arguments.what == "users":
-            many_users(folder, servers, arguments.users, arguments.seconds)
-        large_file(folder, servers, arguments.megabytes)
+            passed = many_users(folder, parties, arguments.users, arguments.seconds)
+        else:
+            passed = large_file(folder, parties, arguments.megabytes)
+    if not passed:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Runs 200 small jobs over real RabbitMQ and Redis, and shows what the servers hold after 50 and after 200."""
+"""Looks for leaks: runs 200 small jobs on real servers, and shows what the servers hold after 50 and after 200."""
 
 import argparse
-import re
 import sys
 import tempfile
 import time
@@ -9,53 +8,67 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import redis
+from meter import status_figure
 
-TESTS = Path(__file__).resolve().parent.parent / "tests" / "support"
-sys.path.insert(0, str(TESTS))
-from samples import dataset  # noqa: E402
-from servers import free_ports, init_cluster, private_redis, rabbit_node, serving_all  # noqa: E402
+from warifu.client import connect
 
-from warifu.client import connect  # noqa: E402
-from warifu.csp_gateway.offers import Offer, Offers  # noqa: E402
-from warifu.party.folders import read_folder  # noqa: E402
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
+from gateway_offers import offer_small_movers
+from samples import dataset
+from servers import RabbitNode, free_ports, init_cluster, private_redis, rabbit_node, serving_all
 
-EVERY_FEDERATED = 5
+JOBS = 200
+REPORT_AFTER = (50, JOBS)
+FEDERATED_EVERY = 5
+SETTLING_SECONDS = 3
 
 
 def held_by(pid: int) -> str:
-    status = Path(f"/proc/{pid}/status").read_text()
-    memory, threads = (int(re.findall(rf"{name}:\s*(\d+)", status)[0]) for name in ("VmRSS", "Threads"))
-    return f"{memory >> 10} MB, {len(list(Path(f'/proc/{pid}/fd').iterdir()))} files, {threads} threads"
+    """Describe a process's memory, open files and threads."""
+    files = list(Path(f"/proc/{pid}/fd").iterdir())
+    return f"{status_figure(pid, 'VmRSS') // 1024} MB, {len(files)} files, {status_figure(pid, 'Threads')} threads"
+
+
+def held_by_broker(node: RabbitNode) -> str:
+    depths = [int(depth) for depth in node.control("list_queues", "--silent", "messages").split()]
+    return f"{len(depths)} queues with {sum(depths)} messages"
+
+
+def held_by_redis(store: redis.Redis) -> str:
+    lasting = sum(store.ttl(key) < 0 for key in store.scan_iter())
+    return f"{store.dbsize()} keys, of which {lasting} do not expire"
+
+
+def parse_arguments() -> argparse.Namespace:
+    return argparse.ArgumentParser(description=__doc__).parse_args()
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parse_arguments()
     with ExitStack() as stack:
-        scratch, (port,) = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_ports(1)
-        stack.enter_context((node := stack.enter_context(rabbit_node(scratch / "rabbit"))).run())
-        stack.enter_context(private_redis(scratch, port))
-        init_cluster(folder := scratch / "cluster", node.url, redis=f"redis://127.0.0.1:{port}")
-        for number in (1, 2, 3):
-            offer = Offer(client=f"trainers:small{number}", directory=str(TESTS))
-            Offers(read_folder(folder / f"gateway-{number}")).put("task", offer)
-        servers = stack.enter_context(serving_all(folder))
-        client, store = (
-            stack.enter_context(connect(folder / "admin")),
-            stack.enter_context(redis.Redis("127.0.0.1", port)),
-        )
-        for number in range(1, 201):
-            if number % EVERY_FEDERATED:
-                client.train(dataset("iris"), "target", steps=5, hidden=2 + number % 3).result()
-            else:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        node = stack.enter_context(rabbit_node(scratch / "rabbit"))
+        stack.enter_context(node.run())
+        (redis_port,) = free_ports(1)
+        stack.enter_context(private_redis(scratch, redis_port))
+        store = stack.enter_context(redis.Redis("127.0.0.1", redis_port))
+
+        cluster = scratch / "cluster"
+        init_cluster(cluster, node.url, redis=f"redis://127.0.0.1:{redis_port}")
+        offer_small_movers(cluster)
+        parties = stack.enter_context(serving_all(cluster))
+        client = stack.enter_context(connect(cluster / "admin"))
+        for number in range(1, JOBS + 1):
+            if number % FEDERATED_EVERY == 0:
                 client.federate("task", merges=2).result()
-            if number in (50, 200):
-                time.sleep(3)
-                queues = node.control("list_queues", "--silent", "messages").split()
-                lasting = sum(store.ttl(key) < 0 for key in store.scan_iter())
-                print(f"After {number} jobs: {len(queues)} queues with {sum(map(int, queues))} messages.")
-                print(f"  Redis: {store.dbsize()} keys, of which {lasting} do not expire")
-                for name, server in servers.items():
-                    print(f"  {name}: {held_by(server.pid)}")
+            else:
+                client.train(dataset("iris"), "target", steps=5, hidden=2 + number % 3).result()
+            if number in REPORT_AFTER:
+                time.sleep(SETTLING_SECONDS)
+                print(f"After {number} jobs: {held_by_broker(node)}.")
+                print(f"  Redis: {held_by_redis(store)}")
+                for name, party in parties.items():
+                    print(f"  {name}: {held_by(party.pid)}")
 
 
 if __name__ == "__main__":

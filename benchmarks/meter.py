@@ -1,4 +1,7 @@
-"""What a stretch of work costs, read from Linux's /proc. It needs only the standard library, so peers use it too."""
+"""Measures the time, CPU, traffic and memory of some work, from Linux's /proc.
+
+It needs only the standard library, so that the other systems' parties can use it in their own environments.
+"""
 
 import json
 import os
@@ -9,40 +12,69 @@ from contextlib import suppress
 from pathlib import Path
 
 Figures = dict[str, float]
+"""Measurements by name. They pass between environments as JSON."""
+
+# Places in what `_stat_fields` returns.
+_PROCESS_GROUP = 2
+_USER_TICKS = 11
+_SYSTEM_TICKS = 12
+
+_RESET_PEAK = "5"
+"""What to write to clear_refs, by proc(5)."""
+
+
+def status_figure(pid: int, name: str) -> int:
+    """Return a number from a process's status, such as "VmHWM", its peak memory in KiB."""
+    (figure,) = re.findall(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(figure)
+
+
+def peak_mebibytes(pid: int) -> int:
+    return status_figure(pid, "VmHWM") // 1024
 
 
 def _loopback_bytes() -> int:
     return int(re.findall(r"\blo:\s*(\d+)", Path("/proc/net/dev").read_text())[0])
 
 
-def _stat(process: Path) -> list[str]:
-    """From the third field of proc(5) on. The name before it may hold spaces."""
+def _stat_fields(process: Path) -> list[str]:
+    """Return the fields of a process's stat from the third on. The name before them may hold spaces."""
     return (process / "stat").read_text().rpartition(")")[2].split()
 
 
+def _cpu_seconds(process: Path) -> float:
+    fields = _stat_fields(process)
+    return (int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])) / os.sysconf("SC_CLK_TCK")
+
+
 class Meter:
-    """Starts when it is made, and watches every process of some process groups."""
+    """Watches every process of some process groups, from the moment when it is made."""
 
     def __init__(self, groups: Collection[int]) -> None:
-        self._processes = []
+        self._processes: list[Path] = []
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if int(_stat(process)[2]) in groups:
-                    (process / "clear_refs").write_text("5")  # resets the peak
+                if int(_stat_fields(process)[_PROCESS_GROUP]) in groups:
+                    (process / "clear_refs").write_text(_RESET_PEAK)
                     self._processes.append(process)
         self._start = self._counters()
 
-    def _counters(self) -> Figures:
-        ticks = sum(int(field) for process in self._processes for field in _stat(process)[11:13])
-        cpu = ticks / os.sysconf("SC_CLK_TCK")
-        return {"seconds": time.perf_counter(), "cpu": cpu, "megabytes": _loopback_bytes() / 1e6}
-
     def read(self) -> Figures:
+        """Return the "seconds", "cpu" seconds and "megabytes" on loopback so far, and the largest "peak" in MB."""
         spent = {name: value - self._start[name] for name, value in self._counters().items()}
         statuses = "".join((process / "status").read_text() for process in self._processes)
-        return spent | {"peak": max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e6}
+        peak_kibibytes = max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
+        return spent | {"peak": peak_kibibytes * 1024 / 1e6}
+
+    def _counters(self) -> Figures:
+        cpu = sum(map(_cpu_seconds, self._processes))
+        return {"seconds": time.perf_counter(), "cpu": cpu, "megabytes": _loopback_bytes() / 1e6}
 
 
-def report(folder: Path, rank: int, figures: Figures) -> None:
-    """How a peer's party hands in its figures."""
+def write_figures(folder: Path, rank: int, figures: Figures) -> None:
+    """Hand in the figures of one party of another system."""
     (folder / f"result-{rank}.json").write_text(json.dumps(figures))
+
+
+def read_figures(folder: Path, rank: int) -> Figures:
+    return json.loads((folder / f"result-{rank}.json").read_text())

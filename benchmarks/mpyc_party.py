@@ -8,9 +8,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from meter import Meter, report
-from workloads import WORKLOADS, accuracy_of_centres, first_centres
+from meter import Meter, write_figures
+from workloads import WORKLOADS, Data, accuracy_of_centres, first_centres
 
 
 def main(name: str, folder: Path, rank: int, ports: list[str]) -> None:
@@ -20,23 +19,26 @@ def main(name: str, folder: Path, rank: int, ports: list[str]) -> None:
 
     # It has no setting for where it listens, and would take every interface.
     mpc._loop.create_server = partial(mpc._loop.create_server, host="127.0.0.1")
-    workload, data, fixed = WORKLOADS[name], dict(np.load(folder / "data.npz")), mpc.SecFxp(32)
+    workload = WORKLOADS[name]
+    data = Data.load(folder)
+    fixed_point = mpc.SecFxp(32)
 
     async def take_part() -> None:
         await mpc.start()
-        rows, centres = (
-            mpc.input(fixed.array(array, integral=False), senders=0)
-            for array in (data["x"], first_centres(data["x"], workload.clusters))
-        )
+        rows = mpc.input(fixed_point.array(data.x, integral=False), senders=0)
+        centres = mpc.input(fixed_point.array(first_centres(data.x, workload.clusters), integral=False), senders=0)
         await mpc.gather(rows, centres)
         meter = Meter([os.getpgrp()])
         for _ in range(workload.steps):
-            members = mpc.np_argmin((centres * centres).sum(axis=1) - 2 * (rows @ centres.T), axis=1, arg_unary=True)
+            # A row's own length adds the same to its distance from every centre, so it is left out.
+            distances = (centres * centres).sum(axis=1) - 2 * (rows @ centres.T)
+            members = mpc.np_argmin(distances, axis=1, arg_unary=True)
             centres = (members.T @ rows) / members.sum(axis=0).reshape(-1, 1)
             await mpc.barrier()
         await mpc.gather(centres)
         figures = meter.read()
-        report(folder, rank, figures | {"accuracy": accuracy_of_centres(await mpc.output(centres), data)})
+        figures["accuracy"] = accuracy_of_centres(await mpc.output(centres), data)
+        write_figures(folder, rank, figures)
         await mpc.shutdown()
 
     mpc.run(take_part())

@@ -11,31 +11,46 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
 from faults import ACTIVITIES, VICTIMS, chaos
 
 
-def main() -> None:
+def endless_faults(chance: random.Random) -> Iterator[tuple[str, str]]:
+    """Yield all pairs of victim and activity again and again, shuffled each time."""
+    pairs = list(itertools.product(VICTIMS, ACTIVITIES))
+    while True:
+        yield from chance.sample(pairs, len(pairs))
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    arguments, pairs, tally = parser.parse_args(), list(itertools.product(VICTIMS, ACTIVITIES)), Counter()
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
     chance = random.Random(arguments.seed)
-    rounds = itertools.chain.from_iterable(chance.sample(pairs, len(pairs)) for _ in itertools.count())
+    faults = itertools.islice(endless_faults(chance), arguments.faults)
+    tally = Counter()
     with tempfile.TemporaryDirectory() as scratch, chaos(Path(scratch)) as cluster:
-        for number, (victim, activity) in enumerate(itertools.islice(rounds, arguments.faults), 1):
-            started, outcome = time.monotonic(), "survived"
+        for number, (victim, activity) in enumerate(faults, 1):
+            started = time.monotonic()
             try:
-                cluster.survive(victim, activity, chance.getrandbits(32))
+                cluster.survive(victim, activity, seed=chance.getrandbits(32))
+                outcome = "survived"
             except Exception:
-                outcome = "FAILED"
                 traceback.print_exc()
+                outcome = "FAILED"
             tally[outcome] += 1
             print(f"{number}. {victim} during {activity}: {outcome} in {time.monotonic() - started:.0f} s", flush=True)
     print(dict(tally))
-    sys.exit(bool(tally["FAILED"]))
+    if tally["FAILED"]:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Each peer needs an environment of its own; see docs/performance.md. A peer witho
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -16,95 +15,123 @@ from pathlib import Path
 
 import numpy as np
 from bare_rounds import seconds_a_round
-from meter import Figures, Meter
-from workloads import WORKLOADS, Workload, cluster_accuracy
+from meter import Figures, Meter, read_figures
+from workloads import WORKLOADS, Data, Workload, cluster_accuracy
 
 from warifu.client import connect
 
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
+from servers import Proxy, free_ports, init_cluster, process, rabbit_node, serving_all
+
 HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent / "tests" / "support"))
-from servers import Proxy, free_ports, init_cluster, process, rabbit_node, serving_all  # noqa: E402
-
 PEER_PARTIES = 3
-COLUMNS = {"cpu": "CPU {:.2f} s", "megabytes": "{:,.0f} MB sent", "peak": "peak {:,.0f} MB", "accuracy": "right {:.1%}"}
-Data = dict[str, np.ndarray]
+COSTS = {"cpu": "CPU {:.2f} s", "megabytes": "{:,.0f} MB sent", "peak": "peak {:,.0f} MB", "accuracy": "right {:.1%}"}
+"""How each further figure is printed."""
 
 
-def run_warifu(profile: Path, groups: list[int], workload: Workload, data: Data) -> Figures:
-    train, test = ({f"x{i}": cells for i, cells in enumerate(data[name].T)} for name in ("x", "x_test"))
+def as_table(rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"x{number}": cells for number, cells in enumerate(rows.T)}
+
+
+def run_warifu(profile: Path, process_groups: list[int], workload: Workload, data: Data) -> Figures:
+    """Train once, and measure the broker and the parties from the end of the upload."""
+    train = as_table(data.x)
+    test = as_table(data.x_test)
     with connect(profile) as client:
-        job = client.train(train | {"y": data["y"]}, "y", **workload.settings)
-        meter = Meter(groups)
+        job = client.train(train | {"y": data.y}, "y", **workload.options)
+        meter = Meter(process_groups)
         model = job.result()
         figures = meter.read()
     if workload.clusters:
-        accuracy = cluster_accuracy(model.predict(train), data["y"], model.predict(test), data["y_test"])
+        accuracy = cluster_accuracy(model.predict(train), model.predict(test), data)
     else:
-        accuracy = (model.predict(test) == data["y_test"]).mean()
+        accuracy = (model.predict(test) == data.y_test).mean()
     return figures | {"seconds": model.report.train_seconds, "accuracy": accuracy, "rounds": model.report.rounds}
 
 
 def run_peer(peer: str, python: str, workload: Workload, data: Data, delay_seconds: float) -> Figures:
+    """Train once with a peer's three parties, which measure themselves."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+    script = HERE / f"{peer.lower()}_party.py"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        np.savez(folder / "data.npz", **data)
-        own = free_ports(PEER_PARTIES)
-        dialled = [delayed(stack, port, delay_seconds) for port in own]
+        data.save(folder)
+        own_ports = free_ports(PEER_PARTIES)
+        dialled_ports = [delayed_port(stack, port, delay_seconds) for port in own_ports]
         parties = []
         for rank in range(PEER_PARTIES):
-            ports = [*dialled[:rank], own[rank], *dialled[rank + 1 :]]
-            command = [python, HERE / f"{peer.lower()}_party.py", workload.name, folder, *map(str, [rank, *ports])]
+            ports = [*dialled_ports[:rank], own_ports[rank], *dialled_ports[rank + 1 :]]
+            command = [python, script, workload.name, folder, str(rank), *map(str, ports)]
             parties.append(stack.enter_context(process(command, folder / "log", env=environment)))
-        if any(party.wait(3600) for party in parties):
+        if any(party.wait(3600) != 0 for party in parties):
             sys.exit(f"{peer} failed.\n{(folder / 'log').read_text()[-3000:]}")
-        each = [json.loads((folder / f"result-{rank}.json").read_text()) for rank in range(PEER_PARTIES)]
-    return each[0] | {"cpu": sum(one["cpu"] for one in each), "peak": max(one["peak"] for one in each)}
+        reports = [read_figures(folder, rank) for rank in range(PEER_PARTIES)]
+    total_cpu = sum(report["cpu"] for report in reports)
+    largest_peak = max(report["peak"] for report in reports)
+    return reports[0] | {"cpu": total_cpu, "peak": largest_peak}
 
 
-def delayed(stack: ExitStack, port: int, delay_seconds: float) -> int:
-    return stack.enter_context(closing(Proxy(("127.0.0.1", port), delay_seconds))).port if delay_seconds else port
+def delayed_port(stack: ExitStack, port: int, delay_seconds: float) -> int:
+    """Return a port that leads to `port` with a delay each way, until `stack` closes."""
+    if not delay_seconds:
+        return port
+    return stack.enter_context(closing(Proxy(("127.0.0.1", port), delay_seconds))).port
 
 
-def show(workload: Workload, runs: dict[str, list[Figures]]) -> None:
-    medians = {who: {key: statistics.median(run[key] for run in each) for key in each[0]} for who, each in runs.items()}
-    ours = medians["warifu"]
-    for who, figures in medians.items():
-        seconds = [run["seconds"] for run in runs[who]]
-        ratio = (
-            f"{ours['rounds']:,.0f} rounds, {ours['seconds'] / ours['bare']:.1f} times their bare cost"
-            if figures is ours
-            else f"{figures['seconds'] / ours['seconds']:.1f} times ours"
-        )
-        costs = ", ".join(pattern.format(figures[key]) for key, pattern in COLUMNS.items())
+def medians(runs: list[Figures]) -> Figures:
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
+def show(workload: Workload, runs_by_system: dict[str, list[Figures]]) -> None:
+    """Print a line for each system."""
+    ours = medians(runs_by_system["warifu"])
+    for system, runs in runs_by_system.items():
+        figures = medians(runs)
+        if system == "warifu":
+            ratio = f"{ours['rounds']:,.0f} rounds, {ours['seconds'] / ours['bare']:.1f} times their bare cost"
+        else:
+            ratio = f"{figures['seconds'] / ours['seconds']:.1f} times ours"
+        seconds = [run["seconds"] for run in runs]
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"{workload.name}, {who}: {figures['seconds']:.3f} s ({spread}), {ratio}, {costs}", flush=True)
+        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items())
+        print(f"{workload.name}, {system}: {figures['seconds']:.3f} s ({spread}), {ratio}, {costs}", flush=True)
 
 
-def compare(options: argparse.Namespace, workloads: list[Workload]) -> None:
-    delay_seconds = options.delay_ms / 1000
+def peers_for(workload: Workload, arguments: argparse.Namespace) -> dict[str, str]:
+    """Return the Python of each peer that is installed and can run the workload."""
+    peers = {}
+    if arguments.spu:
+        peers["SPU"] = arguments.spu
+    if arguments.mpyc and workload.clusters:
+        peers["MPyC"] = arguments.mpyc
+    return peers
+
+
+def compare(workloads: list[Workload], arguments: argparse.Namespace) -> None:
+    """Start a cluster, and time it and the peers on each workload."""
+    delay_seconds = arguments.delay_ms / 1000
+    bare_rounds = 50 if delay_seconds else 1000
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         node = stack.enter_context(rabbit_node(scratch / "rabbit"))
         broker = stack.enter_context(node.run())
-        url = node.url.replace(str(node.port), str(delayed(stack, node.port, delay_seconds)))
-        init_cluster(scratch / "cluster", url, options.workers)
-        servers = stack.enter_context(serving_all(scratch / "cluster"))
-        groups = [broker.pid, *(server.pid for server in servers.values())]
+        url = node.url.replace(str(node.port), str(delayed_port(stack, node.port, delay_seconds)))
+        init_cluster(scratch / "cluster", url, arguments.workers)
+        parties = stack.enter_context(serving_all(scratch / "cluster"))
+        process_groups = [broker.pid, *(party.pid for party in parties.values())]
         for workload in workloads:
-            data, runs = dict(zip(("x", "x_test", "y", "y_test"), workload.split(), strict=True)), defaultdict(list)
-            peers = {"SPU": options.spu, "MPyC": workload.clusters and options.mpyc}
-            for _ in range(options.runs):
-                ours = run_warifu(scratch / "cluster" / "admin", groups, workload, data)
-                bare = ours["rounds"] * seconds_a_round(url, options.workers, 50 if delay_seconds else 1000)
-                runs["warifu"].append(ours | {"bare": bare})
-                for peer, python in peers.items():
-                    if python:
-                        runs[peer].append(run_peer(peer, python, workload, data, delay_seconds))
+            data = workload.data()
+            runs = defaultdict(list)
+            for _ in range(arguments.runs):
+                ours = run_warifu(scratch / "cluster" / "admin", process_groups, workload, data)
+                ours["bare"] = ours["rounds"] * seconds_a_round(url, arguments.workers, bare_rounds)
+                runs["warifu"].append(ours)
+                for peer, python in peers_for(workload, arguments).items():
+                    runs[peer].append(run_peer(peer, python, workload, data, delay_seconds))
             show(workload, runs)
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     names = [*WORKLOADS, "federated"]
     parser.add_argument("workloads", nargs="*", default=names, help=", ".join(names))
@@ -113,15 +140,23 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the training")
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(names):
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(names):
         parser.error(f"there is no workload {unknown.pop()}")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    if on_shares := [WORKLOADS[name] for name in options.workloads if name in WORKLOADS]:
-        compare(options, on_shares)
-    if "federated" in options.workloads:
-        flower = ["--flower-python", options.flower] if options.flower else []
-        subprocess.run([sys.executable, HERE / "federated_round.py", "--runs", str(options.runs), *flower], check=True)
+    on_shares = [WORKLOADS[name] for name in arguments.workloads if name in WORKLOADS]
+    if on_shares:
+        compare(on_shares, arguments)
+    if "federated" in arguments.workloads:
+        command = [sys.executable, HERE / "federated_round.py", "--runs", str(arguments.runs)]
+        if arguments.flower:
+            command += ["--flower-python", arguments.flower]
+        subprocess.run(command, check=True)
 
 
 if __name__ == "__main__":

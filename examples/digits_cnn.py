@@ -21,17 +21,29 @@ torch.set_num_threads(1)  # the gateways of this example share one machine
 
 
 def network() -> nn.Module:
-    layers = [nn.Conv2d(1, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
-    return nn.Sequential(*layers, nn.Linear(8 * 4 * 4, 10))
+    """Return an untrained network for images of 8 by 8 pixels."""
+    return nn.Sequential(
+        nn.Conv2d(1, 8, 3, padding=1),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(8 * 4 * 4, 10),
+    )
 
 
 def site(number: int) -> TorchTrainer:
-    """A real gateway would load its own images here."""
+    """Return a trainer with a third of the digits. A real gateway would load its own images here."""
     digits = load_digits()
     images = torch.tensor(digits.images[number::3, None] / 16, dtype=torch.float32)
     labels = torch.tensor(digits.target[number::3])
     held_out = torch.arange(len(labels)) % 5 == 0
-    return TorchTrainer(network(), (images[~held_out], labels[~held_out]), (images[held_out], labels[held_out]))
+    training_rows = (images[~held_out], labels[~held_out])
+    held_out_rows = (images[held_out], labels[held_out])
+    return TorchTrainer(network(), training_rows, held_out_rows)
 
 
-first, second, third = (partial(site, number) for number in range(3))
+# The factories that the three offers name.
+first = partial(site, 0)
+second = partial(site, 1)
+third = partial(site, 2)

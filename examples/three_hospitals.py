@@ -10,7 +10,8 @@ import csv
 import os
 import secrets
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,38 +19,66 @@ from sklearn.datasets import load_breast_cancer
 
 from warifu.client import Client, connect, join
 
-data, suffix = load_breast_cancer(), secrets.token_hex(3)  # a name is never used twice
-order = np.random.default_rng(0).permutation(len(data.data))
-held_out, patients = order[:200], order[200:]
-patients = patients[data.data[patients, 0].argsort()]  # so that the hospitals see tumours of different sizes
+DATA = load_breast_cancer()
+HELD_OUT_ROWS = 200
 
-with ExitStack() as stack:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    admin = stack.enter_context(connect(os.environ["WARIFU_PROFILE"]))
 
-    def enrol(name: str, role: str) -> Client:
-        join(folder / name, admin.users.invite(name, role))
-        stack.callback(admin.users.remove, name, purge=True)
-        return stack.enter_context(connect(folder / name))
+def write_table(path: Path, rows: np.ndarray) -> Path:
+    """Write these rows of the data as a CSV file, as a hospital would export its patients."""
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*DATA.feature_names, "diagnosis"])
+        for row in rows:
+            writer.writerow([*DATA.data[row], DATA.target_names[DATA.target[row]]])
+    return path
 
-    def export(name: str, rows: np.ndarray) -> Path:
-        with (folder / f"{name}.csv").open("w", newline="") as file:
-            table = ([*data.data[row], data.target_names[data.target[row]]] for row in rows)
-            csv.writer(file).writerows([[*data.feature_names, "diagnosis"], *table])
-        return folder / f"{name}.csv"
 
-    researcher = enrol(f"researcher-{suffix}", "researcher")
-    hospitals = {name: enrol(name, "owner") for name in (f"{town}-{suffix}" for town in ("north", "east", "south"))}
-    for (name, hospital), rows in zip(hospitals.items(), np.array_split(patients, 3), strict=True):
-        hospital.data.add(export(name, rows), f"{name}/patients", secret=True)
-        hospital.data.share(f"{name}/patients", f"researcher-{suffix}")
+@contextmanager
+def enrolled(admin: Client, profile: Path, role: str) -> Iterator[Client]:
+    """Enrol a user who is named like the profile's folder. At the end they are removed, with their tables."""
+    join(profile, admin.users.invite(profile.name, role))
+    try:
+        with connect(profile) as client:
+            yield client
+    finally:
+        admin.users.remove(profile.name, purge=True)
 
-    test = export("held-out", held_out)
-    job = researcher.train([f"warifu://{name}/patients" for name in hospitals], target="diagnosis", test=test)
-    for name, hospital in hospitals.items():
-        (entry,) = (entry for entry in hospital.inbox.list() if entry.kind == "consent")
-        print(f"{name} reads: {entry.text}\n  {hospital.inbox.approve(entry.id)}")
 
-    concatenated = researcher.train(export("all", patients), target="diagnosis", test=test, protocol="plain")
-    print(f"Pooled in shares: {job.result().metrics['test_accuracy']:.1%}")
-    print(f"Concatenated in the clear: {concatenated.result().metrics['test_accuracy']:.1%}")
+def main() -> None:
+    order = np.random.default_rng(0).permutation(len(DATA.data))
+    held_out, patients = np.split(order, [HELD_OUT_ROWS])
+    patients = patients[DATA.data[patients, 0].argsort()]  # so that the hospitals see tumours of different sizes
+
+    suffix = secrets.token_hex(3)  # a cluster never gives out a name twice
+    researcher_name = f"researcher-{suffix}"
+    hospital_names = [f"{town}-{suffix}" for town in ("north", "east", "south")]
+
+    with ExitStack() as stack:
+        # The admin invites everyone.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        admin = stack.enter_context(connect(os.environ["WARIFU_PROFILE"]))
+        researcher = stack.enter_context(enrolled(admin, folder / researcher_name, "researcher"))
+        hospitals = {name: stack.enter_context(enrolled(admin, folder / name, "owner")) for name in hospital_names}
+
+        # Each hospital stores its patients as secret shares, and lets the researcher ask to train on them.
+        for (name, hospital), rows in zip(hospitals.items(), np.array_split(patients, 3), strict=True):
+            hospital.data.add(write_table(folder / f"{name}.csv", rows), f"{name}/patients", secret=True)
+            hospital.data.share(f"{name}/patients", researcher_name)
+
+        # The researcher submits a job, which runs once every hospital has read and approved it.
+        test = write_table(folder / "held-out.csv", held_out)
+        pooled = researcher.train([f"warifu://{name}/patients" for name in hospitals], target="diagnosis", test=test)
+        for name, hospital in hospitals.items():
+            (request,) = [entry for entry in hospital.inbox.list() if entry.kind == "consent"]
+            outcome = hospital.inbox.approve(request.id)
+            print(f"{name} reads: {request.text}\n  {outcome}")
+
+        # For comparison, the same training by someone who may see all the rows.
+        all_rows = write_table(folder / "all.csv", patients)
+        concatenated = researcher.train(all_rows, target="diagnosis", test=test, protocol="plain")
+        print(f"Pooled in shares: {pooled.result().metrics['test_accuracy']:.1%}")
+        print(f"Concatenated in the clear: {concatenated.result().metrics['test_accuracy']:.1%}")
+
+
+if __name__ == "__main__":
+    main()
