@@ -303,8 +303,12 @@ def init_cluster(folder, broker, workers=3, gateways=3, deadline_seconds=None, r
 def running_cluster(folder, broker, workers=3, **options):
     """Write a cluster, run it with `warifu up`, and yield the admin's profile."""
     init_cluster(folder, broker, workers, **options)
-    with process([*WARIFU, "up", folder], folder / "up.log"):
-        wait_for_cluster(folder / "admin")
+    log = folder / "up.log"
+    with process([*WARIFU, "up", folder], log) as up:
+        wait_until(
+            lambda: up.poll() is not None or all_answer(folder / "admin"), START_SECONDS, f"the cluster; see {log}"
+        )
+        assert up.poll() is None, log.read_text()
         yield folder / "admin"
 
 
