@@ -1,4 +1,4 @@
-"""How a test or the leak test attaches an observer to a service that runs in its own process."""
+"""How a test or the leak test attaches an observer to the engines of services that run in its process."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""Matrix products modulo 2^64. Integers get no BLAS, so for large ones LLVM compiles a kernel for this processor."""
+"""Matrix products modulo 2^64.
+
+Integers get no BLAS, and numpy's own loops are slow. So for large products LLVM compiles a kernel for this processor,
+which computes the result in tiles of 4 by 4 words.
+"""
 
 import ctypes
 import math
@@ -7,20 +11,23 @@ from functools import cache
 
 import numpy as np
 
-from .ring import WORD
+from .ring import WORD, Shape
 
 _TILE = 4
 _FOUR_WORDS = np.dtype((np.void, _TILE * WORD.itemsize))
-_WORTH_A_CALL, _WORTH_COMPILING = 20_000, 200_000  # multiplications in one product, and in a stack of them
+_WORTH_A_CALL = 20_000  # multiplications in one product
+_WORTH_COMPILING = 200_000  # multiplications in a stack of products
+_MIN_EINSUM_INNER = 16  # on long inner axes einsum vectorises, and on short ones it only adds overhead
 
 
 def matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    """Return left @ right, by whichever way is fastest for these shapes."""
+    rows, inner = left.shape[-2:]
+    columns = right.shape[-1]
     large = rows * inner * columns >= _WORTH_A_CALL and max(left.size * columns, right.size * rows) >= _WORTH_COMPILING
     if large and min(rows, columns) >= _TILE:
         return _by_tiles(left, right)
-    # On long inner axes einsum vectorises, and on short ones it only adds overhead.
-    if inner < 16:
+    if inner < _MIN_EINSUM_INNER:
         return left @ right
     if columns == 1:
         return np.einsum("...ik,...kj->...ij", left, right)
@@ -28,42 +35,52 @@ def matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _by_tiles(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    """Return left @ right from the compiled kernel."""
+    rows, inner = left.shape[-2:]
+    columns = right.shape[-1]
     # The kernel checks nothing.
     if right.shape[-2] != inner or not left.dtype == right.dtype == WORD:
         raise ValueError("these are not two matrices of words that fit each other")
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    lefts, rights = _strips(left.mT), _strips(right)
-    down, across = lefts.shape[-3], rights.shape[-3]
-    products = np.empty((*stack, down * _TILE, across * _TILE), WORD)
-    for addresses in zip(_each(products, 2, stack), _each(lefts, 3, stack), _each(rights, 3, stack), strict=True):
-        _kernel()(*addresses, down, across, inner)
+    lefts = _strips(left.mT)
+    rights = _strips(right)
+    tiles_down = lefts.shape[-3]
+    tiles_across = rights.shape[-3]
+    products = np.empty((*stack, tiles_down * _TILE, tiles_across * _TILE), WORD)
+    calls = zip(_addresses(products, 2, stack), _addresses(lefts, 3, stack), _addresses(rights, 3, stack), strict=True)
+    for addresses in calls:
+        _kernel()(*addresses, tiles_down, tiles_across, inner)
     return products[..., :rows, :columns]
 
 
 def _strips(matrix: np.ndarray) -> np.ndarray:
-    """[..., strip, row, 4]: the columns by fours, in the order that the kernel reads them."""
-    (*stack, rows, columns), (whole, rest) = matrix.shape, divmod(matrix.shape[-1], _TILE)
-    strips = np.empty((*stack, whole + bool(rest), rows, _TILE), WORD)
-    source, target = matrix[..., : columns - rest].reshape(*stack, rows, whole, _TILE), strips[..., :whole, :, :]
+    """Return the columns by fours as [..., strip, row, 4], the order in which the kernel reads them."""
+    *stack, rows, columns = matrix.shape
+    whole, rest = divmod(columns, _TILE)
+    strips = np.empty((*stack, math.ceil(columns / _TILE), rows, _TILE), WORD)
+    source = matrix[..., : columns - rest].reshape(*stack, rows, whole, _TILE)
+    target = strips[..., :whole, :, :]
     if source.strides[-1] == WORD.itemsize:  # numpy copies one long item much faster than four short ones
-        source, target = source.view(_FOUR_WORDS), target.view(_FOUR_WORDS)
+        source = source.view(_FOUR_WORDS)
+        target = target.view(_FOUR_WORDS)
     target[...] = source.swapaxes(-3, -2)
     if rest:  # what the padding holds reaches only products that are cut off
         strips[..., whole, :, :rest] = matrix[..., columns - rest :]
     return strips
 
 
-def _each(array: np.ndarray, own_axes: int, stack: tuple[int, ...]) -> list[int]:
-    """The address of a contiguous array's matrix for each place in the stack."""
-    first, own_stack = array.ctypes.data, array.shape[:-own_axes]
+def _addresses(array: np.ndarray, own_axes: int, stack: Shape) -> list[int]:
+    """Return the address of a contiguous array's matrix for each place in the stack."""
+    first = array.ctypes.data
     if math.prod(stack) == 1:
         return [first]
-    places = np.arange(0, array.nbytes, array.nbytes // math.prod(own_stack)).reshape(own_stack)
-    return [first + offset for offset in np.broadcast_to(places, stack).reshape(-1).tolist()]
+    own_stack = array.shape[:-own_axes]
+    offsets = np.arange(0, array.nbytes, array.nbytes // math.prod(own_stack)).reshape(own_stack)
+    return [first + offset for offset in np.broadcast_to(offsets, stack).reshape(-1).tolist()]
 
 
 def _for_each_row(lines: str) -> str:
+    """Repeat assembly text for each row of a tile, with the row's number in place of #."""
     return "".join(lines.replace("#", str(row)) for row in range(_TILE))
 
 
@@ -132,11 +149,13 @@ done:
 
 @cache
 def _kernel() -> Callable[..., None]:
+    """Compile the kernel, at its first use."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    processor, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    processor = llvm.get_host_cpu_name()
+    features = llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(processor, features)
     compiler = llvm.create_mcjit_compiler(llvm.parse_assembly(_SOURCE), machine)
     compiler.finalize_object()

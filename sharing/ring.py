@@ -1,7 +1,7 @@
 """Fixed-point numbers as words modulo 2^64, their additive shares, and the arrays that a party keeps of them.
 
-A real number v is held as the word round(v * 2^scale), in two's complement. A secret word is the sum of Q shares, one at
-each worker. Any Q-1 of those are uniform and independent, so all but one can be sent and stored as a short seed.
+A real number v is held as the word round(v * 2^scale), in two's complement. A secret word is the sum of Q shares, one
+at each worker. Any Q-1 of those are uniform and independent, so all but one can be sent and stored as a short seed.
 """
 
 import math

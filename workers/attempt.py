@@ -24,7 +24,7 @@ from ..schemas.jobs import JobRecord, KeptModel, TableUse
 from ..schemas.refusals import Refusal
 from ..schemas.wire import Signed
 from ..sharing.ring import Shape, expand
-from ..sharing.runtime.engines import WorkerEngine
+from ..sharing.runtime.worker import WorkerEngine
 from .link import ChannelLink
 from .sdcd import follow_server_0
 from .store import ShareStore

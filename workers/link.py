@@ -12,7 +12,7 @@ from ..party.keys import Keyring
 from ..schemas.cluster import COORDINATOR
 from ..schemas.jobs import JobRecord, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
-from ..sharing.runtime.engines import check_size
+from ..sharing.runtime.buffers import check_size
 from ..sharing.runtime.resuming import ResumePoint
 from .store import ShareStore
 

@@ -12,7 +12,7 @@ from ...schemas.jobs import JobRecord, KeptModel, TableUse
 from ...schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ...schemas.wire import unpack
 from ...sharing.ring import Shape, blank
-from ...sharing.runtime.engines import DealerEngine
+from ...sharing.runtime.dealer import DealerEngine
 from ...sharing.runtime.observer import Observer
 from ...sharing.runtime.resuming import ResumePoint
 

@@ -1,4 +1,4 @@
-"""`warifu leak-test`: trains on iris, and measures how much of it each party can rebuild."""
+"""The leak test: trains on iris, and measures how much of it each party can rebuild from what it saw."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,99 +13,134 @@ from ...client.jobs.sdcd import prepare_divided
 from ...learning.options import CLUSTERING, Options
 from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import InputError
+from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
 from . import sdcd, secure
-from .recording import record_job
+from .broken_streams import RestartingStream, ZeroStream
+from .recording import GATEWAY, record_job
 
 CHANCE = 0.3
 """Over 150 rows, a correlation of unrelated columns has a standard deviation of 0.08."""
-FAULTS = {"reused-mask": secure.RestartingStream, "zero-masks": secure.ZeroStream, "collusion": Stream}
-_LEAST_P_VALUE = 1e-6
-_STEPS, _EPOCHS = 12, 10
+
+FAULTS = {"reused-mask": RestartingStream, "zero-masks": ZeroStream, "collusion": Stream}
+"""The source of masks for each control. Under collusion it is sound, and the coordinator joins a worker."""
+
+_MIN_P_VALUE = 1e-6
+_TARGET = "species"
+_ROWS = 150
+_FEATURES = 4
+_PLOTTED_FEATURES = [0, 2]  # sepal length and petal length
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The best that a party or a group could do."""
+
     party: str
     method: str
     guess: np.ndarray
     truth: np.ndarray
     uniformity_p: float | None = None
+    """The p-value for its masked words being uniform. The papers' protocol has none."""
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which rows it has a guess for."""
+        return np.asarray(np.isfinite(self.guess).all(1))
 
     @property
     def feature_correlation(self) -> float:
-        """The mean over the features, of its size."""
-        known = np.isfinite(self.guess).all(1)
-        pairs = zip(self.guess[known].T, self.truth[known].T, strict=True)
-        return float(np.mean([abs(np.corrcoef(a, b)[0, 1]) if np.ptp(a) else 0.0 for a, b in pairs]))
+        """The size of the correlation between guess and truth, as a mean over the features."""
+        columns = zip(self.guess[self.known].T, self.truth[self.known].T, strict=True)
+        sizes = [abs(np.corrcoef(guess, truth)[0, 1]) if np.ptp(guess) else 0.0 for guess, truth in columns]
+        return float(np.mean(sizes))
 
     @property
     def leaks(self) -> bool:
-        return self.feature_correlation > CHANCE or (
-            self.uniformity_p is not None and self.uniformity_p < _LEAST_P_VALUE
-        )
-
-
-def _uniformity(data: bytes) -> float:
-    """The p-value of a chi-squared test of the bytes, or 0 if a word repeats."""
-    from scipy.stats import chisquare
-
-    words = np.frombuffer(data, np.uint64)
-    return (
-        float(chisquare(np.bincount(words.view(np.uint8), minlength=256)).pvalue)
-        if len(np.unique(words)) == len(words)
-        else 0.0
-    )
+        not_uniform = self.uniformity_p is not None and self.uniformity_p < _MIN_P_VALUE
+        return not_uniform or self.feature_correlation > CHANCE
 
 
 def leak_test(protocol: str, learner: str, fault: str | None) -> list[Finding]:
+    """Record a job, and return a finding for each party or group. `fault` names a control, which should leak."""
+    if protocol == "sdcd" and fault is None:
+        return _sdcd_findings(learner)
+    if protocol == "secure" and (fault is None or fault in FAULTS):
+        return _secure_findings(learner, fault)
+    raise InputError(
+        phrase("{protocol} must be secure or sdcd."),
+        field="break" if protocol in ("secure", "sdcd") else "protocol",
+        remedy=phrase("With secure, {break} may be {}.", ", ".join(FAULTS)),
+    )
+
+
+def _iris() -> dict[str, np.ndarray]:
     from sklearn.datasets import load_iris
 
-    if protocol not in ("secure", "sdcd") or fault not in (None, *FAULTS) or (fault and protocol == "sdcd"):
-        raise InputError(f"--protocol must be secure or sdcd. With secure, --break may be {', '.join(FAULTS)}.")
     iris: Any = load_iris()
-    table, choices = (
-        dict(zip(iris.feature_names, iris.data.T, strict=True)) | {"species": iris.target},
-        Choices("species"),
-    )
-    settings: dict[str, Any] = {"learner": learner} | ({"clusters": 3} if learner in CLUSTERING else {})
-    if protocol == "sdcd":
-        settings |= {"epochs": _EPOCHS if learner != "fuzzy" else 4} | (
-            {"task": "regression"} if learner == "fuzzy" else {}
-        )
-        truth = np.asarray(prepare_divided(table, choices, Options.checked(**settings)).matrix)[:, :4]
-        recording = record_job(table, "species", protocol="sdcd", warn=lambda _: None, **settings)
-        return [
-            Finding(party, "the messages", sdcd.rebuilt(recording, party), truth)
-            for party in (COORDINATOR, *recording.workers)
-        ]
-    settings |= {"steps": _STEPS, "batch_size": 150} | (
-        {"restarts": 2} if learner in CLUSTERING else {"rules": 8} if learner == "fuzzy" else {}
-    )
-    matrix = np.asarray(prepare([table], choices, Options.checked(**settings), NotImplemented).matrix)
-    recording = record_job(table, "species", stream=FAULTS.get(fault or "", Stream), **settings)
-    groups = [
-        (COORDINATOR, "gateway-1"),
-        *((worker,) for worker in recording.workers),
-        *itertools.combinations(recording.workers, 2),
-    ]
+    return dict(zip(iris.feature_names, iris.data.T, strict=True)) | {_TARGET: iris.target}
+
+
+def _sdcd_findings(learner: str) -> list[Finding]:
+    settings: dict[str, Any] = {"learner": learner, "epochs": 10}
+    if learner in CLUSTERING:
+        settings |= {"clusters": 3}
+    elif learner == "fuzzy":
+        settings |= {"epochs": 4, "task": "regression"}
+    table = _iris()
+    prepared = prepare_divided(table, Choices(_TARGET), Options.checked(**settings))
+    truth = np.asarray(prepared.matrix)[:, :_FEATURES]
+    recording = record_job(table, _TARGET, protocol="sdcd", warn=lambda _: None, **settings)
+    parties = (COORDINATOR, *recording.workers)
+    return [Finding(party, "the messages", sdcd.rebuilt(recording, party), truth) for party in parties]
+
+
+def _secure_findings(learner: str, fault: str | None) -> list[Finding]:
+    settings: dict[str, Any] = {"learner": learner, "steps": 12, "batch_size": _ROWS}
+    if learner in CLUSTERING:
+        settings |= {"clusters": 3, "restarts": 2}
+    elif learner == "fuzzy":
+        settings |= {"rules": 8}
+    table = _iris()
+    prepared = prepare([table], Choices(_TARGET), Options.checked(**settings), NotImplemented)
+    matrix = np.asarray(prepared.matrix)
+    recording = record_job(table, _TARGET, stream=FAULTS[fault] if fault else Stream, **settings)
+
+    workers = recording.workers
+    groups = [(COORDINATOR, GATEWAY), *itertools.combinations(workers, 1), *itertools.combinations(workers, 2)]
+    if fault == "collusion":
+        groups.append((COORDINATOR, workers[0]))
     findings = []
-    for group in groups + [(COORDINATOR, recording.workers[0])] * (fault == "collusion"):
-        guesses, masked = secure.guesses(recording, group, matrix)
-        name, uniformity = " + ".join(group), _uniformity(masked)
-        tried = [Finding(name, method, *pair, uniformity) for method, pair in guesses.items()]
+    for group in groups:
+        view = secure.view_of(recording, group)
+        uniformity_p = _uniformity(view.masked)
+        tried = [
+            Finding(" + ".join(group), method, guess.rows, guess.truth, uniformity_p)
+            for method, guess in secure.guesses(recording, group, view, matrix).items()
+        ]
         findings.append(max(tried, key=lambda finding: finding.feature_correlation))
     return findings
 
 
+def _uniformity(data: bytes) -> float:
+    """Return the p-value of a chi-squared test of the bytes, or 0 if a word repeats."""
+    from scipy.stats import chisquare
+
+    words = np.frombuffer(data, np.uint64)
+    if len(np.unique(words)) < len(words):
+        return 0.0
+    return float(chisquare(np.bincount(words.view(np.uint8), minlength=256)).pvalue)
+
+
 def plot(findings: Sequence[Finding], path: Path) -> None:
-    """Petal length against sepal length. A guess is shown in the truth's direction, since its sign may differ."""
+    """Draw each finding's guess beside the truth, as petal length against sepal length."""
     panels = {}
     for finding in findings:
-        known = np.isfinite(finding.guess).all(1)
-        guess, truth = (each[known][-150:, [0, 2]] for each in (finding.guess, finding.truth))
+        guess = finding.guess[finding.known][-_ROWS:, _PLOTTED_FEATURES]
+        truth = finding.truth[finding.known][-_ROWS:, _PLOTTED_FEATURES]
+        # A guess may have the opposite sign, so it is turned to the truth's direction.
         signs = np.sign(((guess - guess.mean(0)) * (truth - truth.mean(0))).sum(0))
         panels[f"{finding.party}: {finding.feature_correlation:.2f}"] = (truth, guess * signs)
     plot_beside(panels, path)

@@ -1,196 +1,246 @@
-"""Records a real job on the embedded default, and opens the record with each party's own keys."""
+"""Records a real job on the embedded default: its traffic, its disks, and what each party's engine saw.
+
+A `Recording` then answers, for any party or group of parties, what they could read with their own keys and masks.
+"""
 
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from cryptography.exceptions import InvalidTag
 
-from ...brokers.embedded import EmbeddedBus
+from ...brokers.bus import ALL_WORKERS
 from ...client import Client, Model
 from ...client.connection import Connection
 from ...local.embedded import EmbeddedCluster
-from ...party import channel, contexts
-from ...party.handshake import AttemptKeys, Handshake
-from ...party.keys import Keyring, derive, digest
-from ...party.letters import open_letter
+from ...party import contexts
+from ...party.folders import Folder
+from ...party.handshake import AttemptKeys
+from ...party.keys import Keyring, digest
 from ...schemas.cluster import ADMIN, COORDINATOR
-from ...schemas.control import CreateTable, PutChunk, Relay, Relays
+from ...schemas.control import CreateTable, PutChunk
 from ...schemas.errors import BadMessageError
 from ...schemas.jobs import Table
 from ...schemas.letters import Envelope
-from ...schemas.rounds import Frame
-from ...schemas.wire import Message, unpack
-from ...sharing import ring
-from ...sharing.runtime import engines
-from ...sharing.tracing.circuits import Circuit
+from ...schemas.wire import Message
+from ...sharing.ring import Stream, expand
+from ...sharing.runtime.observer import CircuitBegan, Event, Observer, OpenedArray, Outline
+from .tapping import FrameKey, Frames, Meddle, TappedBus, readable, readable_frames, sealed_frames
 
-Send = Callable[..., None]
-Meddle = Callable[[Send, str, bytes], None]
-FrameKey = tuple[str, str, str, int]
-"""Sender, recipient, topic and position."""
+GATEWAY = "gateway-1"
+_WORKERS = 3
 
-
-class TappedBus(EmbeddedBus):
-    """Keeps every message. `on_round` may send others in its place, as a hostile broker could."""
-
-    def __init__(self, on_round: Meddle | None = None) -> None:
-        super().__init__()
-        self.letters: list[tuple[str, bytes]] = []
-        self.rounds: list[tuple[str, bytes]] = []
-        self._on_round = on_round
-
-    def mailbox(self, *arguments: Any, **options: Any) -> Any:
-        return _tapped(super().mailbox(*arguments, **options), self.letters, None)
-
-    def line(self, *arguments: Any, **options: Any) -> Any:
-        return _tapped(super().line(*arguments, **options), self.rounds, self._on_round)
-
-
-def _tapped(sender: Any, record: list[tuple[str, bytes]], meddle: Meddle | None) -> Any:
-    send = sender.send
-
-    def tap(to: str, body: bytes, *options: Any) -> None:
-        record.append((to, body))
-        meddle(send, to, body) if meddle else send(to, body, *options)
-
-    sender.send = tap
-    return sender
+E = TypeVar("E", bound=Event)
+OnEvent = Callable[[Folder, Event], None]
+"""Gets a party's folder and an event of its engine, which waits meanwhile."""
 
 
 def client_on(cluster: EmbeddedCluster) -> Client:
+    """Return a client that acts as the cluster's admin."""
     client = Client()
     client._connection = Connection(cluster.admin, cluster.bus)
     return client
 
 
-def readable(keyring_for: Callable[[Envelope], Keyring], bus: TappedBus) -> list[Message]:
-    """Every control message on the broker that opens with a party's keys."""
-    opened, pending = [], [body for _, body in bus.letters]
-    while pending:
-        with suppress(BadMessageError):
-            envelope = Envelope.unpack(pending.pop())
-            opened.append(message := open_letter(keyring_for(envelope), envelope).message)
-            relays = [message] if isinstance(message, Relay) else message.relays if isinstance(message, Relays) else []
-            pending += [relay.envelope for relay in relays]
-    return opened
+@dataclass
+class RecordedAttempt:
+    """One party's keys and events in one attempt."""
+
+    keys: AttemptKeys
+    events: list[Event] = field(default_factory=list)
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+
+class Unmasked(NamedTuple):
+    """An opened array, less as much of its mask as some group of parties knows."""
+
+    opened: OpenedArray
+    words: np.ndarray
 
 
 @dataclass
 class Recording:
+    """All that a job left behind. Where the job was retried, the methods speak of its last attempt."""
+
     bus: TappedBus
-    stream: type[ring.Stream]
-    keyrings: dict[str, Keyring] = field(default_factory=dict)
-    attempt_keys: dict[str, AttemptKeys] = field(default_factory=dict)
-    sessions: dict[str | None, Keyring] = field(default_factory=dict)
-    circuits: list[Circuit] = field(default_factory=list)
-    """Those that the dealer ran, in order. They follow from the job's public settings."""
-    disks: dict[str, bytes] = field(default_factory=dict)
-    model: Model = field(init=False)
+    keyrings: dict[str, Keyring]
+    sessions: dict[str | None, Keyring]
+    """The gateway's keyring for each session."""
+    attempts: dict[str, list[RecordedAttempt]]
+    """Of the coordinator and of each worker."""
+    disks: dict[str, bytes]
+    """All of each party's files, once while the job ran and once after it."""
+    model: Model
 
     @property
     def workers(self) -> tuple[str, ...]:
         return self.keyrings[ADMIN].workers
 
+    @property
+    def circuits(self) -> list[Outline]:
+        """Those that ran, in order."""
+        return [event.outline for event in self.events(COORDINATOR, CircuitBegan)]
+
+    def events(self, party: str, kind: type[E]) -> list[E]:
+        return self.attempts[party][-1].events_of(kind)
+
+    def seeds(self) -> list[bytes]:
+        """Return the seed of each worker's masks."""
+        keys = self.attempts[COORDINATOR][-1].keys
+        return [keys.dealer_seed(worker) for worker in self.workers]
+
     def letters(self, party: str) -> list[Message]:
-        sessions = self.sessions if party.startswith("gateway") else {}
+        """Return every control message that the party can open."""
+        sessions = self.sessions if party == GATEWAY else {}
         return readable(lambda envelope: sessions.get(envelope.session, self.keyrings[party]), self.bus)
 
     def chunks(self, party: str) -> list[np.ndarray]:
-        """Every share of the table's first chunk that the party is sent and can open."""
-        messages, shares = self.letters(party), []
-        for content in {message.table.content for message in messages if isinstance(message, CreateTable)}:
-            shape, context = Table.unpack(content).chunk_shape(0), contexts.chunk(digest(content), 0)
-            for sealed in {s for message in messages if isinstance(message, PutChunk) for s in message.shares.values()}:
+        """Return every share of the table's first chunk that the party is sent and can open."""
+        messages = self.letters(party)
+        tables = {message.table.content for message in messages if isinstance(message, CreateTable)}
+        sealed_shares = {
+            sealed for message in messages if isinstance(message, PutChunk) for sealed in message.shares.values()
+        }
+        shares = []
+        for table in tables:
+            shape = Table.unpack(table).chunk_shape(0)
+            context = contexts.chunk(digest(table), 0)
+            for sealed in sealed_shares:
                 with suppress(BadMessageError):
-                    shares.append(ring.expand(self.keyrings[party].unseal(ADMIN, context, sealed), shape))
+                    shares.append(expand(self.keyrings[party].unseal(ADMIN, context, sealed), shape))
         return shares
 
-    def sealed_frames(self) -> dict[FrameKey, bytes]:
-        frames = [(to, unpack(Frame, body)) for to, body in self.bus.rounds]
-        return {(frame.sender, to, frame.topic, frame.position): frame.sealed for to, frame in frames}
+    def sealed_frames(self) -> Frames:
+        return sealed_frames(self.bus)
 
-    def _open_frames(self, secrets: list[tuple[bytes, str]]) -> dict[FrameKey, bytes]:
-        """Each stream has one key, so its first frame tells which, if any."""
-        ciphers, fitting, opened = [channel._stream(*each).cipher for each in secrets], {}, {}
-        for key, sealed in self.sealed_frames().items():
-            for cipher in fitting.setdefault(key[:3], []) if key[3] else ciphers:
-                with suppress(InvalidTag):
-                    opened[key], fitting[key[:3]] = cipher.decrypt(channel._NONCE.pack(key[3]), sealed, None), [cipher]
-        return opened
-
-    def frames(self, party: str) -> dict[FrameKey, bytes]:
-        """Every round message on the broker that opens with any key that the party has or can derive."""
-        if not (keys := self.attempt_keys.get(party)):
+    def frames(self, party: str) -> Frames:
+        """Return every frame that the party can open."""
+        if party not in self.attempts:
             return {}
-        links = [keys.link_key(*pair) for peer in keys.peers for pair in ((party, peer), (peer, party))]
-        own = [*links, *keys._secrets.values(), keys.transcript, *map(keys.dealer_seed, self.workers)]
-        labels = ("key-part", "corrections", "signal", "step", *self.workers)
-        opened = self._open_frames([(secret, label) for secret in own for label in labels])
-        parts = {sender: plain for (sender, _, topic, _), plain in opened.items() if topic == "key-part"}
-        shared = derive(b"".join(parts[name] for name in sorted(parts)), ("workers", keys.transcript))
-        pairs = [f"{one} to {other}" for one in self.workers for other in self.workers]
-        return opened | self._open_frames([(shared, label) for label in [*self.workers, *pairs]])
+        return readable_frames(self.attempts[party][-1].keys, self.workers, self.sealed_frames())
 
-    def seeds(self) -> list[bytes]:
-        return [self.attempt_keys[COORDINATOR].dealer_seed(worker) for worker in self.workers]
+    def known_masks(self, group: Sequence[str]) -> list[list[np.ndarray]]:
+        """Return, for each circuit, what a group knows of each mask: the sum of its workers' shares, or the whole."""
+        holders = [COORDINATOR] if COORDINATOR in group else [party for party in group if party in self.workers]
+        known = []
+        for events in zip(*(self.events(holder, CircuitBegan) for holder in holders), strict=True):
+            by_xor = {opened.mask for arrays in events[0].outline.rounds for opened in arrays if opened.xor}
+            shares_by_mask = zip(*(event.masks for event in events), strict=True)
+            known.append([_combined(shares, number in by_xor) for number, shares in enumerate(shares_by_mask)])
+        return known
 
-    def masks(self, seeds: list[bytes]) -> list[np.ndarray]:
-        """For each circuit, the sums of the mask shares that these seeds give."""
-        streams, totals, last = [self.stream(seed) for seed in seeds], [], self.seeds()[-1]
-        for circuit in self.circuits:
-            totals.append(np.zeros(circuit.masks.size, np.uint8))
-            for seed, stream in zip(seeds, streams, strict=True):
-                stream.fill(draw := np.empty(circuit.masks.size, np.uint8))
-                circuit.masks.combine(totals[-1], draw, np.add)
-                if seed != last:
-                    stream.fill(np.empty(circuit.dealt.size, np.uint8))
-        return totals
+    def unmasked(self, group: Sequence[str]) -> list[list[Unmasked]]:
+        """Return, for each circuit, what a group makes of its masked openings, from the frames on the broker.
+
+        A group without the workers' key has only the ciphertexts to work with. Every round must have been small
+        enough for each worker to broadcast its shares.
+        """
+        frames = self.sealed_frames()
+        for party in group:
+            frames |= self.frames(party)
+        position = 0
+        circuits = []
+        for outline, masks in zip(self.circuits, self.known_masks(group), strict=True):
+            found = []
+            for arrays in outline.rounds:
+                payloads = [frames[FrameKey(worker, ALL_WORKERS, "opening", position)] for worker in self.workers]
+                found += [_unmask(opened, payloads, masks[opened.mask]) for opened in arrays if opened.mask is not None]
+                position += 1
+            circuits.append(found)
+        return circuits
+
+
+def _combined(shares: Sequence[np.ndarray], xor: bool) -> np.ndarray:
+    operation = np.bitwise_xor if xor else np.add
+    return np.asarray(operation.reduce(shares, dtype=shares[0].dtype))
+
+
+def _unmask(opened: OpenedArray, payloads: Sequence[bytes], mask: np.ndarray) -> Unmasked:
+    shares = [np.frombuffer(payload, opened.dtype, mask.size, opened.offset_bytes) for payload in payloads]
+    total = _combined(shares, opened.xor).reshape(opened.shape)
+    return Unmasked(opened, total ^ mask if opened.xor else total - mask)
+
+
+@dataclass
+class _PartyObserver(Observer):
+    """Keeps the events of one party's attempt, and passes each on."""
+
+    attempt: RecordedAttempt
+    on_event: Callable[[RecordedAttempt, Event], None]
+    stream: type[Stream]
+    rounds_between_checkpoints: int | None
+
+    def see(self, event: Event) -> None:
+        self.attempt.events.append(event)
+        self.on_event(self.attempt, event)
+
+    def mask_stream(self, seed: bytes) -> Stream:
+        return self.stream(seed)
+
+
+class _Recorder:
+    """Observes every party of one cluster."""
+
+    def __init__(self, stream: type[Stream], on_event: OnEvent | None, rounds_between_checkpoints: int | None) -> None:
+        self.folders: dict[str, Folder] = {}
+        self.attempts: dict[str, list[RecordedAttempt]] = {}
+        self.disks: dict[str, bytes] = {}
+        self._stream = stream
+        self._on_event = on_event
+        self._rounds_between_checkpoints = rounds_between_checkpoints
+        self._lock = threading.Lock()
+
+    def observe(self, keys: AttemptKeys) -> Observer:
+        attempt = RecordedAttempt(keys)
+        self.attempts.setdefault(keys.name, []).append(attempt)
+        return _PartyObserver(attempt, self._see, self._stream, self._rounds_between_checkpoints)
+
+    def read_disks(self) -> None:
+        """Add what each party's files hold now."""
+        with self._lock:
+            for name, folder in self.folders.items():
+                files = [path for path in sorted(folder.path.rglob("*")) if path.is_file()]
+                self.disks[name] = self.disks.get(name, b"") + b"".join(path.read_bytes() for path in files)
+
+    def _see(self, attempt: RecordedAttempt, event: Event) -> None:
+        party = attempt.keys.name
+        # At the dealer's second circuit the table is stored. It is deleted when the job ends.
+        if party == COORDINATOR and len(attempt.events) == 2:
+            self.read_disks()
+        if self._on_event:
+            self._on_event(self.folders[party], event)
 
 
 def record_job(
     table: Any,
     target: str | None,
     on_round: Meddle | None = None,
-    stream: type[ring.Stream] = ring.Stream,
+    stream: type[Stream] = Stream,
+    on_event: OnEvent | None = None,
+    rounds_between_checkpoints: int | None = None,
     **settings: Any,
 ) -> Recording:
-    """`stream` may be a broken source of masks. The services cannot hand out their keys, so this patches them."""
-    recording, lock = Recording(TappedBus(on_round), stream), threading.Lock()
-    finish, execute = Handshake.finish, engines.DealerEngine._execute
+    """Train on a new cluster of three workers, and return the record. `stream` may be a broken source of masks."""
+    bus = TappedBus(on_round)
+    recorder = _Recorder(stream, on_event, rounds_between_checkpoints)
+    with closing(EmbeddedCluster(_WORKERS, bus, recorder.observe)) as cluster, client_on(cluster) as client:
+        recorder.folders = cluster.folders
+        model = client.train(table, target, **settings).result()
+        sessions = _open_sessions(cluster, bus)
+        recorder.read_disks()
+    keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
+    return Recording(bus, keyrings, sessions, recorder.attempts, recorder.disks, model)
 
-    def read_disks() -> None:
-        with lock:
-            for name, folder in cluster.folders.items():
-                content = b"".join(path.read_bytes() for path in sorted(folder.path.rglob("*")) if path.is_file())
-                recording.disks[name] = recording.disks.get(name, b"") + content
 
-    def keep_keys(handshake: Handshake, hellos: Any) -> AttemptKeys:
-        keys = finish(handshake, hellos)
-        recording.attempt_keys[keys.name] = keys
-        return keys
-
-    def keep_circuit(engine: engines.DealerEngine, circuit: Circuit, inputs: Any) -> Any:
-        recording.circuits.append(circuit)
-        if len(recording.circuits) == 2:  # the table is stored now, and deleted when the job ends
-            read_disks()
-        return execute(engine, circuit, inputs)
-
-    with ExitStack() as stack:
-        for owner, name, stand_in in (
-            (Handshake, "finish", keep_keys),
-            (engines.DealerEngine, "_execute", keep_circuit),
-            (engines, "Stream", stream),
-        ):
-            stack.enter_context(mock.patch.object(owner, name, stand_in))
-        cluster = stack.enter_context(closing(EmbeddedCluster(3, recording.bus)))
-        recording.keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
-        recording.model = stack.enter_context(client_on(cluster)).train(table, target, **settings).result()
-        sessions = vars(cluster.services["gateway-1"])["_sessions"]._open
-        recording.sessions = {key: each.keyring for key, each in sessions.items()}
-        read_disks()
-    return recording
+def _open_sessions(cluster: EmbeddedCluster, bus: TappedBus) -> dict[str | None, Keyring]:
+    """Ask the gateway for its keyring of each session, which it forgets at sign-out."""
+    sessions: dict[str | None, Keyring] = {}
+    for _, body in list(bus.letters):
+        envelope = Envelope.unpack(body)
+        if envelope.session and envelope.recipient == GATEWAY:
+            sessions[envelope.session] = cluster.services[GATEWAY].keyring_for(envelope)
+    return sessions

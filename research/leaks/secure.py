@@ -1,111 +1,110 @@
-"""The like reconstructions for the secure protocol, from every value that is opened in a step."""
+"""Tries to rebuild the rows from what a group of parties sees under the secure protocol.
 
-import itertools
-from collections.abc import Sequence
-from typing import Any
-from unittest import mock
+It knows nothing of the learner. It takes every opened array that has an axis as long as the batch, removes the masks
+that the group knows, and looks among all those columns for one that follows a feature. It may see the true rows of the
+first half of the steps to choose, and is judged on the second half.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...learning.training.loop import train
-from ...learning.training.stepping import _Step
-from ...schemas.cluster import COORDINATOR
 from ...schemas.jobs import Training
-from ...sharing.engine import PlainEngine
-from ...sharing.ring import WORD, Stream, decode
-from ...sharing.tracing.graph import Kind
+from ...sharing.engine import PlainEngine, Values
+from ...sharing.ring import WORD, decode
 from .recording import Recording
 
 
-class RestartingStream(Stream):
-    """Broken on purpose: every step gets the masks of the one before."""
+class Guess(NamedTuple):
+    """Rebuilt rows, up to a factor and a shift for each column, beside the true ones."""
 
-    def __init__(self, seed: bytes) -> None:
-        self._seed = seed
-
-    def fill(self, buffer: np.ndarray) -> None:
-        Stream(self._seed).fill(buffer)
+    rows: np.ndarray
+    truth: np.ndarray
 
 
-class ZeroStream(Stream):
-    """Broken on purpose."""
+class GroupView(NamedTuple):
+    """A job's openings, less the masks that a group of parties knows."""
 
-    def fill(self, buffer: np.ndarray) -> None:
-        buffer[...] = 0
+    columns: np.ndarray
+    """[steps, rows, columns]: the words of each training step that have one entry for each row of its batch."""
+    masked: bytes
+    """All the words, which should look uniform."""
+
+
+def _is_step(outputs: Iterable[str]) -> bool:
+    """Say whether these are a training step's outputs. No other circuit has both."""
+    return {"loss", "parameters"} <= set(outputs)
+
+
+class _BatchNotingEngine(PlainEngine):
+    """Trains in floats, and keeps the rows of each step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.batches: list[np.ndarray] = []
+
+    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
+        outputs = super().run(function, *arguments)
+        if _is_step(outputs):
+            _state, rows, _schedule = arguments
+            self.batches.append(rows[0, 0])
+        return outputs
 
 
 def true_batches(training: Training, matrix: np.ndarray) -> np.ndarray:
-    """[steps, rows, features]. Which rows a step takes is public."""
-    batches, take = [], _Step.take
-
-    def noted(step: Any, state: Any, rows: np.ndarray, schedule: Any) -> Any:
-        batches.append(rows[0, 0, :, : training.features])
-        return take(step, state, rows, schedule)
-
-    with mock.patch.object(_Step, "take", noted):
-        train(PlainEngine(), training, [(matrix, None)])
-    return np.array(batches)
+    """Return each step's features as [steps, rows, features]. Which rows a step takes is public."""
+    engine = _BatchNotingEngine()
+    train(engine, training, [(matrix, None)])
+    return np.array(engine.batches)[..., : training.features]
 
 
-def view(recording: Recording, group: Sequence[str]) -> tuple[np.ndarray, bytes]:
-    """Each step's opened columns, less the masks that the group knows, and all masked bytes that it has.
-
-    A group without the workers' key has only the sealed rounds to work with.
-    """
-    frames = recording.sealed_frames()
-    for party in group:
-        frames |= recording.frames(party)
-    seeds = [
-        seed
-        for worker, seed in zip(recording.workers, recording.seeds(), strict=True)
-        if {worker, COORDINATOR} & set(group)
-    ]
-    training, positions, steps, masked = recording.model.training, itertools.count(), [], []
-    for circuit, masks in zip(recording.circuits, recording.masks(seeds), strict=True):
-        columns, known = [], circuit.masks.views(masks)
-        for layout in circuit.rounds:
-            total, position = np.zeros(layout.size, np.uint8), next(positions)
-            for worker in recording.workers:
-                layout.combine(
-                    total,
-                    np.frombuffer(frames[worker, "workers", "opening", position][: layout.size], np.uint8),
-                    np.add,
-                )
-            for node, opened in layout.views(total).items():
-                shares = [each for each in node.parents[0].parents if each.kind is Kind.MASK_SHARE]
-                if shares and opened.dtype == WORD:
-                    masked.append(rest := opened - known[shares[0].parents[0]])
-                    if training.batch_size in rest.shape:
-                        columns.append(
-                            np.moveaxis(rest, rest.shape.index(training.batch_size), 0).reshape(training.batch_size, -1)
-                        )
-        if {"loss", "parameters"} <= set(circuit.outputs):  # as of a step, and of nothing else
-            steps.append(np.concatenate(columns, 1))
-    return np.array(steps), b"".join(each.tobytes() for each in masked)
+def view_of(recording: Recording, group: Sequence[str]) -> GroupView:
+    """Return what a group makes of the job's openings."""
+    batch_size = recording.model.training.batch_size
+    steps = []
+    masked = []
+    for outline, unmasked in zip(recording.circuits, recording.unmasked(group), strict=True):
+        arrays = [each.words for each in unmasked if each.opened.dtype == WORD]
+        masked += [array.tobytes() for array in arrays]
+        if _is_step(outline.outputs):
+            columns = [_by_row(array, batch_size) for array in arrays if batch_size in array.shape]
+            steps.append(np.concatenate(columns, axis=1))
+    return GroupView(np.array(steps), b"".join(masked))
 
 
-def best_guess(words: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature the column that fits it best on the first steps, and the truth, both on the later steps."""
+def _by_row(array: np.ndarray, batch_size: int) -> np.ndarray:
+    return np.moveaxis(array, array.shape.index(batch_size), 0).reshape(batch_size, -1)
+
+
+def best_guess(words: np.ndarray, truth: np.ndarray) -> Guess:
+    """Choose for each feature the column that fits it best on the first steps, and return those of the later steps."""
     # Differences within a step take off any public offset.
-    values, truth = (each - each.mean(1, keepdims=True) for each in (decode(words - words[:, :1]), truth))
-    (chosen_on, tested_on), (known, hidden) = (
-        np.array_split(each.reshape(-1, each.shape[-1]), 2) for each in (values, truth)
-    )
+    chosen_on, tested_on = _centred_halves(decode(words - words[:, :1]))
+    known, hidden = _centred_halves(truth)
     spreads = chosen_on.std(0)
-    fits = (known - known.mean(0)).T @ ((chosen_on - chosen_on.mean(0)) / np.where(spreads, spreads, np.inf))
-    return tested_on[:, np.abs(fits).argmax(1)], hidden
+    standardised = (chosen_on - chosen_on.mean(0)) / np.where(spreads, spreads, np.inf)
+    fits = (known - known.mean(0)).T @ standardised
+    return Guess(tested_on[:, np.abs(fits).argmax(1)], hidden)
 
 
-def guesses(
-    recording: Recording, group: Sequence[str], matrix: np.ndarray
-) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], bytes]:
-    """By method, a guess and the truth."""
-    (words, masked), truth = view(recording, group), true_batches(recording.model.training, matrix)
+def _centred_halves(steps: np.ndarray) -> list[np.ndarray]:
+    """Centre each step's columns, and return the first and the second half of all rows."""
+    centred = steps - steps.mean(1, keepdims=True)
+    return np.array_split(centred.reshape(-1, centred.shape[-1]), 2)
+
+
+def guesses(recording: Recording, group: Sequence[str], view: GroupView, matrix: np.ndarray) -> dict[str, Guess]:
+    """Return a group's guess at the rows by each method."""
+    training = recording.model.training
+    truth = true_batches(training, matrix)
     found = {
-        "opened values": best_guess(words, truth),
-        "differences between steps": best_guess(words[1:] - words[:-1], truth[1:] - truth[:-1]),
+        "opened values": best_guess(view.columns, truth),
+        "differences between steps": best_guess(np.diff(view.columns, axis=0), np.diff(truth, axis=0)),
     }
-    if shares := [share for party in group for share in recording.chunks(party)]:
-        features = recording.model.training.features
-        found["stored shares"] = decode(np.sum(shares, axis=0))[:, :features], matrix[:, :features]
-    return found, masked
+    shares = [share for party in group for share in recording.chunks(party)]
+    if shares:
+        total = decode(np.sum(shares, axis=0))
+        found["stored shares"] = Guess(total[:, : training.features], matrix[:, : training.features])
+    return found

@@ -1,45 +1,78 @@
-"""Reciprocals. They keep extra fractional bits, so that a quotient is as exact as any other number."""
+"""Reciprocals. They keep extra fractional bits, so that a quotient is as exact as any other number.
+
+A count is small and whole, so its reciprocal is looked up in a table. Any other x takes eight rounds:
+
+    1 to 3    Compare x with edges half an octave apart. The verdicts pick a guess g, within 18% of 1 / x.
+    4         Open g.
+    5         Open and truncate the error e = 1 - x * g.
+    6 to 8    Three times, set g to g * (1 + e), and e to e^2. This is Newton's iteration in Goldschmidt's arrangement:
+              neither product waits for the other, so a step takes one round.
+
+The comparisons with the first and the last edge also serve as the range check.
+"""
 
 import math
 
 import numpy as np
 
 from ..ring import PRECISION, WORD, encode
-from ..tracing.forms import Opening
+from ..tracing.forms import Form, Opening
 from ..tracing.graph import apply, constant
 from ..tracing.secret import Secret
 from .lookups import lookup
 from .ordering import negative
 
+_MAX_SPAN = 2**24
 _ERROR_SCALE = 20
 _NEWTON_STEPS = 3
+_HALF_OCTAVE = 1.4142
+
+# The edges begin a little below the range and end a little above it, so that its own ends pass.
+_FIRST_EDGE = 0.99
+_SPARE_HALF_OCTAVES = 0.1
 
 
 def reciprocal(x: Secret, low: float, high: float) -> Secret:
-    """1 / x within 3e-5 relatively, for x from `low` to `high`, which is at most 2^24 times `low`.
+    """Return 1 / x within 3e-5 relatively, for x from `low` to `high`, which is at most 2^24 times `low`.
 
     A count is looked up in one round, at `high` dealt words each, and is taken as `low` where it is below
     that. Anything else takes eight rounds, and fails the job outside the range.
     """
-    if not 0 < high / low <= 2**24:
+    if not 0 < high / low <= _MAX_SPAN:
         raise ValueError("the range of a reciprocal is too wide")
     scale = PRECISION + max(0, math.ceil(math.log2(high)))
     if x.scale == 0:
-        return lookup(1 / np.maximum(np.arange(int(high) + 1), low), x, scale)
-    # Edges half an octave apart give a first guess within 18%, and each step squares that error.
-    half_octaves = range(math.ceil(2 * math.log2(high / low) + 0.1) + 1)
-    edges = np.array([math.ldexp(0.99 * low * (1.4142 if n % 2 else 1), n // 2) for n in half_octaves])
-    x.opening()
+        counts = np.arange(int(high) + 1)
+        return lookup(1 / np.maximum(counts, low), x, scale)
+
+    guess = _first_guess(x, _edges(low, high), scale)
+    product_scale = PRECISION + scale
+    excess = (x.stored().form() * guess).plus(-(1 << product_scale))
+    error = _truncated(excess, product_scale - _ERROR_SCALE).times(-1)
+    for _ in range(_NEWTON_STEPS):
+        guess = _truncated(guess * error.plus(1 << _ERROR_SCALE), _ERROR_SCALE)
+        error = _truncated(error * error, _ERROR_SCALE)
+    return Secret(x.checks, guess, scale, bound=1.02 / low, precision=scale)
+
+
+def _edges(low: float, high: float) -> np.ndarray:
+    """Return numbers half an octave apart that enclose the range."""
+    intervals = math.ceil(2 * math.log2(high / low) + _SPARE_HALF_OCTAVES)
+    first_two = (_FIRST_EDGE * low, _FIRST_EDGE * low * _HALF_OCTAVE)
+    return np.array([math.ldexp(first_two[n % 2], n // 2) for n in range(intervals + 1)])
+
+
+def _first_guess(x: Secret, edges: np.ndarray, scale: int) -> Form:
+    """Return the reciprocal of the middle of the interval that x lies in, and fail the job if it lies in none."""
+    x.opening()  # first, so that all its differences from the edges reuse this one opening
     below = negative(x[..., None] - edges).share
     x.checks.require_zero(below[..., 0])
     x.checks.require_zero(below[..., -1] - constant(np.ones(1, WORD)).first_only())
     guesses = encode(2 / (edges[1:] + edges[:-1]), scale)
+    # The drops at all the edges above x add up to the guess for its interval.
     drops = np.r_[WORD.type(0), guesses[:-1] - guesses[1:], guesses[-1]]
-    guess = Opening.of(apply(lambda bits: np.asarray(bits @ drops), below)).form
-    x = x.stored()
-    excess = Opening.of((x.form() * guess).plus(-(1 << PRECISION + scale)).share)
-    error = excess.truncated(PRECISION + scale - _ERROR_SCALE).times(-1)
-    for _ in range(_NEWTON_STEPS):
-        guess = Opening.of((guess * error.plus(1 << _ERROR_SCALE)).share).truncated(_ERROR_SCALE)
-        error = Opening.of((error * error).share).truncated(_ERROR_SCALE)
-    return Secret(x.checks, guess, scale, 1.02 / low, scale)
+    return Opening.of(apply(lambda bits: np.asarray(bits @ drops), below)).form
+
+
+def _truncated(value: Form, shift: int) -> Form:
+    return Opening.of(value.share).truncated(shift)

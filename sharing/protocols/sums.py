@@ -1,6 +1,11 @@
-"""A weighted sum of shared vectors, of which only the high bits can be opened.
+"""The weighted sum of the gateways' shared updates, of which only the high bits can be opened.
 
-The exact sum would give a summand away: reduced modulo the others' common weight, it leaves that one alone.
+Values and weights each have 24 fractional bits, and the weights are public. So each worker can weigh and add its shares
+by itself, and the coordinator adds the workers' parts. Two things keep that from showing a single update:
+
+- Each worker adds a share of zero, so that its part is uniform and fits only the other parts of this very sum.
+- Each worker drops the low 24 bits of its part. The exact sum would give a summand away: reduced modulo the others'
+  common weight, it leaves that one alone.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,34 +14,41 @@ import numpy as np
 
 from ..ring import WORD, Stream
 
-VALUE_BITS = WEIGHT_BITS = 24
+VALUE_BITS = 24
+WEIGHT_BITS = 24
 VALUE_LIMIT = 128.0
 """With weights that add up to under 256, a sum of such values fits the ring."""
 
-_HIGH, _LOW = np.dtype("<u4"), np.dtype("u1")
+# A part holds the top 32 bits of every word, and then the next 8 bits of every word.
+_HIGH = np.dtype("<u4")
+_LOW = np.dtype("u1")
 
 
 def refreshed(words: np.ndarray, seeds: tuple[bytes, bytes]) -> np.ndarray:
-    """Adds a share of zero, in place. Each worker has one seed in common with the next, and one with the last."""
-    words += Stream(seeds[0]).words(words.shape)
-    words -= Stream(seeds[1]).words(words.shape)
+    """Add a share of zero to words, in place. The worker has one seed in common with each neighbour in a circle."""
+    with_next, with_previous = seeds
+    words += Stream(with_next).words(words.shape)
+    words -= Stream(with_previous).words(words.shape)
     return words
 
 
 def weighted_part(shares: Iterable[np.ndarray], weights: Sequence[int], size: int, seeds: tuple[bytes, bytes]) -> bytes:
-    """One worker's part: the high 40 bits of each word."""
-    total, product = refreshed(np.zeros(size, WORD), seeds), np.empty(size, WORD)
+    """Return one worker's part of the sum: the high 40 bits of each word."""
+    total = refreshed(np.zeros(size, WORD), seeds)
+    product = np.empty(size, WORD)
     for share, weight in zip(shares, weights, strict=True):
         total += np.multiply(share, WORD.type(weight), product)
     return total.view(_HIGH)[1::2].tobytes() + total.view(_LOW)[3::8].tobytes()
 
 
 def open_sum(parts: Sequence[bytes]) -> np.ndarray:
-    size = len(parts[0]) // 5
-    high, low = np.zeros(size, _HIGH), np.zeros(size, np.uint16)
+    """Add up all workers' parts, and return the weighted sum as numbers."""
+    size = len(parts[0]) // (_HIGH.itemsize + _LOW.itemsize)
+    high = np.zeros(size, _HIGH)
+    low = np.zeros(size, np.uint16)  # with room for the carries
     for part in parts:
         high += np.frombuffer(part, _HIGH, size)
-        low += np.frombuffer(part, _LOW, size, 4 * size)
+        low += np.frombuffer(part, _LOW, size, offset=_HIGH.itemsize * size)
     high += low >> 8
     total = high.view("<i4") * 256.0
     total += low & 255

@@ -13,75 +13,97 @@ import numpy as np
 
 from ...schemas.errors import WarifuError
 from ..ring import Origin, Shared, blank
-from ..tracing.circuits import STORED_BOUND, Circuit
+from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 
 ROUNDS_BETWEEN = 2000
-BYTES_A_ROUND = 100_000
+"""A checkpoint is due at the first release after this many rounds."""
+BYTES_PER_ROUND = 100_000
 """A circuit counts one more round for each of these that the dealer sends."""
 
 
 @dataclass(frozen=True)
 class ResumePoint:
+    """How far a job had come, and all that it needs to go on from there."""
+
     circuits: int = 0
+    """How many had run since checkpoints began."""
     decisions: tuple[bool, ...] = ()
     results: Mapping[str, np.ndarray] | None = field(default=None, repr=False)
-    """A worker's words. The dealer has none."""
+    """A worker's words, by the circuit's number and the output's name. The dealer has none."""
 
 
 class Resumer:
-    def __init__(self, start: ResumePoint) -> None:
-        self._start, self._began = start, False
-        self._circuits = self._rounds = 0
+    """Follows one party's progress through a job: what to skip, what was decided, and what to save."""
+
+    def __init__(self, start: ResumePoint, rounds_between: int | None = None) -> None:
+        self._start = start
+        self._rounds_between = rounds_between or ROUNDS_BETWEEN
+        self._began = False
+        self._circuits = 0
+        self._rounds_since_checkpoint = 0
         self._decisions: list[bool] = []
         self._live: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
 
     def begin(self) -> None:
-        """What came before is computed again in every attempt."""
+        """Start counting circuits. What came before is computed again in every attempt."""
         self._began = True
 
     @property
     def skipping(self) -> bool:
+        """Whether the job has yet to reach the point that it resumes from."""
         return self._began and self._circuits < self._start.circuits
 
-    def _tracked(self, name: str, words: np.ndarray, known: bool = True) -> Shared:
-        self._live[f"{self._circuits} {name}"] = origin = Origin(words if known else None)
-        return Shared(words, STORED_BOUND, (origin,))
-
-    def skip(self, circuit: Circuit, names: list[str]) -> dict[str, Shared]:
+    def skip(self, circuit: Circuit) -> dict[str, Shared]:
+        """Return a skipped circuit's results: those that were saved, and blanks for the others."""
         self._circuits += 1
-        saved, results = self._start.results, {}
-        for name in names:
-            words = None if saved is None else saved.get(f"{self._circuits} {name}")
-            shape = circuit.outputs[name].shape
-            results[name] = self._tracked(
-                name, blank(shape) if words is None else words, saved is None or words is not None
-            )
+        saved = self._start.results
+        results = {}
+        for name, node in circuit.outputs.items():
+            if name == FAULT_WORD:
+                continue
+            if saved is None:  # the dealer's words are always blank
+                results[name] = self._tracked(name, blank(node.shape))
+            elif self._key(name) in saved:
+                results[name] = self._tracked(name, saved[self._key(name)])
+            else:
+                results[name] = Shared(blank(node.shape), STORED_BOUND, (Origin(None),))
         return results
 
     def ran(self, circuit: Circuit, outputs: dict[str, np.ndarray]) -> dict[str, Shared]:
+        """Count a circuit that ran, and return its results."""
         if not self._began:
             return {name: Shared(words, STORED_BOUND) for name, words in outputs.items()}
         self._circuits += 1
-        self._rounds += len(circuit.rounds) + circuit.dealt.size // BYTES_A_ROUND
+        self._rounds_since_checkpoint += len(circuit.rounds) + circuit.dealt.size // BYTES_PER_ROUND
         return {name: self._tracked(name, words) for name, words in outputs.items()}
 
     def earlier_decision(self) -> bool | None:
-        made = self._start.decisions[len(self._decisions) :][:1]
-        return self.decided(made[0]) if made else None
+        """Return the next decision if it was made before the checkpoint."""
+        position = len(self._decisions)
+        return self._start.decisions[position] if position < len(self._start.decisions) else None
 
-    def decided(self, bit: bool) -> bool:
+    def note_decision(self, bit: bool) -> None:
         self._decisions.append(bit)
-        return bit
 
     def due(self) -> ResumePoint | None:
-        """It is due at the same release for every worker."""
-        if self._rounds < ROUNDS_BETWEEN:
+        """Return a point to save, if one is due. That is at the same release for every worker."""
+        if self._rounds_since_checkpoint < self._rounds_between:
             return None
-        self._rounds = 0
+        self._rounds_since_checkpoint = 0
         results = {key: origin.words for key, origin in self._live.items() if origin.words is not None}
         return ResumePoint(self._circuits, tuple(self._decisions), results)
 
+    def _key(self, name: str) -> str:
+        return f"{self._circuits} {name}"
+
+    def _tracked(self, name: str, words: np.ndarray) -> Shared:
+        """Return a result that checkpoints will save for as long as anything holds it."""
+        origin = Origin(words)
+        self._live[self._key(name)] = origin
+        return Shared(words, STORED_BOUND, (origin,))
+
 
 def check_known(values: Iterable[Shared]) -> None:
+    """Refuse to use a result that a resumed job skipped and its checkpoint lacks."""
     if any(origin.words is None for value in values for origin in value.origins):
-        raise WarifuError("The job's checkpoint lacks a value that it needs. Submit the job again.")
+        raise WarifuError("The job's checkpoint lacks a value that it needs.", remedy="Submit the job again.")

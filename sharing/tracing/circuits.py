@@ -1,10 +1,18 @@
-"""Trace a function of secret arrays, and schedule it so that independent openings share a round."""
+"""Traces a function of secret arrays into a circuit, in which independent openings share a round.
+
+The function is called once, on stand-ins that have the shapes and bounds of its arguments but no values. Of the graph
+that this leaves, a circuit keeps what the outputs depend on. It puts each opening in the earliest round possible, and
+splits the rest into the dealer's routine and the workers'. Later calls with the same shapes and bounds reuse it.
+
+So a traced function must not branch on a value, and numbers that change between calls must come in as arguments.
+"""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from types import MethodType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,50 +22,77 @@ from .forms import Form
 from .graph import Kind, Node, Side, masked_input, public_input, shared_input
 from .range_checks import SLACK, RangeChecks
 from .routines import BufferLayout, Routine, ancestors
-from .secret import Public, Secret
+from .secret import Public, Secret, as_numbers
 
 STORED_LIMIT = 2.0**27
-"""Whatever one circuit hands to the next is guarded to this, so that the next may rely on it."""
+"""Whatever one circuit hands to the next gets a range check with this limit, so that the next may rely on it."""
 STORED_BOUND = STORED_LIMIT * SLACK
 
 MAX_DEALT_BYTES = 240 << 20
+
+FAULT_WORD = "faults"
+"""The name of the output that carries the fault word on. That word is also the first input."""
+
+_MIN_PUBLIC_BOUND = 0.25
+
+Argument = Shared | Masked | np.ndarray | float | dict[str, "Argument"]
+"""What an engine may pass to a traced function. The function gets a `Secret` or a `Public` for each."""
+
+Traceable = Callable[..., Mapping[str, Secret]]
 
 
 class Circuit:
     """What each party computes, draws and sends to get from `inputs` to `outputs`."""
 
     def __init__(self, inputs: list[Node], outputs: dict[str, Node]) -> None:
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs = inputs
+        self.outputs = outputs
         live = ancestors(list(outputs.values()), lambda _: True)
         self.masks = BufferLayout(node for node in live if node.kind is Kind.MASK)
+        self.mask_shares = {node: node.parents[0] for node in live if node.kind is Kind.MASK_SHARE}
+        """For each share of a mask, that mask. A worker keeps its share where the dealer keeps the whole."""
         self.dealt = BufferLayout(node for node in live if node.kind is Kind.DEALT_SHARE)
         if self.dealt.size > MAX_DEALT_BYTES:
             raise InputError(
                 f"One step would need {self.dealt.size >> 20} MB from the coordinator, and the limit is "
-                f"{MAX_DEALT_BYTES >> 20} MB. Use a smaller batch, a smaller model or fewer folds."
+                f"{MAX_DEALT_BYTES >> 20} MB.",
+                remedy="Use a smaller batch, a smaller model or fewer folds.",
             )
-        self.mask_shares = {node: node.parents[0] for node in live if node.kind is Kind.MASK_SHARE}
         openings = [node for node in live if node.kind is Kind.OPENED]
         last_round = max((node.round for node in openings), default=0)
-        self.rounds = [BufferLayout(n for n in openings if n.round == each + 1) for each in range(last_round)]
+        self.rounds = [
+            BufferLayout(node for node in openings if node.round == number) for number in range(1, last_round + 1)
+        ]
         self._routines: dict[tuple[Side, bool], Routine] = {}
 
     def routine(self, side: Side, first_worker: bool = False) -> Routine:
+        """Return one party's code. The dealer's has one stage, and a worker's one for each round and a last one."""
         if (side, first_worker) not in self._routines:
-            layouts = [self.dealt] if side is Side.DEALER else self.rounds
-            stages = [[node.parents[0] for node in layout.places] for layout in layouts]
-            if side is Side.WORKERS:
-                stages.append(list(self.outputs.values()))
+            if side is Side.DEALER:
+                stages = [_sources(self.dealt)]
+            else:
+                stages = [*map(_sources, self.rounds), list(self.outputs.values())]
             self._routines[side, first_worker] = Routine(stages, first_worker)
         return self._routines[side, first_worker]
 
 
-FAULTS = "faults"
-"""The name of the output that carries the fault word on. That word is also the first input."""
+def _sources(layout: BufferLayout) -> list[Node]:
+    """Return what must be computed to fill a buffer: the values to deal, or the shares to open."""
+    return [node.parents[0] for node in layout.places]
+
+
+class Call(NamedTuple):
+    """A circuit, and what to run it on."""
+
+    circuit: Circuit
+    inputs: list[np.ndarray]
+    """The arrays for its inputs after the fault word."""
+    secrets: list[Shared]
+    """The arguments that were shared, for a resumed job to check that it has them."""
 
 
 @dataclass(frozen=True)
-class _Slot:
+class _Parameter:
     """All that a circuit may assume about one argument."""
 
     shape: Shape
@@ -66,61 +101,68 @@ class _Slot:
     masked: bool = False
 
 
-def circuit_for(
-    function: Callable[..., Any], arguments: tuple[Any, ...]
-) -> tuple[Circuit, list[np.ndarray], list[Shared]]:
-    """The circuit of a call, the arrays for its inputs after the fault word, and the secrets among them.
+_Description = _Parameter | tuple[tuple[str, "_Description"], ...]
 
-    An argument is a `Shared`, a `Masked`, a public number or array, or a dict of those.
-    """
-    arrays: list[np.ndarray] = []
+
+def circuit_for(function: Traceable, arguments: tuple[Argument, ...]) -> Call:
+    """Return the circuit of a call, which is traced unless an earlier call had the same shapes and bounds."""
+    inputs: list[np.ndarray] = []
     secrets: list[Shared] = []
-    signature = tuple(_describe(value, arrays, secrets) for value in arguments)
-    # A bound method compares its object by identity, and a job should find an equal learner's circuits.
-    owner = (function.__self__,) if hasattr(function, "__self__") else ()  # pyright: ignore[reportFunctionMemberAccess]
-    return _trace(getattr(function, "__func__", function), owner, signature), arrays, secrets
+    signature = tuple(_describe(value, inputs, secrets) for value in arguments)
+    if isinstance(function, MethodType):
+        # A bound method compares its object by identity, and a job should find an equal learner's circuits.
+        circuit = _trace(function.__func__, (function.__self__,), signature)
+    else:
+        circuit = _trace(function, (), signature)
+    return Call(circuit, inputs, secrets)
 
 
-def _describe(value: Any, arrays: list[np.ndarray], secrets: list[Shared]) -> Hashable:
-    """As a closure it would be a reference cycle, and keep each step's arrays alive and in the checkpoints."""
+def _describe(value: Argument, inputs: list[np.ndarray], secrets: list[Shared]) -> _Description:
+    """Return what is public about an argument, and append its arrays to the two lists.
+
+    As a closure this would be a reference cycle, and keep each step's arrays alive and in the checkpoints.
+    """
     if isinstance(value, dict):
-        return tuple((name, _describe(value[name], arrays, secrets)) for name in sorted(value))
+        return tuple((name, _describe(value[name], inputs, secrets)) for name in sorted(value))
     if isinstance(value, Shared):
-        arrays.append(value.words)
+        inputs.append(value.words)
         secrets.append(value)
-        return _Slot(value.shape, value.bound)
+        return _Parameter(value.shape, value.bound)
     if isinstance(value, Masked):
+        public = blank(value.shape) if value.public is None else value.public
         # A party's routine has an input for the mask or for a share of it, never for both.
-        arrays.extend([blank(value.shape) if value.public is None else value.public, value.mask, value.mask])
-        return _Slot(value.shape, value.bound, masked=True)
-    array = np.asarray(value)
-    arrays.append(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
+        inputs.extend([public, value.mask, value.mask])
+        return _Parameter(value.shape, value.bound, masked=True)
+    array = as_numbers(value)
+    inputs.append(array)
     # A coarse bound lets a falling learning rate keep one circuit.
-    bound = max(0.25, 2.0 ** math.ceil(math.log2(np.abs(arrays[-1]).max(initial=0) or 0.25)))
-    return _Slot(array.shape, bound, arrays[-1].dtype)
+    largest = max(np.abs(array).max(initial=0), _MIN_PUBLIC_BOUND)
+    return _Parameter(array.shape, 2.0 ** math.ceil(math.log2(largest)), array.dtype)
 
 
 @lru_cache(maxsize=32)
-def _trace(function: Callable[..., Any], owner: tuple[Hashable, ...], signature: tuple[Any, ...]) -> Circuit:
+def _trace(function: Traceable, bound_to: tuple[Hashable, ...], signature: tuple[_Description, ...]) -> Circuit:
     inputs = [shared_input((1,))]
-    faults = RangeChecks(inputs[0])
-
-    def stand_in(slot: _Slot | tuple[Any, ...]) -> Any:
-        if isinstance(slot, tuple):
-            return {name: stand_in(each) for name, each in slot}
-        if slot.masked:
-            public, mask = masked_input(slot.shape)
-            inputs.extend([public, mask.value, mask.share])
-            return Secret(faults, Form(public, mask), PRECISION, slot.bound)
-        if slot.public_type is None:
-            inputs.append(shared_input(slot.shape))
-            return Secret(faults, inputs[-1], PRECISION, slot.bound)
-        inputs.append(public_input(slot.shape, slot.public_type))
-        return Public(inputs[-1], slot.bound)
-
+    checks = RangeChecks(inputs[0])
+    stand_ins = [_stand_in(description, inputs, checks) for description in signature]
     outputs = {}
     with np.errstate(over="ignore"):
-        for name, secret in function(*owner, *map(stand_in, signature)).items():
+        for name, secret in function(*bound_to, *stand_ins).items():
             secret.check_range(STORED_LIMIT)
             outputs[name] = secret.stored().share
-    return Circuit(inputs, outputs | {FAULTS: faults.word})
+    return Circuit(inputs, outputs | {FAULT_WORD: checks.fault_word})
+
+
+def _stand_in(description: _Description, inputs: list[Node], checks: RangeChecks) -> object:
+    """Return what a traced function gets for an argument, and append its nodes in the order of `_describe`."""
+    if isinstance(description, tuple):
+        return {name: _stand_in(each, inputs, checks) for name, each in description}
+    if description.masked:
+        public, mask = masked_input(description.shape)
+        inputs.extend([public, mask.value, mask.share])
+        return Secret(checks, Form(public, mask), PRECISION, description.bound)
+    if description.public_type is None:
+        inputs.append(shared_input(description.shape))
+        return Secret(checks, inputs[-1], PRECISION, description.bound)
+    inputs.append(public_input(description.shape, description.public_type))
+    return Public(inputs[-1], description.bound)

@@ -1,7 +1,17 @@
-"""Range guards: secret checks that cost no round, on values that are opened anyway.
+"""Range checks: secret tests that cost no round, on values that are opened anyway.
 
-A guard adds to a shared fault word, which stays zero while every value is in range. The word itself
-is never opened, only whether it is zero.
+A check computes shares of a number that is zero for an element in range, and adds a weighted sum of those numbers to
+one shared *fault word*. That word passes from circuit to circuit, and stays zero while every value is in range. It is
+never opened. Before they release or decide anything, the workers open only whether it is zero.
+
+To check that |x| is within L, a power of two, take its opening c = x + r. Then x + L lies in [0, 2L], so adding it to r
+carries at most 1 into the bits from 2L up. Call those high bits R in the mask, C in c + L, and D in c + L - 2L. Then
+
+    x in [-L, L]              R is C or D
+    x outside (-3L, 3L)       R is neither
+    in between                either, depending on the mask
+
+So (C - R)(D - R) serves as the number. It is linear in R and R^2, which the dealer shares.
 """
 
 import hashlib
@@ -14,40 +24,40 @@ from .forms import Opening
 from .graph import Dealt, Node, apply, constant
 
 SLACK = 3
-"""A guard passes every value within its limit, and fails every value beyond this many times it."""
+"""A range check passes every value within its limit, and fails every value beyond this many times it."""
+
+_CARRY_FACTOR = 0x9E3779B97F4A7C15
+"""Keeps an earlier fault from cancelling against the same fault in this circuit. Being odd, it cannot erase one."""
 
 
 class RangeChecks:
-    """The fault word of one circuit."""
+    """The fault word of one circuit, and the checks that add to it."""
 
-    def __init__(self, earlier: Node) -> None:
-        # An odd factor keeps an earlier fault from cancelling against the same fault in this circuit.
-        self.word = earlier * 0x9E3779B97F4A7C15
-        self._checks = 0
+    def __init__(self, earlier_word: Node) -> None:
+        self.fault_word = earlier_word * _CARRY_FACTOR
+        self._count = 0
 
     def require_zero(self, share: Node) -> None:
-        self.word += apply(_weighted_sum, share, self._weights(share.shape))
+        """Fail the job unless every element of a shared array is zero."""
+        self.fault_word += apply(_weighted_sum, share, self._new_weights(share.shape))
 
     def require_within(self, opening: Opening, limit_bits: int) -> None:
-        """Check that the opened word is within 2^limit_bits of zero.
-
-        Add the limit, and drop the bits below twice the limit from both opening and mask. In range, what
-        is left of the mask, R, equals what is left of the opening, C, or its predecessor D.
-        So (C - R)(D - R) is zero, and is linear in R and R^2, which the dealer shares.
-        """
+        """Fail the job unless every opened word is within 2^limit_bits of zero, give or take the slack."""
         shift = limit_bits + 1
         lifted = opening.public + (1 << limit_bits)
-        same, before = lifted >> shift, (lifted - (1 << shift)) >> shift
-        mask = Dealt(opening.mask.value >> shift)
-        weights = self._weights(lifted.shape)
-        squares = Dealt(apply(_weighted_sum, mask.value * mask.value, weights))
-        linear = (same * before).first_only() - (same + before) * mask.share
-        self.word += apply(_weighted_sum, linear, weights) + squares.share
+        without_carry = lifted >> shift
+        with_carry = (lifted - (1 << shift)) >> shift
+        high_mask = Dealt(opening.mask.value >> shift)
+        weights = self._new_weights(lifted.shape)
+        # The weights are public, so the dealer sends one word for all the squares.
+        squares = Dealt(apply(_weighted_sum, high_mask.value * high_mask.value, weights))
+        linear = (without_carry * with_carry).first_only() - (without_carry + with_carry) * high_mask.share
+        self.fault_word += apply(_weighted_sum, linear, weights) + squares.share
 
-    def _weights(self, shape: Shape) -> Node:
-        """Public odd words that look random, so that the faults of several elements do not cancel."""
-        self._checks += 1
-        seed = hashlib.sha256(b"warifu guard weights %d" % self._checks).digest()
+    def _new_weights(self, shape: Shape) -> Node:
+        """Return public odd words that look random, so that the faults of several elements do not cancel."""
+        self._count += 1
+        seed = hashlib.sha256(b"warifu guard weights %d" % self._count).digest()
         return constant(Stream(seed).words((math.prod(shape),)) | np.uint64(1))
 
 

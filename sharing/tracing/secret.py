@@ -216,7 +216,7 @@ class Secret:
         return self * (1 / divisor)
 
     def times(self, factor: Public, roughly: bool) -> "Secret":
-        """Multiply by a public factor. `roughly` lets it be rounded to the working precision, which saves an opening."""
+        """Multiply by a public factor. `roughly` lets it be rounded to the working precision, to save an opening."""
         extra_bits = 0 if factor.whole else PRECISION
         rounding = 0 if factor.whole else _LAST_PLACE / 2
         scale = self.scale + extra_bits

@@ -1,25 +1,39 @@
 """Jobs resume from checkpoints, with fresh masks."""
 
-import logging
+import gc
+from contextlib import closing
 
 import pytest
+from community import Community
+from lost_frames import LostFrames, after
 from samples import dataset
 from servers import wait_until
+from stored_checkpoints import query_store
 
 from warifu.research.leaks.recording import record_job
-from warifu.schemas.rounds import Frame
-from warifu.schemas.wire import unpack
-from warifu.sharing.runtime import resuming
-from warifu.sharing.runtime.engines import DealerEngine
-from warifu.sharing.tracing.graph import Side
+from warifu.sharing.runtime.observer import CheckpointSaved, CircuitBegan, Observer
 
 IRIS = dataset("iris")
-QUICK, ENDLESS = {"steps": 3, "hidden": 2}, {"steps": 10**6, "hidden": 2}
+ENDLESS = {"steps": 10**6, "hidden": 2}
+FEW_ROUNDS = 50
+
+
+class FrequentCheckpoints(Observer):
+    rounds_between_checkpoints = FEW_ROUNDS
 
 
 @pytest.fixture
-def frequent_checkpoints(monkeypatch):
-    monkeypatch.setattr(resuming, "ROUNDS_BETWEEN", 50)
+def community(tmp_path):
+    with closing(Community(tmp_path / "community", observe=lambda keys: FrequentCheckpoints())) as community:
+        yield community
+
+
+def count_checkpoints(community, worker):
+    return len(query_store(community.directory / worker, "SELECT 1 FROM checkpoints"))
+
+
+def reported_steps(model):
+    return [step for step, _ in model.report.losses]
 
 
 @pytest.mark.parametrize(
@@ -32,56 +46,63 @@ def frequent_checkpoints(monkeypatch):
         {"learner": "neural-gas", "clusters": 3, "steps": 80, "restarts": 2},
     ],
 )
-def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(
-    frequent_checkpoints, plain, caplog, monkeypatch, settings
-):
-    caplog.set_level(logging.INFO, "warifu")
-    lost, masks, execute = [], [], DealerEngine._execute
+def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, settings):
+    losses = LostFrames("worker-1", "opening", after(CheckpointSaved, 2), after(CheckpointSaved, 3))
+    job = record_job(IRIS, "target", rounds_between_checkpoints=FEW_ROUNDS, **losses.hooks, **settings)
 
-    def lose_two(send, to, body):
-        if unpack(Frame, body)[1:4] == ("worker-1", "opening", 700 if "rules" in settings else 260) and len(lost) < 2:
-            return lost.append(body)
-        send(to, body)
+    first, *resumed = attempts = job.attempts["coordinator"]
+    assert len(losses.lost) == 2
+    assert first.keys.checkpoint is None
+    assert [attempt.keys.checkpoint.circuits for attempt in resumed] == [saved.circuits for saved in losses.triggers]
+    # It skipped what came before the checkpoint, so it did not save that point again.
+    for attempt, start in zip(job.attempts["worker-1"][1:], losses.triggers, strict=True):
+        assert all(saved.circuits > start.circuits for saved in attempt.events_of(CheckpointSaved))
 
-    def noted(engine, circuit, inputs):
-        results = execute(engine, circuit, inputs)
-        masks.append(engine._memory(circuit, Side.DEALER).masks[:16].tobytes())
-        return results
+    unbroken = plain(IRIS, "target", **settings)
+    assert job.model.report.steps == unbroken.report.steps
+    assert job.model.parameters == pytest.approx(unbroken.parameters, abs=0.03)
+    assert reported_steps(job.model) == reported_steps(unbroken)
 
-    monkeypatch.setattr(DealerEngine, "_execute", noted)
-    broken, unbroken = record_job(IRIS, "target", lose_two, **settings).model, plain(IRIS, "target", **settings)
-    resumed_at = [record.resumed_at for record in caplog.records if hasattr(record, "resumed_at")]
-    assert resumed_at[0] is None
-    assert 0 < resumed_at[1] <= resumed_at[2]
-    assert broken.report.steps == unbroken.report.steps
-    assert broken.parameters == pytest.approx(unbroken.parameters, abs=0.03)
-    assert [step for step, _ in broken.report.losses] == [step for step, _ in unbroken.report.losses]
+    circuits = [event for attempt in attempts for event in attempt.events_of(CircuitBegan) if event.masks]
+    masks = [event.masks[0].tobytes()[:16] for event in circuits]
     assert len(set(masks)) == len(masks)
 
 
-def checkpoints(community, worker):
-    return community.services[worker]._store._database.query("SELECT * FROM checkpoints")
+def test_checkpoint_holds_no_earlier_step():
+    gc.disable()
+    try:
+        job = record_job(IRIS, "target", rounds_between_checkpoints=300, steps=40, hidden=2)
+    finally:
+        gc.enable()
+    for worker in job.workers:
+        (saved,) = job.events(worker, CheckpointSaved)
+        assert len(saved.shares) == 3  # parameters, velocity and loss
 
 
-def test_workers_resume_from_the_last_checkpoint_that_all_have(community, frequent_checkpoints, plain):
+def test_workers_resume_from_the_last_checkpoint_that_all_have(community):
     ann = community.user(name="ann")
     table = community.table(ann, IRIS)
     job = ann.train(table, "target", steps=200, hidden=4)
     wait_until(lambda: job.status().step > 30)
     community.stop("coordinator")
     wait_until(lambda: not community.services["worker-1"].figures()["attempts"])
-    community.services["worker-1"]._store._database.query(
-        "DELETE FROM checkpoints WHERE rowid = (SELECT max(rowid) FROM checkpoints)"
+    query_store(
+        community.directory / "worker-1", "DELETE FROM checkpoints WHERE rowid = (SELECT max(rowid) FROM checkpoints)"
     )
     community.start("coordinator")
-    assert job.result(60).predict_proba(IRIS) == pytest.approx(
-        ann.train(table, "target", steps=200, hidden=4).result().predict_proba(IRIS), abs=0.01
-    )
-    wait_until(lambda: not checkpoints(community, "worker-1"))
-    job = ann.train(table, "target", **ENDLESS)
-    wait_until(lambda: len(checkpoints(community, "worker-2")) == 2)
+    resumed = job.result(60)
+    unbroken = ann.train(table, "target", steps=200, hidden=4).result()
+    assert resumed.predict_proba(IRIS) == pytest.approx(unbroken.predict_proba(IRIS), abs=0.01)
+    wait_until(lambda: count_checkpoints(community, "worker-1") == 0)
+
+
+def test_checkpoints_are_deleted_with_their_table_even_at_a_worker_that_was_away(community):
+    ann = community.user(name="ann")
+    table = community.table(ann, IRIS)
+    ann.train(table, "target", **ENDLESS)
+    wait_until(lambda: count_checkpoints(community, "worker-2") == 2)
     community.stop("worker-2")
     community.shorten_patience(0.5)
     ann.data.delete(table)
     community.start("worker-2")
-    wait_until(lambda: not checkpoints(community, "worker-1") + checkpoints(community, "worker-2"))
+    wait_until(lambda: count_checkpoints(community, "worker-1") == count_checkpoints(community, "worker-2") == 0)

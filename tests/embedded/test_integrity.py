@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lost_frames import LostFrames, after
 from samples import dataset
 from servers import wait_until
 
-from warifu.client import connect
 from warifu.client.connection import Connection
 from warifu.client.jobs.releases import open_release
 from warifu.client.transfers import upload
@@ -29,13 +29,15 @@ from warifu.party.handshake import AttemptKeys, Handshake
 from warifu.party.keys import Keyring, PrivateKeys, new_id
 from warifu.party.rpc_client import RpcClient
 from warifu.party.service import Service
-from warifu.research.leaks.recording import TappedBus, client_on, record_job
+from warifu.research.leaks.recording import client_on, record_job
+from warifu.research.leaks.tapping import TappedBus
 from warifu.schemas import control
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from warifu.schemas.jobs import JobRecord
 from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import pack, unpack
+from warifu.sharing.runtime.observer import CircuitBegan, RoundOpened
 
 IRIS = dataset("iris")
 QUICK = {"steps": 10, "hidden": 4}
@@ -52,11 +54,15 @@ def keyrings(cluster):
     return {name: folder.keyring for name, folder in cluster.folders.items()}
 
 
-def job_on(use, **changes):
+def job_on(use):
+    """Return a small job of the admin's on a table of two features and a target."""
     training = settle(Options(steps=2), "regression", use.rows, 2, 1)
-    return JobRecord(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"").replace(
-        **changes
-    )
+    return JobRecord(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"")
+
+
+def flipped(data, at):
+    """Return the bytes with one bit of one of them changed."""
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
 def test_sealed_bytes_open_only_for_their_sender_recipient_and_context(keyrings):
@@ -77,10 +83,6 @@ def test_sealed_bytes_open_only_for_their_sender_recipient_and_context(keyrings)
             keyrings[recipient].unseal(sender, context, data)
 
 
-def flipped(data, at):
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
-
-
 def test_letter_with_any_byte_changed_does_not_open(keyrings):
     body = letters.seal_letter(keyrings["coordinator"], "worker-1", Letter(control.Ping())).pack()
     assert letters.open_letter(keyrings["worker-1"], Envelope.unpack(body)).message == control.Ping()
@@ -91,7 +93,9 @@ def test_letter_with_any_byte_changed_does_not_open(keyrings):
 
 def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
     init_cluster(tmp_path, 2, 1, "embedded")
-    bus, handled, reported = TappedBus(), [], []
+    bus = TappedBus()
+    handled = []
+    reported = []
 
     class Listener(Service):
         def handle(self, request):
@@ -102,7 +106,8 @@ def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
             reported.append(incident.reason)
 
     def started(kind, name):
-        (party := kind(read_folder(tmp_path / name), bus)).start()
+        party = kind(read_folder(tmp_path / name), bus)
+        party.start()
         return closing(party)
 
     with started(RpcClient, "coordinator") as coordinator:
@@ -118,8 +123,8 @@ def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
 
 def test_stale_request_is_refused(tmp_path, keyrings):
     envelope = letters.seal_letter(keyrings["coordinator"], "worker-1", Letter(control.Ping()))
-    with closing(letters.ReplayFilter(tmp_path)) as guard, pytest.raises(WarifuError, match="clocks"):
-        guard.is_new(envelope.replace(sent_at=envelope.sent_at - 301))
+    with closing(letters.ReplayFilter(tmp_path)) as replay_filter, pytest.raises(WarifuError, match="clocks"):
+        replay_filter.is_new(envelope.replace(sent_at=envelope.sent_at - letters.FRESH_SECONDS - 1))
 
 
 @given(junk=st.lists(st.binary(max_size=200), min_size=1, max_size=5))
@@ -133,9 +138,8 @@ def test_services_set_junk_aside_and_go_on(cluster, junk):
 
 
 def test_stranger_with_the_admins_name_gets_no_answer(cluster):
-    impostor = replace(
-        cluster.admin, keyring=Keyring("admin", PrivateKeys.generate(), cluster.admin.keyring.membership)
-    )
+    other_keys = Keyring("admin", PrivateKeys.generate(), cluster.admin.keyring.membership)
+    impostor = replace(cluster.admin, keyring=other_keys)
     with closing(Connection(impostor, cluster.bus)) as connection, pytest.raises(UnreachableError):
         connection.ask(control.ListJobs(), control.JobList, 0.3)
     assert cluster.bus.set_aside
@@ -143,7 +147,7 @@ def test_stranger_with_the_admins_name_gets_no_answer(cluster):
 
 def test_forged_and_replayed_rounds_change_nothing():
     earlier = record_job(IRIS, "target", **QUICK)
-    old_frames = {(to, *unpack(Frame, body)[1:4]): body for to, body in earlier.bus.rounds}
+    old_frames = earlier.sealed_frames()
 
     def meddle(send, to, body):
         frame = unpack(Frame, body)
@@ -151,7 +155,8 @@ def test_forged_and_replayed_rounds_change_nothing():
         send(to, pack(frame._replace(position=frame.position + 1)))
         send(to, pack(frame._replace(sender="worker-2" if frame.sender == "worker-1" else "worker-1")))
         send(to, pack(frame._replace(topic="signal" if frame.topic != "signal" else "corrections")))
-        send(to, old_frames.get((to, *frame[1:4]), os.urandom(40)))
+        old_sealed = old_frames.get((frame.sender, to, frame.topic, frame.position))
+        send(to, pack(frame._replace(sealed=old_sealed)) if old_sealed else os.urandom(40))
         send(to, body)
         send(to, body)
 
@@ -160,41 +165,37 @@ def test_forged_and_replayed_rounds_change_nothing():
     assert attacked.model.report.rounds == earlier.model.report.rounds
 
 
-def test_lost_round_is_retried_with_fresh_keys_and_masks():
-    openings = []
+def test_lost_round_is_retried_with_fresh_keys_and_masks(plain):
+    loss = LostFrames("worker-1", "opening", after(RoundOpened, 30))
+    retried = record_job(IRIS, "target", **loss.hooks, **QUICK)
+    assert len(loss.lost) == 1
+    assert np.abs(retried.model.parameters - plain(IRIS, "target", **QUICK).parameters).max() < 5e-3
 
-    def lose_one(send, to, body):
-        frame = unpack(Frame, body)
-        if (frame.sender, frame.topic, frame.position) == ("worker-1", "opening", 30):
-            openings.append(frame.sealed)
-            if len(openings) == 1:
-                return
-        send(to, body)
-
-    retried = record_job(IRIS, "target", lose_one, **QUICK)
-    with connect() as client:
-        plain = client.train(IRIS, "target", protocol="plain", **QUICK).result()
-    assert np.abs(retried.model.parameters - plain.parameters).max() < 5e-3
-    begins = {m.hellos for m in retried.letters("worker-1") if isinstance(m, control.BeginAttempt)}
-    assert len(openings) == len(begins) == 2
-    assert not set.intersection(*map(set, begins))
+    begins = [message for message in retried.letters("worker-1") if isinstance(message, control.BeginAttempt)]
+    first_hellos, second_hellos = {message.hellos for message in begins}
+    assert not set(first_hellos) & set(second_hellos)
+    first, second = (attempt.events_of(CircuitBegan)[0] for attempt in retried.attempts["worker-1"])
+    assert (first.masks[0] != second.masks[0]).all()
 
 
 def test_attempt_keys_need_fresh_randomness_from_everyone(keyrings):
-    job, attempt, parties = keyrings["admin"].sign(control.Ping()), new_id(), ["coordinator", "worker-1", "worker-2"]
-    shakes = [Handshake(keyrings[name], job, attempt) for name in parties]
-    hellos = [shake.hello for shake in shakes]
-    seed = shakes[1].finish(hellos).dealer_seed("worker-1")
-    assert seed == shakes[0].finish(hellos).dealer_seed("worker-1")
+    job = keyrings["admin"].sign(control.Ping())
+    attempt = new_id()
+    coordinator, first, second = (
+        Handshake(keyrings[name], job, attempt) for name in ("coordinator", "worker-1", "worker-2")
+    )
+    hellos = [coordinator.hello, first.hello, second.hello]
+    seed = first.finish(hellos).dealer_seed("worker-1")
+    assert seed == coordinator.finish(hellos).dealer_seed("worker-1")
     restarted = Handshake(keyrings["worker-2"], job, attempt)
-    assert shakes[1].finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
+    assert first.finish([*hellos[:2], restarted.hello]).dealer_seed("worker-1") != seed
     posing = Handshake(keyrings["coordinator"], job, attempt).hello.replace(signer="worker-2")
     other_job = Handshake(keyrings["worker-2"], keyrings["admin"].sign(control.Later(seconds=1.0)), attempt).hello
     with pytest.raises(UnreachableError):
         restarted.finish(hellos)
     for last in (posing, other_job):
         with pytest.raises(NotPermittedError):
-            shakes[1].finish([*hellos[:2], last])
+            first.finish([*hellos[:2], last])
 
 
 def test_worker_verifies_a_job_itself(cluster, keyrings):
@@ -226,9 +227,8 @@ def test_shares_of_different_releases_are_not_added_up(cluster):
     with client_on(cluster) as client:
         job = client.train(IRIS, "target", steps=20, hidden=4)
         job.result()
-        first, second, _ = client.connection.ask(
-            control.ShowJob(job=job.id, releases_after=0), control.JobReport
-        ).releases
+        report = client.connection.ask(control.ShowJob(job=job.id, releases_after=0), control.JobReport)
+        first, second, _ = report.releases
         mixed = first.replace(shares=first.shares | {"worker-2": second.shares["worker-2"]})
         with pytest.raises(BadMessageError):
             open_release(cluster.admin.keyring, job._follower.digest, mixed)
@@ -237,12 +237,13 @@ def test_shares_of_different_releases_are_not_added_up(cluster):
 def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):
     with client_on(cluster) as client:
         client.train(IRIS, "target", **QUICK).result()
-    letters_to_worker = [
+    to_workers = [
         letters.open_letter(cluster.folders[to].keyring, Envelope.unpack(body)).message
         for to, body in list(cluster.bus.letters)
         if to.startswith("worker")
     ]
-    shares = [share for m in letters_to_worker if isinstance(m, control.PutChunk) for share in m.shares.values()]
+    chunks = [message for message in to_workers if isinstance(message, control.PutChunk)]
+    shares = [share for chunk in chunks for share in chunk.shares.values()]
     assert len(shares) == 2
 
     def stored():

@@ -20,7 +20,7 @@ from warifu.schemas.rounds import Decision, Signal
 from warifu.schemas.wire import unpack
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.ring import Shared, blank
-from warifu.sharing.runtime.engines import DealerEngine
+from warifu.sharing.runtime.dealer import DealerEngine
 from warifu.sharing.tracing.graph import Kind
 from warifu.tables.encoding import Reading
 

@@ -1,106 +1,119 @@
-"""Runs the dealer and Q workers as threads, with queues for links."""
+"""Runs the dealer and Q workers as threads, with queues for links, to test arithmetic without any service."""
 
 import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from warifu.sharing import ring
-from warifu.sharing.runtime.engines import DealerEngine, WorkerEngine
+from warifu.sharing.runtime.dealer import DealerEngine
+from warifu.sharing.runtime.worker import WorkerEngine
+
+ZERO_TEST_ROUNDS = 3
+"""What a release adds to the rounds of a calculation."""
+_PATIENCE_SECONDS = 60
 
 
-@dataclass
 class Run:
-    """What happened in one run."""
+    """What happened in one run. The lists have an entry for each worker."""
 
-    workers: int
-    seeds: list
-    sent: list = field(default_factory=list)
-    released: list = field(default_factory=list)
-    dealt_bytes: int = 0
+    def __init__(self, workers):
+        self.workers = workers
+        self.seeds = [os.urandom(ring.SEED_BYTES) for _ in range(workers)]
+        self.sent = [[] for _ in range(workers)]
+        self.released = [[] for _ in range(workers)]
+        self.dealt_bytes = 0
 
     @property
     def rounds(self):
         return len(self.sent[0])
 
     def opened(self, index=-1):
-        shares = [each[index] for each in self.released]
+        """Add up the shares of one release."""
+        shares = [releases[index] for releases in self.released]
         return {name: ring.decode(np.sum([share[name] for share in shares], axis=0)) for name in shares[0]}
 
 
-class _Links:
-    def __init__(self, run):
-        self.run = run
-        self.pairs = {(a, b): queue.SimpleQueue() for a in range(run.workers) for b in range(run.workers)}
-        self.to_last, self.to_dealer = queue.SimpleQueue(), queue.SimpleQueue()
+class _Queues:
+    def __init__(self, workers):
+        self.between = {(sender, to): queue.SimpleQueue() for sender in range(workers) for to in range(workers)}
+        self.to_last_worker = queue.SimpleQueue()
+        self.to_dealer = queue.SimpleQueue()
+
+
+class _DealerLink:
+    def __init__(self, run, queues):
+        self._run = run
+        self._queues = queues
 
     def send_corrections(self, payload):
-        self.run.dealt_bytes += len(payload)
-        self.to_last.put(bytes(payload))
+        self._run.dealt_bytes += len(payload)
+        self._queues.to_last_worker.put(bytes(payload))
 
     def decision(self):
-        decision = self.to_dealer.get(timeout=60)
+        decision = self._queues.to_dealer.get(timeout=_PATIENCE_SECONDS)
         if isinstance(decision, Exception):
             raise decision
         return decision
 
 
 class _WorkerLink:
-    def __init__(self, links, index):
-        self.links, self.index = links, index
-        self.peers = [peer for peer in range(links.run.workers) if peer != index]
+    def __init__(self, run, queues, index):
+        self._run = run
+        self._queues = queues
+        self._index = index
+        self._peers = [peer for peer in range(run.workers) if peer != index]
 
     def open(self, total, add):
-        self.links.run.sent[self.index].append(payload := bytes(total))
-        for peer in self.peers:
-            self.links.pairs[self.index, peer].put(payload)
-        for peer in self.peers:
-            add(self.links.pairs[peer, self.index].get(timeout=60))
+        payload = bytes(total)
+        self._run.sent[self._index].append(payload)
+        for peer in self._peers:
+            self._queues.between[self._index, peer].put(payload)
+        for peer in self._peers:
+            add(self._queues.between[peer, self._index].get(timeout=_PATIENCE_SECONDS))
 
     def corrections(self):
-        return self.links.to_last.get(timeout=60)
+        return self._queues.to_last_worker.get(timeout=_PATIENCE_SECONDS)
 
     def announce(self, bit):
-        if self.index == 0:
-            self.links.to_dealer.put(bit)
+        if self._index == 0:
+            self._queues.to_dealer.put(bit)
 
     def release(self, step, shares, final):
-        self.links.run.released[self.index].append(shares)
+        self._run.released[self._index].append(shares)
 
 
 def run_parties(program, arrays, bounds, workers=3):
-    """Share `arrays`, and call program(engine, *shared) at every party."""
-    run = Run(workers, [os.urandom(32) for _ in range(workers)])
-    run.sent, run.released = [[] for _ in range(workers)], [[] for _ in range(workers)]
-    links, workers_seed = _Links(run), os.urandom(32)
+    """Share `arrays`, call program(engine, *shared) at every party, and return the run."""
+    run = Run(workers)
+    queues = _Queues(workers)
+    workers_seed = os.urandom(ring.SEED_BYTES)
     shares = [ring.split(np.asarray(array, float), workers) for array in arrays]
 
     def worker(index):
-        engine = WorkerEngine(index, workers, run.seeds[index], workers_seed, _WorkerLink(links, index))
+        engine = WorkerEngine(index, workers, run.seeds[index], workers_seed, _WorkerLink(run, queues, index))
         words = [ring.expand(share[index], np.shape(array)) for share, array in zip(shares, arrays, strict=True)]
         try:
             program(engine, *map(ring.Shared, words, bounds))
         except Exception as error:
-            links.to_dealer.put(error)
+            queues.to_dealer.put(error)  # it may be waiting for a decision
             raise
 
     def dealer():
+        engine = DealerEngine(run.seeds, _DealerLink(run, queues))
         blanks = [ring.blank(np.shape(array)) for array in arrays]
-        program(DealerEngine(run.seeds, links), *map(ring.Shared, blanks, bounds))
+        program(engine, *map(ring.Shared, blanks, bounds))
 
     with ThreadPoolExecutor(workers + 1) as pool:
-        for future in [pool.submit(dealer), *(pool.submit(worker, index) for index in range(workers))]:
+        futures = [pool.submit(dealer), *(pool.submit(worker, index) for index in range(workers))]
+        for future in futures:
             future.result()
     return run
 
 
-ZERO_TEST_ROUNDS = 3
-
-
 def compute(function, *arrays, bound=2.0**27, workers=3, public=()):
-    """function(*arrays, *public) on shares. Returns its opened value and the run."""
+    """Compute function(*arrays, *public) on shares, and return its opened value and the run."""
 
     def circuit(*values):
         return {"value": function(*values)}

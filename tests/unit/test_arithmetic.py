@@ -18,20 +18,21 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def grid(values):
+    """Round numbers to those that fixed point can hold."""
     return ring.decode(ring.encode(values))
 
 
 def spread(seed, limit, size=400):
-    """Numbers of every magnitude up to the limit, with both ends and zero."""
+    """Return numbers of every magnitude up to the limit, with both ends and zero."""
     random = np.random.default_rng(seed)
     values = random.choice([-1, 1], size) * 2 ** random.uniform(-17, np.log2(limit), size)
     return grid(np.r_[values, -limit, limit, 0, PLACE, -PLACE])
 
 
 def beyond(limit, highest):
-    """One number that a guard at `limit` must refuse."""
-    size = st.floats(np.log2(3 * limit), np.log2(highest)).map(lambda power: 2**power + PLACE)
-    return st.builds(lambda size, sign: size * sign, size, st.sampled_from([-1, 1]))
+    """Return a strategy for one number that a range check at `limit` must refuse."""
+    sizes = st.floats(np.log2(3 * limit), np.log2(highest)).map(lambda power: 2**power + PLACE)
+    return st.builds(lambda size, sign: size * sign, sizes, st.sampled_from([-1, 1]))
 
 
 @given(seed=seeds)
@@ -43,7 +44,8 @@ def test_shares_add_up_to_the_value(workers, seed):
 
 @given(seed=seeds)
 def test_sums_are_exact_and_take_no_round(workers, seed):
-    a, b = spread(seed, 2.0**16), spread(seed + 1, 2.0**16)
+    a = spread(seed, 2.0**16)
+    b = spread(seed + 1, 2.0**16)
     value, run = compute(lambda a, b: (3 * a - b + 1.5).cumsum(0), a, b, bound=2.0**16, workers=workers)
     assert np.array_equal(value, (3 * a - b + 1.5).cumsum())
     assert run.rounds == ZERO_TEST_ROUNDS
@@ -51,7 +53,8 @@ def test_sums_are_exact_and_take_no_round(workers, seed):
 
 @given(seed=seeds)
 def test_product_is_within_one_last_place(workers, seed):
-    a, b = spread(seed, 2.0**12), spread(seed + 1, 2.0**12)
+    a = spread(seed, 2.0**12)
+    b = spread(seed + 1, 2.0**12)
     value, run = compute(lambda a, b: a * b, a, b, workers=workers)
     assert np.abs(value - a * b).max() < PLACE
     assert run.rounds == 2 + ZERO_TEST_ROUNDS
@@ -73,18 +76,33 @@ def test_product_that_could_overflow_fails(workers, huge):
 @given(seed=seeds, inner=st.integers(1, 40))
 def test_matrix_product_is_within_one_last_place(workers, seed, inner):
     random = np.random.default_rng(seed)
-    a, b = grid(random.uniform(-500, 500, (2, 1, 5, inner))), grid(random.uniform(-500, 500, (3, 4, inner)))
+    a = grid(random.uniform(-500, 500, (2, 1, 5, inner)))
+    b = grid(random.uniform(-500, 500, (3, 4, inner)))
     value, _ = compute(lambda a, b: a @ b.mT, a, b, workers=workers)
     assert np.abs(value - a @ b.mT).max() < 1.01 * PLACE
 
 
 @given(seed=seeds, power=st.floats(-30, 13), sign=st.sampled_from([-1, 1]))
 def test_public_factor_keeps_thirty_bits(workers, seed, power, sign):
-    a, b, factor = spread(seed, 2.0**6), spread(seed + 1, 2.0**6), sign * 2**power
+    a = spread(seed, 2.0**6)
+    b = spread(seed + 1, 2.0**6)
+    factor = sign * 2**power
     for function in (lambda a, b, factor: a * factor, lambda a, b, factor: a * b * factor):
         value, _ = compute(function, a, b, bound=2.0**6, workers=workers, public=[factor])
         exact = function(a, b, factor)
         assert (np.abs(value - exact) <= 1.01 * PLACE + np.abs(exact) * 2.0**-29).all()
+
+
+@pytest.mark.parametrize("public", [np.array([[2, -1], [0, 3]]), np.array([[0.5, -1.25], [4, 3]])])
+def test_every_operator_takes_a_public_operand_on_either_side(workers, public):
+    def combined(x, y):
+        return (x + y) + (y + x) + 2 * (x - y) + (y - x) + x * y + y * x + x @ y + 3 * (y @ x)
+
+    x = np.array([[1.5, -2], [0.25, 7]])
+    as_constant, _ = compute(lambda x: combined(x, public), x, bound=8, workers=workers)
+    as_argument, _ = compute(combined, x, bound=8, workers=workers, public=[public])
+    for value in (as_constant, as_argument):
+        assert value == pytest.approx(combined(x, public), abs=4 * PLACE)
 
 
 def test_absurd_public_factor_is_refused(workers):
@@ -120,7 +138,7 @@ def test_curves_fail_beyond_their_range(workers, function, x):
 
 @pytest.mark.parametrize(("function", "exact"), [(ops.sigmoid, expit), (ops.exp, np.exp)])
 @given(x=st.floats(-12288, -4096) | st.floats(0, 8) | st.floats(8, 12288))
-def test_curves_are_right_or_fail_in_the_slack_of_their_guards(workers, function, exact, x):
+def test_curves_are_right_or_fail_in_the_slack_of_their_range_checks(workers, function, exact, x):
     try:
         value, _ = compute(function, [x], workers=workers)
     except RangeError:
@@ -159,16 +177,17 @@ def test_near_ties_of_products_still_form_an_order(workers):
 
 
 @given(seed=seeds, bits=st.integers(-4, 24))
-def test_guard_passes_everything_within_its_limit(workers, seed, bits):
+def test_range_check_passes_everything_within_its_limit(workers, seed, bits):
     x = spread(seed, 2.0**bits, 3000)
     value, _ = compute(lambda x: ops.within(x, 2.0**bits), x, workers=workers)
     assert np.array_equal(value, x)
 
 
 @given(x=beyond(64, 2.0**45), copies=st.sampled_from([1, 2, 256, 4096]))
-def test_guard_finds_any_number_of_equal_faults(workers, x, copies):
+def test_range_check_finds_any_number_of_equal_faults(workers, x, copies):
+    values = np.r_[0, [x, -x] * copies][:-1]
     with pytest.raises(RangeError):
-        compute(lambda x: ops.within(x, 64), np.r_[0, [x, -x] * copies][:-1], bound=2.0**45 + 1, workers=workers)
+        compute(lambda x: ops.within(x, 64), values, bound=2.0**45 + 1, workers=workers)
 
 
 def test_independent_openings_share_a_round(workers):
@@ -205,7 +224,8 @@ def test_rescaled_table_is_right_or_fails(workers):
 
 @given(seed=seeds, low_bits=st.integers(-9, 2), span_bits=st.integers(1, 20))
 def test_reciprocal_is_accurate_over_its_whole_range(workers, seed, low_bits, span_bits):
-    low, high = 2.0**low_bits, 2.0 ** (low_bits + span_bits)
+    low = 2.0**low_bits
+    high = 2.0 ** (low_bits + span_bits)
     x = grid(np.r_[low, high, low * 2 ** np.random.default_rng(seed).uniform(0, span_bits, 60)])
     y = np.minimum(x, 2.0 ** (26 - span_bits))  # as much as the product has room for
     value, run = compute(lambda x, y: y * ops.reciprocal(x, low, high), x, y, bound=high, workers=workers)
@@ -219,16 +239,16 @@ def test_reciprocal_fails_beyond_its_range(workers, x):
         compute(lambda x: ops.reciprocal(x, 0.125, 128), [1, x], workers=workers)
 
 
-@pytest.mark.parametrize("most", [5, 1000, 2000])
-def test_reciprocal_of_a_count_takes_zero_as_one(workers, most):
-    signs = np.where(np.arange(most) < np.array([[0], [1], [3], [most]]), -1, 1)
+@pytest.mark.parametrize("high", [5, 1000, 2000])
+def test_reciprocal_of_a_count_takes_zero_as_one(workers, high):
+    signs = np.where(np.arange(high) < np.array([[0], [1], [3], [high]]), -1, 1)
 
     def mean_of_ones(signs):
         counts = ops.negative(signs).sum(-1)
-        return (counts + 0.5) * ops.reciprocal(counts, 1, most)
+        return (counts + 0.5) * ops.reciprocal(counts, 1, high)
 
     value, _ = compute(mean_of_ones, signs, bound=1, workers=workers)
-    assert value == pytest.approx([0.5, 1.5, 3.5 / 3, 1 + 0.5 / most], abs=5e-5)
+    assert value == pytest.approx([0.5, 1.5, 3.5 / 3, 1 + 0.5 / high], abs=5e-5)
 
 
 def test_long_matrix_product_bears_an_outlier(workers):

@@ -1,0 +1,112 @@
+"""What the engines of a worker and of the dealer have in common.
+
+All parties run the same program, and so the same circuits in the same order. That is all that keeps them in step: no
+message says which circuit it belongs to.
+
+Each worker has a seed that the dealer knows too, and both draw from its stream in the same order. For each circuit,
+
+    1. every worker draws its share of the masks. A mask is the sum of all those draws, so it costs no traffic.
+    2. every worker but the last draws its share of the dealt values. The dealer computes those values from the masks,
+       subtracts the draws, and sends what remains, the *corrections*, to the last worker as its share.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..protocols.lookups import is_zero
+from ..ring import WORD, Masked, Shape, Shared
+from ..tracing.circuits import FAULT_WORD, Argument, Circuit, circuit_for
+from ..tracing.graph import open_masked, reveal, shared_input
+from .buffers import Buffers
+from .observer import Decided, Observer
+from .resuming import ResumePoint, Resumer, check_known
+
+_MASKED_CELLS_PER_ROUND = 1 << 17
+
+
+@cache
+def zero_test_circuit() -> Circuit:
+    """Return the circuit that tells the workers whether a word is zero. No other opens anything without a mask."""
+    word = shared_input((1,))
+    return Circuit([word], {"zero": reveal(is_zero(word))})
+
+
+@lru_cache(maxsize=4)
+def masking_circuit(shape: Shape) -> Circuit:
+    """Return the circuit that opens an array under a mask, and hands on the opening and the shares of the mask."""
+    words = shared_input(shape)
+    public, mask = open_masked(words)
+    return Circuit([words], {"public": public, "mask": mask.share})
+
+
+def masking_blocks(rows: Shared) -> list[slice]:
+    """Cut a table into the blocks of rows that are opened in one round each."""
+    count = max(1, _MASKED_CELLS_PER_ROUND // rows.shape[1])
+    return [slice(start, start + count) for start in range(0, len(rows), count)]
+
+
+class SecureEngine(ABC):
+    """Takes one party through a job's circuits, skipping those before its checkpoint. See `Engine` for the methods."""
+
+    def __init__(self, start: ResumePoint | None, observer: Observer | None) -> None:
+        self._observer = observer or Observer()
+        self._observed = self._observer.is_watching
+        self._resumer = Resumer(start or ResumePoint(), self._observer.rounds_between_checkpoints)
+        self._fault_word = np.zeros(1, WORD)
+        self._buffers = lru_cache(maxsize=4)(Buffers)
+
+    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> dict[str, Shared]:
+        circuit, inputs, secrets = circuit_for(function, arguments)
+        if self._resumer.skipping:
+            return self._resumer.skip(circuit)
+        check_known(secrets)
+        with np.errstate(over="ignore"):
+            outputs = self._execute(circuit, [self._fault_word, *inputs])
+        self._fault_word = outputs.pop(FAULT_WORD)
+        return self._resumer.ran(circuit, outputs)
+
+    def join(self, parts: Sequence[Shared | Masked], axis: int, bound: float | None = None) -> Shared:
+        shared = [self._as_shared(part) if isinstance(part, Masked) else part for part in parts]
+        words = self._concatenate([part.words for part in shared], axis)
+        origins = tuple(origin for part in shared for origin in part.origins)
+        return Shared(words, bound or max(part.bound for part in shared), origins)
+
+    def begin_checkpoints(self) -> None:
+        self._resumer.begin()
+
+    def decide(self, bit: Shared) -> bool:
+        decision = self._resumer.earlier_decision()
+        if decision is None:
+            decision = self._decide(bit)
+            if self._observed:
+                self._observer.see(Decided(decision))
+        self._resumer.note_decision(decision)
+        return decision
+
+    def release(self, step: int, values: Mapping[str, Shared], final: bool = False) -> None:
+        if not self._resumer.skipping:
+            self._release(step, values, final)
+
+    @abstractmethod
+    def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Do this party's part of one run, and return its words of the outputs."""
+
+    @abstractmethod
+    def _decide(self, bit: Shared) -> bool:
+        """Do this party's part of opening a bit."""
+
+    @abstractmethod
+    def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
+        """Do this party's part of a release."""
+
+    @abstractmethod
+    def _as_shared(self, values: Masked) -> Shared:
+        """Turn an opened array back into plain shares."""
+
+    @abstractmethod
+    def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
+        """Join this party's words."""

@@ -1,0 +1,185 @@
+"""A worker's engine: it computes on shares, opens rounds with the other workers, and releases results.
+
+Nothing leaves it before the workers have opened that no range check failed. And whatever leaves it is re-randomised:
+the dealer knows all that went into a share except the openings, so a share as computed would give those away.
+"""
+
+import hmac
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from ...schemas.errors import RangeError
+from ..engine import storable
+from ..ring import WORD, Masked, Shared, Stream, blank, encode
+from ..tracing.circuits import STORED_BOUND, Circuit
+from ..tracing.graph import Side
+from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
+from .buffers import check_size
+from .observer import CheckpointSaved, ModelKept, Observer, RoundOpened, SharesReleased
+from .resuming import ResumePoint, check_known
+
+
+class WorkerLink(Protocol):
+    """How a worker's engine reaches the other parties and its own disk."""
+
+    def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+        """Run one round. `total` holds this worker's shares, and afterwards the sum of all. `add` adds another's."""
+        ...
+
+    def corrections(self) -> bytes:
+        """Return the last worker's share of the next circuit's dealt values."""
+        ...
+
+    def announce(self, bit: bool) -> None:
+        """Tell the dealer what was decided."""
+        ...
+
+    def keep(self, words: np.ndarray) -> None:
+        """Store this worker's share of a model."""
+        ...
+
+    def save(self, progress: ResumePoint) -> None:
+        """Store a checkpoint."""
+        ...
+
+    def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
+        """Send shares to the job's submitter."""
+        ...
+
+
+class WorkerEngine(SecureEngine):
+    """The engine of worker `index`, counted from 0."""
+
+    def __init__(
+        self,
+        index: int,
+        workers: int,
+        seed: bytes,
+        workers_seed: bytes,
+        link: WorkerLink,
+        start: ResumePoint | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
+        super().__init__(start, observer)
+        self._index = index
+        self._workers = workers
+        self._is_first = index == 0
+        self._is_last = index == workers - 1
+        self._link = link
+        self._mask_stream = self._observer.mask_stream(seed)
+        self._workers_seed = workers_seed
+        self._workers_stream = Stream(workers_seed)
+
+    def constant(self, values: np.ndarray) -> Shared:
+        words = encode(storable(values))
+        return Shared(words if self._is_first else blank(words.shape), STORED_BOUND)
+
+    def for_reuse(self, rows: Shared) -> Masked:
+        # The opening takes the place of the shares, which may be most of the memory.
+        public = np.require(rows.words, requirements=["C", "W"])
+        mask = np.empty(rows.shape, WORD)
+        for block in masking_blocks(rows):
+            outputs = self._execute(masking_circuit(mask[block].shape), [public[block]])
+            public[block] = outputs["public"]
+            mask[block] = outputs["mask"]
+        return Masked(public, mask, rows.bound)
+
+    def keep(self, values: Shared) -> None:
+        check_known([values])
+        self._check_ranges()
+        share = self._refreshed(values.words, self._workers_stream)
+        self._link.keep(share)
+        if self._observed:
+            self._observer.see(ModelKept(share.copy()))
+
+    def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        buffers = self._buffers(circuit, Side.WORKERS, self._is_first)
+        self._mask_stream.fill(buffers.masks)
+        if self._is_last:
+            corrections = self._link.corrections()
+            check_size(corrections, buffers.dealt.data)
+            buffers.dealt.data[:] = corrections
+        else:
+            self._mask_stream.fill(buffers.dealt)
+
+        open_round = self._link.open
+        if self._observed:
+            self._observer.see(buffers.as_event())
+            open_round = self._open_observed_round
+
+        routine = buffers.routine
+        slots = buffers.slots(inputs)
+        for stage, round_buffer in enumerate(buffers.rounds):
+            routine.run(slots, stage)
+            round_buffer.open(slots, open_round)
+        routine.run(slots, len(buffers.rounds))
+        # They are copied, since the next run overwrites the buffers.
+        return {name: np.array(slots[routine.slot_of[node]]) for name, node in circuit.outputs.items()}
+
+    def _open_observed_round(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+        sent = bytes(total)
+        self._link.open(total, add)
+        self._observer.see(RoundOpened(sent, bytes(total)))
+
+    def _is_zero(self, word: np.ndarray) -> bool:
+        """Open whether a shared word is zero, in three rounds."""
+        outputs = self._execute(zero_test_circuit(), [word.reshape(1)])
+        return bool(outputs["zero"][0])
+
+    def _check_ranges(self) -> None:
+        """Fail the job if any range check has failed so far."""
+        if not self._is_zero(self._fault_word):
+            raise RangeError("A value left its range.")
+
+    def _decide(self, bit: Shared) -> bool:
+        check_known([bit])
+        self._check_ranges()
+        decision = not self._is_zero(bit.words)
+        self._link.announce(decision)
+        return decision
+
+    def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
+        check_known(values.values())
+        self._check_ranges()
+        shares = {name: self._refreshed(values[name].words, self._workers_stream) for name in sorted(values)}
+        self._link.release(step, shares, final)
+        if self._observed:
+            self._observer.see(SharesReleased(step, _copies(shares), final))
+        if not final:
+            # The range checks have just passed, so a resumed job can start from a fault word of zero.
+            self._save_checkpoint_if_due()
+
+    def _save_checkpoint_if_due(self) -> None:
+        point = self._resumer.due()
+        if point is None:
+            return
+        shares = {}
+        for key, words in (point.results or {}).items():
+            # A seed for each result, since the workers' garbage collectors may not have freed the same ones.
+            seed = hmac.digest(self._workers_seed, f"{point.circuits} {key}".encode(), "sha256")
+            shares[key] = self._refreshed(words, Stream(seed))
+        self._link.save(replace(point, results=shares))
+        if self._observed:
+            self._observer.see(CheckpointSaved(point.circuits, _copies(shares)))
+
+    def _refreshed(self, words: np.ndarray, stream: Stream) -> np.ndarray:
+        """Return the words plus a share of zero, from a stream that all workers have and the dealer has not."""
+        draws = stream.words((self._workers, words.size))
+        return (words.reshape(-1) + draws[self._index] - draws[self._index - 1]).reshape(words.shape)
+
+    def _as_shared(self, values: Masked) -> Shared:
+        words = -values.mask
+        if self._is_first:
+            words = words + values.public
+        return Shared(words, values.bound)
+
+    def _concatenate(self, arrays: list[np.ndarray], axis: int) -> np.ndarray:
+        return np.concatenate(arrays, axis) if len(arrays) > 1 else arrays[0]
+
+
+def _copies(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array.copy() for name, array in arrays.items()}
