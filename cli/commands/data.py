@@ -1,6 +1,6 @@
 """The `data` commands, which add, list, fetch, delete and give access to repository files and secret tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,7 +22,7 @@ NoCopies = Annotated[bool, typer.Option("--no-copies", help="Offer nobody a copy
 _SECRET = "Reading a secret table"
 
 
-def _item_record(item: "Item") -> dict[str, object]:
+def _item_record(item: "Item") -> Mapping[str, object]:
     return item.model_dump(exclude={"checksum"}) | {"sha256": item.checksum.hex() or None}
 
 

@@ -1,7 +1,7 @@
 """A federated model as named arrays: its layout and bytes, the check of a gateway's update, and the merge."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def layout_of(arrays: object, averaged: Collection[str] = ()) -> ModelLayout:
         if not isinstance(name, str) or not is_usable:
             raise BadUpdateError(f"{name!r:.80} must be named by a text, and be a numpy array of {', '.join(_DTYPES)}.")
         is_averaged = name in averaged and array.dtype.kind == "f"
-        slots.append(Slot(name=name, shape=array.shape, dtype=array.dtype.name, averaged=is_averaged))
+        slots.append(Slot(name=name, shape=array.shape, dtype=cast(DType, array.dtype.name), averaged=is_averaged))
     return tuple(sorted(slots, key=lambda slot: slot.name))
 
 
