@@ -8,6 +8,8 @@ from ..schemas.errors import NotPermittedError
 
 
 class Right(Enum):
+    """Something that a role allows. Each value completes the words "may not"."""
+
     MANAGE_USERS = "manage users and gateways"
     MAKE_PUBLIC = "publish or confirm items"
     CREATE_SPACES = "create spaces"
@@ -15,16 +17,17 @@ class Right(Enum):
     ASK_TO_TRAIN = "train on other people's tables"
 
 
-_RESEARCHER = {Right.CREATE_SPACES, Right.STORE_TABLES, Right.ASK_TO_TRAIN}
+_RESEARCHER_RIGHTS = {Right.CREATE_SPACES, Right.STORE_TABLES, Right.ASK_TO_TRAIN}
 _RIGHTS: dict[UserRole | None, set[Right]] = {
     "student": set(),
-    "researcher": _RESEARCHER,
-    "owner": _RESEARCHER | {Right.MAKE_PUBLIC},
+    "researcher": _RESEARCHER_RIGHTS,
+    "owner": _RESEARCHER_RIGHTS | {Right.MAKE_PUBLIC},
     "admin": set(Right),
 }
 
 
 def require(user: Member, right: Right) -> None:
+    """Refuse a user whose role lacks the right, and name the roles that have it."""
     if right not in _RIGHTS[user.user_role]:
         roles = " or ".join(str(role) for role, rights in _RIGHTS.items() if right in rights)
         raise NotPermittedError(
@@ -33,19 +36,27 @@ def require(user: Member, right: Right) -> None:
 
 
 class Access(IntEnum):
+    """What one user may do with one item. Each level includes those before it."""
+
     NONE = 0
     VIEW = 1
     """Read a file, or ask to train on a secret table."""
     MANAGE = 2
-    """Also replace and delete."""
+    """Replace and delete the item."""
     OWN = 3
-    """Also share and publish."""
+    """Give others access to the item, and publish it."""
 
 
-def access(*, owns: bool, secret: bool, space: SpaceKind, member: bool, shared: bool, public: bool) -> Access:
-    """The second-level check gives a project's members all its items, and others only the `public` ones."""
+def access_level(*, owns: bool, secret: bool, space: SpaceKind, member: bool, invited: bool, public: bool) -> Access:
+    """Return a user's access to an item.
+
+    `member` is of the item's space, and `invited` means that the owner gave this user access. This is the paper's
+    second-level check: a project's members get all its items, and others only the `public` ones.
+    """
     if owns:
         return Access.OWN
     if member and space == "project" and not secret:
         return Access.MANAGE
-    return Access.VIEW if member or shared or public else Access.NONE
+    if member or invited or public:
+        return Access.VIEW
+    return Access.NONE

@@ -1,77 +1,175 @@
-"""The coordinator checks each user's standing, and takes their request to the desk that serves it."""
+"""The coordinator as a service: it builds its parts, and takes each request to the part that serves it."""
 
-import threading
-import time
 from contextlib import suppress
 from functools import cache, partial
 
 from ..brokers.bus import Bus
+from ..brokers.model_store import MemoryStore, ModelStore
 from ..party.folders import Folder
-from ..party.letters import FRESH_SECONDS
 from ..party.observing import Observe
 from ..party.relaying import Relayer
-from ..party.service import Request, Service, log_unexpected
+from ..party.service import Request, Service
 from ..schemas.cluster import COORDINATOR
-from ..schemas.control import DeleteTable, Done, Relay, Relays, Started
-from ..schemas.errors import BadMessageError, InputError, NotPermittedError
+from ..schemas.control import Relay, Relays, Started
+from ..schemas.errors import BadMessageError
 from ..schemas.federation import CheckIn, Evaluated, GaveUp, GetModel, PlainPiece, Uploaded
-from ..schemas.letters import Letter
-from ..schemas.people import Enrol, Incident, Ordered
-from ..schemas.refusals import Refusal
+from ..schemas.people import Enrol, Incident, Ordered, Welcome
 from ..schemas.wire import Message
-from .catching_up import heed
-from .handlers.access import AccessDesk
-from .handlers.changes import ChangeDesk
-from .handlers.federation import FederationDesk
-from .handlers.inbox import InboxDesk
-from .handlers.jobs import JobDesk
-from .handlers.people import PeopleDesk
-from .handlers.routing import Route, Visit, routes
-from .handlers.tables import TableDesk
-from .office import Office
-from .running.runner import Runner
-from .stores.items import Items
-
-_SWEEP_SECONDS = 60.0
+from .handlers.access import AccessHandler
+from .handlers.browsing import BrowsingHandler
+from .handlers.changes import ChangeHandler
+from .handlers.consents import ConsentHandler
+from .handlers.federation import FederationHandler
+from .handlers.files import FileHandler
+from .handlers.inbox import InboxHandler
+from .handlers.jobs import JobHandler
+from .handlers.lookup import ItemLookup
+from .handlers.members import MemberHandler
+from .handlers.monitoring import MonitoringHandler
+from .handlers.routing import Router
+from .handlers.spaces import SpaceHandler
+from .handlers.tables import TableHandler
+from .lifecycle.consents import ConsentSettler
+from .lifecycle.items import ItemLifecycle
+from .lifecycle.jobs import JobLifecycle
+from .lifecycle.stop_signals import StopSignals
+from .lifecycle.upgrading import fail_outdated_jobs
+from .lifecycle.users import UserLifecycle
+from .orders.delivery import OrderDelivery
+from .orders.recovery import OrderRecovery
+from .running.attempts import AttemptRunner
+from .running.federated import FederatedRunner
+from .running.queue import JobQueue
+from .stores.audit import AuditLog
+from .stores.consents import ConsentStore
+from .stores.files import FileStore
+from .stores.inboxes import InboxStore
+from .stores.items import ItemStore
+from .stores.jobs import JobStore
+from .stores.orders import OrderStore
+from .stores.replies import ReplyStore
+from .stores.schema import open_database
+from .stores.spaces import SpaceStore
+from .stores.tables import TableStore
+from .stores.usage import UsageStore
+from .stores.users import UserStore
+from .sweeping import Sweeper
 
 
 class Coordinator(Service):
+    """Server 0. Users reach it only through a gateway, which relays their sealed requests."""
+
     def __init__(self, folder: Folder, bus: Bus, observe: Observe) -> None:
+        """Build the parts from the bottom up. Each is given all that it needs, and none knows those built after it."""
         super().__init__(folder, bus)
-        self.office = office = Office(self)
-        self._people, self._federation = PeopleDesk(office), FederationDesk(office)
-        self._runner = Runner(office, self._federation.run, observe)
-        self._couriers = cache(partial(Relayer, self))
-        office.journal.heed = partial(heed, self._people)
-        desks = [desk(office) for desk in (AccessDesk, ChangeDesk, InboxDesk, JobDesk, TableDesk)]
-        self._routes = routes([*desks, self._people, self._federation, office.audit, office.repository])
-        sweepers = [threading.Thread(target=sweep, daemon=True) for sweep in (self._sweep_tables, self._sweep_records)]
-        self._threads = [*self._runner.threads, *sweepers]
+        keyring = self.keyring
+        # Well inside the user's own deadline, so that they hear which worker is missing.
+        patience_seconds = folder.settings.deadline_seconds / 4
+        self._relayer_to = cache(partial(Relayer, self))
+
+        # Stores.
+        database = self._database = open_database(folder.path)
+        models = self._models = _open_model_store(folder)
+        audit = self._audit = AuditLog(database)
+        jobs = self._jobs = JobStore(database)
+        orders = self._orders = OrderStore(database)
+        users = self._users = UserStore(database)
+        consents = ConsentStore(database)
+        files = FileStore(database, folder)
+        inboxes = InboxStore(database)
+        items = ItemStore(database)
+        replies = ReplyStore(database)
+        spaces = SpaceStore(database)
+        tables = TableStore(database)
+        usage = UsageStore(database)
+
+        # Steps that span several stores.
+        stop_signals = self._stop_signals = StopSignals()
+        job_lifecycle = JobLifecycle(database, jobs, tables, inboxes, audit, stop_signals)
+        settler = ConsentSettler(keyring, consents, items, inboxes, jobs, job_lifecycle)
+        item_lifecycle = ItemLifecycle(
+            database, items, spaces, inboxes, files, tables, consents, orders, jobs, job_lifecycle
+        )
+        user_lifecycle = self._user_lifecycle = UserLifecycle(
+            database,
+            keyring,
+            users,
+            spaces,
+            items,
+            inboxes,
+            jobs,
+            orders,
+            audit,
+            job_lifecycle,
+            item_lifecycle,
+            settler,
+        )
+
+        # Background work.
+        recovery = OrderRecovery(database, self, orders, items, audit, user_lifecycle, item_lifecycle, settler)
+        delivery = self._delivery = OrderDelivery(self, orders, recovery, patience_seconds)
+        attempt_runner = AttemptRunner(self, jobs, consents, orders, job_lifecycle, delivery, stop_signals, observe)
+        self._federated_runner = FederatedRunner(database, self, jobs, usage, models, job_lifecycle)
+        self._queue = JobQueue(jobs, job_lifecycle, stop_signals, attempt_runner, self._federated_runner)
+        expiries = [
+            replies.expire,
+            jobs.expire,
+            inboxes.expire,
+            settler.expire,
+            item_lifecycle.expire,
+            files.delete_unused,
+        ]
+        self._sweeper = Sweeper(self, tables, expiries)
+        self._threads = [*self._queue.threads, *self._sweeper.threads]
+
+        # Users' requests.
+        lookup = ItemLookup(items, spaces)
+        handlers = [
+            AccessHandler(keyring, lookup, items, users, inboxes, orders, settler),
+            BrowsingHandler(database, lookup, items, users, tables, usage),
+            ChangeHandler(keyring, lookup, items, spaces, users, inboxes, files, tables, usage, item_lifecycle),
+            ConsentHandler(keyring, consents, items, users, inboxes, jobs, orders, settler),
+            FederationHandler(self, jobs, models, job_lifecycle, delivery, patience_seconds),
+            FileHandler(files, items),
+            InboxHandler(inboxes, items, spaces, jobs, item_lifecycle, job_lifecycle, settler),
+            JobHandler(keyring, jobs, items, tables, usage, orders, job_lifecycle, settler),
+            MemberHandler(database, self, users, spaces, orders, user_lifecycle, delivery),
+            MonitoringHandler(self, models, audit),
+            SpaceHandler(spaces, users, inboxes, item_lifecycle, settler),
+            TableHandler(self, tables, items, delivery, patience_seconds),
+        ]
+        self._router = Router(handlers, database, users, replies, audit)
+
+        # Take up where the last run stopped, before any request can arrive.
+        user_lifecycle.load()
+        fail_outdated_jobs(jobs, job_lifecycle, models)
+        jobs.requeue_running()
 
     def start(self) -> None:
         super().start()
-        self.office.journal.start()
+        self._delivery.start()
         for thread in self._threads:
             thread.start()
 
     def close(self) -> None:
         self.closing.set()
-        self._runner.stop()
-        with self.office.shelf.changed:
-            self.office.shelf.changed.notify_all()
-        self.office.journal.recheck()
+        self._queue.stop()
+        self._sweeper.wake()
+        self._delivery.wake()
         super().close()
-        self.office.journal.join()
-        for thread in filter(threading.Thread.is_alive, self._threads):
-            thread.join()
-        self.office.close()
+        self._delivery.join()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        self._models.close()
+        self._database.close()
 
     def figures(self) -> dict[str, float]:
-        return super().figures() | {
-            f"jobs_{state.name.lower()}": count for state, count in self.office.ledger.counts().items()
-        }
+        job_counts = {f"jobs_{state.name.lower()}": count for state, count in self._jobs.counts().items()}
+        return super().figures() | job_counts
 
     def dispatch(self, request: Request) -> None:
+        """Unpack a gateway's batch of users' envelopes. Any other request is handled as it is."""
         message = request.letter.message
         if request.sender.role == "gateway" and isinstance(message, Relays) and not request.gateway:
             for relay in message.relays:
@@ -81,83 +179,52 @@ class Coordinator(Service):
             super().dispatch(request)
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
+        """Send a reply back the way that its request came."""
         if request.gateway:
-            self._couriers(request.gateway).carry(Relay(envelope=body, to=address))
+            self._relayer_to(request.gateway).carry(Relay(envelope=body, to=address))
         else:
             super().reply(request, address, body)
 
     def report(self, incident: Incident, witness: str = COORDINATOR) -> None:
-        names = filter(None, (incident.actor.partition(" ")[0], incident.owner))
-        concerns = [user.name for name in names for user in self.office.catalogue.users(name)]
-        self.office.audit.write(incident.actor, incident.action, "", concerns, incident.reason, witness)
+        """Log a refusal that a server has witnessed, for the users whom it names."""
+        actor_name = incident.actor.partition(" ")[0]  # a remark such as "(unproved)" may follow it
+        concerns = [name for name in (actor_name, incident.owner) if name and self._users.get(name)]
+        self._audit.write(incident.actor, incident.action, "", concerns, incident.reason, witness)
 
     def handle(self, request: Request) -> Message | None:
-        match request.sender.role, request.letter.message:
-            case "user", message if request.gateway and type(message) in self._routes:
-                return self._visit(request, self._routes[type(message)])
+        sender = request.sender
+        match sender.role, request.letter.message:
+            case "user", message if request.gateway and self._router.serves(message):
+                return self._serve_user(request)
             case "gateway", Enrol(credential=credential):
-                return self._people.enrol(credential)
+                self._user_lifecycle.enrol(credential)
+                return Welcome(membership=self.membership)
             case "gateway", CheckIn() | Uploaded() | PlainPiece() | GaveUp() | Evaluated() | GetModel() as message:
-                return self._federation.from_gateway(request.sender.name, message.job, message)
-            case "gateway" | "worker" as role, Started():
-                self.office.journal.recheck([request.sender.name])
-                return self._runner.interrupt() if role == "worker" else None
+                return self._federated_runner.handle(sender.name, message)
+            case "gateway" | "worker", Started():
+                self._delivery.recheck([sender.name])
+                if sender.role == "worker":  # it has lost its attempts, so there is no need to wait for the deadline
+                    self._stop_signals.interrupt_attempts()
             case "gateway" | "worker", Incident() as incident:
-                return self.report(incident, request.sender.name)
-        raise self.not_served(request)
+                self.report(incident, witness=sender.name)
+            case _:
+                raise self.not_served(request)
+        return None
 
-    def _visit(self, request: Request, route: Route) -> Message:
-        visit = Visit(request.sender, route.action, concerns={request.sender.name})
-        try:
-            self._people.check(visit.user)
-            reply = self._once(request, route, visit) if route.recorded else route.serve(visit, request.letter.message)
-        except (NotPermittedError, InputError, BadMessageError) as error:
-            self.office.audit.write(visit.name, visit.action, visit.subject, visit.concerns, str(error))
-            return Refusal.of(error)
+    def _serve_user(self, request: Request) -> Message:
+        request_id = request.letter.request or request.envelope.id
+        reply = self._router.serve(request.sender, request.letter.message, request_id)
         if isinstance(reply, Ordered):
-            return Ordered(waiting=self.office.journal.behind(self.keyring.workers, self.office.patience_seconds))
-        return reply or Done()
-
-    def _once(self, request: Request, route: Route, visit: Visit) -> Message:
-        database, key = self.office.database, request.letter.request or request.envelope.id
-        with database.transaction():
-            for letter in database.column("SELECT letter FROM replies WHERE user = ? AND request = ?", visit.name, key):
-                return Letter.unpack(letter).message
-            self._people.check(visit.user)
-            reply = route.serve(visit, request.letter.message) or Done()
-            self.office.audit.write(visit.name, visit.action, visit.subject, visit.concerns)
-            database.insert("replies", user=visit.name, request=key, at=time.time(), letter=Letter(reply).pack())
+            # A handler cannot wait for the workers itself, because its order is delivered only after its commit.
+            return Ordered(waiting=self._delivery.wait_for(self.keyring.workers))
         return reply
 
-    def _sweep_tables(self) -> None:
-        """Have temporary tables deleted. One stays on record until every worker has acknowledged."""
-        shelf = self.office.shelf
-        while not self.closing.is_set():
-            try:
-                with shelf.changed:
-                    shelf.changed.wait_for(lambda: self.closing.is_set() or shelf.doomed(), _SWEEP_SECONDS)
-                for table in shelf.doomed():
-                    self.request_all(
-                        dict.fromkeys(self.keyring.workers, DeleteTable(table=table)), Done, _SWEEP_SECONDS
-                    )
-                    shelf.forget(table)
-            except Exception as error:
-                log_unexpected(error)
-                self.closing.wait(1)
 
-    def _sweep_records(self) -> None:
-        while not self.closing.wait(_SWEEP_SECONDS):
-            try:
-                self.sweep()
-            except Exception as error:
-                log_unexpected(error)
+def _open_model_store(folder: Folder) -> ModelStore:
+    """Return the store for federated models: Redis if the settings name one, and otherwise memory."""
+    settings = folder.settings
+    if not settings.redis:
+        return MemoryStore()
+    from ..brokers.redis_store import RedisStore  # only a cluster that uses Redis pays for importing its driver
 
-    def sweep(self) -> None:
-        office = self.office
-        # No copy of a request is sent for that long, or accepted that late.
-        office.database.query("DELETE FROM replies WHERE at < ?", time.time() - 4 * FRESH_SECONDS)
-        office.ledger.expire()
-        office.inboxes.expire()
-        office.consents.expire()
-        Items(office).expire()
-        office.repository.collect()
+    return RedisStore(settings.redis, folder.keyring.cluster, settings.authority)

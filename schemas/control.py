@@ -1,12 +1,17 @@
-"""Control messages: requests and their replies. A request is sent again until it is answered,
-so handling one twice must change nothing."""
+"""Messages about servers' health, tables in shares, jobs and their attempts.
+
+A request is sent again until it is answered, so handling one twice must change nothing. The reply is `Done` unless
+another is named.
+"""
+
+from typing import Self
 
 from .jobs import JobStatus
 from .wire import Id, Index, Message, Name, Record, Signed
 
 
 class Done(Message, tag="done"):
-    pass
+    """The request has taken effect, and there is nothing more to say."""
 
 
 class Later(Message, tag="later"):
@@ -24,24 +29,30 @@ class Relay(Message, tag="relay"):
 
 
 class Relays(Message, tag="relays"):
+    """Several envelopes that travel together between a gateway and the coordinator."""
+
     relays: tuple[Relay, ...]
 
 
 class Ping(Message, tag="ping"):
-    pass
+    """Ask a server for a `Pong`."""
 
 
 class Pong(Message, tag="pong"):
+    """A server's own account of its health."""
+
     version: str
     queue_depth: int
     health: str
 
 
 class GetStatus(Message, tag="get-status"):
-    pass
+    """Ask the coordinator for a `ClusterStatus`."""
 
 
 class PartyStatus(Record):
+    """Whether one server answers, and if so what it says of its health."""
+
     party: str
     answers: bool
     version: str | None = None
@@ -49,15 +60,16 @@ class PartyStatus(Record):
     health: str = "no answer"
 
     @classmethod
-    def of(cls, party: str, reply: Record | None) -> "PartyStatus":
-        return (
-            cls(party=party, answers=True, **reply.model_dump())
-            if isinstance(reply, Pong)
-            else cls(party=party, answers=False)
-        )
+    def of(cls, party: str, reply: Record | None) -> Self:
+        """Return a server's status, given its reply to a `Ping` or None if it gave none."""
+        if not isinstance(reply, Pong):
+            return cls(party=party, answers=False)
+        return cls(party=party, answers=True, version=reply.version, queue_depth=reply.queue_depth, health=reply.health)
 
 
 class ClusterStatus(Message, tag="cluster-status"):
+    """The health of the servers, and warnings about how they are set up."""
+
     parties: tuple[PartyStatus, ...]
     warnings: tuple[str, ...] = ()
 
@@ -66,22 +78,28 @@ class ClusterStatus(Message, tag="cluster-status"):
 
 
 class CreateTable(Message, tag="create-table"):
+    """Begin the upload of a table, which its owner describes in a signed `Table`."""
+
     table: Signed
 
 
 class PutChunk(Message, tag="put-chunk"):
+    """Upload one chunk of a table, as a sealed share for each worker."""
+
     table: Id
     index: Index
     shares: dict[Name, bytes]
 
 
 class DeleteTable(Message, tag="delete-table"):
-    """Of a table that its owner has not ordered kept."""
+    """Delete a table that its owner has not ordered kept."""
 
     table: Id
 
 
 class GetChunk(Message, tag="get-chunk"):
+    """Ask for a `Chunk` of one's own table."""
+
     table: Id
     index: Index
     order: Signed
@@ -89,6 +107,8 @@ class GetChunk(Message, tag="get-chunk"):
 
 
 class Chunk(Message, tag="chunk"):
+    """Each worker's share of one chunk, sealed to the table's owner."""
+
     shares: dict[Name, bytes]
 
 
@@ -96,35 +116,48 @@ class Chunk(Message, tag="chunk"):
 
 
 class SubmitJob(Message, tag="submit-job"):
+    """Submit a signed job."""
+
     job: Signed
 
 
 class ListJobs(Message, tag="list-jobs"):
-    pass
+    """Ask for a `JobList`."""
 
 
 class JobList(Message, tag="job-list"):
+    """The user's latest jobs, newest first."""
+
     jobs: tuple[JobStatus, ...]
 
 
 class ShowJob(Message, tag="show-job"):
+    """Ask for the `JobReport` of one's own job."""
+
     job: Id
     with_job: bool = False
+    """Send the signed job too."""
     releases_after: Index | None = None
     """Send the releases with higher serials, after waiting a moment for the job to end."""
 
 
 class CancelJob(Message, tag="cancel-job"):
+    """Cancel one's own job. The reply is a `JobReport`."""
+
     job: Id
 
 
 class Release(Record):
+    """Figures or a model that a job has given out to its submitter."""
+
     serial: int
     shares: dict[Name, bytes]
     """Each worker's `ReleasedShare`, sealed to the submitter."""
 
 
 class JobReport(Message, tag="job-report"):
+    """A job's status, and whatever else `ShowJob` asked for."""
+
     status: JobStatus
     job: Signed | None = None
     releases: tuple[Release, ...] = ()
@@ -134,27 +167,35 @@ class JobReport(Message, tag="job-report"):
 
 
 class PrepareAttempt(Message, tag="prepare-attempt"):
+    """Ask a worker to check a job and its consents. The reply is `AttemptPrepared`."""
+
     job: Signed
     attempt: Id
     consents: tuple[Signed, ...] = ()
     last_order: bytes = b""
-    """A worker that has not had this order yet could miss a revocation."""
+    """The id of the latest order. A worker that has not had it yet could miss a revocation."""
 
 
 class AttemptPrepared(Message, tag="attempt-prepared"):
+    """A worker is ready, and this is its part of the attempt's handshake."""
+
     hello: Signed
 
 
 class BeginAttempt(Message, tag="begin-attempt"):
+    """Give a worker every party's part of the handshake, so that it starts computing."""
+
     attempt: Id
     hellos: tuple[Signed, ...]
 
 
 class AbandonAttempt(Message, tag="abandon-attempt"):
+    """Tell a worker to drop an attempt."""
+
     attempt: Id
     ended: bytes | None = None
     """The digest of the job, if that is over too."""
 
 
 class Started(Message, tag="started"):
-    """A server may have missed orders, and a worker has lost its attempts."""
+    """A server tells the coordinator that it has restarted. It may have missed orders, and lost its attempts."""

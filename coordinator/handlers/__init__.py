@@ -1,1 +1,1 @@
-"""The code that answers users' requests. It holds no SQL."""
+"""The code that answers users' requests. It holds no SQL, and each handler is given only what it needs."""

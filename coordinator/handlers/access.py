@@ -1,133 +1,118 @@
-"""Seeing, reading and sharing items."""
+"""Requests that change who has access to an item."""
 
-import itertools
-import time
-
-import numpy as np
-
-from ...learning.federated.suggestions import FIRST_WEIGHTS, rank
-from ...schemas import catalogue
-from ...schemas.catalogue import ItemList, ItemView, Part, parts_of
-from ...schemas.errors import InputError, NotPermittedError
-from ...schemas.federation import SUGGEST
+from ...party.keys import Keyring
+from ...schemas.catalogue import AskForColumns, Confirm, Publish, ShareItem, UnshareItem
+from ...schemas.errors import InputError
 from ...schemas.people import Ordered
-from ..office import Desk
+from ...schemas.wording import action, phrase
+from ..lifecycle.consents import ConsentSettler
+from ..orders.checking import checked_order
 from ..rights import Access, Right, require
-from ..stores.catalogue import Found
-from .routing import Visit, answers, records
+from ..stores.inboxes import InboxStore
+from ..stores.items import ItemStore, StoredItem
+from ..stores.orders import OrderStore
+from ..stores.users import UserStore
+from .lookup import ItemLookup
+from .routing import UserRequest, recorded
 
-_ITEMS_A_PAGE = 2000
 
+class AccessHandler:
+    """Gives and takes away access to items, for one user or for all."""
 
-class AccessDesk(Desk):
-    @answers("list")
-    def list_items(self, visit: Visit, message: catalogue.ListItems) -> ItemList:
-        page = list(itertools.islice(self.catalogue.visible(visit.name, message.after, message.size), _ITEMS_A_PAGE))
-        return ItemList(items=tuple(map(self.catalogue.item, page)), more=len(page) == _ITEMS_A_PAGE)
+    def __init__(
+        self,
+        keyring: Keyring,
+        lookup: ItemLookup,
+        items: ItemStore,
+        users: UserStore,
+        inboxes: InboxStore,
+        orders: OrderStore,
+        settler: ConsentSettler,
+    ) -> None:
+        self._keyring = keyring
+        self._lookup = lookup
+        self._items = items
+        self._users = users
+        self._inboxes = inboxes
+        self._orders = orders
+        self._settler = settler
 
-    @answers("suggest")
-    def suggest(self, visit: Visit, message: catalogue.Suggest) -> ItemList:
-        history = self.database.query("SELECT path, at FROM accesses WHERE user = ? ORDER BY at", visit.name)
-        newest_first = sorted(self.catalogue.visible(visit.name), key=lambda found: -found["added_at"])
-        visible = {found["path"]: found for found in newest_first}
-        learned = self.database.column("SELECT weights FROM learned WHERE task = ?", SUGGEST)
-        weights = np.frombuffer(learned[0]) if learned else FIRST_WEIGHTS
-        paths = rank(list(visible), [(path, at) for path, at in history], time.time(), weights)[: message.count]
-        return ItemList(items=tuple(self.catalogue.item(visible[path]) for path in paths))
+    @recorded("ask for columns")
+    def ask_for_columns(self, request: UserRequest, message: AskForColumns) -> None:
+        """Ask a table's owner to seal its columns to the user, unless they have been asked already."""
+        user = request.user.name
+        item = self._lookup.find(request, message.path)
+        require(request.user, Right.ASK_TO_TRAIN)
+        if not self._inboxes.has_asked(user, item.id):
+            text = f"{user} asks to see the columns of {item.path}, to prepare a job. Approving shares it."
+            self._inboxes.post(item.owner, "columns", sender=user, subject=item.path, text=text, about=item.id)
 
-    def _view(self, visit: Visit, found: Found) -> ItemView:
-        cards = self.database.column("SELECT sealed FROM cards WHERE item = ? AND user = ?", found["id"], visit.name)
-        return ItemView(
-            item=self.catalogue.item(found),
-            owner=self.catalogue.users(found["owner"])[0],
-            table=self.office.shelf.signed(found["id"]) if found["secret"] else None,
-            card=next(iter(cards), None),
-        )
-
-    @answers("show")
-    def show(self, visit: Visit, message: catalogue.ShowItem) -> ItemView:
-        with self.database.transaction():
-            return self._view(visit, self.catalogue.find(visit, message.path))
-
-    @records("get")
-    def fetch(self, visit: Visit, message: catalogue.FetchItem) -> ItemView:
-        found = self.catalogue.find(visit, message.path)
-        if found["secret"] and found.access < Access.OWN:
-            raise NotPermittedError(
-                f"{found['path']} is a secret table, which only {found['owner']} can get back. "
-                "You can ask to train on it."
-            )
-        self.catalogue.note_access(visit.name, found["path"])
-        return self._view(visit, found).replace(card=None)
-
-    @answers("get")
-    def part(self, visit: Visit, message: catalogue.GetPart) -> Part:
-        for found in self.catalogue.where(visit.name, "NOT secret AND id = ?2", message.item):
-            visit.about(found["path"] if found.access else message.item, found["owner"])
-            if found.access and message.index < parts_of(found["size"]):
-                return Part(data=self.office.repository.part(found["content"], message.index))
-        raise NotPermittedError("The file has been deleted or replaced, or you have no access to it.")
-
-    @records("ask for columns")
-    def ask_for_columns(self, visit: Visit, message: catalogue.AskForColumns) -> None:
-        found = self.catalogue.find(visit, message.path)
-        require(visit.user, Right.ASK_TO_TRAIN)
-        if not self.database.first("SELECT 1 FROM inbox WHERE about = ? AND sender = ?", found["id"], visit.name):
-            text = f"{visit.name} asks to see the columns of {found['path']}, to prepare a job. Approving shares it."
-            self.inboxes.post(found["owner"], "columns", visit.name, found["path"], text, found["id"])
-
-    @records("share")
-    def share(self, visit: Visit, message: catalogue.ShareItem) -> None:
-        found, user = (
-            self.catalogue.find(visit, message.path, Access.OWN),
-            self.catalogue.active_user(message.user).name,
-        )
-        visit.about(f"{found['path']} with {user}", user)
-        if found["id"] != message.id:
-            raise InputError(f"{found['path']} has just been replaced, so it was not shared.")
-        if user == visit.name:
-            raise InputError(f"{found['path']} is your own.")
+    @recorded("share")
+    def give_access(self, request: UserRequest, message: ShareItem) -> None:
+        """Give one user access to an item. That also answers their request to see its columns."""
+        owner = request.user.name
+        item = self._lookup.find(request, message.path, Access.OWN)
+        reader = self._users.active(message.user).name
+        request.log_as(f"{item.path} with {reader}", reader)
+        if item.id != message.id:
+            raise InputError(f"{item.path} has just been replaced, so it was not shared.")
+        if reader == owner:
+            raise InputError(f"{item.path} is your own.")
         if message.card:
-            self.database.insert("cards", "REPLACE", item=found["id"], user=user, sealed=message.card)
-        self.database.query("DELETE FROM inbox WHERE about = ? AND kind = 'columns' AND sender = ?", found["id"], user)
-        if self.database.insert("shares", "IGNORE", item=found["id"], user=user):
-            may = "ask to train on it" if found["secret"] else "read it"
-            self.inboxes.notify(user, visit.name, found["path"], f"{visit.name} shared {found['path']}. You can {may}.")
+            self._items.set_card(item.id, reader, message.card)
+        self._inboxes.withdraw_sent_by(reader, item.id, "columns")
+        if self._items.give_access(item.id, reader):
+            use = "ask to train on it" if item.secret else "read it"
+            self._inboxes.notify(reader, owner, item.path, f"{owner} shared {item.path}. You can {use}.")
 
-    @records("unshare")
-    def unshare(self, visit: Visit, message: catalogue.UnshareItem) -> Ordered | None:
-        found = self.catalogue.find(visit, message.path, Access.OWN)
-        visit.about(f"{found['path']} with {message.user}")
-        if not self.catalogue.users(message.user):
+    @recorded("unshare")
+    def take_access(self, request: UserRequest, message: UnshareItem) -> Ordered | None:
+        """Take away one user's access to an item, revoke their consents, and stop the jobs that needed either."""
+        owner = request.user.name
+        item = self._lookup.find(request, message.path, Access.OWN)
+        request.log_as(f"{item.path} with {message.user}")
+        if self._users.get(message.user) is None:
             raise InputError(
-                f"There is no user {message.user[:64]!r}. `warifu data list` shows whom an item is shared with."
+                f"There is no user {message.user[:64]!r}.",
+                remedy=phrase("{} shows whom an item is shared with.", action("data list")),
             )
-        if self.database.query("DELETE FROM shares WHERE item = ? AND user = ? RETURNING 1", found["id"], message.user):
-            visit.concerns.add(message.user)
-        for order in message.revocations:
-            self.office.consents.revoke(visit.name, self.journal.checked(order, visit.name, "revoke").subject)
-            self.journal.add(order)
-        self.office.consents.end_lost_access(f"{visit.name} no longer shares {found['path']}.")
-        return Ordered() if found["secret"] else None
+        if self._items.take_access(item.id, message.user):
+            request.concerns.add(message.user)
+        for signed in message.revocations:
+            order = checked_order(self._keyring, signed, owner, "revoke")
+            self._settler.revoke(owner, order.subject)
+            self._orders.add(signed)
+        self._settler.stop_jobs_without_access(f"{owner} no longer shares {item.path}.")
+        return Ordered() if item.secret else None
 
-    @records("publish")
-    def publish(self, visit: Visit, message: catalogue.Publish) -> None:
-        self._set(visit, self.catalogue.find(visit, message.path, Access.OWN), "published", message.on)
-
-    @records("confirm")
-    def confirm(self, visit: Visit, message: catalogue.Confirm) -> None:
-        found = self.catalogue.find(visit, message.path, Access.MANAGE)
-        if found["kind"] != "project":
-            raise InputError("Only a project's items are confirmed. Use `warifu data publish` for others.")
-        self._set(visit, found, "confirmed", message.on)
-
-    def _set(self, visit: Visit, found: Found, flag: str, on: bool) -> None:
-        if on:
-            require(visit.user, Right.MAKE_PUBLIC)
+    @recorded("publish")
+    def publish(self, request: UserRequest, message: Publish) -> None:
+        """Let every user see an item, or end that."""
+        item = self._lookup.find(request, message.path, Access.OWN)
+        if message.on:
+            require(request.user, Right.MAKE_PUBLIC)
         else:
-            visit.action = f"un{visit.action}"
-        self.database.query(f"UPDATE items SET {flag} = ? WHERE id = ?", on, found["id"])
-        self.inboxes.notify(
-            found["owner"], visit.name, found["path"], f"{visit.name} {visit.action}ed {found['path']}."
-        )
-        self.office.consents.end_lost_access(f"{found['path']} is no longer {flag}.")
+            request.action = "unpublish"
+        self._items.set_published(item.id, message.on)
+        self._notify_owner(request, item)
+        self._settler.stop_jobs_without_access(f"{item.path} is no longer published.")
+
+    @recorded("confirm")
+    def confirm(self, request: UserRequest, message: Confirm) -> None:
+        """Let users outside a project see one of its items, or end that."""
+        item = self._lookup.find(request, message.path, Access.MANAGE)
+        if item.space_kind != "project":
+            raise InputError(
+                "Only a project's items are confirmed.", remedy=phrase("Use {} for others.", action("data publish"))
+            )
+        if message.on:
+            require(request.user, Right.MAKE_PUBLIC)
+        else:
+            request.action = "unconfirm"
+        self._items.set_confirmed(item.id, message.on)
+        self._notify_owner(request, item)
+        self._settler.stop_jobs_without_access(f"{item.path} is no longer confirmed.")
+
+    def _notify_owner(self, request: UserRequest, item: StoredItem) -> None:
+        actor = request.user.name
+        self._inboxes.notify(item.owner, actor, item.path, f"{actor} {request.action}ed {item.path}.")

@@ -1,96 +1,129 @@
-"""Users' requests about federated jobs, and the threads that run those jobs."""
+"""Requests to prepare and submit a federated job, and to fetch the versions of its model."""
 
-import threading
-from contextlib import suppress
+from typing import NamedTuple
 
+from ...brokers.model_store import ModelStore
 from ...learning.federated import planning
 from ...learning.federated.arrays import layout_of
 from ...learning.federated.suggestions import FIRST_WEIGHTS
 from ...party.model_pieces import piece_of
-from ...schemas import federation
-from ...schemas.cluster import ADMIN
+from ...party.rpc_client import RpcClient
+from ...schemas.cluster import ADMIN, EMBEDDED
 from ...schemas.control import Ping
-from ...schemas.errors import InputError, NotPermittedError, UnreachableError
-from ...schemas.federation import SUGGEST, Federation, ModelPiece, Offering, Offerings, VersionList
-from ...schemas.jobs import JobState
-from ...schemas.wire import Message, Signed
-from ..office import Desk, Office
+from ...schemas.errors import InputError, NotPermittedError
+from ...schemas.federation import (
+    SUGGEST,
+    DescribeTask,
+    Federation,
+    GetModel,
+    ListVersions,
+    ModelPiece,
+    Offering,
+    Offerings,
+    SubmitFederation,
+    VersionList,
+)
+from ..lifecycle.jobs import JobLifecycle
+from ..orders.checking import checked_order
+from ..orders.delivery import OrderDelivery
 from ..rights import Right, require
-from ..running.federated import Federating, StoppedError
-from .routing import Visit, answers, records
-
-_PING_SECONDS = 2.0
-_NO_REDIS = "Federated jobs need Redis. Put its address in the coordinator's settings.json, and restart it."
+from ..stores.jobs import JobStore
+from .monitoring import PING_SECONDS
+from .routing import UserRequest, recorded, repeatable
 
 
-class FederationDesk(Desk):
-    def __init__(self, office: Office) -> None:
-        super().__init__(office)
-        self._running: dict[str, Federating] = {}
-        self._last_fetched: tuple[tuple[str, int], bytes | None] = ("", 0), None
+class _FetchedModel(NamedTuple):
+    job: str
+    version: int
+    data: bytes | None
 
-    def run(self, signed: Signed, abandoned: threading.Event) -> None:
-        run = Federating(self.office, signed, abandoned)
-        self._running[run.job.id] = run
-        try:
-            model = run.run()
-            with self.database.transaction():
-                if self.office.ledger.move(run.job.id, JobState.DONE) and run.job.task == SUGGEST:
-                    self.database.insert("learned", "REPLACE", task=SUGGEST, weights=model["weights"].tobytes())
-        except StoppedError:
-            return
-        finally:
-            del self._running[run.job.id]
-            if not self.office.rpc.closing.is_set():
-                with suppress(UnreachableError):
-                    self.office.store.end(run.job.id)
 
-    def from_gateway(self, gateway: str, job: str, message: Message) -> Message:
-        if not (run := self._running.get(job)):
-            raise UnreachableError(f"Job {job} is not running.")
-        return run.handle(gateway, message)
+class FederationHandler:
+    """Admits federated jobs, and hands their models to their submitters."""
 
-    @answers("federate")
-    def describe(self, visit: Visit, message: federation.DescribeTask) -> Offerings:
-        visit.about(self.journal.checked(message.order, visit.name, "describe").subject)
-        require(visit.user, Right.ASK_TO_TRAIN)
-        if not self.office.has_store:
-            raise InputError(_NO_REDIS)
-        gather, gateways = self.office.rpc.gather, self.keyring.membership.names("gateway")
-        present = gather(dict.fromkeys(gateways, Ping()), _PING_SECONDS)
-        self.journal.behind(present, self.office.patience_seconds)  # they must know the user
-        replies = gather(dict.fromkeys(present, message), 3 * self.office.patience_seconds)
-        offerings = {name: reply for name, reply in replies.items() if isinstance(reply, Offering)}
-        return Offerings(offerings=offerings, silent=tuple(name for name in gateways if name not in offerings))
+    def __init__(
+        self,
+        rpc: RpcClient,
+        jobs: JobStore,
+        models: ModelStore,
+        job_lifecycle: JobLifecycle,
+        delivery: OrderDelivery,
+        patience_seconds: float,
+    ) -> None:
+        self._rpc = rpc
+        self._keyring = rpc.keyring
+        self._jobs = jobs
+        self._models = models
+        self._job_lifecycle = job_lifecycle
+        self._delivery = delivery
+        self._patience_seconds = patience_seconds
+        self._last_fetched: _FetchedModel | None = None
+        """Kept because a large model is asked for in many pieces."""
 
-    @records("federate")
-    def submit(self, visit: Visit, message: federation.SubmitFederation) -> None:
-        job = self.keyring.verify(Federation, message.job)
-        visit.about(f"job {job.id} on {job.task}")
-        require(visit.user, Right.ASK_TO_TRAIN)
-        if not job.submitter == message.job.signer == visit.name:
+    @repeatable("federate")
+    def describe_task(self, request: UserRequest, message: DescribeTask) -> Offerings:
+        """Ask every gateway what it offers the user under a task's name."""
+        order = checked_order(self._keyring, message.order, request.user.name, "describe")
+        request.log_as(order.subject)
+        require(request.user, Right.ASK_TO_TRAIN)
+        self._require_redis()
+        gateways = self._keyring.membership.names("gateway")
+        present = self._rpc.gather(dict.fromkeys(gateways, Ping()), PING_SECONDS)
+        self._delivery.wait_for(present)  # they must know the user
+        # A gateway may have to load its data first, so it gets longer than usual.
+        replies = self._rpc.gather(dict.fromkeys(present, message), 3 * self._patience_seconds)
+        offerings = {gateway: reply for gateway, reply in replies.items() if isinstance(reply, Offering)}
+        silent = tuple(gateway for gateway in gateways if gateway not in offerings)
+        return Offerings(offerings=offerings, silent=silent)
+
+    @recorded("federate")
+    def submit(self, request: UserRequest, message: SubmitFederation) -> None:
+        """Check a federated job and queue it."""
+        user = request.user.name
+        job = self._keyring.verify(Federation, message.job)
+        request.log_as(f"job {job.id} on {job.task}")
+        require(request.user, Right.ASK_TO_TRAIN)
+        if not job.submitter == message.job.signer == user:
             raise NotPermittedError("A job must be signed by the user who submits it.")
-        if job.task == SUGGEST and (visit.name, job.layout) != (ADMIN, layout_of({"weights": FIRST_WEIGHTS})):
+        if job.task == SUGGEST and (user != ADMIN or job.layout != layout_of({"weights": FIRST_WEIGHTS})):
             raise NotPermittedError(f"Only the admin can train {SUGGEST}.")
-        if not set(job.plan.gateways) <= set(self.keyring.membership.names("gateway")):
+        if not set(job.plan.gateways) <= set(self._keyring.membership.names("gateway")):
             raise InputError("The job names a gateway that this cluster lacks.")
-        if not self.office.has_store:
-            raise InputError(_NO_REDIS)
+        self._require_redis()
         planning.check_plan(job.plan)
         planning.check_layout(job.layout)
-        self.office.ledger.add_federation(job, message.job)
+        self._job_lifecycle.submit_federated(job, message.job)
 
-    @answers("list versions")
-    def versions(self, visit: Visit, message: federation.ListVersions) -> VersionList:
-        self.office.ledger.status(message.job, visit.name)
-        versions, bases = self.office.store.versions(message.job), self.office.store.bases(message.job)
-        ages = {name: max(0, versions[-1].number - base) for name, base in sorted(bases.items())} if versions else {}
-        return VersionList(versions=tuple(versions), ages=ages, troubles=self.office.ledger.troubles(message.job))
+    def _require_redis(self) -> None:
+        """Refuse unless there is a place for the models. Only the embedded default may keep them in memory."""
+        settings = self._rpc.folder.settings
+        if not settings.redis and settings.broker != EMBEDDED:
+            raise InputError(
+                "Federated jobs need Redis.",
+                remedy="Put its address in the coordinator's settings.json, and restart it.",
+            )
 
-    @answers("fetch a model")
-    def model(self, visit: Visit, message: federation.GetModel) -> ModelPiece:
-        self.office.ledger.status(message.job, visit.name)
-        wanted, (last, model) = (message.job, message.version), self._last_fetched
-        if last != wanted or not message.piece:  # a large model is asked for in many pieces
-            self._last_fetched = wanted, (model := self.office.store.model(*wanted))
-        return piece_of(model, message.piece)
+    @repeatable("list versions")
+    def list_versions(self, request: UserRequest, message: ListVersions) -> VersionList:
+        """Return the versions that are kept, how far each gateway lags behind, and the troubles that they reported."""
+        self._require_submitter(request, message.job)
+        versions = self._models.versions(message.job)
+        bases = self._models.bases(message.job)
+        ages = {}
+        if versions:
+            ages = {gateway: max(0, versions[-1].number - base) for gateway, base in sorted(bases.items())}
+        return VersionList(versions=tuple(versions), ages=ages, troubles=self._jobs.troubles(message.job))
+
+    @repeatable("fetch a model")
+    def get_model(self, request: UserRequest, message: GetModel) -> ModelPiece:
+        """Return one piece of one version of a job's model."""
+        self._require_submitter(request, message.job)
+        fetched = self._last_fetched
+        if fetched is None or message.piece == 0 or (fetched.job, fetched.version) != (message.job, message.version):
+            fetched = _FetchedModel(message.job, message.version, self._models.model(message.job, message.version))
+            self._last_fetched = fetched
+        return piece_of(fetched.data, message.piece)
+
+    def _require_submitter(self, request: UserRequest, job_id: str) -> None:
+        """Refuse unless the job is the user's own."""
+        self._jobs.status(job_id, request.user.name)

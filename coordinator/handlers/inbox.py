@@ -1,88 +1,124 @@
-"""Users' answers to what they were asked."""
+"""Requests to read an inbox and to answer its questions, one by one or through a standing approval."""
 
-from ...party.database import Row
-from ...schemas import catalogue
-from ...schemas.catalogue import Answer, Answered, Inbox, StandingApproval, StandingList
+from ...schemas.catalogue import Answer, Answered, Entry, Inbox, ListInbox, ListStanding, SetStanding, StandingList
 from ...schemas.errors import InputError
-from ..stores.items import Items
-from .routing import Visit, answers, records
+from ..lifecycle.consents import ConsentSettler
+from ..lifecycle.items import ItemLifecycle
+from ..lifecycle.jobs import JobLifecycle
+from ..stores.inboxes import InboxStore
+from ..stores.items import ItemStore
+from ..stores.jobs import JobStore
+from ..stores.spaces import SpaceStore
+from .routing import UserRequest, recorded, repeatable
 
 
-class InboxDesk(Items):
-    @answers("inbox")
-    def inbox(self, visit: Visit, message: catalogue.ListInbox) -> Inbox:
+class InboxHandler:
+    """Acts on users' answers to what they were asked."""
+
+    def __init__(
+        self,
+        inboxes: InboxStore,
+        items: ItemStore,
+        spaces: SpaceStore,
+        jobs: JobStore,
+        item_lifecycle: ItemLifecycle,
+        job_lifecycle: JobLifecycle,
+        settler: ConsentSettler,
+    ) -> None:
+        self._inboxes = inboxes
+        self._items = items
+        self._spaces = spaces
+        self._jobs = jobs
+        self._item_lifecycle = item_lifecycle
+        self._job_lifecycle = job_lifecycle
+        self._settler = settler
+
+    @repeatable("inbox")
+    def list_entries(self, request: UserRequest, message: ListInbox) -> Inbox:
+        """Return the user's entries, or the one that they name."""
         if message.id is None:
-            return Inbox(entries=self.inboxes.entries(visit.name))
-        entry = self.inboxes.entry(visit.name, message.id)
-        return Inbox(entries=(catalogue.Entry(**{name: entry[name] for name in catalogue.Entry.model_fields}),))
+            return Inbox(entries=self._inboxes.entries(request.user.name))
+        return Inbox(entries=(self._inboxes.get(request.user.name, message.id).entry,))
 
-    @records("answer")
-    def answer(self, visit: Visit, message: Answer) -> Answered:
-        entry = self.inboxes.entry(visit.name, message.id)
-        visit.action = (
-            "dismiss" if entry["kind"] == "notice" else f"{'approve' if message.yes else 'reject'} {entry['kind']}"
-        )
-        visit.about(entry["subject"], *[entry["sender"]] * (entry["kind"] != "notice"))
-        self.inboxes.remove(message.id)
-        match entry["kind"], message.yes:
-            case "consent", _:
-                text = self._consent(visit, entry, message)
-            case "addition", _:
-                text = self._addition(visit, entry, message.yes)
-            case "copy", True:
-                text = f"Your copy is {self.keep_copy(visit.name, entry['subject'], entry['about'])}."
-            case "copy", False:
-                self.database.on_commit(self.office.repository.collect)
-                text = "No copy is kept."
-            case "columns", False:
-                refusal = f"{visit.name} declined to show you the columns of {entry['subject']}."
-                self.inboxes.notify(entry["sender"], visit.name, entry["subject"], refusal)
-                text = "Declined."
+    @recorded("answer")
+    def answer(self, request: UserRequest, message: Answer) -> Answered:
+        """Remove an entry from the inbox, act on the answer, and say what came of it."""
+        user = request.user.name
+        entry, about = self._inboxes.get(user, message.id)
+        if entry.kind == "notice":
+            request.action = "dismiss"
+            request.log_as(entry.subject)
+        else:
+            request.action = f"approve {entry.kind}" if message.yes else f"reject {entry.kind}"
+            request.log_as(entry.subject, entry.sender)
+        self._inboxes.remove(entry.id)
+
+        match entry.kind:
+            case "consent":
+                request.log_as(f"job {about} on {entry.subject}")
+                outcome = self._answer_consent(user, entry, about, message)
+            case "addition":
+                outcome = self._answer_addition(user, entry, about, message.yes)
+            case "copy":
+                outcome = self._answer_copy(user, entry, about, message.yes)
+            case "columns" if not message.yes:  # a client approves this by giving access
+                news = f"{user} declined to show you the columns of {entry.subject}."
+                self._inboxes.notify(entry.sender, user, entry.subject, news)
+                outcome = "Declined."
             case _:
-                text = "Dismissed."
-        return Answered(text=text)
+                outcome = "Dismissed."
+        return Answered(text=outcome)
 
-    def _consent(self, visit: Visit, entry: Row, message: Answer) -> str:
-        job, ledger = entry["about"], self.office.ledger
-        visit.about(f"job {job} on {entry['subject']}")
-        if not message.yes:
-            ledger.refuse(job, f"{visit.name} declined.")
-            return f"Job {job} will not run."
-        for signed in message.consents:
-            self.office.consents.add(visit.name, signed)
-        self.office.consents.settle(job)
-        if visit.name in self.inboxes.asked(job, "consent"):
-            raise InputError("The consent does not cover this job. Check this machine's clock.")
-        return f"Approved. {ledger.status(job, entry['sender']).note or f'Job {job} will now run.'}"
+    def _answer_consent(self, owner: str, entry: Entry, job_id: str, answer: Answer) -> str:
+        if not answer.yes:
+            self._job_lifecycle.refuse(job_id, f"{owner} declined.")
+            return f"Job {job_id} will not run."
+        for signed in answer.consents:
+            self._settler.add(owner, signed)
+        self._settler.settle(job_id)
+        if owner in self._inboxes.awaited_users(job_id, "consent"):
+            raise InputError("The consent does not cover this job.", remedy="Check this machine's clock.")
+        waiting_note = self._jobs.status(job_id, entry.sender).note
+        if waiting_note:
+            return f"Approved. {waiting_note}"
+        return f"Approved. Job {job_id} will now run."
 
-    def _addition(self, visit: Visit, entry: Row, yes: bool) -> str:
-        item, path = entry["about"], entry["subject"]
+    def _answer_addition(self, member: str, entry: Entry, item_id: str, yes: bool) -> str:
+        path = entry.subject
         if not yes:
-            self.withdraw(self.database.query("SELECT * FROM items WHERE id = ?", item)[0], f"{visit.name} declined.")
+            proposal = self._items.proposal(item_id)
+            if proposal:
+                self._item_lifecycle.withdraw(proposal, f"{member} declined.")
             return f"{path} will not be added."
-        if waiting := self.inboxes.asked(item, "addition"):
-            return f"Approved. {path} still waits for {', '.join(waiting)}."
-        self.settle(item)
-        if not self.catalogue.where(visit.name, "id = ?2", item):
+        awaited = self._inboxes.awaited_users(item_id, "addition")
+        if awaited:
+            return f"Approved. {path} still waits for {', '.join(awaited)}."
+        self._item_lifecycle.settle(item_id)
+        if self._items.by_id(member, item_id) is None:
             return f"{path} changed in the meantime, so nothing was added."
-        self.inboxes.notify(entry["sender"], visit.name, path, f"All members agreed, and {path} is added.")
+        self._inboxes.notify(entry.sender, member, path, f"All members agreed, and {path} is added.")
         return f"{path} is added."
 
-    @records("give standing approval")
-    def set_standing(self, visit: Visit, message: catalogue.SetStanding) -> None:
-        step, space = message.standing.step, message.standing.space
-        visit.about(f"{step} in {space or 'every space'}")
-        if not message.on:
-            visit.action = "end standing approval"
-            self.database.query(
-                "DELETE FROM standing WHERE user = ? AND step = ? AND ? IN ('', space)", visit.name, step, space
-            )
-            return
-        if space and not self.catalogue.space(space):
-            raise InputError(f"There is no space {space[:64]!r}.")
-        self.database.insert("standing", "IGNORE", user=visit.name, step=step, space=space)
+    def _answer_copy(self, reader: str, entry: Entry, file_id: str, yes: bool) -> str:
+        if not yes:
+            self._item_lifecycle.delete_unused_files()
+            return "No copy is kept."
+        copy_path = self._item_lifecycle.keep_copy(reader, entry.subject, file_id)
+        return f"Your copy is {copy_path}."
 
-    @answers("list standing approvals")
-    def list_standing(self, visit: Visit, message: catalogue.ListStanding) -> StandingList:
-        rows = self.database.query("SELECT step, space FROM standing WHERE user = ? ORDER BY step, space", visit.name)
-        return StandingList(standing=tuple(StandingApproval(**row) for row in rows))
+    @recorded("give standing approval")
+    def set_standing_approval(self, request: UserRequest, message: SetStanding) -> None:
+        """Give or end a standing approval."""
+        approval = message.standing
+        request.log_as(f"{approval.step} in {approval.space or 'every space'}")
+        if not message.on:
+            request.action = "end standing approval"
+            self._spaces.remove_approval(request.user.name, approval)
+            return
+        if approval.space and self._spaces.get(approval.space) is None:
+            raise InputError(f"There is no space {approval.space[:64]!r}.", field="space")
+        self._spaces.add_approval(request.user.name, approval)
+
+    @repeatable("list standing approvals")
+    def list_standing_approvals(self, request: UserRequest, message: ListStanding) -> StandingList:
+        return StandingList(standing=self._spaces.approvals(request.user.name))

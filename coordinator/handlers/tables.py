@@ -1,41 +1,61 @@
-"""Passes the shares of tables between their owner and the workers. They are sealed, and do not open here."""
+"""Requests to upload a table in shares, and to get one back."""
 
+from ...party.rpc_client import RpcClient
 from ...schemas.control import Chunk, CreateTable, DeleteTable, Done, GetChunk, PutChunk
 from ...schemas.errors import InputError, NotPermittedError
 from ...schemas.jobs import Table, check_table
-from ..office import Desk
-from .routing import Visit, answers
+from ..orders.delivery import OrderDelivery
+from ..stores.items import ItemStore
+from ..stores.tables import TableStore
+from .lookup import log_download
+from .routing import UserRequest, repeatable
 
 
-class TableDesk(Desk):
-    @answers("upload")
-    def create(self, visit: Visit, message: CreateTable) -> None:
-        table = self.keyring.verify(Table, message.table)
-        if not table.owner == message.table.signer == visit.name:
+class TableHandler:
+    """Passes the shares of tables between their owner and the workers. They are sealed, and do not open here."""
+
+    def __init__(
+        self, rpc: RpcClient, tables: TableStore, items: ItemStore, delivery: OrderDelivery, patience_seconds: float
+    ) -> None:
+        self._rpc = rpc
+        self._workers = rpc.keyring.workers
+        self._tables = tables
+        self._items = items
+        self._delivery = delivery
+        self._patience_seconds = patience_seconds
+
+    @repeatable("upload")
+    def create(self, request: UserRequest, message: CreateTable) -> None:
+        """Record a new table, and have every worker make room for it."""
+        table = self._rpc.keyring.verify(Table, message.table)
+        if not table.owner == message.table.signer == request.user.name:
             raise NotPermittedError("A table must be signed by the user who uploads it.")
         check_table(table)
-        self.journal.require_workers(self.office.patience_seconds)  # a newcomer's keys must get there first
-        self.office.shelf.add(table, message.table)
-        self.office.rpc.request_all(dict.fromkeys(self.keyring.workers, message), Done, self.office.patience_seconds)
+        self._delivery.require_workers(self._patience_seconds)  # a newcomer's keys must get there first
+        self._tables.add(table, message.table)
+        self._rpc.request_all(dict.fromkeys(self._workers, message), Done, self._patience_seconds)
 
-    @answers("upload")
-    def put(self, visit: Visit, message: PutChunk) -> None:
-        if set(message.shares) != set(self.keyring.workers):
+    @repeatable("upload")
+    def put_chunk(self, request: UserRequest, message: PutChunk) -> None:
+        """Pass each worker its own share of a chunk."""
+        if set(message.shares) != set(self._workers):
             raise InputError("A chunk needs one share for each worker.")
-        self.office.shelf.touch(message.table, visit.name)
-        parts = {worker: message.replace(shares={worker: share}) for worker, share in message.shares.items()}
-        self.office.rpc.request_all(parts, Done, self.office.patience_seconds)
+        self._tables.touch(message.table, request.user.name)
+        messages = {worker: message.replace(shares={worker: share}) for worker, share in message.shares.items()}
+        self._rpc.request_all(messages, Done, self._patience_seconds)
 
-    @answers("upload")
-    def delete(self, visit: Visit, message: DeleteTable) -> None:
-        self.office.shelf.doom(message.table, visit.name)
+    @repeatable("upload")
+    def discard(self, request: UserRequest, message: DeleteTable) -> None:
+        """Have a temporary table deleted, once no job needs it."""
+        self._tables.discard(message.table, request.user.name)
 
-    @answers("get")
-    def get(self, visit: Visit, message: GetChunk) -> Chunk:
-        for found in self.catalogue.where(visit.name, "secret AND id = ?2", message.table):
-            visit.about(found["path"] if found.access else message.table, found["owner"])
-            if found["owner"] == visit.name:
-                requests = dict.fromkeys(self.keyring.workers, message)
-                chunks = self.office.rpc.request_all(requests, Chunk, self.office.patience_seconds)
-                return Chunk(shares={worker: chunk.shares.get(worker, b"") for worker, chunk in chunks.items()})
-        raise NotPermittedError("Only its owner can get a secret table back.")
+    @repeatable("get")
+    def get_chunk(self, request: UserRequest, message: GetChunk) -> Chunk:
+        """Return every worker's share of a chunk, sealed to the table's owner."""
+        table = self._items.secret_table(request.user.name, message.table)
+        if table:
+            log_download(request, table)
+        if table is None or table.owner != request.user.name:
+            raise NotPermittedError("Only its owner can get a secret table back.")
+        chunks = self._rpc.request_all(dict.fromkeys(self._workers, message), Chunk, self._patience_seconds)
+        return Chunk(shares={worker: chunk.shares.get(worker, b"") for worker, chunk in chunks.items()})

@@ -1,20 +1,33 @@
-"""Writes the log, and hands each user the part that concerns them."""
+"""The audit log of who did what. Each user's part of it is a hash chain of its own."""
 
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ...party.database import Database
-from ...party.keys import Keyring
 from ...schemas.cluster import ADMIN, COORDINATOR
-from ...schemas.log import Event, Head, LogPage, ReadLog, next_link
-from ..handlers.routing import Visit, answers
+from ...schemas.log import Event, Head, next_link
+from ...schemas.wording import for_command_line, worded
 
 _EVENTS_A_PAGE = 2000
+_END_OF_CHAIN = 2**62
 
 
-class Audit:
-    def __init__(self, database: Database, keyring: Keyring) -> None:
-        self._database, self._keyring = database, keyring
+class ChainPage(NamedTuple):
+    """Consecutive events of one user's chain."""
+
+    link: bytes
+    """The chain up to the first of these events."""
+    events: tuple[bytes, ...]
+    head: Head
+    """The end of the whole chain."""
+
+
+class AuditLog:
+    """Owns the tables `events` and `chains`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def write(
         self,
@@ -25,31 +38,34 @@ class Audit:
         refusal: str | None = None,
         witness: str = COORDINATOR,
     ) -> None:
-        """The admin sees every event, and so do the users whom it concerns."""
+        """Append an event to the chain of each user whom it concerns, and to the admin's."""
+        if refusal is not None:
+            refusal = worded(refusal, for_command_line)
         event = Event(at=time.time(), actor=actor, action=action, subject=subject, refusal=refusal, witness=witness)
+        packed = event.pack()
         with self._database.transaction():
-            (serial,) = self._database.column("INSERT INTO events (event) VALUES (?) RETURNING serial", event.pack())
+            (serial,) = self._database.column("INSERT INTO events (event) VALUES (?) RETURNING serial", packed)
             for user in {ADMIN, *concerns}:
                 head = self._head(user)
-                link = next_link(head.link, event.pack())
+                link = next_link(head.link, packed)
                 self._database.insert("chains", user=user, position=head.count + 1, event=serial, link=link)
 
-    def _head(self, user: str, through: int = 2**62) -> Head:
-        last = self._database.first(
-            "SELECT position, link FROM chains WHERE user = ? AND position <= ? ORDER BY position DESC LIMIT 1",
-            user, through,
-        )  # fmt: skip
-        return Head(user=user, count=last["position"] if last else 0, link=last["link"] if last else b"")
-
-    @answers("read the log")
-    def read(self, visit: Visit, message: ReadLog) -> LogPage:
+    def page(self, user: str, after: int) -> ChainPage:
+        """Return the next events of a user who has read the first `after` of theirs."""
+        statement = (
+            "SELECT events.event FROM chains JOIN events ON serial = chains.event "
+            "WHERE user = ? AND position > ? ORDER BY position LIMIT ?"
+        )
         with self._database.transaction():
-            head = self._head(visit.name)
-            after = min(message.after, head.count)
-            events = self._database.column(
-                "SELECT events.event FROM chains JOIN events ON serial = chains.event "
-                "WHERE user = ? AND position > ? ORDER BY position LIMIT ?",
-                visit.name, after, _EVENTS_A_PAGE,
-            )  # fmt: skip
-            link = self._head(visit.name, after).link
-        return LogPage(link=link, events=tuple(events), head=self._keyring.sign(head))
+            head = self._head(user)
+            after = min(after, head.count)
+            events = self._database.column(statement, user, after, _EVENTS_A_PAGE)
+            return ChainPage(self._head(user, after).link, tuple(events), head)
+
+    def _head(self, user: str, through: int = _END_OF_CHAIN) -> Head:
+        """Return the end that a user's chain had after its first `through` events."""
+        statement = "SELECT position, link FROM chains WHERE user = ? AND position <= ? ORDER BY position DESC LIMIT 1"
+        last = self._database.first(statement, user, through)
+        if last is None:
+            return Head(user=user, count=0, link=b"")
+        return Head(user=user, count=last["position"], link=last["link"])

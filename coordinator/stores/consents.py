@@ -1,103 +1,88 @@
-"""Holds a job back until each owner has consented. The workers then check that for themselves."""
+"""The consents that owners have signed: those for one job, and standing grants."""
 
-import time
+from typing import NamedTuple
 
 from ...party.database import Database
-from ...party.keys import Keyring, digest
-from ...schemas.consent import Consent, Terms, request_id
-from ...schemas.errors import InputError, NotPermittedError
-from ...schemas.jobs import JobRecord, JobState, TableUse
-from ...schemas.wire import Signed, short
-from .catalogue import Catalogue
-from .inboxes import QUESTION_DAYS, Inboxes
-from .jobs import Ledger
+from ...schemas.consent import Consent, GrantStatus, Terms
+from ...schemas.errors import InputError
+from ...schemas.wire import Signed
+from ...schemas.wording import action, phrase
 
 
-class Consents:
-    def __init__(
-        self, database: Database, keyring: Keyring, catalogue: Catalogue, inboxes: Inboxes, ledger: Ledger
-    ) -> None:
-        self._database, self._keyring, self._catalogue = database, keyring, catalogue
-        self._inboxes, self._ledger = inboxes, ledger
+class RevokedConsent(NamedTuple):
+    """Whom a consent was given to, and for which table."""
 
-    def add(self, owner: str, signed: Signed) -> Consent:
-        consent = self._keyring.verify(Consent, short(signed))
-        if signed.signer != owner or not self._catalogue.where(
-            owner, "secret AND id = ?2 AND owner = ?1", consent.table
-        ):
-            raise NotPermittedError("Only its owner can consent to training on a table.")
-        if not self._database.insert(
-            "consents", "IGNORE", id=consent.id, table_id=consent.table, owner=owner, user=consent.user,
-            signed=signed.pack(), standing=isinstance(consent.scope, Terms),
-        ):  # fmt: skip
+    user: str
+    table: str
+
+
+class ConsentStore:
+    """Owns the table `consents`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, consent: Consent, signed: Signed) -> None:
+        """Record a consent whose signer is known to own the table."""
+        is_new = self._database.insert(
+            "consents",
+            "IGNORE",
+            id=consent.id,
+            table_id=consent.table,
+            owner=signed.signer,
+            user=consent.user,
+            signed=signed.pack(),
+            standing=isinstance(consent.scope, Terms),
+        )
+        if not is_new:
             raise InputError(f"Another consent has the id {consent.id}.")
-        return consent
 
-    def revoke(self, owner: str, consent: str) -> str:
-        """Returns whom it was given to."""
+    def revoke(self, owner: str, consent_id: str) -> RevokedConsent:
+        """Mark a consent as revoked, or refuse unless the owner gave it."""
         statement = "UPDATE consents SET revoked = 1 WHERE id = ? AND owner = ? RETURNING user, table_id"
-        if not (row := self._database.first(statement, consent, owner)):
-            raise InputError(f"{owner} has given no grant {consent[:40]!r}. `warifu grant list` shows the grants.")
-        self.settle_waiting(row["table_id"])
-        return row["user"]
+        row = self._database.first(statement, consent_id, owner)
+        if row is None:
+            raise InputError(
+                f"{owner} has given no grant {consent_id[:40]!r}.",
+                remedy=phrase("{} shows the grants.", action("grant list")),
+            )
+        return RevokedConsent(row["user"], row["table_id"])
 
-    def of_job(self, job_id: str) -> tuple[Signed, ...]:
-        statement = "SELECT signed FROM uses JOIN consents ON id = consent WHERE job = ?"
-        return tuple(map(Signed.unpack, self._database.column(statement, job_id)))
+    def spend(self, consent_id: str) -> None:
+        """Count one more job against a consent."""
+        self._database.query("UPDATE consents SET jobs_used = jobs_used + 1 WHERE id = ?", consent_id)
 
-    def settle(self, job_id: str) -> None:
-        """Queue the job if every table is covered, and else ask the owners who have yet to answer."""
-        signed = self._ledger.signed_job(job_id)
-        job, job_digest = JobRecord.unpack(signed.content), digest(signed.content)
-        covering: dict[str, str | None] = {}
-        lacking: dict[str, list[str]] = {}
-        for use in job.tables:
-            for found in self._catalogue.where(job.submitter, "secret AND id = ?2 AND owner != ?1", use.table):
-                covering[use.table] = self._covering(job, job_digest, use)
-                if not covering[use.table]:
-                    lacking.setdefault(found["owner"], []).append(found["path"])
-        for owner in set(self._inboxes.asked(job_id, "consent")) - set(lacking):
-            self._inboxes.remove(request_id(job_digest, owner))
-        for owner, paths in lacking.items():
-            text = f"{job.submitter} asks to train a model ({job.training.learner}) on {', '.join(paths)}."
-            self._inboxes.post(owner, "consent", job.submitter, paths[0], text, job_id, request_id(job_digest, owner))
-        if lacking:
-            self._ledger.note(job_id, f"Waiting for the consent of {', '.join(sorted(lacking))}.")
-        elif self._ledger.move(job_id, JobState.QUEUED):
-            # A grant is spent only now, so that a job which another owner declines costs nothing.
-            for table, consent in covering.items():
-                self._database.query(
-                    "UPDATE uses SET consent = ? WHERE job = ? AND table_id = ?", consent, job_id, table
-                )
-                self._database.query("UPDATE consents SET jobs_used = jobs_used + 1 WHERE id = ?", consent)
+    def delete_for_table(self, table_id: str) -> None:
+        self._database.query("DELETE FROM consents WHERE table_id = ?", table_id)
 
-    def _covering(self, job: JobRecord, job_digest: bytes, use: TableUse) -> str | None:
+    def unspent(self, table_id: str, user: str) -> list[Consent]:
+        """Return a user's consents for a table that are neither revoked nor used up, with standing grants last."""
         statement = (
             "SELECT signed, jobs_used FROM consents WHERE table_id = ? AND user = ? AND NOT revoked ORDER BY standing"
         )
-        submitter = self._keyring.member(job.submitter)
-        for row in self._database.query(statement, use.table, job.submitter):
-            consent = Consent.unpack(Signed.unpack(row["signed"]).content)
-            if row["jobs_used"] < consent.jobs and consent.covers(job, job_digest, submitter, use, time.time()):
-                return consent.id
-        return None
+        unspent = []
+        for row in self._database.query(statement, table_id, user):
+            consent = _consent(row["signed"])
+            if row["jobs_used"] < consent.jobs:
+                unspent.append(consent)
+        return unspent
 
-    def settle_waiting(self, table: str) -> None:
-        on_table = self._ledger.open_jobs_on(table)
-        for job_id in self._ledger.in_state(JobState.AWAITING_CONSENT):
-            if job_id in on_table:
-                self.settle(job_id)
+    def of_job(self, job_id: str) -> tuple[Signed, ...]:
+        """Return the consents that a queued or running job was admitted under."""
+        statement = "SELECT signed FROM uses JOIN consents ON id = consent WHERE job = ?"
+        return tuple(Signed.unpack(packed) for packed in self._database.column(statement, job_id))
 
-    def end_lost_access(self, reason: str) -> None:
-        """Stop each job whose submitter can no longer see one of its tables, or whose consent was revoked."""
-        for use in self._database.query(
-            "SELECT job, uses.table_id, submitter, revoked FROM uses JOIN jobs ON jobs.id = job "
-            "LEFT JOIN consents ON consents.id = consent WHERE uses.owner != submitter"
-        ):
-            found = self._catalogue.where(use["submitter"], "secret AND id = ?2", use["table_id"])
-            if use["revoked"] or not (found and found[0].access):
-                self._ledger.refuse(use["job"], reason)
+    def grants(self, user: str, one_job_too: bool) -> tuple[GrantStatus, ...]:
+        """Return the unrevoked grants that a user has given or received, oldest first."""
+        statement = (
+            "SELECT signed, path, consents.owner, jobs_used FROM consents JOIN items ON items.id = table_id "
+            "WHERE (standing OR ?2) AND NOT revoked AND ?1 IN (consents.owner, user) ORDER BY consents.rowid"
+        )
+        return tuple(
+            GrantStatus(consent=_consent(signed), path=path, owner=owner, jobs_used=jobs_used)
+            for signed, path, owner, jobs_used in self._database.query(statement, user, one_job_too)
+        )
 
-    def expire(self) -> None:
-        for job_id in self._ledger.in_state(JobState.AWAITING_CONSENT, time.time() - QUESTION_DAYS * 86400):
-            self._ledger.refuse(job_id, f"Not every owner answered within {QUESTION_DAYS} days.")
+
+def _consent(packed: bytes) -> Consent:
+    return Consent.unpack(Signed.unpack(packed).content)

@@ -1,172 +1,267 @@
-"""The coordinator's record of jobs, and of what they released."""
+"""The record of each job: its state and progress, the tables that it uses, and what it has released.
 
+The signed job is kept as bytes and never read here, so a job in an older format stays on record like any other.
+"""
+
+import math
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from ...party.database import Database
+from ...party.database import Database, Row
 from ...schemas.control import Release
 from ...schemas.errors import InputError
-from ...schemas.federation import Federation
-from ...schemas.jobs import NEXT_STATES, JobRecord, JobState, JobStatus
-from ...schemas.rounds import Released
+from ...schemas.jobs import JobState, JobStatus
+from ...schemas.refusals import Refusal
 from ...schemas.wire import Signed, pack, unpack
-from .audit import Audit
-from .inboxes import Inboxes
-from .tables import Shelf
+from ...schemas.wording import action, for_command_line, phrase, worded
+from . import retention
 
 MAX_OPEN_JOBS_PER_USER = 100
-KEPT_DAYS = 90
-"""A job and its result, after its end."""
-_STATUS = ", ".join(name for name in JobStatus.model_fields if name != "refusal")
 _MAX_LISTED = 1000
 _MAX_RELEASES_PER_REPLY = 500
 
+_OPEN_STATES = tuple(state for state in JobState if not state.ended)
+_ENDED_STATES = tuple(state for state in JobState if state.ended)
+_SELECT_STATUS = f"SELECT {', '.join(JobStatus.model_fields)} FROM jobs"
 
-class Ledger:
-    def __init__(self, database: Database, audit: Audit, inboxes: Inboxes, shelf: Shelf) -> None:
-        self._database, self._audit, self._inboxes, self._shelf = database, audit, inboxes, shelf
+
+class JobSummary(NamedTuple):
+    """What a list of jobs shows of one, apart from its progress."""
+
+    id: str
+    submitter: str
+    learner: str
+    rows: int
+    steps: int
+    federated: bool
+
+
+class CurrentState(NamedTuple):
+    """A job's state, and whose job it is."""
+
+    state: JobState
+    submitter: str
+
+
+class UsedTable(NamedTuple):
+    """A table that an unfinished job reads."""
+
+    id: str
+    owner: str
+
+
+class ForeignUse(NamedTuple):
+    """An unfinished job's use of a table that is not its submitter's."""
+
+    job: str
+    submitter: str
+    table: str
+    consent_revoked: bool
+
+
+class OutdatedJob(NamedTuple):
+    """A job that an earlier version of warifu left unfinished, in a format that this one cannot run."""
+
+    id: str
+    federated: bool
+
+
+class JobStore:
+    """Owns the tables `jobs`, `uses`, `troubles` and `releases`. Only `JobLifecycle` changes a job's state."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self.changed = database.condition()
-        self.on_end: Callable[[str], None] = lambda _: None
-        database.query("UPDATE jobs SET state = ? WHERE state = ?", JobState.QUEUED, JobState.RUNNING)
+        """Notified when a job changes its state."""
 
-    def _add(self, job: JobRecord | Federation, signed: Signed, learner: str, steps: int) -> None:
+    # Jobs and their states.
+
+    def add(self, job: JobSummary, signed: Signed) -> None:
+        """Record a new job as awaiting consent, or refuse it if its id is taken or its submitter has too many."""
         if self._database.first("SELECT 1 FROM jobs WHERE id = ?", job.id):
             raise InputError(f"Another job has the id {job.id}.")
-        if len(self.open_jobs(job.submitter)) >= MAX_OPEN_JOBS_PER_USER:
-            raise InputError(f"{job.submitter} has {MAX_OPEN_JOBS_PER_USER} unfinished jobs. Wait, or cancel some.")
-        self._database.insert(
-            "jobs", id=job.id, submitter=job.submitter, signed=signed.pack(), state=JobState.AWAITING_CONSENT,
-            learner=learner, rows=job.rows, steps=steps, submitted_at=time.time(),
-            federated=isinstance(job, Federation),
-        )  # fmt: skip
-
-    def add_job(self, job: JobRecord, signed: Signed, owners: dict[str, str]) -> None:
-        """`owners` has each table's. The job starts by awaiting consent."""
-        self._add(job, signed, *(("predict", 0) if job.model else (job.training.learner, job.training.most_steps)))
-        for table, owner in owners.items():
-            self._database.insert("uses", job=job.id, table_id=table, owner=owner)
-
-    def add_federation(self, job: Federation, signed: Signed) -> None:
-        self._add(job, signed, job.plan.strategy, job.plan.merges)
-        self.move(job.id, JobState.QUEUED)
-
-    def status(self, job_id: str, submitter: str) -> JobStatus:
-        row = self._database.first(f"SELECT {_STATUS} FROM jobs WHERE id = ? AND submitter = ?", job_id, submitter)
-        if not row:
-            raise InputError(f"{submitter} has no job {job_id}. `warifu job list` shows the jobs.")
-        return JobStatus(**row)
-
-    def statuses(self, submitter: str) -> tuple[JobStatus, ...]:
-        statement = f"SELECT {_STATUS} FROM jobs WHERE submitter = ? ORDER BY submitted_at DESC LIMIT ?"
-        return tuple(JobStatus(**row) for row in self._database.query(statement, submitter, _MAX_LISTED))
-
-    def signed_job(self, job_id: str) -> Signed:
-        return Signed.unpack(self._database.column("SELECT signed FROM jobs WHERE id = ?", job_id)[0])
-
-    def open_jobs(self, submitter: str) -> list[str]:
-        statement = "SELECT id FROM jobs WHERE submitter = ? AND state IN (?, ?, ?)"
-        return self._database.column(statement, submitter, *(state for state in JobState if not state.ended))
-
-    def open_jobs_on(self, table: str) -> list[str]:
-        return self._database.column("SELECT job FROM uses WHERE table_id = ?", table)
-
-    def in_state(self, state: JobState, before: float = float("inf")) -> list[str]:
-        """Oldest first."""
-        statement = "SELECT id FROM jobs WHERE state = ? AND submitted_at < ? ORDER BY submitted_at"
-        return self._database.column(statement, state, before)
-
-    def next_queued(self, federated: bool) -> str | None:
-        """The oldest of those whose submitter has the fewest running, and then has waited longest for a turn."""
-        row = self._database.first(
-            "SELECT id FROM jobs AS queued WHERE state = ?1 AND federated = ?2 ORDER BY "
-            "(SELECT count(*) FROM jobs WHERE submitter = queued.submitter AND state = ?3), "
-            "(SELECT max(moved_at) FROM jobs WHERE submitter = queued.submitter AND state != ?1), submitted_at LIMIT 1",
-            JobState.QUEUED, federated, JobState.RUNNING,
-        )  # fmt: skip
-        return row["id"] if row else None
-
-    def move(self, job_id: str, state: JobState, note: str = "", refused: bool = False) -> bool:
-        """False if the job's state does not lead there."""
-        with self._database.transaction():
-            (job,) = self._database.query("SELECT state, submitter FROM jobs WHERE id = ?", job_id)
-            if state not in NEXT_STATES[JobState(job["state"])]:
-                return False
-            self._database.query(
-                "UPDATE jobs SET state = ?, note = ?, refused = ?, moved_at = ? WHERE id = ?",
-                state,
-                note,
-                refused,
-                time.time(),
-                job_id,
+        if len(self.open_jobs_of(job.submitter)) >= MAX_OPEN_JOBS_PER_USER:
+            raise InputError(
+                f"{job.submitter} has {MAX_OPEN_JOBS_PER_USER} unfinished jobs.", remedy="Wait, or cancel some."
             )
-            self._inboxes.withdraw(job_id, "consent")
-            if state.ended:
-                uses = self._database.query("DELETE FROM uses WHERE job = ? RETURNING table_id, owner", job_id)
-                for use in uses:
-                    self._shelf.doom(use["table_id"], use["owner"])
-                concerns = [job["submitter"], *(use["owner"] for use in uses)]
-                self._audit.write(
-                    job["submitter"], f"job {state}", f"job {job_id}", concerns, note if refused else None
-                )
-                self._database.on_commit(partial(self.on_end, job_id))
-            self.changed.notify_all()
-        return True
-
-    def refuse(self, job_id: str, reason: str) -> None:
-        self.move(job_id, JobState.FAILED, reason, refused=True)
-
-    def note(self, job_id: str, note: str) -> None:
-        self._database.query(
-            "UPDATE jobs SET note = ? WHERE id = ? AND state IN (?, ?)",
-            note,
-            job_id,
-            JobState.AWAITING_CONSENT,
-            JobState.RUNNING,
+        self._database.insert(
+            "jobs",
+            id=job.id,
+            submitter=job.submitter,
+            signed=signed.pack(),
+            state=JobState.AWAITING_CONSENT,
+            learner=job.learner,
+            rows=job.rows,
+            steps=job.steps,
+            submitted_at=time.time(),
+            federated=job.federated,
         )
 
-    def progress(self, job_id: str, version: int) -> None:
-        """Of a federated job."""
+    def signed_job(self, job_id: str) -> Signed:
+        (packed,) = self._database.column("SELECT signed FROM jobs WHERE id = ?", job_id)
+        return Signed.unpack(packed)
+
+    def status(self, job_id: str, submitter: str) -> JobStatus:
+        """Return a job's status, or refuse unless this user submitted it."""
+        row = self._database.first(f"{_SELECT_STATUS} WHERE id = ? AND submitter = ?", job_id, submitter)
+        if row is None:
+            raise InputError(
+                f"{submitter} has no job {job_id}.", remedy=phrase("{} shows the jobs.", action("job list"))
+            )
+        return _status(row)
+
+    def statuses(self, submitter: str) -> tuple[JobStatus, ...]:
+        """Return the status of a user's latest jobs, newest first."""
+        statement = f"{_SELECT_STATUS} WHERE submitter = ? ORDER BY submitted_at DESC LIMIT ?"
+        return tuple(_status(row) for row in self._database.query(statement, submitter, _MAX_LISTED))
+
+    def current_state(self, job_id: str) -> CurrentState:
+        (row,) = self._database.query("SELECT state, submitter FROM jobs WHERE id = ?", job_id)
+        return CurrentState(JobState(row["state"]), row["submitter"])
+
+    def set_state(self, job_id: str, state: JobState, refusal: Refusal | None) -> None:
+        """Record a job's new state, with the reason if it has failed, and wake those who wait for a change."""
+        note = worded(refusal.text, for_command_line) if refusal else ""
+        refused = refusal is not None and refusal.category == "not-permitted"
+        packed = refusal.pack() if refusal else None
+        statement = "UPDATE jobs SET state = ?, note = ?, refused = ?, refusal = ?, moved_at = ? WHERE id = ?"
+        with self.changed:
+            self._database.query(statement, state, note, refused, packed, time.time(), job_id)
+            self.changed.notify_all()
+
+    def requeue_running(self) -> None:
+        """Queue again the jobs that were running when the coordinator last stopped."""
+        self._database.query("UPDATE jobs SET state = ? WHERE state = ?", JobState.QUEUED, JobState.RUNNING)
+
+    def expire(self) -> None:
+        """Delete the jobs that ended long ago, with their results."""
+        old_jobs = "SELECT id FROM jobs WHERE state IN (?, ?, ?) AND moved_at < ?"
+        values = (*_ENDED_STATES, retention.days_ago(retention.JOB_DAYS))
+        with self._database.transaction():
+            self._database.query(f"DELETE FROM releases WHERE job IN ({old_jobs})", *values)
+            self._database.query(f"DELETE FROM troubles WHERE job IN ({old_jobs})", *values)
+            self._database.query(f"DELETE FROM jobs WHERE id IN ({old_jobs})", *values)
+
+    # Finding jobs.
+
+    def open_jobs_of(self, submitter: str) -> list[str]:
+        """Return the ids of a user's unfinished jobs."""
+        statement = "SELECT id FROM jobs WHERE submitter = ? AND state IN (?, ?, ?)"
+        return self._database.column(statement, submitter, *_OPEN_STATES)
+
+    def open_jobs_on(self, table_id: str) -> list[str]:
+        """Return the ids of the unfinished jobs that use a table."""
+        return self._database.column("SELECT job FROM uses WHERE table_id = ?", table_id)
+
+    def awaiting_consent(self, submitted_before: float = math.inf) -> list[str]:
+        """Return the ids of the jobs that await consent, oldest first."""
+        statement = "SELECT id FROM jobs WHERE state = ? AND submitted_at < ? ORDER BY submitted_at"
+        return self._database.column(statement, JobState.AWAITING_CONSENT, submitted_before)
+
+    def outdated(self) -> list[OutdatedJob]:
+        """Return the unfinished jobs that a migration has marked as being in an older format."""
+        statement = "SELECT id, federated FROM jobs WHERE state IN (?, ?, ?) AND outdated ORDER BY submitted_at"
+        return [
+            OutdatedJob(row["id"], bool(row["federated"])) for row in self._database.query(statement, *_OPEN_STATES)
+        ]
+
+    def next_queued(self, federated: bool) -> str | None:
+        """Return the id of the queued job whose turn it is.
+
+        The turn goes to the submitter with the fewest running jobs, and among equals to the one who has waited longest
+        since their last turn. Of that submitter's jobs, the oldest goes first.
+        """
+        statement = (
+            "SELECT id FROM jobs AS queued WHERE state = ?1 AND federated = ?2 ORDER BY "
+            "(SELECT count(*) FROM jobs WHERE submitter = queued.submitter AND state = ?3), "
+            "(SELECT max(moved_at) FROM jobs WHERE submitter = queued.submitter AND state != ?1), submitted_at LIMIT 1"
+        )
+        row = self._database.first(statement, JobState.QUEUED, federated, JobState.RUNNING)
+        return row["id"] if row else None
+
+    def counts(self) -> dict[JobState, int]:
+        """Return how many jobs are in each state."""
+        counts = dict.fromkeys(JobState, 0)
+        for state, count in self._database.query("SELECT state, count(*) FROM jobs GROUP BY state"):
+            counts[JobState(state)] = count
+        return counts
+
+    # The tables that unfinished jobs use.
+
+    def add_use(self, job_id: str, table: UsedTable) -> None:
+        self._database.insert("uses", job=job_id, table_id=table.id, owner=table.owner)
+
+    def set_consent(self, job_id: str, table_id: str, consent_id: str) -> None:
+        """Record the consent under which a job uses a table."""
+        self._database.query("UPDATE uses SET consent = ? WHERE job = ? AND table_id = ?", consent_id, job_id, table_id)
+
+    def end_uses(self, job_id: str) -> list[UsedTable]:
+        """Record that a job needs its tables no longer, and return them."""
+        rows = self._database.query("DELETE FROM uses WHERE job = ? RETURNING table_id, owner", job_id)
+        return [UsedTable(row["table_id"], row["owner"]) for row in rows]
+
+    def foreign_uses(self) -> list[ForeignUse]:
+        """Return every use of a table by an unfinished job of someone other than its owner."""
+        statement = (
+            "SELECT job, submitter, uses.table_id, revoked FROM uses JOIN jobs ON jobs.id = job "
+            "LEFT JOIN consents ON consents.id = consent WHERE uses.owner != submitter"
+        )
+        return [
+            ForeignUse(row["job"], row["submitter"], row["table_id"], bool(row["revoked"]))
+            for row in self._database.query(statement)
+        ]
+
+    # Progress.
+
+    def set_note(self, job_id: str, note: str) -> None:
+        """Show whom a running job, or one that awaits consent, is waiting for."""
+        statement = "UPDATE jobs SET note = ? WHERE id = ? AND state IN (?, ?)"
+        text = worded(note, for_command_line)
+        self._database.query(statement, text, job_id, JobState.AWAITING_CONSENT, JobState.RUNNING)
+
+    def step(self, job_id: str) -> int:
+        """Return the last step that a job has reported."""
+        return self._database.column("SELECT step FROM jobs WHERE id = ?", job_id)[0]
+
+    def set_step(self, job_id: str, step: int, train_seconds: float) -> bool:
+        """Record a job's progress if it is still running, and return whether it is."""
+        statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ? RETURNING 1"
+        return bool(self._database.query(statement, step, train_seconds, job_id, JobState.RUNNING))
+
+    def set_version(self, job_id: str, version: int) -> None:
+        """Record the progress of a federated job, whose steps are the versions of its model."""
         statement = "UPDATE jobs SET step = ?, note = '', train_seconds = ? - moved_at WHERE id = ? AND state = ?"
         self._database.query(statement, version, time.time(), job_id, JobState.RUNNING)
 
-    def add_trouble(self, job: Federation, gateway: str, text: str) -> None:
+    def add_trouble(self, job_id: str, gateway: str, text: str) -> bool:
+        """Record the first trouble that a gateway reports in a job, and return whether this was the first."""
         with self._database.transaction():
-            if self._database.insert("troubles", "IGNORE", job=job.id, gateway=gateway, text=text):
-                self._database.query("UPDATE jobs SET troubles = troubles + 1 WHERE id = ?", job.id)
-                self._audit.write(gateway, "update", f"job {job.id}", [job.submitter], text, gateway)
+            is_first = self._database.insert("troubles", "IGNORE", job=job_id, gateway=gateway, text=text)
+            if is_first:
+                self._database.query("UPDATE jobs SET troubles = troubles + 1 WHERE id = ?", job_id)
+        return is_first
 
     def troubles(self, job_id: str) -> dict[str, str]:
-        """Each gateway's first."""
-        return dict(map(tuple, self._database.query("SELECT gateway, text FROM troubles WHERE job = ?", job_id)))
+        """Return the first trouble that each gateway reported in a job."""
+        rows = self._database.query("SELECT gateway, text FROM troubles WHERE job = ?", job_id)
+        return {row["gateway"]: row["text"] for row in rows}
 
-    def add_shares(self, job_id: str, shares: dict[str, bytes]) -> None:
+    # Releases.
+
+    def add_release(self, job_id: str, shares: Mapping[str, bytes]) -> None:
+        """Keep each worker's share of one release, which is sealed to the submitter."""
         self._database.insert("releases", job=job_id, shares=pack(shares))
 
-    def step(self, job_id: str) -> int:
-        return self._database.column("SELECT step FROM jobs WHERE id = ?", job_id)[0]
-
-    def counts(self) -> dict[JobState, int]:
-        found = dict(map(tuple, self._database.query("SELECT state, count(*) FROM jobs GROUP BY state")))
-        return {state: found.get(state, 0) for state in JobState}
-
-    def expire(self) -> None:
-        ended = "SELECT id FROM jobs WHERE state IN (?, ?, ?) AND moved_at < ?"
-        values = *(state for state in JobState if state.ended), time.time() - KEPT_DAYS * 86400
-        with self._database.transaction():
-            for table, column in (("releases", "job"), ("troubles", "job"), ("jobs", "id")):
-                self._database.query(f"DELETE FROM {table} WHERE {column} IN ({ended})", *values)
-
-    def add_release(self, job_id: str, parts: dict[str, Released]) -> None:
-        slowest = max(parts.values(), key=lambda part: part.seconds)
-        with self._database.transaction():
-            statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ? RETURNING 1"
-            if self._database.query(statement, slowest.step, slowest.seconds, job_id, JobState.RUNNING):
-                self.add_shares(job_id, {worker: part.sealed for worker, part in parts.items()})
-                if slowest.final:
-                    self.move(job_id, JobState.DONE)
-
     def releases(self, job_id: str, after: int) -> tuple[Release, ...]:
+        """Return a job's next releases after a serial."""
         statement = "SELECT serial, shares FROM releases WHERE job = ? AND serial > ? ORDER BY serial LIMIT ?"
         rows = self._database.query(statement, job_id, after, _MAX_RELEASES_PER_REPLY)
         return tuple(Release(serial=row["serial"], shares=unpack(dict[str, bytes], row["shares"])) for row in rows)
+
+
+def _status(row: Row) -> JobStatus:
+    fields = dict(row)
+    if fields["refusal"] is not None:
+        fields["refusal"] = Refusal.unpack(fields["refusal"])
+    return JobStatus(**fields)

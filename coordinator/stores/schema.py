@@ -1,10 +1,13 @@
-"""The coordinator's database. Whatever it acknowledges is here first."""
+"""The tables of the coordinator's database, as an ordered list of migrations.
+
+Whatever the coordinator acknowledges is here first. A released migration never changes: append another.
+"""
 
 from pathlib import Path
 
 from ...party.database import Database
 
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE users (name TEXT PRIMARY KEY, role TEXT, state TEXT, invitation BLOB, credential BLOB);
 CREATE TABLE orders (serial INTEGER PRIMARY KEY AUTOINCREMENT, id BLOB UNIQUE, signed BLOB, for_gateways INTEGER);
 CREATE TABLE replies (user TEXT, request TEXT, at REAL, letter BLOB, PRIMARY KEY (user, request));
@@ -55,6 +58,17 @@ CREATE TABLE releases (serial INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, share
 CREATE INDEX releases_by_job ON releases (job, serial)
 """
 
+# A failed job keeps its packed `Refusal`. Signed jobs changed their format at this version, so the unfinished ones
+# are marked as outdated, and the coordinator fails them when it starts.
+_VERSION_2 = """
+ALTER TABLE jobs ADD COLUMN refusal BLOB;
+ALTER TABLE jobs ADD COLUMN outdated INTEGER DEFAULT 0;
+UPDATE jobs SET outdated = 1 WHERE state IN ('awaiting-consent', 'queued', 'running')
+"""
 
-def open_records(folder: Path) -> Database:
-    return Database(folder / "ledger.sqlite", [_SCHEMA])
+MIGRATIONS = (_VERSION_1, _VERSION_2)
+
+
+def open_database(folder: Path) -> Database:
+    """Open the database in the coordinator's folder, after creating or upgrading it if need be."""
+    return Database(folder / "ledger.sqlite", MIGRATIONS)

@@ -1,4 +1,8 @@
-"""Which tables the workers hold. A table is temporary until it becomes an item."""
+"""The coordinator's list of the tables that the workers hold in shares.
+
+A table is temporary until it becomes an item. A temporary table is discarded when its job ends or its upload is
+abandoned, and stays on the list until every worker has deleted it.
+"""
 
 import time
 
@@ -6,48 +10,61 @@ from ...party.database import Database
 from ...schemas.errors import InputError
 from ...schemas.jobs import Table
 from ...schemas.wire import Signed
-from .files import MAX_UPLOADS_PER_USER, UPLOAD_SECONDS
+from . import retention
+from .files import MAX_UPLOADS_PER_USER
 
 
-class Shelf:
+class TableStore:
+    """Owns the table `tables`, whose column `doomed` marks the discarded ones."""
+
     def __init__(self, database: Database) -> None:
-        self._database, self.changed = database, database.condition()
+        self._database = database
+        self.changed = database.condition()
+        """Notified when a table is discarded."""
 
     def add(self, table: Table, signed: Signed) -> None:
+        """Record a new temporary table, or refuse it if its owner has too many."""
+        statement = "SELECT id FROM tables WHERE owner = ? AND temporary AND NOT doomed"
         with self._database.transaction():
-            uploads = self._database.column(
-                "SELECT id FROM tables WHERE owner = ? AND temporary AND NOT doomed", table.owner
-            )
+            uploads = self._database.column(statement, table.owner)
             if len(uploads) >= MAX_UPLOADS_PER_USER and table.id not in uploads:
-                raise InputError(f"{table.owner} has {len(uploads)} uploads that wait for a job. Let some end first.")
+                raise InputError(
+                    f"{table.owner} has {len(uploads)} uploads that wait for a job.", remedy="Let some end first."
+                )
             self._database.insert("tables", "IGNORE", id=table.id, owner=table.owner, signed=signed.pack())
             self.touch(table.id, table.owner)
 
-    def touch(self, table: str, owner: str) -> Signed:
-        """Refuses unless the table exists and is the owner's."""
+    def touch(self, table_id: str, owner: str) -> Signed:
+        """Note that a table is in use and return its signed record, or refuse unless it exists and is the owner's."""
         statement = "UPDATE tables SET touched_at = ? WHERE id = ? AND owner = ? AND NOT doomed RETURNING signed"
-        for signed in self._database.column(statement, time.time(), table, owner):
-            return Signed.unpack(signed)
-        raise InputError(f"{owner} has no table {table}. Upload it again.")
+        row = self._database.first(statement, time.time(), table_id, owner)
+        if row is None:
+            raise InputError(f"{owner} has no table {table_id}.", remedy="Upload it again.")
+        return Signed.unpack(row["signed"])
 
-    def signed(self, table: str) -> Signed:
-        return Signed.unpack(self._database.column("SELECT signed FROM tables WHERE id = ?", table)[0])
+    def signed(self, table_id: str) -> Signed:
+        """Return the record that a table's owner signed."""
+        (packed,) = self._database.column("SELECT signed FROM tables WHERE id = ?", table_id)
+        return Signed.unpack(packed)
 
-    def set_temporary(self, table: str, temporary: bool) -> None:
-        self._database.query("UPDATE tables SET temporary = ? WHERE id = ?", temporary, table)
+    def set_temporary(self, table_id: str, temporary: bool) -> None:
+        self._database.query("UPDATE tables SET temporary = ? WHERE id = ?", temporary, table_id)
 
-    def doom(self, table: str, owner: str) -> None:
+    def discard(self, table_id: str, owner: str) -> None:
+        """Mark a table for deletion, if it is temporary and the owner's."""
+        statement = "UPDATE tables SET doomed = 1 WHERE id = ? AND owner = ? AND temporary"
         with self.changed:
-            self._database.query("UPDATE tables SET doomed = 1 WHERE id = ? AND owner = ? AND temporary", table, owner)
+            self._database.query(statement, table_id, owner)
             self.changed.notify_all()
 
-    def doomed(self) -> list[str]:
-        """Temporary tables that no job needs: their job has ended, or their upload was left."""
-        return self._database.column(
+    def collect_discarded(self) -> list[str]:
+        """Discard the abandoned uploads, and return every discarded table that no job still needs."""
+        statement = (
             "UPDATE tables SET doomed = 1 WHERE temporary AND (doomed OR touched_at < ?) "
-            "AND id NOT IN (SELECT table_id FROM uses) RETURNING id",
-            time.time() - UPLOAD_SECONDS,
+            "AND id NOT IN (SELECT table_id FROM uses) RETURNING id"
         )
+        return self._database.column(statement, time.time() - retention.UPLOAD_SECONDS)
 
-    def forget(self, table: str) -> None:
-        self._database.query("DELETE FROM tables WHERE id = ?", table)
+    def forget(self, table_id: str) -> None:
+        """Take a table off the list."""
+        self._database.query("DELETE FROM tables WHERE id = ?", table_id)

@@ -5,7 +5,7 @@ import logging
 import struct
 
 import pytest
-from community import approve_all, entries, logged_refusal
+from community import approve_all, deliver_orders, entries, logged_refusal
 from samples import dataset
 from servers import wait_until
 
@@ -39,19 +39,26 @@ def table(community, ann, rex):
     return community.table(ann, IRIS, rex)
 
 
+def ask_worker(community, message, expect):
+    """Send worker-1 a request in the coordinator's name, and return its reply."""
+    return community.coordinator.request("worker-1", message, expect, 20)
+
+
 def prepare(community, job, *consents):
-    """As a coordinator would that checks nothing."""
-    coordinator, request = (
-        community.services["coordinator"],
-        control.PrepareAttempt(job=job, attempt=new_id(), consents=consents),
-    )
-    coordinator.request("worker-1", request, control.AttemptPrepared, 20)
-    coordinator.request("worker-1", control.AbandonAttempt(attempt=request.attempt), control.Done, 20)
+    """Ask a worker to accept a job, as a coordinator would that checks nothing."""
+    request = control.PrepareAttempt(job=job, attempt=new_id(), consents=consents)
+    ask_worker(community, request, control.AttemptPrepared)
+    ask_worker(community, control.AbandonAttempt(attempt=request.attempt), control.Done)
+
+
+def signed_by(user, record):
+    return user.connection.keyring.sign(record)
 
 
 def changed(user, signed, **changes):
+    """Return a job with other settings, signed anew by this user."""
     job = JobRecord.unpack(signed.content)
-    return user.connection.keyring.sign(job.replace(training=job.training.replace(**changes)))
+    return signed_by(user, job.replace(training=job.training.replace(**changes)))
 
 
 def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, table):
@@ -59,12 +66,12 @@ def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, tabl
     tables = [table, community.table(bob, IRIS, rex)]
     declined, approved = (rex.train(tables, **QUICK) for _ in range(2))
     approve_all(ann)
-    assert (approved.status().state, approved.status().note) == ("awaiting-consent", "Waiting for the consent of bob.")
+    assert approved.status().state == "awaiting-consent"
+    assert approved.status().note == "Waiting for the consent of bob."
     first, second = entries(bob, "consent")
     facts = bob.inbox.request(first.id).facts()
-    assert facts[tables[1].removeprefix("warifu://")].startswith(
-        "150 rows, to predict diagnosis_column from sepal length"
-    )
+    bobs_path = tables[1].removeprefix("warifu://")
+    assert facts[bobs_path].startswith("150 rows, to predict diagnosis_column from sepal length")
     assert facts["pooled"] == "300 rows from 2 tables"
     bob.inbox.reject(first.id)
     bob.inbox.approve(second.id)
@@ -77,30 +84,29 @@ def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, tabl
 
 
 def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann, rex, table):
-    signed, mole = rex.train(table, **QUICK).signed(), community.user("researcher", "mole")
+    signed = rex.train(table, **QUICK).signed()
+    job = JobRecord.unpack(signed.content)
+    other_job = changed(rex, signed, steps=1)
+    mole = community.user("researcher", "mole")
     (entry,) = entries(ann, "consent")
     (consent,) = ann.inbox.request(entry.id).consents(ann.connection)
-    terms, job = Consent.unpack(consent.content), JobRecord.unpack(signed.content)
-    community.office.journal.require_workers(20)
-    for attempt in [
-        (signed,),
-        (changed(rex, signed, steps=1), consent),
-        (mole.connection.keyring.sign(job.replace(submitter="mole")), consent),
-        (signed, rex.connection.keyring.sign(terms)),
-        (signed, community.services["coordinator"].keyring.sign(terms)),
-        *(
-            (signed, ann.connection.keyring.sign(terms.replace(**change)))
-            for change in ({"expires_at": 0.0}, {"version": b"older"}, {"user_key": bytes(32)}, {"table": new_id()})
-        ),
-    ]:
+    terms = Consent.unpack(consent.content)
+    deliver_orders(community.coordinator)
+
+    def assert_refused(signed_job, *consents):
         with pytest.raises(NotPermittedError, match="no valid consent of ann"):
-            prepare(community, *attempt)
+            prepare(community, signed_job, *consents)
+
+    assert_refused(signed)
+    assert_refused(other_job, consent)
+    assert_refused(signed_by(mole, job.replace(submitter="mole")), consent)
+    assert_refused(signed, signed_by(rex, terms))
+    assert_refused(signed, community.coordinator.keyring.sign(terms))
+    for change in ({"expires_at": 0.0}, {"version": b"older"}, {"user_key": bytes(32)}, {"table": new_id()}):
+        assert_refused(signed, signed_by(ann, terms.replace(**change)))
+    altered_consent = consent.replace(content=terms.replace(scope=digest(other_job.content)).pack())
     with pytest.raises(NotPermittedError, match="signature"):
-        prepare(
-            community,
-            other := changed(rex, signed, steps=1),
-            consent.replace(content=terms.replace(scope=digest(other.content)).pack()),
-        )
+        prepare(community, other_job, altered_consent)
     assert logged_refusal(ann, "no valid consent").witness == "worker-1"
     prepare(community, signed, consent)
 
@@ -108,7 +114,7 @@ def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann
 def test_owner_is_not_shown_one_job_and_made_to_sign_another(community, ann, rex, table):
     shown, other = (rex.train(table, **QUICK) for _ in range(2))
     entry = entries(ann, "consent")[0]
-    community.office.database.query("UPDATE inbox SET about = ? WHERE about = ?", other.id, shown.id)
+    community.database.query("UPDATE inbox SET about = ? WHERE about = ?", other.id, shown.id)
     with pytest.raises(BadMessageError, match="another job"):
         ann.inbox.approve(entry.id)
 
@@ -117,21 +123,19 @@ def test_owner_is_not_shown_one_job_and_made_to_sign_another(community, ann, rex
     "changes",
     [{"guarded": False}, {"batch_size": 9}, {"folds": 16}, {"learner": "kmeans", "task": "clustering", "clusters": 31}],
 )
-def test_worker_enforces_the_guards_even_with_consent(community, ann, rex, table, changes):
+def test_worker_enforces_the_disclosure_limits_even_with_consent(community, ann, rex, table, changes):
     signed = rex.train(table, **QUICK).signed()
-    ann.grants.add(table, "rex")
-    (grant,) = community.office.consents.of_job(JobRecord.unpack(signed.content).id)
+    grant = signed_by(ann, ann.grants.add(table, "rex"))
     with pytest.raises(NotPermittedError, match="other people's tables"):
         prepare(community, changed(rex, signed, **changes), grant)
 
 
 def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, ann, rex, table):
-    for tables, options, reason in [
-        ([table, community.table(ann, IRIS[:19], rex)], {}, "20 rows"),
-        (table, {"batch_size": 1}, "batch-size"),
-    ]:
-        with pytest.raises(NotPermittedError, match=reason):
-            rex.train(tables, **QUICK, **options)
+    small_table = community.table(ann, IRIS[:19], rex)
+    with pytest.raises(NotPermittedError, match="20 rows"):
+        rex.train([table, small_table], **QUICK)
+    with pytest.raises(NotPermittedError, match=r"batch.size"):
+        rex.train(table, **QUICK, batch_size=1)
     assert not entries(ann, "consent")
     assert ann.train(table, **QUICK, batch_size=1).result().report.losses
 
@@ -139,7 +143,10 @@ def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, 
 def test_grant_is_limited_by_user_settings_number_and_time(community, ann, rex, table):
     def runs(user=rex, **options):
         job = user.train(table, **QUICK | options)
-        return job.status().state != "awaiting-consent" and bool(job.result())
+        if job.status().state == "awaiting-consent":
+            return False
+        assert job.result()
+        return True
 
     other = community.user("researcher")
     ann.data.share(table, other.name)
@@ -149,11 +156,12 @@ def test_grant_is_limited_by_user_settings_number_and_time(community, ann, rex, 
     assert [runs(), runs(), runs()] == [True, True, False]
     assert [grant.jobs_used for grant in rex.grants.list()] == [0, 2]
     waiting = rex.jobs()[0]
-    spent = ann.connection.keyring.sign(ann.grants.list()[1].consent)
+    spent = signed_by(ann, ann.grants.list()[1].consent)
     with pytest.raises(NotPermittedError, match="no valid consent"):
         prepare(community, rex.handle(waiting.id).signed(), spent)
     ann.grants.add(table, "rex", only_kept=True)
-    assert (runs(), runs(keep_shared=True)) == (False, True)
+    assert not runs()
+    assert runs(keep_shared=True)
 
 
 @pytest.mark.parametrize("how", ["revoke", "unshare"])
@@ -162,11 +170,14 @@ def test_ending_a_grant_stops_its_job_at_the_workers(community, ann, rex, table,
     job = rex.train(table, **QUICK | {"steps": 10**6})
     wait_until(lambda: job.status().step)
     signed = job.signed()
-    ann.grants.revoke(grant.id) if how == "revoke" else ann.data.unshare(table, "rex")
+    if how == "revoke":
+        ann.grants.revoke(grant.id)
+    else:
+        ann.data.unshare(table, "rex")
     with pytest.raises(NotPermittedError, match="ann"):
         job.result()
     with pytest.raises(NotPermittedError, match="no valid consent"):
-        prepare(community, signed, ann.connection.keyring.sign(grant))
+        prepare(community, signed, signed_by(ann, grant))
     assert not rex.grants.list()
 
 
@@ -174,11 +185,13 @@ def test_consent_is_for_one_version_of_a_table(community, ann, rex, table):
     ann.grants.add(table, "rex")
     ann.data.add(community.file(IRIS[::2]), table, secret=True, replace=True)
     job = rex.train(table, **QUICK)
-    assert (job.status().state, job.status().rows) == ("awaiting-consent", 75)
+    assert job.status().state == "awaiting-consent"
+    assert job.status().rows == 75
 
 
 def test_published_table_needs_its_owner_to_unseal_the_columns(community, ann, rex):
-    ann.data.publish(table := community.table(ann, IRIS))
+    table = community.table(ann, IRIS)
+    ann.data.publish(table)
     for _ in range(2):
         with pytest.raises(NotPermittedError, match="has now been asked"):
             rex.train(table, **QUICK)
@@ -188,7 +201,8 @@ def test_published_table_needs_its_owner_to_unseal_the_columns(community, ann, r
 
 
 def test_nobody_but_the_owner_gets_shares_or_has_a_table_deleted(community, ann, rex, table):
-    stored, coordinator = StoredTable.at(rex.connection, table).table.id, community.services["coordinator"]
+    coordinator = community.coordinator
+    stored = StoredTable.at(rex.connection, table).table.id
     own = ann.connection.order("hand back", stored)
     forged = coordinator.keyring.sign(Order(action="hand back", subject=stored))
     for order in (
@@ -198,20 +212,19 @@ def test_nobody_but_the_owner_gets_shares_or_has_a_table_deleted(community, ann,
         ann.connection.order("keep", stored),
     ):
         with pytest.raises(NotPermittedError):
-            coordinator.request("worker-1", control.GetChunk(table=stored, index=0, order=order), control.Chunk, 20)
+            ask_worker(community, control.GetChunk(table=stored, index=0, order=order), control.Chunk)
     assert logged_refusal(ann, "Only ann can get the shares").actor == "coordinator"
     with pytest.raises(NotPermittedError):
         rex.connection.ask(control.GetChunk(table=stored, index=0, order=own), control.Chunk)
     # With an order that it has relayed, the coordinator gets a share that it cannot open.
-    sealed = coordinator.request("worker-1", control.GetChunk(table=stored, index=0, order=own), control.Chunk, 20)
+    sealed = ask_worker(community, control.GetChunk(table=stored, index=0, order=own), control.Chunk)
     context = contexts.handed_back(StoredTable.at(ann.connection, table).version, 0)
     assert ann.connection.keyring.unseal("worker-1", context, sealed.shares["worker-1"])
     with pytest.raises(BadMessageError):
         coordinator.keyring.unseal("worker-1", context, sealed.shares["worker-1"])
     with pytest.raises(NotPermittedError):
-        coordinator.request("worker-1", control.DeleteTable(table=stored), control.Done, 20)
-    community.office.journal.add(rex.connection.order("erase", stored))
-    community.office.journal.require_workers(20)
+        ask_worker(community, control.DeleteTable(table=stored), control.Done)
+    deliver_orders(coordinator, rex.connection.order("erase", stored))
     assert community.read(ann, table) == IRIS.to_csv(index=False).encode()
 
 
@@ -221,7 +234,8 @@ def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community,
     tables = [table, community.table(bob, IRIS, rex)]
     job = rex.train(tables, **QUICK)
     approve_all(ann, bob)
-    model, content = job.result(), community.read(ann, table)
+    model = job.result()
+    content = community.read(ann, table)
     with pytest.raises(NotPermittedError):
         community.read(rex, table)
     scalings = [*model.encoding.inputs, *(each.numbers.scaling for each in rex.data.card(table).columns[:4])]
@@ -249,17 +263,17 @@ def test_unsharing_revokes_every_consent_even_while_a_worker_is_away(community, 
         ann.grants.add(table, "rex")
     ann.data.publish(table)
     community.stop("worker-2")
-    community.office.patience_seconds = 1
+    community.shorten_patience(1)
     with pytest.raises(WarifuError, match="worker-2"):
         ann.data.unshare(table, "rex")
     community.start("worker-2")
-    community.office.patience_seconds = 20
+    community.shorten_patience(20)
     assert ann.data.unshare(table, "rex")
-    given = community.office.database.column("SELECT id FROM consents")
+    given = community.database.column("SELECT id FROM consents")
     assert [community.services["worker-2"].roster.is_revoked(each, "ann") for each in given] == [True] * 3
 
 
-def test_padded_order_is_kept_out_of_the_journal(community, ann):
+def test_padded_order_is_refused(community, ann):
     padded = Order(action="revoke", subject="x", credential=ann.connection.order("keep", "x" * 1000))
     with pytest.raises(WarifuError, match="longer than"):
-        ann.connection.ask(Revoke(order=ann.connection.keyring.sign(padded)), control.Done)
+        ann.connection.ask(Revoke(order=signed_by(ann, padded)), control.Done)

@@ -1,4 +1,4 @@
-"""Federated jobs on the real services."""
+"""Federated jobs on the real services: their results, their privacy, and how they cope with faults."""
 
 import importlib
 import logging
@@ -23,27 +23,48 @@ from warifu.schemas.control import Done
 
 @pytest.fixture
 def four(tmp_path):
+    """A community with four gateways."""
     with closing(Community(tmp_path / "four", workers=3, gateways=4)) as community:
         yield community
 
 
 def offer(community, *factories, **fields):
+    """Have the first gateways offer "task", each with one of the trainers in trainers.py."""
     for number, factory in enumerate(factories, 1):
         community.offer(number, "task", client=f"trainers:{factory}", **fields)
 
 
 def mean_move(*numbers, size=8):
+    """Return the mean of these trainers' moves. Each has rows in proportion to its number."""
     return np.average([Mover(number, size).move() for number in numbers], axis=0, weights=numbers)
+
+
+def layout(arrays):
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def messages_opened_by(community, server, kind):
+    """Return the messages of one kind on the bus that a server can open."""
+    opened = readable(community.services[server].keyring_for, community.bus)
+    return [message for message in opened if isinstance(message, kind)]
+
+
+def count_tagged_uses(community):
+    """Return how many uses the gateways have on record under a tag that a client made."""
+    gateways = [service for name, service in community.services.items() if name.startswith("gateway")]
+    tags = [tag for gateway in gateways for tag in gateway._accesses._database.column("SELECT tag FROM accesses")]
+    return len([tag for tag in tags if len(tag) == 32])
 
 
 def test_secure_fedavg_is_the_weighted_mean_and_keeps_shapes_and_types(four, caplog):
     caplog.set_level(logging.DEBUG, "warifu")
     offer(four, "large1", "large2", "large3", "large4")
     job = four.admin.federate("task", strategy="fedavg", fraction=1, merges=2)
-    model, first = job.result(), Mover(1, trainers.SIZE).parameters()
+    model = job.result()
     assert np.abs(job.fetch(1).arrays["weights"] - mean_move(1, 2, 3, 4, size=trainers.SIZE)).max() < 1e-6
-    assert {n: (a.shape, a.dtype) for n, a in model.arrays.items()} == {n: (a.shape, a.dtype) for n, a in first.items()}
-    assert (model.arrays["count"], model.arrays["flags"].tolist()) == (2**60 + 2000, [True, False])
+    assert layout(model.arrays) == layout(Mover(1, trainers.SIZE).parameters())
+    assert model.arrays["count"] == 2**60 + 2000
+    assert model.arrays["flags"].tolist() == [True, False]
     assert model.arrays["variance"] == pytest.approx([0, 500], abs=1e-4)
     assert job.history == {
         version: pytest.approx({"held_out_accuracy": 0.4, "held_out_rows": 10}) for version in range(3)
@@ -81,13 +102,14 @@ def test_tables_agree_on_columns_and_give_an_ordinary_model(four, tmp_path, name
 
 
 def test_operator_decides_who_may_train_and_on_what_terms(four):
-    rex, student = four.user("researcher", "rex"), four.user("student")
+    rex = four.user("researcher", "rex")
+    student = four.user("student")
     offer(four, "small1", "small2", "small3")
     with pytest.raises(InputError, match="No gateway offers task to rex"):
         rex.federate("task")
     with pytest.raises(NotPermittedError, match="student"):
         student.federate("task")
-    with pytest.raises(NotPermittedError, match="--allow-plain-updates"):
+    with pytest.raises(NotPermittedError, match=r"plain.updates"):
         four.admin.federate("task", strategy="co-op")
     # A job that skips the client's own checks is refused by the gateways.
     genuine = four.admin.federate("task", merges=1)
@@ -114,7 +136,8 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
 def test_score_that_fewer_than_three_gateways_have_is_not_opened(four):
     offer(four, "small1", "small2", "unscored")
     job = four.admin.federate("task", merges=1)
-    assert (job.result(60).metrics, job.history) == ({}, {0: {}, 1: {}})
+    assert job.result(60).metrics == {}
+    assert job.history == {0: {}, 1: {}}
 
 
 def test_models_that_differ_are_refused_by_gateway_and_array(four):
@@ -146,29 +169,25 @@ def test_bad_update_is_stopped_before_sharing_and_the_last_good_model_stays(four
         job.result(60)
     good = job.fetch()
     assert good.arrays["weights"] == pytest.approx(good.report.steps * mean_move(1, 2, 3), abs=1e-6)
-    shares = [
-        m for m in readable(four.services["worker-1"].keyring_for, four.bus) if isinstance(m, federation.PutShare)
-    ]
-    assert {m.update.version for m in shares if m.update.gateway == "gateway-3"} == set(range(good.report.steps))
+    updates = [share.update for share in messages_opened_by(four, "worker-1", federation.PutShare)]
+    assert {update.version for update in updates if update.gateway == "gateway-3"} == set(range(good.report.steps))
     assert logged_refusal(four.admin, "", "gateway-3").subject == f"job {job.id}"
     assert "4711" not in f"{caught.value} {caplog.text}"
 
 
 def test_job_goes_on_without_a_gateway_whose_updates_are_bad(four):
     offer(four, "small1", "small2", "nan", "small4")
-    job, notes = four.admin.federate("task", per_merge=3, merges=12), []
-    assert np.isfinite(job.result(60, lambda progress: notes.append(progress.note)).arrays["weights"]).all()
+    job = four.admin.federate("task", per_merge=3, merges=12)
+    notes = []
+    model = job.result(60, lambda progress: notes.append(progress.note))
+    assert np.isfinite(model.arrays["weights"]).all()
     assert [note for note in notes if note.startswith("gateway-3: 'weights' holds NaN")]
 
 
 def test_slow_gateway_contributes_at_the_deadline(four):
     offer(four, "small1", "small2", "slow")
     assert four.admin.federate("task", merges=3, epochs=1000, deadline=0.2, warn=print).result(60).report.steps == 3
-    uploads = [
-        m.update
-        for m in readable(four.services["coordinator"].keyring_for, four.bus)
-        if isinstance(m, federation.Uploaded)
-    ]
+    uploads = [message.update for message in messages_opened_by(four, "coordinator", federation.Uploaded)]
     assert all(0 < each.steps < 10 < each.full_steps for each in uploads if each.gateway == "gateway-3")
 
 
@@ -177,11 +196,12 @@ def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
     offer(four, "small1", "small2", "small3")
     job = four.admin.federate("task", merges=60)
     wait_until(lambda: job.status().step > 2)
-    store = four.office.store
+    # The models must outlive the coordinator, as they do in Redis.
+    store = four.coordinator._models
     store.close = lambda: None
     four.stop(party)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warifu.coordinator.office.MemoryStore", lambda: store)
+        patch.setattr("warifu.coordinator.service.MemoryStore", lambda: store)
         four.start(party)
     model = job.result(120)
     assert model.arrays["count"] == 2**60 + 60 * 1000
@@ -191,21 +211,20 @@ def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
 def test_suggestions_are_learned_from_the_gateways_own_records(four):
     with pytest.raises(InputError, match="No gateway offers"):
         four.admin.federate("suggest", warn=print)
-    for number in range(1, 4):
-        user, gateway = four.user(), four.services[f"gateway-{number}"]
+    users = [four.user() for _ in range(3)]
+    for user in users:
         for name in "abc":
             user.data.add(four.file(name.encode()), f"{user.name}/{name}")
-        # These users go round their three items, so the last one used is the least likely next.
+    # A client reports a use without waiting, so these records may still be on their way.
+    wait_until(lambda: count_tagged_uses(four) >= 9)
+    assert count_tagged_uses(four) == 9
+    # These users go round their three items, so the last one used is the least likely next.
+    for number, user in enumerate(users, 1):
         for name in "abc" * 15:
-            gateway._accesses.add(user.name, name)
-    community_disks = b"".join(four.disk(f"gateway-{number}") for number in range(1, 5))
-    tags = [
-        tag
-        for n in range(1, 5)
-        for tag in four.services[f"gateway-{n}"]._accesses._database.column("SELECT tag FROM accesses")
-    ]
-    assert len([tag for tag in tags if len(tag) == 32]) == 9
-    assert f"{user.name}/a".encode() not in community_disks
+            four.services[f"gateway-{number}"]._accesses.add(user.name, name)
+    user = users[-1]
+    gateway_disks = b"".join(four.disk(f"gateway-{number}") for number in range(1, 5))
+    assert f"{user.name}/a".encode() not in gateway_disks
     assert user.data.suggest()[0].path == f"{user.name}/c"
     model = four.admin.federate("suggest", warn=print).result(60)
     assert model.arrays["weights"][-1] < FIRST_WEIGHTS[-1]
@@ -219,6 +238,6 @@ def test_pytorch_module_keeps_its_buffers_shapes_and_types(four, repository):
         four.offer(number, "task", client=f"digits_cnn:{factory}", directory=str(repository / "examples"))
     model = four.admin.federate("task", merges=4).result()
     first = importlib.import_module("digits_cnn").first().parameters()
-    assert {n: (a.shape, a.dtype) for n, a in model.arrays.items()} == {n: (a.shape, a.dtype) for n, a in first.items()}
+    assert layout(model.arrays) == layout(first)
     assert model.arrays["1.num_batches_tracked"] > 10
     assert model.metrics["held_out_accuracy"] > 0.9

@@ -3,6 +3,7 @@
 Those of access (4.1.1) are the tables of test_rights.py.
 """
 
+import math
 import os
 import time
 
@@ -12,7 +13,8 @@ from samples import dataset
 from servers import wait_until
 
 from warifu.client import InputError, NotPermittedError, WarifuError, transfers
-from warifu.coordinator.stores import files, inboxes, tables
+from warifu.coordinator.stores import retention
+from warifu.coordinator.stores.items import ItemStore
 from warifu.schemas.catalogue import PART_BYTES
 
 IRIS = dataset("iris")
@@ -29,11 +31,25 @@ def bob(community):
 
 
 def paths(user):
+    """Return the path of each item that a user can see."""
     return [item.path for item in user.data.list()]
 
 
 def stored_files(community):
+    """Return the folder of each file that the coordinator keeps."""
     return list((community.directory / "coordinator" / "repository").glob("*"))
+
+
+def held_chunks(community, worker):
+    """Return the sealed chunks of all the tables that a worker holds."""
+    return community.services[worker]._store._database.column("SELECT sealed FROM chunks")
+
+
+def answer(user, entry, yes):
+    if yes:
+        user.inbox.approve(entry.id)
+    else:
+        user.inbox.reject(entry.id)
 
 
 @pytest.mark.parametrize("others", ["none", "agree", "decline", "standing approval"])
@@ -48,7 +64,8 @@ def test_adding(community, ann, bob, others, duplicate):
         bob.inbox.always("accept-additions", "lab")
     if duplicate == "standing approval":
         ann.inbox.always("replace-duplicates")
-    before, questions = None if duplicate == "none" else b"old", []
+    before = None if duplicate == "none" else b"old"
+    questions = []
 
     def content():
         return community.read(ann, f"{space}/x") if paths(ann) else None
@@ -60,15 +77,19 @@ def test_adding(community, ann, bob, others, duplicate):
     if duplicate == "declined":
         with pytest.raises(InputError, match="exists, with other content"):
             ann.data.add(community.file(b"new"), f"{space}/x", replace=decide)
-        assert (content(), entries(bob, "addition")) == (b"old", [])
+        assert content() == b"old"
+        assert entries(bob, "addition") == []
         return
     added = ann.data.add(community.file(b"new"), f"{space}/x", replace=decide)
-    assert questions == [(f"{space}/x exists, with other content. Replace it?", b"old")] * (duplicate == "approved")
-    assert added.waiting == ("bob",) * (others in ("agree", "decline"))
+    if duplicate == "approved":
+        assert questions == [(f"{space}/x exists, with other content. Replace it?", b"old")]
+    else:
+        assert questions == []
+    assert added.waiting == (("bob",) if others in ("agree", "decline") else ())
     if added.waiting:
         assert content() == before
         (entry,) = entries(bob, "addition")
-        (bob.inbox.approve if others == "agree" else bob.inbox.reject)(entry.id)
+        answer(bob, entry, yes=others == "agree")
         assert ("declined" in entries(ann, "notice")[-1].text) == (others == "decline")
     assert content() == (before if others == "decline" else b"new")
 
@@ -76,7 +97,7 @@ def test_adding(community, ann, bob, others, duplicate):
 @pytest.mark.parametrize("others", ["none", "keep a copy", "want none", "standing approval"])
 @pytest.mark.parametrize("duplicate", ["none", "declined", "approved", "standing approval"])
 def test_deleting(community, ann, bob, others, duplicate):
-    file, questions = community.file(b"content"), []
+    file = community.file(b"content")
     ann.data.add(file, "ann/x")
     bob.data.add(file, "bob/x")
     if duplicate != "none":
@@ -87,15 +108,21 @@ def test_deleting(community, ann, bob, others, duplicate):
         ann.data.share("ann/x", "bob")
     if others == "standing approval":
         bob.inbox.always("keep-copies")
-    done = ann.data.delete("ann/x", duplicates=lambda question: questions.append(question) or duplicate == "approved")
-    assert len(questions) == (duplicate in ("declined", "approved"))
-    assert paths(ann) == list(done.duplicates) == ["ann/twin"] * (duplicate == "declined")
-    assert done.told == ("bob",) * (others != "none")
+    questions = []
+
+    def decide(question):
+        questions.append(question)
+        return duplicate == "approved"
+
+    done = ann.data.delete("ann/x", duplicates=decide)
+    assert len(questions) == (1 if duplicate in ("declined", "approved") else 0)
+    assert paths(ann) == list(done.duplicates) == (["ann/twin"] if duplicate == "declined" else [])
+    assert done.told == (() if others == "none" else ("bob",))
     assert any("ann deleted ann/x" in entry.text for entry in bob.inbox.list()) == (others != "none")
     for entry in entries(bob, "copy"):
-        (bob.inbox.approve if others == "keep a copy" else bob.inbox.reject)(entry.id)
+        answer(bob, entry, yes=others == "keep a copy")
     copied = others in ("keep a copy", "standing approval")
-    assert paths(bob) == ["bob/2-x"] * copied + ["bob/x"]
+    assert paths(bob) == (["bob/2-x", "bob/x"] if copied else ["bob/x"])
     assert all(community.read(bob, path) == b"content" for path in paths(bob))
     assert len(stored_files(community)) == len(paths(ann) + paths(bob))
 
@@ -161,18 +188,20 @@ def test_offer_of_a_copy_lapses_or_can_be_withheld(community, ann, bob, monkeypa
     ann.data.delete("ann/y")
     assert [entry.subject for entry in entries(bob, "copy")] == ["ann/y"]
     assert len(stored_files(community)) == 1
-    monkeypatch.setattr(inboxes, "COPY_DAYS", 0)
-    community.services["coordinator"].sweep()
+    monkeypatch.setattr(retention, "COPY_DAYS", 0)
+    community.sweep()
     assert entries(bob, "copy") == stored_files(community) == []
 
 
 @pytest.mark.parametrize("size", [0, 1, PART_BYTES, 4 * PART_BYTES + 1])
 def test_file_comes_back_identical_and_rests_encrypted(community, ann, size):
-    content, progress = os.urandom(size), []
+    content = os.urandom(size)
+    progress = []
     ann.data.add(community.file(content), "ann/Größe 1.bin", on_transfer=lambda *news: progress.append(news))
     assert community.read(ann, "warifu://ann/Gro\u0308ße 1.bin") == content
-    assert [done for done, _ in progress] == list(range(1, -(-size // PART_BYTES) + 1))
-    assert size < 32 or content[:32] not in community.disk("coordinator")
+    assert [done for done, _ in progress] == list(range(1, math.ceil(size / PART_BYTES) + 1))
+    if size >= 32:  # fewer bytes could be there by chance
+        assert content[:32] not in community.disk("coordinator")
 
 
 def test_secret_table_comes_back_as_the_very_file(community, ann):
@@ -190,14 +219,10 @@ def test_damaged_file_is_not_saved(community, ann, tmp_path):
     (tmp_path / "out").write_text("earlier")
     with pytest.raises(WarifuError, match="damaged"):
         ann.data.get("ann/x", tmp_path / "out")
-    community.office.database.query("UPDATE items SET size = 1")
+    community.database.query("UPDATE items SET size = 1")
     with pytest.raises(WarifuError, match="checksum"):
         ann.data.get("ann/x", tmp_path / "out")
     assert (tmp_path / "out").read_text() == "earlier"
-
-
-def held_chunks(community, worker):
-    return community.services[worker]._store._database.column("SELECT sealed FROM chunks")
 
 
 @pytest.mark.parametrize("secret", [False, True])
@@ -214,11 +239,12 @@ def test_unfinished_upload_leaves_no_half_item(community, ann, monkeypatch, secr
         ann.data.add(community.file(IRIS), "ann/x", secret=secret, replace=True, on_transfer=interrupt)
     assert community.read(ann, "ann/x") == b"earlier"
     if how == "killed":
-        assert held_chunks(community, "worker-1") if secret else len(stored_files(community)) == 2
-        for module in (files, tables):
-            monkeypatch.setattr(module, "UPLOAD_SECONDS", 0)
-        community.services["coordinator"].sweep()
-        community.office.shelf.doom("", "")
+        if secret:
+            assert held_chunks(community, "worker-1")
+        else:
+            assert len(stored_files(community)) == 2
+        monkeypatch.setattr(retention, "UPLOAD_SECONDS", 0)
+        community.sweep()
     wait_until(lambda: len(stored_files(community)) == 1 and not held_chunks(community, "worker-1"))
 
 
@@ -234,7 +260,7 @@ def test_deleted_table_leaves_every_worker_also_one_that_was_away(community, ann
     waiting = bob.train(table, "target")
     shares = {worker: held_chunks(community, worker) for worker in ("worker-1", "worker-2")}
     community.stop("worker-2")
-    community.office.patience_seconds = 1
+    community.shorten_patience(1)
     assert ann.data.delete(table).waiting == ("worker-2",)
     assert "ann deleted" in entries(bob, "notice")[-1].text
     assert not entries(bob, "copy") + entries(ann, "consent")
@@ -244,7 +270,8 @@ def test_deleted_table_leaves_every_worker_also_one_that_was_away(community, ann
     def gone(worker):
         return not any(share[:40] in community.disk(worker) for share in shares[worker])
 
-    assert (gone("worker-1"), gone("worker-2")) == (True, False)
+    assert gone("worker-1")
+    assert not gone("worker-2")
     community.stop("coordinator")
     for name in ("coordinator", "worker-2"):
         community.start(name)
@@ -260,12 +287,13 @@ def test_suggestions_follow_use(community, ann, bob):
         community.read(bob, f"ann/{name}")
     assert [item.path for item in bob.data.suggest()] == ["ann/b", "ann/a", "ann/c", "ann/d"]
     ann.data.unshare("ann/b", "bob")
-    community.office.database.query("UPDATE accesses SET at = ? WHERE path = 'ann/a'", time.time() - 10**8)
+    community.database.query("UPDATE accesses SET at = ? WHERE path = 'ann/a'", time.time() - 10**8)
     assert [item.path for item in bob.data.suggest()] == ["ann/c", "ann/a", "ann/d"]
 
 
 def test_file_that_a_secret_table_replaces_is_offered_to_nobody(community, ann, bob):
-    ann.data.add(file := community.file(IRIS), "ann/x")
+    file = community.file(IRIS)
+    ann.data.add(file, "ann/x")
     ann.data.share("ann/x", "bob")
     ann.data.add(file, "ann/x", secret=True, replace=True)
     assert entries(bob, "copy") == stored_files(community) == paths(bob) == []
@@ -288,10 +316,12 @@ def test_former_member_is_asked_before_their_file_is_replaced(community, ann, bo
 
 
 def test_owner_signs_no_order_to_erase_another_table_than_the_one_named(community, ann, monkeypatch):
-    table, catalogue = community.table(ann, IRIS).removeprefix("warifu://"), community.office.catalogue
-    at = catalogue.at
-    monkeypatch.setattr(catalogue, "at", lambda user, _: at(user, table))
-    for change in (lambda: ann.data.add(community.file(b"x"), "ann/x", replace=True), lambda: ann.data.delete("ann/x")):
-        with pytest.raises(WarifuError, match="another"):
-            change()
+    table = community.table(ann, IRIS).removeprefix("warifu://")
+    # The coordinator now shows that table, whichever path is named.
+    at_path = ItemStore.at_path
+    monkeypatch.setattr(ItemStore, "at_path", lambda store, user, _: at_path(store, user, table))
+    with pytest.raises(WarifuError, match="another"):
+        ann.data.add(community.file(b"x"), "ann/x", replace=True)
+    with pytest.raises(WarifuError, match="another"):
+        ann.data.delete("ann/x")
     assert paths(ann) == [table]

@@ -1,19 +1,28 @@
-"""Cancelling, fairness, full disks, backups, and what a cluster keeps."""
+"""How a cluster copes with cancelled and failing jobs, full disks, old backups, upgrades and age."""
 
 import shutil
 from contextlib import closing
 
 import pytest
-from community import Community
+from community import Community, deliver_orders, entries
 from samples import dataset
 from servers import edit_settings, wait_until
 
 from warifu.client import InputError, NotPermittedError, WarifuError
-from warifu.coordinator.stores import jobs
+from warifu.coordinator.lifecycle.jobs import JobLifecycle
+from warifu.coordinator.stores import retention
+from warifu.coordinator.stores.schema import open_database
 from warifu.party.folders import read_folder
+from warifu.schemas.wire import Signed
+from warifu.schemas.wording import for_command_line, phrase, worded
 
 IRIS = dataset("iris")
-QUICK, ENDLESS = {"steps": 3, "hidden": 2}, {"steps": 10**6, "hidden": 2}
+QUICK = {"steps": 3, "hidden": 2}
+ENDLESS = {"steps": 10**6, "hidden": 2}
+
+
+def count_held_tables(community, worker):
+    return community.services[worker]._store._database.column("SELECT count(DISTINCT table_id) FROM chunks")[0]
 
 
 @pytest.mark.parametrize("worker_away", [False, True])
@@ -24,29 +33,54 @@ def test_cancelling_frees_the_workers_and_their_queues(community, worker_away):
         community.stop("worker-2")
     job.cancel()
     # The deadline is a minute, so this is not the workers giving up by themselves.
-    wait_until(lambda: not community.bus.lines and not community.services["coordinator"]._runner._running, 20)
+    wait_until(lambda: not community.bus.lines and not community.coordinator._stop_signals.running_jobs(), 20)
 
 
 def test_users_take_turns_and_a_failing_job_harms_no_other(community):
-    ann, bob = community.user(), community.user()
+    ann = community.user()
+    bob = community.user()
     hogs = [ann.train(IRIS, "target", **ENDLESS) for _ in range(4)]
-    failing, short = bob.train(IRIS, "target", steps=30, learning_rate=5000), bob.train(IRIS, "target", **QUICK)
+    failing = bob.train(IRIS, "target", steps=30, learning_rate=5000)
+    short = bob.train(IRIS, "target", **QUICK)
     hogs[0].cancel()
     with pytest.raises(WarifuError, match="left its range"):
         failing.result(60)
     assert short.result(60).report.steps == 3
-    assert (hogs[1].status().state, hogs[3].status().state) == ("running", "queued")
+    assert hogs[1].status().state == "running"
+    assert hogs[3].status().state == "queued"
+
+
+def test_failed_job_keeps_its_errors_field_and_remedy(community, monkeypatch):
+    def fail(*_):
+        raise InputError("It diverged.", field="learning_rate", remedy=phrase("Lower {learning_rate}."))
+
+    monkeypatch.setattr(JobLifecycle, "record_release", fail)
+    job = community.admin.train(IRIS, "target", **QUICK)
+    wait_until(lambda: job.status().state.ended)
+    status = job.status()
+    error = status.refusal.error()
+    assert type(error) is WarifuError
+    assert error.field == "learning_rate"
+    assert error.remedy == "Lower `learning_rate`."
+    assert status.note == worded(error.message, for_command_line) == "It diverged. Lower --learning-rate."
+    assert not status.refused
 
 
 @pytest.mark.parametrize("party", ["worker-2", "coordinator"])
 def test_full_disk_gives_an_error_and_corrupts_nothing(community, party):
     ann = community.user(name="ann")
-    table, large = community.table(ann, IRIS), IRIS.sample(5000, replace=True, random_state=0)
-    database = community.office.database if party == "coordinator" else community.services[party]._store._database
+    table = community.table(ann, IRIS)
+    large = IRIS.sample(5000, replace=True, random_state=0)
+    database = community.database if party == "coordinator" else community.services[party]._store._database
     # SQLite reports this limit as it does a full disk.
     database.query(f"PRAGMA max_page_count = {database.column('PRAGMA page_count')[0]}")
+
+    def fill_the_disk():
+        for _ in range(50):
+            community.table(ann, large)
+
     with pytest.raises(WarifuError, match=f"disk of {party} is full"):
-        [community.table(ann, large) for _ in range(50)]
+        fill_the_disk()
     database.query("PRAGMA max_page_count = 100000000")
     assert database.column("PRAGMA integrity_check") == ["ok"]
     for item in ann.data.list():
@@ -66,7 +100,8 @@ def test_backup_restored_into_a_fresh_cluster_trains_on_the_same_table(community
         for name in [*reversed(fresh.servers), "ann"]:
             community.back_up(name)
             (community.directory / f"{name}.backup").rename(fresh.directory / name)
-            name == "ann" or fresh.start(name)
+            if name != "ann":
+                fresh.start(name)
         again = fresh.connect("ann")
         assert again.train(table, "target", steps=20).result().parameters == pytest.approx(before.parameters, abs=0.01)
         assert fresh.read(again, "ann/notes") == b"notes"
@@ -74,10 +109,14 @@ def test_backup_restored_into_a_fresh_cluster_trains_on_the_same_table(community
 
 @pytest.mark.parametrize("party", ["worker-1", "coordinator", "gateway-1"])
 def test_party_restored_from_an_old_backup_revives_nothing(community, party):
-    ann, rex, gone = community.user(name="ann"), community.user("researcher", "rex"), community.user(name="gone")
-    kept, deleted = community.table(ann, IRIS), community.table(ann, IRIS)
-    revoked, _ = ann.grants.add(kept, "rex"), ann.grants.add(kept, "rex", learners=["linear"], jobs=1)
-    community.office.journal.require_workers(20)
+    ann = community.user(name="ann")
+    rex = community.user("researcher", "rex")
+    gone = community.user(name="gone")
+    kept = community.table(ann, IRIS)
+    deleted = community.table(ann, IRIS)
+    revoked = ann.grants.add(kept, "rex")
+    ann.grants.add(kept, "rex", learners=["linear"], jobs=1)
+    deliver_orders(community.coordinator)
     community.back_up(party)
     ann.grants.revoke(revoked.id)
     rex.train(kept, "target", learner="linear", steps=2).result()
@@ -85,16 +124,18 @@ def test_party_restored_from_an_old_backup_revives_nothing(community, party):
     community.admin.users.remove("gone")
     newcomer = community.user(name="new")
     if party == "coordinator":  # the gateway, which has only some of the orders, answers first
-        community.stop("worker-1"), community.stop("worker-2")
+        community.stop("worker-1")
+        community.stop("worker-2")
         community.restore(party)
-        wait_until(lambda: community.office.catalogue.users("new"))
-        community.start("worker-1"), community.start("worker-2")
+        wait_until(lambda: community.coordinator._users.get("new"))
+        community.start("worker-1")
+        community.start("worker-2")
     else:
         community.restore(party)
     assert ann.train(kept, "target", **QUICK).result(60)
     wait_until(lambda: "new" in [user.name for user in community.admin.users.list()])
     assert [f"warifu://{item.path}" for item in ann.data.list()] == [kept]
-    assert community.services["worker-1"]._store._database.column("SELECT count(DISTINCT table_id) FROM chunks") == [1]
+    assert count_held_tables(community, "worker-1") == 1
     assert rex.train(kept, "target", **QUICK).status().state == "awaiting-consent"
     spent = rex.train(kept, "target", learner="linear", steps=2)
     if spent.status().state != "awaiting-consent":  # a restored coordinator has lost count, but the workers have not
@@ -116,10 +157,76 @@ def test_newer_formats_are_explained(community):
         read_folder(folder)
 
 
+@pytest.fixture
+def three_gateways(tmp_path):
+    with closing(Community(tmp_path / "three", gateways=3)) as community:
+        yield community
+
+
+def downgrade_to_version_1(folder):
+    """Give a stopped coordinator's database its first schema, and jobs that today's code cannot read."""
+    unreadable_job = Signed(signer="rex", content=b"an older format", signature=b"").pack()
+    with closing(open_database(folder)) as database:
+        database.query("UPDATE jobs SET signed = ?", unreadable_job)
+        database.query("ALTER TABLE jobs DROP COLUMN refusal")
+        database.query("ALTER TABLE jobs DROP COLUMN outdated")
+        database.query("PRAGMA user_version = 1")
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_jobs_left_unfinished_by_an_older_version_fail_and_ask_to_be_submitted_again(three_gateways, interrupted):
+    community = three_gateways
+    ann = community.user(name="ann")
+    rex = community.user("researcher", "rex")
+    finished = rex.train(IRIS, "target", **QUICK)
+    finished.result()
+    for number in (1, 2, 3):
+        community.offer(number, "task", client=f"trainers:small{number}", users=("rex",))
+    unfinished = [
+        rex.federate("task", merges=10**5),
+        rex.train(community.table(ann, IRIS, rex), "target", **QUICK),
+        *(rex.train(IRIS, "target", **ENDLESS) for _ in range(3)),
+    ]
+    expected_states = ["running", "awaiting-consent", "running", "running", "queued"]
+    wait_until(lambda: [job.status().state for job in unfinished] == expected_states)
+    community.stop("coordinator")
+    downgrade_to_version_1(community.directory / "coordinator")
+
+    if interrupted:
+        end = JobLifecycle._end
+
+        def crash_at_the_second_job(lifecycle, job_id, *details):
+            end(lifecycle, job_id, *details)
+            if job_id == unfinished[1].id:
+                raise KeyboardInterrupt
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(JobLifecycle, "_end", crash_at_the_second_job)
+            with pytest.raises(KeyboardInterrupt):
+                community.start("coordinator")
+    community.start("coordinator")
+
+    for job in unfinished:
+        assert job.status().state == "failed"
+        assert job.status().note == "warifu was upgraded before this job had finished. Submit the job again."
+    assert finished.status().state == "done"
+    assert finished.status().refusal is None
+    assert entries(ann, "consent") == []
+    logged = [event.subject for event in rex.log() if event.action == "job failed"]
+    assert logged == [f"job {job.id}" for job in unfinished]
+    wait_until(lambda: count_held_tables(community, "worker-1") == 1)  # only ann's lasting table is left
+
+    # A job of this version is not taken for an old one at the next start.
+    later = rex.train(IRIS, "target", **ENDLESS)
+    community.stop("coordinator")
+    community.start("coordinator")
+    assert not later.status().state.ended
+
+
 def test_old_jobs_lapse(community, monkeypatch):
     community.admin.train(IRIS, "target", **QUICK).result()
     waiting = community.admin.train(IRIS, "target", **ENDLESS)
-    monkeypatch.setattr(jobs, "KEPT_DAYS", 0)
-    community.services["coordinator"].sweep()
+    monkeypatch.setattr(retention, "JOB_DAYS", 0)
+    community.sweep()
     assert [job.id for job in community.admin.jobs()] == [waiting.id]
-    assert set(community.office.database.column("SELECT job FROM releases")) <= {waiting.id}
+    assert set(community.database.column("SELECT job FROM releases")) <= {waiting.id}

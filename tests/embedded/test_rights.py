@@ -1,4 +1,4 @@
-"""Every role, action and kind of space, in tables."""
+"""Who may do what: every role, action and kind of space, checked against tables of what is allowed."""
 
 from contextlib import closing
 
@@ -48,20 +48,24 @@ ON_A_SECRET_TABLE = {
     ("project", "confirmed"): "see",
     ("project", "stranger"): "",
 }
+# What a role may never do, whatever the tables above say.
 NEVER = {"admin": "", "owner": "", "researcher": "publish confirm", "student": "publish confirm train"}
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
+    """One community for all the cases: a user of each role, a host who owns things, and a bystander."""
     with pytest.MonkeyPatch.context() as patch, closing(Community(tmp_path_factory.mktemp("rights"))) as community:
         patch.setattr(reputation, "FREE_REFUSALS", 10**6)
         community.by_role = {role: community.user(role) for role in ROLES[1:]} | {"admin": community.admin}
-        community.host, community.bystander = community.user(), community.user()
+        community.host = community.user()
+        community.bystander = community.user()
         community.host.inbox.always("accept-additions")
         yield community
 
 
 def allowed(action):
+    """Try an action, and return whether it was permitted."""
     try:
         action()
     except NotPermittedError:
@@ -69,10 +73,12 @@ def allowed(action):
     return True
 
 
-def new_space(world, kind, owner, *members):
+def new_space(world, kind, owner, members):
+    """Return the name of the owner's personal space, or of a new space that the host founds with these members."""
     if kind == "personal":
         return owner.name
-    world.host.spaces.create(name := world.unique("space"), kind, [member.name for member in members])
+    name = world.unique("space")
+    world.host.spaces.create(name, kind, [member.name for member in members])
     return name
 
 
@@ -80,41 +86,49 @@ def ask_to_train(user, path):
     user.train(f"warifu://{path}", "target", steps=1, hidden=2).cancel()
 
 
-@pytest.mark.parametrize(
-    ("role", "secret", "kind", "standing"),
-    [
-        (role, secret, *case)
-        for role in ROLES
-        for secret, table in enumerate([ON_A_FILE, ON_A_SECRET_TABLE])
-        for case in table
-        if (role, secret, case[1]) != ("student", 1, "owns")
-    ],
-)
+def item_cases():
+    """Yield each role with each row of the two tables. A student cannot own a secret table."""
+    for role in ROLES:
+        for kind, standing in ON_A_FILE:
+            yield role, False, kind, standing
+        for kind, standing in ON_A_SECRET_TABLE:
+            if role != "student" or standing != "owns":
+                yield role, True, kind, standing
+
+
+@pytest.mark.parametrize(("role", "secret", "kind", "standing"), list(item_cases()))
 def test_actions_on_an_item(world, role, secret, kind, standing):
-    user, secret = world.by_role[role], bool(secret)
+    user = world.by_role[role]
     owner = user if standing == "owns" else world.host
-    space = new_space(world, kind, owner, *[user] * (standing in ("owns", "member")))
-    path, file = f"{space}/{world.unique('item')}", world.file(ROWS)
+    space = new_space(world, kind, owner, [user] if standing in ("owns", "member") else [])
+    path = f"{space}/{world.unique('item')}"
+    file = world.file(ROWS)
     owner.data.add(file, path, secret=secret)
     approve_all(user, kind="addition")
     if standing == "shared with":
         owner.data.share(path, user.name)
-    elif standing in ("published", "confirmed"):
-        getattr(owner.data, standing.removesuffix("ed"))(path)
+    elif standing == "published":
+        owner.data.publish(path)
+    elif standing == "confirmed":
+        owner.data.confirm(path)
+
+    # They are tried in this order, so those that destroy the item come last.
     actions = {
         "get": lambda: world.read(user, path),
         "share": lambda: user.data.share(path, world.bystander.name),
         "publish": lambda: user.data.publish(path),
-        **({"confirm": lambda: user.data.confirm(path)} if kind == "project" else {}),
-        **({"train": lambda: ask_to_train(user, path)} if secret else {}),
-        "replace": lambda: user.data.add(file, path, secret=secret, replace=True),
-        "delete": lambda: user.data.delete(path),
     }
-    sees = {"see"} if path in [item.path for item in user.data.list()] else set()
-    expected = (ON_A_SECRET_TABLE if secret else ON_A_FILE)[kind, standing]
-    assert sees | {name for name, action in actions.items() if allowed(action)} == set(expected.split()) - set(
-        NEVER[role].split()
-    )
+    if kind == "project":
+        actions["confirm"] = lambda: user.data.confirm(path)
+    if secret:
+        actions["train"] = lambda: ask_to_train(user, path)
+    actions["replace"] = lambda: user.data.add(file, path, secret=secret, replace=True)
+    actions["delete"] = lambda: user.data.delete(path)
+
+    permitted = {"see"} if path in [item.path for item in user.data.list()] else set()
+    permitted |= {name for name, action in actions.items() if allowed(action)}
+    table = ON_A_SECRET_TABLE if secret else ON_A_FILE
+    assert permitted == set(table[kind, standing].split()) - set(NEVER[role].split())
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -123,7 +137,7 @@ def test_actions_on_an_item(world, role, secret, kind, standing):
 @pytest.mark.parametrize("secret", [True, False])
 def test_adding(world, role, kind, member, secret):
     user = world.by_role[role]
-    space = new_space(world, kind, user if member else world.host, *[user] * member)
+    space = new_space(world, kind, user if member else world.host, [user] if member else [])
     added = allowed(lambda: user.data.add(world.file(ROWS), f"{space}/{world.unique('item')}", secret=secret))
     assert added == (member and not (secret and role == "student"))
 
@@ -138,7 +152,8 @@ def test_adding(world, role, kind, member, secret):
     ],
 )
 def test_actions_without_an_item(world, role, expected):
-    user, victim = world.by_role[role], world.user("student")
+    user = world.by_role[role]
+    victim = world.user("student")
     actions = {
         "invite": lambda: user.users.invite(world.unique("guest"), "student"),
         "remove": lambda: user.users.remove(victim.name),
@@ -151,8 +166,9 @@ def test_actions_without_an_item(world, role, expected):
 
 @pytest.mark.parametrize("kind", KINDS[1:])
 def test_founder_chooses_the_members_and_anyone_may_leave(world, kind):
-    member, outsider = world.by_role["owner"], world.by_role["admin"]
-    space = new_space(world, kind, None, member)
+    member = world.by_role["owner"]
+    outsider = world.by_role["admin"]
+    space = new_space(world, kind, world.host, [member])
     world.host.data.add(world.file(b"x"), f"{space}/x")
     approve_all(member, kind="addition")
     for user in (member, outsider):
