@@ -22,98 +22,127 @@ R = TypeVar("R", bound=Record)
 Context = tuple[str | int | float | bytes, ...]
 """What sealed bytes are for. They open only under the same context."""
 
-_SALT_BYTES, _NONCE_BYTES = 16, 12
+_KEY_BYTES = 32
+_SALT_BYTES = 16
+_NONCE_BYTES = 12
 
 
 def new_id() -> str:
+    """Return 128 random bits in hex."""
     return os.urandom(16).hex()
 
 
 def digest(data: bytes) -> bytes:
+    """Return the SHA-256 of some bytes."""
     return hashlib.sha256(data).digest()
 
 
+def fingerprint(data: bytes) -> str:
+    """Return a short digest in groups of four hex digits, for people to compare."""
+    return digest(data)[:16].hex(" ", 2)
+
+
 def derive(secret: bytes, context: Context) -> bytes:
-    return HKDF(SHA256(), 32, salt=b"warifu", info=pack(context)).derive(secret)
+    """Derive a key from a secret with HKDF. Different contexts give independent keys."""
+    return HKDF(SHA256(), _KEY_BYTES, salt=b"warifu", info=pack(context)).derive(secret)
 
 
 def agree(private: X25519PrivateKey, public: bytes) -> bytes:
+    """Return the X25519 secret of one's own private key and another party's public key."""
     try:
         return private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
         raise BadMessageError("A public key is unusable.") from None
 
 
+def public_bytes(key: Ed25519PrivateKey | X25519PrivateKey) -> bytes:
+    """Return the public half of a private key."""
+    return key.public_key().public_bytes_raw()
+
+
 @dataclass(frozen=True)
 class PrivateKeys:
+    """A party's lasting keys: one to sign with, and one to agree on secrets with."""
+
     signing: Ed25519PrivateKey
     exchange: X25519PrivateKey
 
     @classmethod
     def generate(cls) -> "PrivateKeys":
+        """Make new random keys."""
         return cls(Ed25519PrivateKey.generate(), X25519PrivateKey.generate())
 
     def member(self, name: str, role: Role, user_role: UserRole | None = None) -> Member:
-        signing, exchange = public_bytes(self.signing), public_bytes(self.exchange)
-        return Member(name=name, role=role, signing_key=signing, exchange_key=exchange, user_role=user_role)
-
-
-def public_bytes(key: Ed25519PrivateKey | X25519PrivateKey) -> bytes:
-    return key.public_key().public_bytes_raw()
-
-
-def fingerprint(data: bytes) -> str:
-    """For people to compare."""
-    return digest(data)[:16].hex(" ", 2)
+        """Return the public record of a party that holds these keys."""
+        return Member(
+            name=name,
+            role=role,
+            signing_key=public_bytes(self.signing),
+            exchange_key=public_bytes(self.exchange),
+            user_role=user_role,
+        )
 
 
 def sign(key: Ed25519PrivateKey, signer: str, cluster: str, record: Record) -> Signed:
+    """Sign a record. The signature also covers its tag, the cluster and the signer's name."""
     content = record.pack()
-    return Signed(signer=signer, content=content, signature=key.sign(_to_sign(type(record), signer, cluster, content)))
-
-
-def _to_sign(kind: type[Record], signer: str, cluster: str, content: bytes) -> bytes:
-    return pack(("warifu", kind.tag, cluster, signer, content))
+    signature = key.sign(_bytes_to_sign(type(record), signer, cluster, content))
+    return Signed(signer=signer, content=content, signature=signature)
 
 
 def verify(kind: type[R], signed: Signed, cluster: str, signing_key: bytes) -> R:
+    """Return the record that was signed, or raise `NotPermittedError`."""
+    public_key = Ed25519PublicKey.from_public_bytes(signing_key)
     try:
-        Ed25519PublicKey.from_public_bytes(signing_key).verify(
-            signed.signature, _to_sign(kind, signed.signer, cluster, signed.content)
-        )
+        public_key.verify(signed.signature, _bytes_to_sign(kind, signed.signer, cluster, signed.content))
     except InvalidSignature:
-        raise NotPermittedError(
-            f"The {kind.tag.partition('/')[0].lower()} does not bear {signed.signer}'s signature."
-        ) from None
+        noun = kind.tag.partition("/")[0].lower()
+        raise NotPermittedError(f"The {noun} does not bear {signed.signer}'s signature.") from None
     return kind.unpack(signed.content)
 
 
+def _bytes_to_sign(kind: type[Record], signer: str, cluster: str, content: bytes) -> bytes:
+    return pack(("warifu", kind.tag, cluster, signer, content))
+
+
 class Keyring:
+    """One party's private keys, with the public keys of the members and of the users whom it has admitted."""
+
     def __init__(self, name: str, keys: PrivateKeys, membership: Membership) -> None:
-        self.name, self.membership, self._keys = name, membership, keys
-        self.cluster, self.workers = membership.cluster, membership.names("worker")
+        self.name = name
+        self.membership = membership
+        self.cluster = membership.cluster
+        self.workers = membership.names("worker")
+        self._keys = keys
         self._members = {member.name: member for member in membership.members}
         self._users: dict[str, Member] = {}
         self._pair_secrets: dict[str, bytes] = {}
 
     def member(self, name: str) -> Member:
-        if not (member := self._members.get(name) or self._users.get(name)):
+        """Return a server, the admin or an admitted user, or raise `NotPermittedError`."""
+        member = self._members.get(name) or self._users.get(name)
+        if member is None:
             raise NotPermittedError(f"{name} is not a member of this cluster.")
         return member
 
     def adopt(self, signed: Signed) -> bool:
-        """Only the gateways can change, since the workers hold the shares."""
+        """Switch to a later membership, and return whether it was later.
+
+        Only the gateways can change, since the workers hold the shares.
+        """
         membership = verify(Membership, signed, self.cluster, self._members[ADMIN].signing_key)
         if membership.serial <= self.membership.serial:
             return False
         check_membership(membership)
         if membership.lasting() != self.membership.lasting():
             raise NotPermittedError("A new membership may differ only in its gateways.")
-        self._members, self._pair_secrets = {member.name: member for member in membership.members}, {}
+        self._members = {member.name: member for member in membership.members}
+        self._pair_secrets = {}
         self.membership = membership
         return True
 
     def invitation(self, signed: Signed) -> Invitation:
+        """Return an invitation, or refuse one that is not the admin's or would make more than a user."""
         if signed.signer != ADMIN:
             raise NotPermittedError("Only the admin can invite a user.")
         invitation = self.verify(Invitation, signed)
@@ -122,50 +151,66 @@ class Keyring:
         return invitation
 
     def holder(self, signed: Signed) -> Member:
-        """The user whom a credential proves. Whether its invitation was used before is for the caller to know."""
-        invitation = self.invitation(Credential.unpack(short(signed).content).invitation)
-        keys = verify(Credential, signed.replace(signer=invitation.name), self.cluster, invitation.key)
+        """Return the user whom a credential proves. The caller must check that its invitation is not used up."""
+        unverified = Credential.unpack(short(signed).content)
+        invitation = self.invitation(unverified.invitation)
+        credential = verify(Credential, signed.replace(signer=invitation.name), self.cluster, invitation.key)
         return Member(
-            name=invitation.name, role="user", user_role=invitation.role,
-            signing_key=keys.signing_key, exchange_key=keys.exchange_key,
-        )  # fmt: skip
+            name=invitation.name,
+            role="user",
+            user_role=invitation.role,
+            signing_key=credential.signing_key,
+            exchange_key=credential.exchange_key,
+        )
 
     def admit(self, user: Member) -> None:
-        """A name keeps the keys that it first had."""
-        if self._users.setdefault(user.name, user) != user:
+        """Remember a user's keys. A name keeps the keys that it first had."""
+        known = self._users.setdefault(user.name, user)
+        if known != user:
             raise NotPermittedError(f"{user.name} is known by other keys.")
 
     def meeting(self, other: Member, secret: bytes | None = None) -> "Keyring":
-        """A keyring for one other member, admitted or not. A `secret` stands in for the pair's lasting one."""
+        """Return a keyring for talking to one other party, admitted or not.
+
+        A session's `secret` stands in for the pair's lasting one.
+        """
         keyring = copy.copy(self)
-        keyring._users, keyring._pair_secrets = {other.name: other}, {other.name: secret} if secret else {}
+        keyring._users = {other.name: other}
+        keyring._pair_secrets = {other.name: secret} if secret else {}
         return keyring
 
     def sign(self, record: Record) -> Signed:
+        """Sign a record in this party's name."""
         return sign(self._keys.signing, self.name, self.cluster, record)
 
     def verify(self, kind: type[R], signed: Signed) -> R:
+        """Return a record that a known member signed, or raise `NotPermittedError`."""
         return verify(kind, signed, self.cluster, self.member(signed.signer).signing_key)
 
     def secret_with(self, other: str, context: Context) -> bytes:
-        """Only these two members can derive it."""
-        if other not in (known := self._pair_secrets):
-            known[other] = agree(self._keys.exchange, self.member(other).exchange_key)
-        return derive(known[other], context)
-
-    def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
-        """Its key also proves the sender. The salt makes it one message's."""
-        other = recipient if sender == self.name else sender
-        return AESGCM(self.secret_with(other, ("pair", self.cluster, sender, recipient, salt)))
+        """Return a secret that only this party and one other can derive."""
+        pair_secrets = self._pair_secrets  # `adopt` may replace the cache meanwhile
+        if other not in pair_secrets:
+            pair_secrets[other] = agree(self._keys.exchange, self.member(other).exchange_key)
+        return derive(pair_secrets[other], context)
 
     def seal(self, recipient: str, context: Context, plain: bytes) -> bytes:
-        salt, nonce = os.urandom(_SALT_BYTES), os.urandom(_NONCE_BYTES)
+        """Encrypt bytes so that only the recipient can open them, and knows who sealed them."""
+        salt = os.urandom(_SALT_BYTES)
+        nonce = os.urandom(_NONCE_BYTES)
         return salt + nonce + self._cipher(self.name, recipient, salt).encrypt(nonce, plain, pack(context))
 
     def unseal(self, sender: str, context: Context, sealed: bytes) -> bytes:
-        salt, rest = sealed[:_SALT_BYTES], memoryview(sealed)[_SALT_BYTES:]
+        """Open what the sender sealed to this party under the same context, or raise `BadMessageError`."""
+        salt = sealed[:_SALT_BYTES]
+        nonce = sealed[_SALT_BYTES : _SALT_BYTES + _NONCE_BYTES]
+        ciphertext = memoryview(sealed)[_SALT_BYTES + _NONCE_BYTES :]
         try:
-            cipher = self._cipher(sender, self.name, salt)
-            return cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], pack(context))
+            return self._cipher(sender, self.name, salt).decrypt(nonce, ciphertext, pack(context))
         except (InvalidTag, ValueError, NotPermittedError):
             raise BadMessageError(f"Data said to come from {sender} is forged or damaged.") from None
+
+    def _cipher(self, sender: str, recipient: str, salt: bytes) -> AESGCM:
+        """Return the cipher for one message. Its key depends on the direction, and so proves the sender."""
+        other = recipient if sender == self.name else sender
+        return AESGCM(self.secret_with(other, ("pair", self.cluster, sender, recipient, salt)))

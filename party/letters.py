@@ -4,12 +4,15 @@ import time
 from pathlib import Path
 
 from ..schemas.errors import BadMessageError, WarifuError
-from ..schemas.letters import Envelope, Letter
-from ..schemas.wire import WIRE_VERSION
+from ..schemas.letters import Envelope, Letter, PackedLetter
+from ..schemas.wire import WIRE_VERSION, software_version, unpack
 from .database import Database
 from .keys import Context, Keyring, new_id
 
 FRESH_SECONDS = 300
+"""How far an envelope's time may be from the recipient's clock."""
+
+_MIGRATIONS = ["CREATE TABLE seen (id TEXT PRIMARY KEY, sent_at REAL); CREATE INDEX by_age ON seen (sent_at)"]
 
 
 def _context(envelope: Envelope) -> Context:
@@ -19,42 +22,72 @@ def _context(envelope: Envelope) -> Context:
 def seal_letter(
     keyring: Keyring, recipient: str, letter: Letter, credential: bytes = b"", session: str | None = None
 ) -> Envelope:
+    """Seal a letter into a new envelope, which has an id of its own and the present time."""
     empty = Envelope(
-        version=WIRE_VERSION, sender=keyring.name, recipient=recipient, id=new_id(), sent_at=time.time(), sealed=b"",
-        credential=credential, session=session,
-    )  # fmt: skip
+        version=WIRE_VERSION,
+        sender=keyring.name,
+        recipient=recipient,
+        id=new_id(),
+        sent_at=time.time(),
+        sealed=b"",
+        credential=credential,
+        session=session,
+    )
     return empty.replace(sealed=keyring.seal(recipient, _context(empty), letter.pack()))
 
 
 def open_letter(keyring: Keyring, envelope: Envelope) -> Letter:
+    """Return the letter in an envelope, or raise `BadMessageError`."""
     if envelope.version != WIRE_VERSION:
-        raise BadMessageError(
-            f"{envelope.sender} speaks wire format {envelope.version}, not {WIRE_VERSION}. Run the same version."
-        )
+        raise version_error(envelope)
+    return Letter.unpack(_unseal(keyring, envelope))
+
+
+def open_any_version(keyring: Keyring, envelope: Envelope) -> PackedLetter:
+    """Prove an envelope's sender and read its letter's addressing, whatever its wire version."""
+    return unpack(PackedLetter, _unseal(keyring, envelope), flat=True)
+
+
+def _unseal(keyring: Keyring, envelope: Envelope) -> bytes:
     if envelope.recipient != keyring.name:
         raise BadMessageError(f"A message is addressed to {envelope.recipient}.")
-    return Letter.unpack(keyring.unseal(envelope.sender, _context(envelope), envelope.sealed))
+    return keyring.unseal(envelope.sender, _context(envelope), envelope.sealed)
+
+
+def version_error(envelope: Envelope) -> BadMessageError:
+    """Return the error for an envelope of another wire version, which says who must upgrade."""
+    if envelope.version < WIRE_VERSION:
+        relation = "an older"
+        remedy = f"{envelope.sender} must upgrade to warifu {software_version()}."
+    else:
+        relation = "a newer"
+        remedy = f"{envelope.recipient} must upgrade from warifu {software_version()}."
+    return BadMessageError(
+        f"{envelope.sender} runs {relation} warifu than {envelope.recipient}: "
+        f"it speaks wire format {envelope.version}, not {WIRE_VERSION}.",
+        remedy=remedy,
+    )
 
 
 class ReplayFilter:
     """Remembers envelopes, also across restarts, for as long as they count as fresh."""
 
     def __init__(self, folder: Path) -> None:
-        schema = "CREATE TABLE seen (id TEXT PRIMARY KEY, sent_at REAL); CREATE INDEX by_age ON seen (sent_at)"
-        self._database = Database(folder / "seen.sqlite", [schema], fsync=False)
+        self._database = Database(folder / "seen.sqlite", _MIGRATIONS, fsync=False)
 
     def is_new(self, envelope: Envelope) -> bool:
+        """Record an envelope, and return whether it is the first with its id. Refuse one that is not fresh."""
         now = time.time()
         if abs(now - envelope.sent_at) > FRESH_SECONDS:
             raise WarifuError(
                 f"The clocks of {envelope.sender} and {envelope.recipient} differ by more than "
-                f"{FRESH_SECONDS // 60} minutes. Set them right."
+                f"{FRESH_SECONDS // 60} minutes.",
+                remedy="Set them right.",
             )
+        key = f"{envelope.sender} {envelope.id}"
         with self._database.transaction():
             self._database.query("DELETE FROM seen WHERE sent_at < ?", now - 2 * FRESH_SECONDS)
-            return self._database.insert(
-                "seen", "IGNORE", id=f"{envelope.sender} {envelope.id}", sent_at=envelope.sent_at
-            )
+            return self._database.insert("seen", "IGNORE", id=key, sent_at=envelope.sent_at)
 
     def close(self) -> None:
         self._database.close()

@@ -1,4 +1,4 @@
-"""A worker or a gateway: a server that takes orders through the coordinator, and reports its refusals there."""
+"""What workers and gateways have in common: they take signed orders through the coordinator, and report to it."""
 
 import threading
 from contextlib import suppress
@@ -14,10 +14,13 @@ from .service import Service
 
 
 class OrderFollower(Service):
+    """A server that keeps a roster of the orders that it has obeyed."""
+
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
         self.roster = Roster(folder.path, self.keyring)
         self.orders_lock = threading.RLock()
+        """Held while orders are taken, so that a check against the roster can exclude them."""
 
     def start(self) -> None:
         super().start()
@@ -33,11 +36,13 @@ class OrderFollower(Service):
             self.tell(COORDINATOR, incident)
 
     def obey(self, order: Order, signer: str) -> None:
+        """Carry out an order whose signature has been verified. Obeying it twice changes nothing."""
         self.roster.obey(order, signer)
         if order.action == "gateways" and order.credential:
             self.adopt(order.credential)
 
     def take_orders(self, message: TakeOrders | ListOrders) -> OrdersTaken | OrderList:
+        """Obey the new orders in a message if they leave no gap, or list the orders taken so far."""
         if isinstance(message, ListOrders):
             return OrderList(orders=self.roster.orders(message.skip))
         with self.orders_lock:
@@ -45,7 +50,8 @@ class OrderFollower(Service):
                 return OrdersTaken(through=self.roster.last_taken(), count=self.roster.count())
             through = message.after
             for signed in message.orders:
-                if not self.roster.has_taken(through := order_id(signed)):
+                through = order_id(signed)
+                if not self.roster.has_taken(through):
                     self.obey(self.keyring.verify(Order, signed), signed.signer)
                     self.roster.note_taken(signed)
             return OrdersTaken(through=through, count=self.roster.count())

@@ -6,45 +6,63 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 FREE_REFUSALS = 10
+"""How many recent refusals cost nothing. Each one beyond them doubles the pause between a caller's requests."""
 HALF_LIFE_SECONDS = 60.0
-FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 20.0
+FIRST_PAUSE_SECONDS = 0.25
+MAX_PAUSE_SECONDS = 20.0
 MAX_AT_ONCE = 24
+_MAX_DOUBLINGS = 20
+_NEGLIGIBLE_REFUSALS = 0.1
 
 
 @dataclass
-class _Record:
+class _History:
     refusals: float = 0.0
+    """The count as it stood at `refused_at`. It fades from then on."""
     refused_at: float = 0.0
     served_at: float = 0.0
-    at_once: int = 0
+    under_way: int = 0
 
 
 class Reputation:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._lock = clock, threading.Lock()
-        self._records: dict[str, _Record] = {}
+    """Counts each caller's recent refusals and requests under way."""
 
-    def _refusals(self, record: _Record) -> float:
-        return record.refusals * 0.5 ** ((self._clock() - record.refused_at) / HALF_LIFE_SECONDS)
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._histories: dict[str, _History] = {}
 
     def enter(self, caller: str) -> float:
-        """How long the caller must still wait. After a zero, call `leave`."""
+        """Return how many seconds the caller must still wait. Zero admits the request, and `leave` must follow."""
         with self._lock:
-            record = self._records.setdefault(caller, _Record())
-            excess = min(self._refusals(record) - FREE_REFUSALS, 20)
-            pause = min(FIRST_PAUSE_SECONDS * 2**excess, LONGEST_PAUSE_SECONDS) if excess > 0 else 0.0
-            if pause and (left := record.served_at + pause - self._clock()) > 0:
-                return left
-            if record.at_once >= MAX_AT_ONCE:
+            history = self._histories.setdefault(caller, _History())
+            pause = self._pause(history)
+            remaining = history.served_at + pause - self._clock()
+            if pause and remaining > 0:
+                return remaining
+            if history.under_way >= MAX_AT_ONCE:
                 return FIRST_PAUSE_SECONDS
-            record.served_at, record.at_once = self._clock(), record.at_once + 1
+            history.served_at = self._clock()
+            history.under_way += 1
             return 0.0
 
     def leave(self, caller: str, refused: bool) -> None:
+        """Record how an admitted request ended."""
         with self._lock:
-            record = self._records[caller]
-            record.at_once -= 1
+            history = self._histories[caller]
+            history.under_way -= 1
             if refused:
-                record.refusals, record.refused_at = self._refusals(record) + 1, self._clock()
-            elif not record.at_once and self._refusals(record) < 0.1:
-                del self._records[caller]
+                history.refusals = self._recent_refusals(history) + 1
+                history.refused_at = self._clock()
+            elif not history.under_way and self._recent_refusals(history) < _NEGLIGIBLE_REFUSALS:
+                del self._histories[caller]
+
+    def _recent_refusals(self, history: _History) -> float:
+        half_lives = (self._clock() - history.refused_at) / HALF_LIFE_SECONDS
+        return history.refusals * 0.5**half_lives
+
+    def _pause(self, history: _History) -> float:
+        excess = self._recent_refusals(history) - FREE_REFUSALS
+        if excess <= 0:
+            return 0.0
+        return min(FIRST_PAUSE_SECONDS * 2 ** min(excess, _MAX_DOUBLINGS), MAX_PAUSE_SECONDS)

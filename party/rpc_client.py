@@ -1,8 +1,8 @@
-"""The asking side of a mailbox: requests, sent again until their replies come."""
+"""Makes requests over the bus, and sends each again until its reply comes."""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -12,11 +12,12 @@ from ..schemas.cluster import COORDINATOR, Role
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.letters import Envelope, Letter
 from ..schemas.refusals import Refusal
-from ..schemas.wire import Message, Signed
+from ..schemas.wire import WIRE_VERSION, Message, Signed
+from ..schemas.wording import action, phrase
 from ..tables.files import write_whole
 from .folders import MEMBERSHIP, Folder
 from .keys import new_id
-from .letters import open_letter, seal_letter
+from .letters import open_any_version, open_letter, seal_letter, version_error
 
 M = TypeVar("M", bound=Message)
 
@@ -26,47 +27,86 @@ _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
     "coordinator": ("gateway", "worker"),
     "worker": ("coordinator", "gateway"),
 }
-_FIRST_RESEND_SECONDS, _LONGEST_RESEND_SECONDS, _GLANCE_SECONDS = 2.0, 8.0, 0.2
+_FIRST_RESEND_SECONDS = 2.0
+_MAX_RESEND_SECONDS = 8.0
+_RESEND_BACKOFF = 1.5
+_POLL_SECONDS = 0.2
+"""How soon a waiting caller notices its `stop` event."""
 
 
 @dataclass
 class Call:
+    """One request to one party, while its reply is awaited."""
+
     to: str
     letter: Letter
     settled: threading.Event
     """Set by each reply to any of the calls that were made together."""
     copies: list[str] = field(default_factory=list)
+    """The ids of the envelopes in which it was sent."""
     sent_at: float = 0.0
     reply: Message | None = None
 
+    def settle(self, reply: Message) -> None:
+        """Take the first reply, and wake the caller."""
+        if self.reply is None:
+            self.reply = reply
+            self.settled.set()
+
 
 def expected(kind: type[M], sender: str, reply: Message) -> M:
+    """Return a reply of the expected kind. Raise a refusal as its error."""
     if isinstance(reply, Refusal):
         raise reply.error()
     if not isinstance(reply, kind):
-        raise BadMessageError(f"{sender} gave an answer of the wrong kind. Run the same version everywhere.")
+        raise BadMessageError(f"{sender} gave an answer of the wrong kind.", remedy="Run the same version everywhere.")
     return reply
 
 
-class RpcClient:
-    def __init__(self, folder: Folder, bus: Bus) -> None:
-        self.folder, self.keyring, self.bus = folder, folder.keyring, bus
-        self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
-        self.membership, self._adopting = folder.membership, threading.Lock()
-        self.closing = threading.Event()
-        self._calls: dict[str, Call] = {}
-        self._mailbox: Mailbox | None = None
+def no_answer(whom: str, timeout_seconds: float) -> UnreachableError:
+    """Return the error for a request that timed out."""
+    return UnreachableError(
+        f"No answer from {whom} within {timeout_seconds:g} s.", remedy=phrase("{} shows who is up.", action("status"))
+    )
 
-    def _senders(self) -> list[str]:
-        names = self.keyring.membership.names
-        return [name for each in _HEARS_FROM[self.folder.role] for name in ([USERS] if each == "user" else names(each))]
+
+class RpcClient:
+    """A party's mailbox on the bus, through which any of its threads can make requests."""
+
+    def __init__(self, folder: Folder, bus: Bus) -> None:
+        self.folder = folder
+        self.keyring = folder.keyring
+        self.membership = folder.membership
+        self.bus = bus
+        self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
+        self.closing = threading.Event()
+        self._adopting = threading.Lock()
+        self._calls: dict[str, Call] = {}
+        """The calls under way, by the id of each envelope that a reply may answer."""
+        self._mailbox: Mailbox | None = None
 
     @property
     def connected(self) -> bool:
-        return bool(self._mailbox and self._mailbox.connected)
+        return self._mailbox is not None and self._mailbox.connected
+
+    def start(self) -> None:
+        """Open the mailbox."""
+        role = self.folder.role
+        sends_as = USERS if role == "user" else self.address
+        # What was sent to a user or a gateway is of no use to them after a restart, when their sessions are gone.
+        lasting = role in ("coordinator", "worker")
+        self._mailbox = self.bus.mailbox(self.address, sends_as, self._senders(), self.receive, lasting)
+
+    def close(self) -> None:
+        """Close the mailbox, and end every wait for a reply."""
+        self.closing.set()
+        for call in list(self._calls.values()):
+            call.settled.set()
+        if self._mailbox:
+            self._mailbox.close()
 
     def adopt(self, signed: Signed) -> bool:
-        """A later membership, with other gateways. Returns whether it was news."""
+        """Switch to a later membership with other gateways, and return whether it was later."""
         with self._adopting:
             if not self.keyring.adopt(signed):
                 return False
@@ -77,20 +117,17 @@ class RpcClient:
                 self._mailbox.hear_from(self._senders())
             return True
 
-    def start(self) -> None:
-        role, senders = self.folder.role, self._senders()
-        # What was sent to a user or a gateway is of no use to them after a restart, when their sessions are gone.
-        sends_as, lasting = USERS if role == "user" else self.address, role in ("coordinator", "worker")
-        self._mailbox = self.bus.mailbox(self.address, sends_as, senders, self.receive, lasting)
+    def _senders(self) -> list[str]:
+        """Return the names that this party takes messages from."""
+        senders: list[str] = []
+        for role in _HEARS_FROM[self.folder.role]:
+            senders += [USERS] if role == "user" else self.keyring.membership.names(role)
+        return senders
 
-    def close(self) -> None:
-        self.closing.set()
-        for call in list(self._calls.values()):
-            call.settled.set()
-        if self._mailbox:
-            self._mailbox.close()
+    # Requests.
 
     def request(self, to: str, message: Message, expect: type[M], timeout_seconds: float) -> M:
+        """Return one party's reply, or raise its refusal or `UnreachableError`."""
         return self.request_all({to: message}, expect, timeout_seconds)[to]
 
     def request_all(
@@ -100,9 +137,11 @@ class RpcClient:
         timeout_seconds: float,
         stop: threading.Event | None = None,
     ) -> dict[str, M]:
+        """Return each party's reply to its message, or raise the first refusal or `UnreachableError`."""
         replies = self.gather(messages, timeout_seconds, stop=stop)
         answers = {name: expected(expect, name, reply) for name, reply in replies.items()}
-        if missing := [name for name in messages if name not in replies]:
+        missing = [name for name in messages if name not in replies]
+        if missing:
             raise no_answer(" and ".join(missing), timeout_seconds)
         return answers
 
@@ -114,70 +153,107 @@ class RpcClient:
         grace_seconds: float | None = None,
         stop: threading.Event | None = None,
     ) -> dict[str, Message]:
-        """The replies that come in time, or up to the first refusal.
+        """Send each party its message, and return the replies that come in time, or up to the first refusal.
 
-        With `grace_seconds` any one good reply will do, and the others get that much longer.
+        With `grace_seconds` any one good reply will do, and the others get that much longer. A caller that repeats a
+        request passes the same `request` id, so that it takes effect once.
         """
-        news, request = threading.Event(), request or new_id()
+        request = request or new_id()
+        settled = threading.Event()
         calls = [
-            Call(to, Letter(each, request, reply_to=self._address(self.address, each)), news)
-            for to, each in messages.items()
+            Call(to, Letter(message, request, reply_to=self._address(self.address, message)), settled)
+            for to, message in messages.items()
         ]
-        resend_at, pause = time.monotonic(), min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
-        deadline = resend_at + timeout_seconds
         try:
-            while not (self.closing.is_set() or (stop and stop.is_set())) and (now := time.monotonic()) < deadline:
-                news.clear()
-                refused = [isinstance(call.reply, Refusal) for call in calls if call.reply]
-                if len(refused) == len(calls) or (any(refused) and grace_seconds is None):
-                    break
-                if grace_seconds is not None and not all(refused):
-                    deadline = min(deadline, now + grace_seconds)
-                if now >= resend_at:
-                    for call in [call for call in calls if not call.reply]:
-                        with suppress(UnreachableError):
-                            self.send_copy(call)
-                    resend_at, pause = time.monotonic() + pause, min(1.5 * pause, _LONGEST_RESEND_SECONDS)
-                news.wait(
-                    min(min(resend_at, deadline) - time.monotonic(), _GLANCE_SECONDS if stop else timeout_seconds)
-                )
+            self._await_replies(calls, settled, timeout_seconds, grace_seconds, stop)
         finally:
-            for envelope in [envelope for call in calls for envelope in call.copies]:
-                del self._calls[envelope]
+            for call in calls:
+                for envelope_id in call.copies:
+                    del self._calls[envelope_id]
         return {call.to: call.reply for call in calls if call.reply}
 
+    def _await_replies(
+        self,
+        calls: Sequence[Call],
+        settled: threading.Event,
+        timeout_seconds: float,
+        grace_seconds: float | None,
+        stop: threading.Event | None,
+    ) -> None:
+        """Send the calls, and send the unanswered ones again after ever longer pauses."""
+        resend_at = time.monotonic()
+        deadline = resend_at + timeout_seconds
+        pause = min(_FIRST_RESEND_SECONDS, timeout_seconds / 4)
+        max_wait = _POLL_SECONDS if stop else timeout_seconds
+        while True:
+            settled.clear()
+            now = time.monotonic()
+            if now >= deadline or self.closing.is_set() or (stop and stop.is_set()):
+                return
+            replies = [call.reply for call in calls if call.reply]
+            refusals = [reply for reply in replies if isinstance(reply, Refusal)]
+            if len(replies) == len(calls) or (refusals and grace_seconds is None):
+                return
+            if grace_seconds is not None and len(refusals) < len(replies):
+                deadline = min(deadline, now + grace_seconds)
+            if now >= resend_at:
+                self._send_unanswered(calls)
+                resend_at = time.monotonic() + pause
+                pause = min(_RESEND_BACKOFF * pause, _MAX_RESEND_SECONDS)
+            wake_at = min(resend_at, deadline)
+            settled.wait(min(wake_at - time.monotonic(), max_wait))
+
+    def _send_unanswered(self, calls: Sequence[Call]) -> None:
+        unanswered = [call for call in calls if not call.reply]
+        for call in unanswered:
+            with suppress(UnreachableError):
+                self.send_copy(call)
+
     def _address(self, name: str, message: Message) -> str:
-        lasting = name == COORDINATOR or name in self.keyring.workers
-        return transient_address(name) if lasting and message.transient else name
+        """Return which of a party's addresses a message, or its reply, goes to."""
+        has_lasting_mailbox = name == COORDINATOR or name in self.keyring.workers
+        return transient_address(name) if has_lasting_mailbox and message.transient else name
 
     def send_copy(self, call: Call) -> None:
+        """Send a call's request once more."""
         self.post(self._address(call.to, call.letter.message), self.next_copy(call))
 
     def next_copy(self, call: Call, credential: bytes = b"") -> bytes:
-        """Freshly sealed, since the recipient drops an envelope that it has seen."""
+        """Return a call's request in a new envelope, since the recipient drops one that it has seen."""
         envelope = seal_letter(self.keyring, call.to, call.letter, credential)
         call.copies.append(envelope.id)
         self._calls[envelope.id] = call
         return envelope.pack()
 
     def tell(self, to: str, message: Message) -> None:
-        """Send once, and wait for no reply."""
+        """Send a message once, and wait for no reply."""
         self.post(to, seal_letter(self.keyring, to, Letter(message)).pack())
 
     def post(self, address: str, body: bytes, confirm: bool = True) -> None:
+        """Hand a packed envelope to the bus."""
         if not self._mailbox:
             raise UnreachableError(f"{self.keyring.name} is not connected yet.")
         self._mailbox.send(address, body, confirm)
 
+    # Replies.
+
     def receive(self, body: bytes) -> None:
+        """Take a packed envelope from the bus, or raise `BadMessageError` to have it set aside."""
         envelope = Envelope.unpack(body)
+        if envelope.version != WIRE_VERSION:
+            answers = open_any_version(self.keyring, envelope).answers
+            self.take_reply(envelope.sender, Letter(Refusal.of(version_error(envelope)), answers=answers))
+            return
         self.take_reply(envelope.sender, open_letter(self.keyring, envelope))
 
     def take_reply(self, sender: str, letter: Letter) -> None:
-        if (call := self._calls.get(letter.answers or "")) and call.to == sender and not call.reply:
-            call.reply = letter.message
-            call.settled.set()
+        """Settle the call that a letter answers, if it comes from the party that was asked."""
+        call = self._calls.get(letter.answers or "")
+        if call and call.to == sender:
+            call.settle(letter.message)
 
-
-def no_answer(whom: str, timeout_seconds: float) -> UnreachableError:
-    return UnreachableError(f"No answer from {whom} within {timeout_seconds:g} s. `warifu status` shows who is up.")
+    def fail_calls(self, to: str, refusal: Refusal) -> None:
+        """Settle every call to a party that is known to be unable to answer."""
+        for call in list(self._calls.values()):
+            if call.to == to:
+                call.settle(refusal)

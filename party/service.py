@@ -1,4 +1,8 @@
-"""The answering side of a mailbox, which the coordinator, the workers and the gateways have in common."""
+"""Answers requests over the bus, as the coordinator, the workers and the gateways all do.
+
+An envelope is opened on the mailbox's thread. A handler thread then takes it through the replay filter and, for a
+user, their reputation, and calls the server's `handle`.
+"""
 
 import logging
 import shutil
@@ -7,21 +11,24 @@ import time
 import traceback
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ..brokers.bus import Bus
 from ..schemas.cluster import Member
 from ..schemas.control import Later, Ping, Pong
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
-from ..schemas.letters import Envelope, Letter
+from ..schemas.letters import Envelope, Letter, title_of
 from ..schemas.people import Incident
 from ..schemas.refusals import Refusal
-from ..schemas.wire import Message, software_version
+from ..schemas.wire import WIRE_VERSION, Message, software_version
+from ..schemas.wording import for_command_line, worded
 from .folders import Folder
 from .keys import Keyring
-from .letters import ReplayFilter, open_letter, seal_letter
+from .letters import ReplayFilter, open_any_version, open_letter, seal_letter, version_error
 from .reputation import Reputation
 from .rpc_client import RpcClient
 
@@ -29,35 +36,46 @@ log = logging.getLogger(__name__)
 
 _HANDLER_THREADS = 128
 _MAX_STRANGERS_PER_MINUTE = 60
-_MAX_TEXT = 1000
+_MAX_REASON_LENGTH = 1000
 _LOW_DISK_BYTES = 500 << 20
 
 
 def log_unexpected(error: Exception) -> None:
-    """Where it happened, but not its text, which could quote a share."""
+    """Log where an error happened, unless it is one of ours. Its text is left out, because it could quote a share."""
     if not isinstance(error, WarifuError):
         log.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
 
 
+def for_operator(error: WarifuError) -> str:
+    """Word an error for a log, whose readers use the command."""
+    return worded(error.message, for_command_line)
+
+
 @dataclass(frozen=True)
 class Request:
+    """A letter whose sender has been proved."""
+
     sender: Member
     envelope: Envelope
     letter: Letter
     keyring: Keyring
-    """The one that opened it."""
+    """The keyring that opened it, which also seals the reply."""
     gateway: str | None = None
-    """The one that relayed it."""
+    """The gateway that relayed it, if any."""
 
 
 class Service(RpcClient, ABC):
+    """A party that answers requests. Each kind of server supplies `handle` and `report`."""
+
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._replays, self._reputation = ReplayFilter(folder.path), Reputation()
+        self._replays = ReplayFilter(folder.path)
+        self._reputation = Reputation()
         self._pool = ThreadPoolExecutor(_HANDLER_THREADS, self.keyring.name)
-        self._counts = dict.fromkeys(("requests_total", "refusals_total"), 0.0)
+        self._counts = {"requests_total": 0.0, "refusals_total": 0.0}
+        self._created_at = time.time()
         self._started = threading.Event()
-        self._strangers: deque[float] = deque(maxlen=_MAX_STRANGERS_PER_MINUTE)
+        self._turned_away_at: deque[float] = deque(maxlen=_MAX_STRANGERS_PER_MINUTE)
 
     def start(self) -> None:
         super().start()
@@ -72,15 +90,17 @@ class Service(RpcClient, ABC):
 
     @abstractmethod
     def handle(self, request: Request) -> Message | None:
-        """An error that it raises goes back as a refusal."""
+        """Serve a request, and return its reply if it has one. An error goes back as a refusal."""
 
     @abstractmethod
     def report(self, incident: Incident) -> None:
-        """Get it into the cluster's log."""
+        """Get a refusal into the cluster's log."""
 
     def figures(self) -> dict[str, float]:
-        """For Prometheus. They are counts, and say nothing of any data."""
-        waiting = self._pool._work_queue.qsize() + (self._mailbox.depth() if self._mailbox else 0)
+        """Return the metrics for Prometheus. They are counts, and say nothing of any data."""
+        waiting = self._pool._work_queue.qsize()
+        if self._mailbox:
+            waiting += self._mailbox.depth()
         return self._counts | {
             "connected": self.connected,
             "queue_depth": waiting,
@@ -88,91 +108,154 @@ class Service(RpcClient, ABC):
         }
 
     def pong(self) -> Pong:
+        """Return this party's version and health."""
         figures = self.figures()
-        free = int(figures["disk_free_bytes"])
-        health = "up" if free > _LOW_DISK_BYTES else f"only {free >> 20} MB of disk left"
+        free_bytes = int(figures["disk_free_bytes"])
+        health = "up" if free_bytes > _LOW_DISK_BYTES else f"only {free_bytes >> 20} MB of disk left"
         return Pong(version=software_version(), queue_depth=int(figures["queue_depth"]), health=health)
 
-    def keyring_for(self, envelope: Envelope) -> Keyring:
-        return self.keyring
-
-    def not_served(self, request: Request) -> NotPermittedError:
-        kind = type(request.letter.message).__name__
-        return NotPermittedError(f"{self.keyring.name} takes no {kind} from {request.sender.name}.")
-
-    def refused(self, actor: str, action: str, error: WarifuError) -> None:
-        log.warning("%s refused %s from %s. %r", self.keyring.name, action, actor, str(error))
-        self.report(Incident(actor=actor, action=action, reason=str(error)[:_MAX_TEXT], owner=error.owner))
+    # Opening envelopes, on the mailbox's thread.
 
     def receive(self, body: bytes) -> None:
         self.take(body, None)
 
     def take(self, body: bytes, gateway: str | None) -> None:
+        """Open a packed envelope, which a gateway may have relayed, and pass it on as a reply or a request."""
         claimed = "someone"
         try:
-            claimed = (envelope := Envelope.unpack(body)).sender
-            letter = open_letter(keyring := self.keyring_for(envelope), envelope)
+            envelope = Envelope.unpack(body)
+            claimed = envelope.sender
+            self._check_version(envelope)
+            keyring = self.keyring_for(envelope)
+            letter = open_letter(keyring, envelope)
         except (BadMessageError, NotPermittedError) as error:
             self.turn_away(claimed, error)
-            raise BadMessageError(str(error)) from None
+            raise BadMessageError(error.cause, remedy=error.remedy) from None
         if letter.answers:
             self.take_reply(claimed, letter)
         else:
             self.dispatch(Request(keyring.member(claimed), envelope, letter, keyring, gateway))
 
+    def keyring_for(self, envelope: Envelope) -> Keyring:
+        """Return the keyring that should open an envelope."""
+        return self.keyring
+
+    def _check_version(self, envelope: Envelope) -> None:
+        """Refuse an envelope of another wire version, so that neither side is left to time out."""
+        if envelope.version == WIRE_VERSION:
+            return
+        if envelope.version < WIRE_VERSION and envelope.sent_at < self._created_at:
+            # It waited in a lasting mailbox, and its sender may have been upgraded since.
+            raise BadMessageError(
+                f"A message that {envelope.sender} sent before {self.keyring.name} started has wire format "
+                f"{envelope.version}, not {WIRE_VERSION}, and was dropped.",
+                remedy=f"{envelope.sender} must upgrade to warifu {software_version()}, if it has not yet.",
+            )
+        error = version_error(envelope)
+        if not self._is_flooded():
+            self._in_background(partial(self._announce_mismatch, envelope, Refusal.of(error)))
+        raise error
+
+    def _announce_mismatch(self, envelope: Envelope, refusal: Refusal) -> None:
+        """Tell a proved sender, and this party's own callers who wait for it, that the two versions differ."""
+        with suppress(WarifuError):
+            keyring = self.keyring_for(envelope)
+            reply_to = open_any_version(keyring, envelope).reply_to
+            self.fail_calls(envelope.sender, refusal)
+            if reply_to:
+                # The sender cannot read the refusal, but it can read the version on the envelope.
+                self.post(reply_to, seal_letter(keyring, envelope.sender, Letter(refusal, answers=envelope.id)).pack())
+
     def dispatch(self, request: Request) -> None:
+        """Have a handler thread answer a request."""
+        self._in_background(partial(self._answer, request))
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        """Run something on a handler thread once the service has started. The pool would hide its errors."""
+
+        def run() -> None:
+            self._started.wait()
+            try:
+                work()
+            except Exception as error:
+                log_unexpected(error)
+
         with suppress(RuntimeError):  # the pool is shut down
-            self._pool.submit(self._answer, request)
+            self._pool.submit(run)
+
+    # Refusing.
+
+    def not_served(self, request: Request) -> NotPermittedError:
+        """Return the error for a kind of message that this party does not take from that sender."""
+        title = title_of(request.letter.message)
+        return NotPermittedError(f"{self.keyring.name} takes no {title} from {request.sender.name}.")
+
+    def refused(self, actor: str, action: str, error: WarifuError) -> None:
+        """Write a refusal to this party's log and to the cluster's."""
+        reason = for_operator(error)
+        log.warning("%s refused %s from %s. %r", self.keyring.name, action, actor, reason)
+        self.report(Incident(actor=actor, action=action, reason=reason[:_MAX_REASON_LENGTH], owner=error.owner))
 
     def turn_away(self, claimed: str, error: WarifuError) -> None:
-        """Anyone can claim a name or repeat a message. So this costs no reputation, and cannot flood the log."""
-        now = time.monotonic()
-        if len(self._strangers) < _MAX_STRANGERS_PER_MINUTE or now - self._strangers[0] > 60:
-            self._strangers.append(now)
-            with suppress(RuntimeError):
-                self._pool.submit(self._report_stranger, claimed, error)
+        """Log a message whose sender is not proved.
 
-    def _report_stranger(self, claimed: str, error: WarifuError) -> None:
-        self._started.wait()
-        self.refused(f"{claimed} (unproved)", "message", error)
+        Anyone can claim a name or repeat a message. So this costs no reputation, and is limited to spare the log.
+        """
+        if not self._is_flooded():
+            self._turned_away_at.append(time.monotonic())
+            self._in_background(partial(self.refused, f"{claimed} (unproved)", "message", error))
+
+    def _is_flooded(self) -> bool:
+        times = self._turned_away_at
+        return len(times) == _MAX_STRANGERS_PER_MINUTE and time.monotonic() - times[0] <= 60
+
+    # Answering, on a handler thread.
 
     def _answer(self, request: Request) -> None:
-        self._started.wait()
+        if self.closing.is_set():
+            return
         try:
-            if self.closing.is_set():
-                return
             if not self._replays.is_new(request.envelope):
-                return self.turn_away(request.sender.name, BadMessageError("A request was replayed."))
-            reply = self._paced(request) if request.sender.role == "user" else self._served(request)
+                self.turn_away(request.sender.name, BadMessageError("A request was replayed."))
+                return
+            reply = self._serve_paced(request) if request.sender.role == "user" else self._serve(request)
         except Exception as error:
             log_unexpected(error)
             reply = Refusal.of(error)
         self._counts["requests_total"] += 1
-        self._counts["refusals_total"] += isinstance(reply, Refusal)
+        if isinstance(reply, Refusal):
+            self._counts["refusals_total"] += 1
+        address = request.letter.reply_to
         # A service that is stopping stays silent, so that the caller asks its successor.
-        if reply and (address := request.letter.reply_to) and not self.closing.is_set():
+        if reply and address and not self.closing.is_set():
             with suppress(UnreachableError, NotPermittedError):  # a gateway may have been removed by now
-                envelope = seal_letter(request.keyring, request.sender.name, Letter(reply, answers=request.envelope.id))
-                self.reply(request, address, envelope.pack())
+                letter = Letter(reply, answers=request.envelope.id)
+                self.reply(request, address, seal_letter(request.keyring, request.sender.name, letter).pack())
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
+        """Send the packed envelope that answers a request."""
         self.post(address, body)
 
-    def _paced(self, request: Request) -> Message | None:
-        # By key, since a spent token still lets its holder claim the name.
-        caller, reply = request.sender.signing_key.hex(), None
-        if pause := self._reputation.enter(caller):
+    def _serve_paced(self, request: Request) -> Message | None:
+        """Serve a user's request, unless their reputation says that they must wait."""
+        # Callers are told apart by key, since a spent token still lets its holder claim the name.
+        caller = request.sender.signing_key.hex()
+        pause = self._reputation.enter(caller)
+        if pause:
             return Later(seconds=pause)
+        refused = False
         try:
-            return (reply := self._served(request))
+            reply = self._serve(request)
+            refused = isinstance(reply, Refusal) and reply.category != "unreachable"
+            return reply
         finally:
-            self._reputation.leave(caller, refused=isinstance(reply, Refusal) and reply.category != "unreachable")
+            self._reputation.leave(caller, refused)
 
-    def _served(self, request: Request) -> Message | None:
+    def _serve(self, request: Request) -> Message | None:
         if isinstance(request.letter.message, Ping):
             return self.pong()
         try:
             return self.handle(request)
         except (NotPermittedError, InputError, BadMessageError) as error:
-            self.refused(request.sender.name, type(request.letter.message).__name__, error)
+            self.refused(request.sender.name, title_of(request.letter.message), error)
             return Refusal.of(error)

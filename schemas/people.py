@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .cluster import Member, PublicKey, UserRole
-from .wire import Id, Message, Name, Record, Signed, Text
+from .wire import Id, Index, Message, Name, Record, Signed, Text
 
 
 class Invitation(Record, tag="Invitation"):
@@ -168,7 +168,7 @@ class OrdersTaken(Message, tag="orders-taken"):
 class ListOrders(Message, tag="list-orders"):
     """Asks a server for the orders that it holds, which a restored coordinator may lack."""
 
-    skip: int
+    skip: Index
 
 
 class OrderList(Message, tag="order-list"):

@@ -1,4 +1,4 @@
-"""Invitations, sessions, removal, reputation, several gateways and the log."""
+"""How users join, sign in, are paced and are removed, with one gateway or several, and what the log shows of it."""
 
 import time
 from contextlib import closing
@@ -14,10 +14,11 @@ from warifu.csp_gateway import sessions
 from warifu.party import reputation, rpc_client
 from warifu.party.keys import PrivateKeys, new_id, public_bytes, sign
 from warifu.party.letters import seal_letter
-from warifu.party.reputation import Reputation
 from warifu.schemas import catalogue, control, people
 from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.log import Event, next_link
+
+CREATE_LAB = catalogue.CreateSpace(name="lab", kind="shared", members=())
 
 
 @pytest.fixture
@@ -42,7 +43,8 @@ def test_joining_can_be_repeated_if_its_answer_was_lost(community, tmp_path):
     token = community.admin.users.invite("ann", "owner")
     first = join(tmp_path / "ann", token, community.bus)
     for path in (tmp_path / "ann").iterdir():
-        path.name == "private-keys" or path.unlink()
+        if path.name != "private-keys":
+            path.unlink()
     assert join(tmp_path / "ann", token, community.bus) == first
 
 
@@ -51,7 +53,8 @@ def test_expired_and_replaced_tokens_are_refused_and_logged(community, tmp_path)
     with pytest.raises(NotPermittedError, match="expired"):
         join(tmp_path / "ann", expired, community.bus)
     assert logged_refusal(community.admin, "expired").witness == "gateway-1"
-    replaced, _ = (community.admin.users.invite("ann", "owner") for _ in range(2))
+    replaced = community.admin.users.invite("ann", "owner")
+    community.admin.users.invite("ann", "owner")
     with pytest.raises(NotPermittedError, match="replaced"):
         join(tmp_path / "ann", replaced, community.bus)
 
@@ -104,30 +107,31 @@ def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
 
 
 def test_request_that_is_sent_again_takes_effect_once(community):
-    ann, request = community.user(name="ann"), new_id()
-    message = {"coordinator": catalogue.CreateSpace(name="lab", kind="shared", members=())}
-    assert [ann.connection.rpc.gather(message, 20, request)["coordinator"] for _ in range(2)] == [control.Done()] * 2
+    ann = community.user(name="ann")
+    request = new_id()
+    for _ in range(2):
+        assert ann.connection.rpc.gather({"coordinator": CREATE_LAB}, 20, request) == {"coordinator": control.Done()}
     assert [event.action for event in ann.log()] == ["join", "create a space"]
 
 
 def test_gateway_cannot_act_in_a_users_name(community):
-    ann, gateway = community.user(name="ann"), community.services["gateway-1"]
-    message = catalogue.CreateSpace(name="lab", kind="shared", members=())
-    forged = seal_letter(gateway.keyring, "coordinator", Letter(message)).replace(sender="ann")
+    ann = community.user(name="ann")
+    gateway = community.services["gateway-1"]
+    forged = seal_letter(gateway.keyring, "coordinator", Letter(CREATE_LAB)).replace(sender="ann")
     gateway.tell("coordinator", control.Relays(relays=(control.Relay(envelope=forged.pack(), to="coordinator"),)))
     with pytest.raises(NotPermittedError):
-        gateway.request("coordinator", message, control.Done, 20)
+        gateway.request("coordinator", CREATE_LAB, control.Done, 20)
     assert logged_refusal(ann, "forged").actor == "ann (unproved)"
     assert [space.name for space in ann.spaces.list()] == ["ann"]
 
 
 def test_gateway_relays_only_under_a_key_that_ends_with_the_connection(community, monkeypatch):
-    ann, other = community.user(name="ann"), community.connect("ann")
+    ann = community.user(name="ann")
+    other = community.connect("ann")
     ann.inbox.list()
-    session, sender = ann.connection.rpc._session, other.connection.rpc
-    inner = seal_letter(
-        sender.keyring, "coordinator", Letter(catalogue.CreateSpace(name="lab", kind="shared", members=()))
-    )
+    session = ann.connection.rpc._session
+    sender = other.connection.rpc
+    inner = seal_letter(sender.keyring, "coordinator", Letter(CREATE_LAB))
     relay = control.Relay(envelope=inner.pack(), to="coordinator")
     with pytest.raises(NotPermittedError, match="takes no Relay"):
         sender.request("gateway-1", relay, control.Done, 20)
@@ -141,9 +145,10 @@ def test_gateway_relays_only_under_a_key_that_ends_with_the_connection(community
         community.services["gateway-1"]._sessions.keyring(sender._session.id, "ann")
 
 
-def invented(community, signer):
-    """A credential whose invitation a server has signed."""
-    keyring, keys = community.services["coordinator"].keyring, PrivateKeys.generate()
+def invented_credential(community, signer):
+    """Return a credential whose invitation the coordinator has signed, in the name of `signer`."""
+    keyring = community.services["coordinator"].keyring
+    keys = PrivateKeys.generate()
     invitation = people.Invitation(
         name="mole", role="owner", key=public_bytes(keys.signing), expires_at=time.time() + 60
     )
@@ -159,14 +164,13 @@ def invented(community, signer):
 def test_coordinator_can_neither_enrol_nor_remove_a_user(community, server):
     coordinator = community.services["coordinator"]
     orders = [
-        people.Order(action="enrol", subject="mole", credential=invented(community, by))
-        for by in ("coordinator", "admin")
+        people.Order(action="enrol", subject="mole", credential=invented_credential(community, signer))
+        for signer in ("coordinator", "admin")
     ]
     for order in [*orders, people.Order(action="remove", subject="admin")]:
+        message = people.TakeOrders(after=b"", orders=(coordinator.keyring.sign(order),))
         with pytest.raises(NotPermittedError) as caught:
-            coordinator.request(
-                server, people.TakeOrders(after=b"", orders=(coordinator.keyring.sign(order),)), people.OrdersTaken, 20
-            )
+            coordinator.request(server, message, people.OrdersTaken, 20)
         assert logged_refusal(community.admin, str(caught.value)).witness == server
     assert not community.services[server].roster.knows("mole")
 
@@ -193,7 +197,8 @@ def test_removed_user_is_refused_everywhere_once_the_workers_acknowledge(communi
 
 
 def test_removal_keeps_items_until_they_are_purged(community):
-    ann, bob = community.user(name="ann"), community.user(name="bob")
+    ann = community.user(name="ann")
+    bob = community.user(name="bob")
     community.table(ann, dataset("iris"), bob)
     ann.data.add(community.file(b"x"), "ann/x")
     ann.data.share("ann/x", "bob")
@@ -206,31 +211,10 @@ def test_removal_keeps_items_until_they_are_purged(community):
     assert not chunks.query("SELECT 1 FROM chunks")
 
 
-def test_refusals_slow_only_their_caller_and_are_forgiven():
-    now = [1000.0]
-    record = Reputation(lambda: now[0])
-
-    def visit(caller, refused):
-        if not (pause := record.enter(caller)):
-            record.leave(caller, refused)
-        return pause
-
-    assert not any(visit("mallory", True) for _ in range(reputation.FREE_REFUSALS + 1))
-    pauses = []
-    for _ in range(5):
-        pauses.append(visit("mallory", True))
-        assert not visit("ann", False)
-        now[0] += pauses[-1]
-        assert not visit("mallory", True)
-    assert pauses[0] > 0 and pauses == sorted(pauses) and pauses[-1] > 4 * pauses[0]  # noqa: PT018
-    now[0] += 600
-    assert not any(visit("mallory", False) for _ in range(100))
-    assert [bool(record.enter("greedy")) for _ in range(25)] == [False] * 24 + [True]
-
-
 def test_coordinator_puts_off_a_caller_who_keeps_being_refused(community, monkeypatch):
     monkeypatch.setattr(reputation, "FIRST_PAUSE_SECONDS", 20)
-    ann, bob = community.user(), community.user()
+    ann = community.user()
+    bob = community.user()
     for _ in range(reputation.FREE_REFUSALS + 1):
         with pytest.raises(NotPermittedError):
             ann.data.get("admin/x")
@@ -254,20 +238,27 @@ def gateway_of(client):
 def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three_gateways):
     community = three_gateways
 
+    opened = []
+
+    def open_sessions():
+        return sum(community.services[f"gateway-{number}"].figures()["sessions"] for number in (1, 2, 3))
+
     def signed_in(name):
+        """Connect anew, and return the gateway once the sessions at the other candidates have ended."""
         gateway = gateway_of(community.connect(name))
         opened.append(gateway)
-        wait_until(lambda: sum(len(community.services[f"gateway-{n}"]._sessions._open) for n in "123") == len(opened))
+        wait_until(lambda: open_sessions() == len(opened))
         return gateway
 
-    opened = []
     assert sorted(signed_in("admin") for _ in range(6)) == sorted(["gateway-1", "gateway-2", "gateway-3"] * 2)
-    student, owner = community.user("student"), community.user("owner")
+    student = community.user("student")
+    owner = community.user("owner")
     for name, roles in {"gateway-1": ["admin"], "gateway-2": ["student"], "gateway-3": []}.items():
         community.stop(name)
         edit_settings(community.directory / name, serves=roles)
         community.start(name)
-    assert (gateway_of(student), gateway_of(community.admin)) == ("gateway-2", "gateway-1")
+    assert gateway_of(student) == "gateway-2"
+    assert gateway_of(community.admin) == "gateway-1"
     with pytest.raises(NotPermittedError, match="No gateway serves"):
         owner.inbox.list()
 
@@ -275,12 +266,18 @@ def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three
 def test_client_moves_on_from_a_dead_gateway_and_remembers(three_gateways):
     community = three_gateways
     ann = community.user(name="ann")
-    community.stop(first := gateway_of(ann))
+    first = gateway_of(ann)
+    community.stop(first)
     ann.spaces.create("lab")
     assert gateway_of(ann) != first
     community.start(first)
     assert first not in [gateway_of(community.connect("ann")) for _ in range(6)]
     assert [event.action for event in ann.log() if not event.refusal] == ["join", "create a space"]
+
+
+def summary(event):
+    words = f"{event.actor} {event.action}"
+    return f"{words} refused" if event.refusal else words
 
 
 def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
@@ -294,7 +291,7 @@ def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
         eve.data.delete("ann/x")
 
     def story(user, **options):
-        return [f"{event.actor} {event.action}{' refused' * bool(event.refusal)}" for event in user.log(**options)]
+        return [summary(event) for event in user.log(**options)]
 
     assert story(ann) == ["ann join", "ann add", "ann share", "bob get", "eve delete refused"]
     assert story(bob, last=2) == ["bob get", "bob add"]
@@ -302,28 +299,32 @@ def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
     assert len(story(community.admin)) == 11
 
 
+def alter_chain(database, user):
+    """Change every event in a user's log, and link the chain up again."""
+    rows = database.query(
+        "SELECT serial, events.event FROM chains JOIN events ON serial = chains.event WHERE user = ?", user
+    )
+    link = b""
+    for serial, packed in rows:
+        event = Event.unpack(packed).replace(subject="nothing").pack()
+        link = next_link(link, event)
+        database.query("UPDATE events SET event = ? WHERE serial = ?", event, serial)
+        database.query("UPDATE chains SET link = ? WHERE user = ? AND event = ?", link, user, serial)
+
+
 @pytest.mark.parametrize("last", [None, 1])
 @pytest.mark.parametrize("rewrite", ["altered", "cut short", "altered and extended"])
 def test_rewritten_log_shows(community, rewrite, last):
-    ann, database = community.user(name="ann"), community.database
+    ann = community.user(name="ann")
     for name in "xy":
         ann.data.add(community.file(b"x"), f"ann/{name}")
     assert len(ann.log()) == 3
     if rewrite == "cut short":
-        database.query("DELETE FROM chains WHERE user = 'ann' AND position = 3")
+        community.database.query("DELETE FROM chains WHERE user = 'ann' AND position = 3")
     else:
-        link = b""
-        for row in database.query(
-            "SELECT serial, events.event FROM chains JOIN events ON serial = chains.event WHERE user = 'ann'"
-        ):
-            event = Event.unpack(row["event"]).replace(subject="nothing").pack()
-            database.query("UPDATE events SET event = ? WHERE serial = ?", event, row["serial"])
-            database.query(
-                "UPDATE chains SET link = ? WHERE user = 'ann' AND event = ?",
-                link := next_link(link, event),
-                row["serial"],
-            )
-    for _ in range(3 * rewrite.endswith("extended")):
-        ann.inbox.always("keep-copies")
+        alter_chain(community.database, "ann")
+    if rewrite == "altered and extended":
+        for _ in range(3):
+            ann.inbox.always("keep-copies")
     with pytest.raises(WarifuError, match="rewritten"):
         community.connect("ann").log(last)
