@@ -1,4 +1,4 @@
-"""A RabbitMQ account for each party, which can use only that party's queues and exchange."""
+"""Defines a RabbitMQ account for each party, which can use only that party's queues and exchange."""
 
 import base64
 import hashlib
@@ -6,57 +6,91 @@ import os
 import re
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from ..schemas.cluster import ADMIN, Membership
 from .bus import USERS
 from .rabbit.broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
+_PASSWORD_BYTES = 24
+_SALT_BYTES = 4
+
+
+class Account(NamedTuple):
+    """A new account, as its party and as the broker each know it."""
+
+    address: str
+    """The broker's URL, with the account's name and password in it."""
+    password_hash: str
+    """RabbitMQ's salted hash of the password."""
+
 
 def account_of(name: str) -> str:
-    """All users share one. Each connection's queue is exclusive, and so closed to the others."""
+    """Return the name of a party's account.
+
+    All users have the same one. Each connection's queue is exclusive, and so closed to the others.
+    """
     return USERS if name == ADMIN else name
 
 
-def new_account(url: str, name: str) -> tuple[str, str]:
-    """The address with a random password in it, and RabbitMQ's salted hash of that password."""
-    parts, password, salt = urlsplit(url), secrets.token_hex(24), os.urandom(4)
-    address = parts._replace(netloc=f"{quote(account_of(name))}:{password}@{parts.netloc.rpartition('@')[2]}").geturl()
-    return address, base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
+def new_account(url: str, name: str) -> Account:
+    """Make an account with a random password for a party, on the broker at `url`."""
+    password = secrets.token_hex(_PASSWORD_BYTES)
+    parts = urlsplit(url)
+    host_and_port = parts.netloc.rpartition("@")[2]
+    address = parts._replace(netloc=f"{quote(account_of(name))}:{password}@{host_and_port}").geturl()
+    salt = os.urandom(_SALT_BYTES)
+    salted_hash = salt + hashlib.sha256(salt + password.encode()).digest()
+    return Account(address, base64.b64encode(salted_hash).decode())
 
 
 def definitions(url: str, membership: Membership, password_hashes: Mapping[str, str]) -> dict[str, Any]:
-    """For `rabbitmqctl import_definitions`. It holds no password."""
-    broker, vhost = Broker(url, membership.cluster, 1), unquote(urlsplit(url).path[1:]) or "/"
+    """Return a cluster's accounts, rights and exchanges for `rabbitmqctl import_definitions`. They hold no password."""
+    broker = Broker(url, membership.cluster, deadline_seconds=1)
+    vhost = unquote(urlsplit(url).path[1:]) or "/"
     accounts = {account_of(name): hashed for name, hashed in password_hashes.items()}
     senders = [account_of(member.name) for member in membership.members]
-    common = {"vhost": vhost, "durable": True, "auto_delete": False}
-
-    def permissions(account: str) -> dict[str, str]:
-        own = "user-[0-9a-f]+" if account == USERS else rf"{account}(-fleeting|\.[0-9a-f]+)?"
-        heard = "gateway-[0-9]+" if account == USERS else ".+"
-        queues, exchanges = re.escape(broker.queue("")) + own, re.escape(broker.exchange(""))
-        # Binding a queue takes the right to write to it, and to read from the exchange.
-        return {
-            "configure": f"^{queues}$",
-            "write": f"^({queues}|{exchanges}{account})$",
-            "read": f"^({queues}|{exchanges}{heard})$",
-        }
-
+    durable = {"vhost": vhost, "durable": True, "auto_delete": False}
     return {
         "vhosts": [{"name": vhost}],
         "users": [
             {"name": name, "password_hash": hashed, "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": []}
             for name, hashed in accounts.items()
         ],
-        "permissions": [{"user": name, "vhost": vhost} | permissions(name) for name in accounts],
-        "exchanges": [common | {"name": broker.exchange(name), "type": "direct", "arguments": {}} for name in senders],
-        "queues": [common | {"name": broker.set_aside, "arguments": SET_ASIDE_LIMITS}],
+        "permissions": [{"user": name, "vhost": vhost, **_permissions(broker, name)} for name in accounts],
+        "exchanges": [
+            {**durable, "name": broker.exchange(name), "type": "direct", "arguments": {}} for name in senders
+        ],
+        "queues": [{**durable, "name": broker.set_aside, "arguments": SET_ASIDE_LIMITS}],
         "bindings": [
-            {"vhost": vhost, "source": broker.exchange(name), "routing_key": SET_ASIDE, "arguments": {}}
-            | {"destination": broker.set_aside, "destination_type": "queue"}
+            {
+                "vhost": vhost,
+                "source": broker.exchange(name),
+                "routing_key": SET_ASIDE,
+                "arguments": {},
+                "destination": broker.set_aside,
+                "destination_type": "queue",
+            }
             for name in senders
             if name != USERS
         ],
+    }
+
+
+def _permissions(broker: Broker, account: str) -> dict[str, str]:
+    """Return the patterns of the queues and exchanges that an account may configure, write and read."""
+    if account == USERS:
+        own_addresses = "user-[0-9a-f]+"
+        senders = "gateway-[0-9]+"
+    else:
+        own_addresses = rf"{account}(-fleeting|\.[0-9a-f]+)?"
+        senders = ".+"
+    own_queues = re.escape(broker.queue("")) + own_addresses
+    exchange_prefix = re.escape(broker.exchange(""))
+    # Binding a queue takes the right to write to it, and to read from the exchange.
+    return {
+        "configure": f"^{own_queues}$",
+        "write": f"^({own_queues}|{exchange_prefix}{account})$",
+        "read": f"^({own_queues}|{exchange_prefix}{senders})$",
     }

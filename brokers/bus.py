@@ -6,55 +6,64 @@ from typing import Protocol
 USERS = "users"
 """The name that all users send under."""
 ALL_WORKERS = "workers"
-"""On a line, every worker but the sender."""
+"""The address, on a line, of every worker but the sender."""
+
+Receiver = Callable[[bytes], None]
+"""Takes each message of a mailbox. It raises `BadMessageError` to have one set aside."""
 
 
 def transient_address(name: str) -> str:
-    """A lasting mailbox's second address. What is sent there is never written to disk, and may be lost."""
+    """Return a lasting mailbox's second address. What is sent there is never written to disk, and may be lost."""
     return f"{name}-fleeting"
 
 
-Receiver = Callable[[bytes], None]
-"""Raises `BadMessageError` to have a message set aside."""
-
-
 class Mailbox(Protocol):
-    """Control traffic. A lasting mailbox keeps its messages while its owner or the broker is down."""
+    """One party's end of the control traffic. A lasting one keeps messages while its owner or the broker is down."""
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
-        """Returns once the bus has the message safe, or raises `UnreachableError`. That wait is `confirm`."""
+        """Send a message, or raise `UnreachableError`. With `confirm`, wait until the bus has it safe."""
         ...
 
-    def hear_from(self, senders: Sequence[str]) -> None: ...
+    def hear_from(self, senders: Sequence[str]) -> None:
+        """Replace the list of senders whose messages the mailbox takes."""
+        ...
 
     @property
     def connected(self) -> bool: ...
 
     def depth(self) -> int:
-        """How many messages wait in it."""
+        """Return how many messages wait in the mailbox."""
         ...
 
     def close(self) -> None: ...
 
 
 class Line(Protocol):
-    """The rounds of one attempt: fast, in order for each sender, and gone with the connection.
+    """One party's end of an attempt's rounds: fast, in order for each sender, and gone with the connection.
 
     One thread uses a line at a time.
     """
 
-    def send(self, to: str, body: bytes) -> None: ...
+    def send(self, to: str, body: bytes) -> None:
+        """Send a message to one participant, or to `ALL_WORKERS`."""
+        ...
 
-    def receive(self, timeout_seconds: float) -> bytes | memoryview | None: ...
+    def receive(self, timeout_seconds: float) -> bytes | memoryview | None:
+        """Return the next message from any sender, or None if none comes in time."""
+        ...
 
     def close(self) -> None: ...
 
 
 class Bus(Protocol):
+    """Opens mailboxes and lines for the parties of one cluster."""
+
     def mailbox(
         self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
     ) -> Mailbox:
-        """Without `lasting` it exists only while it is open, and costs the broker no disk."""
+        """Open a mailbox. Without `lasting` it exists only while it is open, and costs the broker no disk."""
         ...
 
-    def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line: ...
+    def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
+        """Open a party's line for one attempt."""
+        ...

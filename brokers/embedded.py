@@ -16,55 +16,67 @@ from .fragments import Joiner, fragments
 log = logging.getLogger(__name__)
 
 
+_MAX_SET_ASIDE = 100
+
+
 @dataclass
-class _Queue:
+class _Inbox:
     hears_from: Sequence[str]
     fragments: queue.SimpleQueue[bytes | None] = field(default_factory=queue.SimpleQueue)
+    """None tells a mailbox's thread to stop."""
 
 
 class EmbeddedBus:
+    """A `Bus` made of queues in memory."""
+
     def __init__(self) -> None:
-        self.mailboxes: dict[str, _Queue] = {}
-        self.lines: dict[tuple[str, str], _Queue] = {}
-        self.set_aside: deque[bytes] = deque(maxlen=100)
+        self.mailboxes: dict[str, _Inbox] = {}
+        """The inboxes by address."""
+        self.lines: dict[tuple[str, str], _Inbox] = {}
+        """The inboxes by attempt and party."""
+        self.set_aside: deque[bytes] = deque(maxlen=_MAX_SET_ASIDE)
 
     def mailbox(
         self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
     ) -> Mailbox:
-        return _Mailbox(self, name, sends_as, self.mailboxes.setdefault(name, _Queue(hears_from)), receiver, lasting)
+        return _Mailbox(self, name, sends_as, hears_from, receiver, lasting)
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
-        self.lines[attempt, name] = _Queue(hears_from)
-        return _Line(self, attempt, name)
+        return _Line(self, attempt, name, hears_from)
 
 
 class _Mailbox:
+    connected = True
+
     def __init__(
-        self, bus: EmbeddedBus, name: str, sends_as: str, inbox: _Queue, receiver: Receiver, lasting: bool
+        self, bus: EmbeddedBus, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool
     ) -> None:
-        self._transient = transient_address(name) if lasting else name
-        bus.mailboxes[self._transient] = inbox
-        self._bus, self._name, self._sends_as, self._inbox = bus, name, sends_as, inbox.fragments
+        self._bus = bus
+        self._name = name
+        self._sends_as = sends_as
+        self._inbox = bus.mailboxes.setdefault(name, _Inbox(hears_from))
+        # This address ends when the mailbox closes. A lasting mailbox's own name goes on collecting messages.
+        self._transient_address = transient_address(name) if lasting else name
+        bus.mailboxes[self._transient_address] = self._inbox
         self._thread = threading.Thread(target=self._deliver, args=(receiver,), name=name, daemon=True)
         self._thread.start()
 
     def _deliver(self, receiver: Receiver) -> None:
         joiner = Joiner()
-        while (fragment := self._inbox.get()) is not None:
+        while (fragment := self._inbox.fragments.get()) is not None:
             try:
-                if (body := joiner.add(fragment)) is not None:
+                body = joiner.add(fragment)
+                if body is not None:
                     receiver(body)
             except BadMessageError as error:
                 log.warning("%s set a message aside. %s", self._name, error)
                 self._bus.set_aside.append(fragment)
 
-    connected = True
-
     def hear_from(self, senders: Sequence[str]) -> None:
-        self._bus.mailboxes[self._name].hears_from = senders
+        self._inbox.hears_from = senders
 
     def depth(self) -> int:
-        return self._inbox.qsize()
+        return self._inbox.fragments.qsize()
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         target = self._bus.mailboxes.get(to)
@@ -74,18 +86,23 @@ class _Mailbox:
             target.fragments.put(fragment)
 
     def close(self) -> None:
-        del self._bus.mailboxes[self._transient]
-        self._inbox.put(None)
+        del self._bus.mailboxes[self._transient_address]
+        self._inbox.fragments.put(None)
         self._thread.join()
 
 
 class _Line:
-    def __init__(self, bus: EmbeddedBus, attempt: str, name: str) -> None:
-        self._bus, self._attempt, self._name = bus, attempt, name
-        self._inbox, self._joiner = bus.lines[attempt, name], Joiner()
+    def __init__(self, bus: EmbeddedBus, attempt: str, name: str, hears_from: Sequence[str]) -> None:
+        self._bus = bus
+        self._attempt = attempt
+        self._name = name
+        self._other_workers = [peer for peer in hears_from if peer != COORDINATOR]
+        self._joiner = Joiner()
+        self._inbox = _Inbox(hears_from)
+        bus.lines[attempt, name] = self._inbox
 
     def send(self, to: str, body: bytes) -> None:
-        names = [name for name in self._inbox.hears_from if name != COORDINATOR] if to == ALL_WORKERS else [to]
+        names = self._other_workers if to == ALL_WORKERS else [to]
         targets = [self._bus.lines.get((self._attempt, name)) for name in names]
         for fragment in fragments(body):
             for target in targets:
@@ -96,7 +113,8 @@ class _Line:
         with suppress(queue.Empty):
             while fragment := self._inbox.fragments.get(timeout=timeout_seconds):
                 with suppress(BadMessageError):
-                    if (body := self._joiner.add(fragment)) is not None:
+                    body = self._joiner.add(fragment)
+                    if body is not None:
                         return body
         return None
 

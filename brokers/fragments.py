@@ -14,45 +14,50 @@ _MAX_UNFINISHED = 64
 
 Body = TypeVar("Body", bytes, memoryview)
 
-_HEADER = struct.Struct("<8sHH")  # message, index, count
+_HEADER = struct.Struct("<8sHH")  # the message's id, the fragment's index, and the number of fragments
 
 
 def fragments(body: bytes) -> Iterator[bytes]:
+    """Yield a message in fragments, each with a header. An empty message has one too."""
     if len(body) > MAX_MESSAGE_BYTES:
         raise InputError(f"A message of {len(body) >> 20} MB is over the limit of {MAX_MESSAGE_BYTES >> 20} MB.")
-    starts = range(0, len(body) or 1, FRAGMENT_BYTES)
-    message = os.urandom(8) if len(starts) > 1 else b""
+    starts = range(0, max(len(body), 1), FRAGMENT_BYTES)
+    message_id = os.urandom(8) if len(starts) > 1 else b""
     for index, start in enumerate(starts):
-        yield _HEADER.pack(message, index, len(starts)) + memoryview(body)[start : start + FRAGMENT_BYTES]
+        yield _HEADER.pack(message_id, index, len(starts)) + memoryview(body)[start : start + FRAGMENT_BYTES]
 
 
 class Joiner:
-    """Fragments of one message come in order, but may lie between those of others."""
+    """Puts messages together again. The fragments of one come in order, but may lie between those of others."""
 
     def __init__(self) -> None:
         self._unfinished: dict[bytes, list[memoryview]] = {}
 
     def add(self, fragment: Body) -> Body | bytes | None:
-        """The whole message, if this fragment completes it."""
+        """Take a fragment, and return the whole message if that completes it."""
         if not _HEADER.size <= len(fragment) <= _HEADER.size + FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible length.")
-        message, index, count = _HEADER.unpack_from(fragment)
+        message_id, index, count = _HEADER.unpack_from(fragment)
         if (index, count) == (0, 1):
             return fragment[_HEADER.size :]
         if not index < count <= MAX_MESSAGE_BYTES // FRAGMENT_BYTES:
             raise BadMessageError("A message has an impossible header.")
-        parts = self._unfinished.get(message, [])
+        parts = self._unfinished.get(message_id, [])
         if index != len(parts):
             return None
         parts.append(memoryview(fragment)[_HEADER.size :])
         if len(parts) == count:
-            self._unfinished.pop(message, None)
+            self._unfinished.pop(message_id, None)
             return b"".join(parts)
-        self._unfinished[message] = parts
-        # A sender that died midway must not hold memory for ever, so the oldest gives way.
-        while len(self._unfinished) > _MAX_UNFINISHED or self._held_bytes() > 2 * MAX_MESSAGE_BYTES:
-            del self._unfinished[next(iter(self._unfinished))]
+        self._unfinished[message_id] = parts
+        self._drop_oldest()
         return None
+
+    def _drop_oldest(self) -> None:
+        """Keep within the limits, so that a sender that died midway cannot hold memory for ever."""
+        while len(self._unfinished) > _MAX_UNFINISHED or self._held_bytes() > 2 * MAX_MESSAGE_BYTES:
+            oldest = next(iter(self._unfinished))
+            del self._unfinished[oldest]
 
     def _held_bytes(self) -> int:
         return sum(len(part) for parts in self._unfinished.values() for part in parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import redis
@@ -13,7 +14,9 @@ from ..schemas.federation import Version
 from .model_store import KEPT_DAYS, MAX_VERSIONS, versions_kept
 
 _SOCKET_SECONDS = 30
+_CONNECT_SECONDS = 3
 
+# The arguments are the version's number, its packed record, its model, and how many versions to keep.
 # Redis does not undo a script that fails, so all checks come before the first write.
 _COMMIT = """
 local number, latest = tonumber(ARGV[1]), tonumber(redis.call('HGET', KEYS[1], 'latest') or -1)
@@ -29,39 +32,55 @@ return 1
 
 
 def client_for(url: str, authority: str | None = None) -> Any:
-    """It does not retry by itself, since it cannot know whether a lost command ran."""
-    tls: dict[str, Any] = {"ssl_ca_data": authority, "ssl_check_hostname": True} if url.startswith("rediss:") else {}
+    """Return a client that does not retry by itself, since it cannot know whether a lost command ran.
+
+    It is typed loosely because redis-py declares every result as possibly awaitable.
+    """
+    tls: dict[str, Any] = {}
+    if url.startswith("rediss:"):
+        tls = {"ssl_ca_data": authority, "ssl_check_hostname": True}
     try:
         return redis.Redis.from_url(
-            url, retry=Retry(NoBackoff(), 0), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=3, **tls
+            url,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=_SOCKET_SECONDS,
+            socket_connect_timeout=_CONNECT_SECONDS,
+            **tls,
         )
     except ValueError:
         raise InputError("Redis's address must look like redis://:PASSWORD@HOST:6379/0.") from None
 
 
 class RedisStore:
+    """A `ModelStore` that outlasts the coordinator's process."""
+
     def __init__(self, url: str, cluster: str, authority: str | None = None) -> None:
-        self._redis, self._cluster = client_for(url, authority), cluster
+        self._redis = client_for(url, authority)
+        self._cluster = cluster
         self._commit = self._redis.register_script(_COMMIT)
 
     @contextmanager
     def _key(self, job: str) -> Iterator[str]:
+        """Yield a job's key, and turn any failure of Redis in the block into `UnreachableError`."""
         try:
             yield f"warifu:{self._cluster}:{job}"
         except redis.RedisError as error:
             raise UnreachableError(
-                f"Redis cannot be used ({type(error).__name__}). Check that it runs and has room, and its address in "
-                "the coordinator's settings.json."
+                f"Redis cannot be used ({type(error).__name__}).",
+                remedy="Check that it runs and has room, and its address in the coordinator's settings.json.",
             ) from None
 
     def commit(self, job: str, version: Version, model: bytes) -> bool:
+        arguments = [version.number, version.pack(), model, versions_kept(len(model))]
         with self._key(job) as key:
-            return bool(self._commit([key], [version.number, version.pack(), model, versions_kept(len(model))]))
+            return bool(self._commit([key], arguments))
 
     def versions(self, job: str) -> list[Version]:
         with self._key(job) as key:
             latest = int(self._redis.hget(key, "latest") or 0)
-            fields = [f"version:{number}" for number in range(max(0, latest - MAX_VERSIONS), latest + MAX_VERSIONS)]
+            # Later versions may be committed between the two commands.
+            numbers = range(max(0, latest - MAX_VERSIONS), latest + MAX_VERSIONS)
+            fields = [f"version:{number}" for number in numbers]
             return [Version.unpack(packed) for packed in self._redis.hmget(key, fields) if packed]
 
     def model(self, job: str, number: int) -> bytes | None:
@@ -78,8 +97,8 @@ class RedisStore:
 
     def end(self, job: str) -> None:
         with self._key(job) as key:
-            for each in (key, f"{key}:bases"):
-                self._redis.expire(each, KEPT_DAYS * 86400)
+            self._redis.expire(key, timedelta(days=KEPT_DAYS))
+            self._redis.expire(f"{key}:bases", timedelta(days=KEPT_DAYS))
 
     def warnings(self) -> list[str]:
         try:

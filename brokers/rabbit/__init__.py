@@ -9,6 +9,8 @@ from .mailbox import RabbitMailbox
 
 
 class RabbitBus:
+    """A `Bus` whose mailboxes and lines each have their own connections to one broker."""
+
     def __init__(
         self,
         url: str,

@@ -17,28 +17,37 @@ from .stream import AmqpStream, RefusedError
 
 
 class RabbitLine:
+    """A `Line` with a connection of its own."""
+
     def __init__(self, broker: Broker, attempt: str, name: str, hears_from: Sequence[str]) -> None:
-        self._broker, self._attempt, self._exchange = broker, attempt, broker.exchange(name)
+        self._broker = broker
+        self._attempt = attempt
+        self._exchange = broker.exchange(name)
         self._joiner = Joiner()
         try:
             self._stream = AmqpStream(broker.parameters(), broker.deadline_seconds)
         except OSError as error:
             raise self._unreachable(error) from None
         try:
-            self._open(name, hears_from)
+            self._subscribe(name, hears_from)
         except OSError as error:
             self.close()
             raise self._unreachable(error) from None
 
-    def _open(self, name: str, hears_from: Sequence[str]) -> None:
-        broker, call = self._broker, self._stream.call
+    def _subscribe(self, name: str, hears_from: Sequence[str]) -> None:
+        """Declare this party's queue for the attempt, bind it to each sender, and start to consume."""
+        broker = self._broker
+        call = self._stream.call
         inbox = broker.queue(f"{name}.{self._attempt}")
         call(Queue.Declare(queue=inbox, exclusive=True))
-        for sender in () if broker.has_definitions else (name, *hears_from):
-            call(Exchange.Declare(exchange=broker.exchange(sender), type="direct", durable=True))
+        if not broker.has_definitions:
+            for sender in (name, *hears_from):
+                call(Exchange.Declare(exchange=broker.exchange(sender), type="direct", durable=True))
         for sender in hears_from:
-            for key in [name] if COORDINATOR in (name, sender) else [name, ALL_WORKERS]:
-                call(Queue.Bind(queue=inbox, exchange=broker.exchange(sender), routing_key=f"{self._attempt}.{key}"))
+            addresses = [name] if COORDINATOR in (name, sender) else [name, ALL_WORKERS]
+            for address in addresses:
+                routing_key = f"{self._attempt}.{address}"
+                call(Queue.Bind(queue=inbox, exchange=broker.exchange(sender), routing_key=routing_key))
         call(Basic.Consume(queue=inbox, consumer_tag="line", no_ack=True))
 
     def _unreachable(self, error: OSError) -> UnreachableError:
@@ -56,10 +65,11 @@ class RabbitLine:
         try:
             while (fragment := self._stream.delivery(deadline - time.monotonic())) is not None:
                 try:
-                    if (body := self._joiner.add(fragment)) is not None:
-                        return body
+                    body = self._joiner.add(fragment)
                 except BadMessageError:
-                    pass
+                    body = None
+                if body is not None:
+                    return body
                 if time.monotonic() > deadline:
                     break
         except OSError as error:

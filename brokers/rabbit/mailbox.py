@@ -9,13 +9,14 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pika
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 from pika.spec import Basic
 
 from ...schemas.errors import BadMessageError, UnreachableError
+from ...schemas.wording import action, phrase
 from ..bus import USERS, Receiver, transient_address
 from ..fragments import Joiner, fragments
 from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
@@ -25,143 +26,127 @@ log = logging.getLogger(__name__)
 _FAILURES = (AMQPError, OSError)  # TimeoutError is an OSError
 _PREFETCH = 16
 _WATCH_SECONDS = 1.0
+_MAX_RECONNECT_PAUSE_SECONDS = 5.0
 _CONFIRM_SECONDS = 15
+_ABORT_SECONDS = 2
 _KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
 
 
+class _Unconfirmed(NamedTuple):
+    message_id: str
+    accepted: Future[bool]
+
+
 class _Publisher:
-    """Has its own connection, because a broker short of resources stops reading from one that publishes."""
+    """Publishes to one exchange, and tracks the broker's confirms.
+
+    It needs its own connection, because a broker short of resources stops reading from one that publishes.
+    """
 
     def __init__(self, connection: pika.Connection, exchange: str) -> None:
-        self._exchange, self.channel = exchange, connection.channel()
-        self._unconfirmed: dict[int, tuple[str, Future[bool]]] = {}
+        self.channel = connection.channel()
+        self._exchange = exchange
+        self._unconfirmed: dict[int, _Unconfirmed] = {}
+        """By delivery tag."""
         self._returned: set[str] = set()
-        self.channel.add_on_return_callback(lambda _c, _m, properties, _b: self._returned.add(properties.message_id))
+        self.channel.add_on_return_callback(self._on_return)
         self.channel.confirm_delivery(self._on_confirm)
 
-    def _on_confirm(self, frame: Any) -> None:
-        # An unroutable message is returned first, and then confirmed like any other.
-        last = frame.method.delivery_tag
-        for tag in [tag for tag in list(self._unconfirmed) if tag <= last] if frame.method.multiple else [last]:
-            if entry := self._unconfirmed.pop(tag, None):
-                message, outcome = entry
-                outcome.set_result(isinstance(frame.method, Basic.Ack) and message not in self._returned)
-                self._returned.discard(message)
-
-    def give_up(self) -> None:
-        for tag in list(self._unconfirmed):
-            if entry := self._unconfirmed.pop(tag, None):
-                entry[1].set_exception(ConnectionError())
-
     def publish(self, key: str, body: bytes) -> Future[bool]:
-        message, outcome = uuid.uuid4().hex, Future[bool]()
-        properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message)
+        """Send a persistent message. The future tells whether a queue accepted it."""
+        message = _Unconfirmed(uuid.uuid4().hex, Future())
+        properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message.message_id)
 
         def remember(tag: int) -> None:
-            self._unconfirmed[tag] = (message, outcome)
+            self._unconfirmed[tag] = message
 
         self.channel.basic_publish(self._exchange, key, body, properties, mandatory=True, on_publish=remember)
-        return outcome
+        return message.accepted
+
+    def give_up(self) -> None:
+        """Fail every wait for a confirm, since the connection is gone."""
+        for tag in list(self._unconfirmed):
+            if message := self._unconfirmed.pop(tag, None):
+                message.accepted.set_exception(ConnectionError())
+
+    def _on_return(self, _channel: Any, _method: Any, properties: Any, _body: bytes) -> None:
+        self._returned.add(properties.message_id)
+
+    def _on_confirm(self, frame: Any) -> None:
+        confirm = frame.method
+        if confirm.multiple:
+            tags = [tag for tag in list(self._unconfirmed) if tag <= confirm.delivery_tag]
+        else:
+            tags = [confirm.delivery_tag]
+        for tag in tags:
+            if message := self._unconfirmed.pop(tag, None):
+                # An unroutable message is returned first, and then confirmed like any other.
+                was_routed = message.message_id not in self._returned
+                self._returned.discard(message.message_id)
+                message.accepted.set_result(isinstance(confirm, Basic.Ack) and was_routed)
 
 
 class RabbitMailbox:
+    """A `Mailbox` that connects again by itself whenever it loses the broker."""
+
     def __init__(
         self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool
     ) -> None:
-        self._broker, self._name, self._sends_as, self._lasting = broker, name, sends_as, lasting
-        self._hears_from, self._receiver, self._joiner = hears_from, receiver, Joiner()
+        self._broker = broker
+        self._name = name
+        self._sends_as = sends_as
+        self._hears_from = hears_from
+        self._receiver = receiver
+        self._lasting = lasting
         self._addresses = [name, transient_address(name)] if lasting else [name]
+        self._joiner = Joiner()
         self._unbound: set[str] = set()
-        self._binder: Any = None
+        """The senders whose exchanges are not bound to the queues yet."""
+        self._binding_channel: Any = None
         self._connections: list[pika.Connection] = []
+        """The one that publishes and the one that consumes, or none while the broker is away."""
         self._closed = threading.Event()
         self._connect()
         self._watcher = threading.Thread(target=self._stay_connected, name=f"{name} reconnect", daemon=True)
         self._watcher.start()
 
-    def _connect(self) -> None:
-        try:
-            for _ in ("publishing", "consuming"):
-                self._connections.append(pika.Connection(self._broker.parameters()))
-            self._publisher = _Publisher(self._connections[0], self._broker.exchange(self._sends_as))
-            self._channel = self._connections[1].channel()
-            self._consuming = True
-            self._channel.add_on_cancel_callback(lambda _: setattr(self, "_consuming", False))
-            self._binder = None
-            self._declare()
-            self._channel.basic_qos(prefetch_count=_PREFETCH)
-            for address in self._addresses:
-                self._channel.basic_consume(self._broker.queue(address), self._on_delivery)
-        except Exception as error:  # pika's errors while connecting share no base class
-            self._disconnect()
-            raise self._broker.unreachable(error) from None
-
-    def _declare(self) -> None:
-        broker, channel = self._broker, self._channel
-        if not broker.has_definitions:
-            channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
-        if self._lasting:
-            kept = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
-            channel.queue_declare(broker.queue(self._name), durable=True, arguments=kept)
-        channel.queue_declare(broker.queue(self._addresses[-1]), exclusive=True)
-        if self._sends_as != USERS and not broker.has_definitions:
-            channel.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
-            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
-        self._unbound = set(self._hears_from)
-        self._bind()
-
-    def _bind(self) -> None:
-        """A new gateway's exchange is missing until the broker's operator adds it, which closes the channel."""
-        for sender in self._unbound:
-            with suppress(ChannelClosedByBroker):
-                channel = self._binder = (
-                    self._binder if self._binder and self._binder.is_open else self._connections[1].channel()
-                )
-                if not self._broker.has_definitions:
-                    channel.exchange_declare(self._broker.exchange(sender), "direct", durable=True)
-                for address in self._addresses:
-                    channel.queue_bind(self._broker.queue(address), self._broker.exchange(sender), address)
-                self._unbound = self._unbound - {sender}
-
-    def hear_from(self, senders: Sequence[str]) -> None:
-        self._hears_from, self._unbound = senders, self._unbound | (set(senders) - set(self._hears_from))
-        with suppress(*_FAILURES, IndexError):  # the watcher tries again
-            self._bind()
-
     @property
     def connected(self) -> bool:
         return bool(self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open)
 
-    def depth(self) -> int:
+    def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         try:
-            declared = [self._channel.queue_declare(self._broker.queue(each), passive=True) for each in self._addresses]
+            outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
+            accepted = not confirm or all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
+        except _FAILURES as error:
+            raise self._broker.unreachable(error) from None
+        if not accepted:
+            raise UnreachableError(f"{to} has no mailbox.", remedy=phrase("Start it with {}.", action("serve")))
+
+    def hear_from(self, senders: Sequence[str]) -> None:
+        added = set(senders) - set(self._hears_from)
+        self._hears_from = senders
+        self._unbound = self._unbound | added
+        with suppress(*_FAILURES, IndexError):  # the connection is gone, and the watcher tries again
+            self._bind()
+
+    def depth(self) -> int:
+        names = [self._broker.queue(address) for address in self._addresses]
+        try:
+            queues = [self._channel.queue_declare(name, passive=True) for name in names]
         except _FAILURES:
             return 0
-        return sum(each.method.message_count or 0 for each in declared)
+        return sum(queue.method.message_count or 0 for queue in queues)
 
-    def _disconnect(self) -> None:
-        while self._connections:
-            self._connections.pop().abort(timeout=2)
-
-    def _stay_connected(self) -> None:
-        pause = _WATCH_SECONDS
-        while not self._closed.wait(pause):
-            if self.connected:
-                self.hear_from(self._hears_from)
-                continue
-            self._disconnect()
-            self._publisher.give_up()
-            try:
-                self._connect()
-                log.info("%s is connected again.", self._name)
-                pause = _WATCH_SECONDS
-            except UnreachableError as error:
-                log.warning("%s", error)
-                pause = min(2 * pause, 5)
+    def close(self) -> None:
+        self._closed.set()
+        self._watcher.join()
+        self._disconnect()
 
     def _on_delivery(self, channel: Any, method: Any, _properties: Any, fragment: bytes) -> None:
         try:
-            if (body := self._joiner.add(fragment)) is not None:
+            body = self._joiner.add(fragment)
+            if body is not None:
                 self._receiver(body)
         except BadMessageError as error:
             log.warning("%s set a message aside. %s", self._name, error)
@@ -171,16 +156,86 @@ class RabbitMailbox:
             with suppress(*_FAILURES):
                 channel.basic_ack(method.delivery_tag)
 
-    def send(self, to: str, body: bytes, confirm: bool = True) -> None:
-        try:
-            outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
-            accepted = not confirm or all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
-        except _FAILURES as error:
-            raise self._broker.unreachable(error) from None
-        if not accepted:
-            raise UnreachableError(f"{to} has no mailbox. Start it with `warifu serve`.")
+    def _on_cancel(self, _frame: Any) -> None:
+        self._consuming = False
 
-    def close(self) -> None:
-        self._closed.set()
-        self._watcher.join()
-        self._disconnect()
+    # Connecting.
+
+    def _connect(self) -> None:
+        try:
+            publishing = self._new_connection()
+            consuming = self._new_connection()
+            self._publisher = _Publisher(publishing, self._broker.exchange(self._sends_as))
+            self._channel = consuming.channel()
+            self._consuming = True
+            self._channel.add_on_cancel_callback(self._on_cancel)
+            self._declare()
+            self._binding_channel = None
+            self._unbound = set(self._hears_from)
+            self._bind()
+            self._channel.basic_qos(prefetch_count=_PREFETCH)
+            for address in self._addresses:
+                self._channel.basic_consume(self._broker.queue(address), self._on_delivery)
+        except Exception as error:  # pika's errors while connecting have no common base class
+            self._disconnect()
+            raise self._broker.unreachable(error) from None
+
+    def _new_connection(self) -> pika.Connection:
+        connection = pika.Connection(self._broker.parameters())
+        self._connections.append(connection)
+        return connection
+
+    def _declare(self) -> None:
+        """Declare this party's queues, and whatever else the broker's definitions do not provide."""
+        broker = self._broker
+        channel = self._channel
+        if not broker.has_definitions:
+            channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
+        if self._lasting:
+            arguments = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
+            channel.queue_declare(broker.queue(self._name), durable=True, arguments=arguments)
+        transient = transient_address(self._name) if self._lasting else self._name
+        channel.queue_declare(broker.queue(transient), exclusive=True)
+        if self._sends_as != USERS and not broker.has_definitions:
+            channel.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
+            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
+
+    def _bind(self) -> None:
+        """Bind the queues to the exchange of each sender that is not bound yet.
+
+        A new gateway's exchange is missing until the broker's operator adds it. Binding to it closes the channel, so
+        binding has a channel of its own.
+        """
+        for sender in self._unbound:
+            exchange = self._broker.exchange(sender)
+            with suppress(ChannelClosedByBroker):
+                channel = self._binding_channel
+                if channel is None or not channel.is_open:
+                    channel = self._connections[1].channel()
+                    self._binding_channel = channel
+                if not self._broker.has_definitions:
+                    channel.exchange_declare(exchange, "direct", durable=True)
+                for address in self._addresses:
+                    channel.queue_bind(self._broker.queue(address), exchange, address)
+                self._unbound = self._unbound - {sender}  # a new set, since this loop and other threads read the old
+
+    def _disconnect(self) -> None:
+        while self._connections:
+            self._connections.pop().abort(timeout=_ABORT_SECONDS)
+
+    def _stay_connected(self) -> None:
+        pause = _WATCH_SECONDS
+        while not self._closed.wait(pause):
+            if self.connected:
+                self.hear_from(self._hears_from)  # this retries the bindings that failed
+                continue
+            self._disconnect()
+            self._publisher.give_up()
+            try:
+                self._connect()
+            except UnreachableError as error:
+                log.warning("%s", error)
+                pause = min(2 * pause, _MAX_RECONNECT_PAUSE_SECONDS)
+            else:
+                log.info("%s is connected again.", self._name)
+                pause = _WATCH_SECONDS

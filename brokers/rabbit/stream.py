@@ -27,6 +27,7 @@ _HEADER_START = _FRAME_START.pack(spec.FRAME_HEADER, _CHANNEL, _CONTENT_HEADER.s
 _DELIVERY = struct.pack(">I", spec.Basic.Deliver.INDEX)
 _BUFFER_BYTES = 4 * spec.FRAME_MAX_SIZE
 _MAX_BODY_BYTES = 512 << 20  # RabbitMQ cannot be set to take more
+_CLOSE_SECONDS = 2
 _NOT_AMQP = "it does not speak AMQP 0-9-1"
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -36,18 +37,25 @@ class RefusedError(ConnectionError):
 
 
 class AmqpStream:
-    """Every failure is an `OSError`."""
+    """A connection with one channel, for one thread. Every failure is an `OSError`."""
 
     def __init__(self, parameters: pika.URLParameters, deadline_seconds: float) -> None:
-        self._deadline_seconds, self._refused = deadline_seconds, False
-        self._buffer, self._unparsed = memoryview(bytearray(_BUFFER_BYTES)), 0
+        self._deadline_seconds = deadline_seconds
+        self._refused = False
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._unparsed = 0
+        """How many bytes of an incomplete frame lie at the start of the buffer."""
         self._replies: deque[Any] = deque()
         self._bodies: deque[memoryview] = deque()
-        self._body = self._unfilled = memoryview(bytearray())
+        self._body = memoryview(bytearray())
+        """The message that is arriving."""
+        self._unfilled = self._body
+        """The part of that message that is still to come."""
         self._publication = cache(_publication)
         self._socket = socket.create_connection((parameters.host, parameters.port), parameters.socket_timeout)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if tls := parameters.ssl_options:
+        tls = parameters.ssl_options
+        if tls:
             self._socket = tls.context.wrap_socket(self._socket, server_hostname=tls.server_hostname)
         self._socket.setblocking(False)
         self._selector = selectors.DefaultSelector()
@@ -59,7 +67,7 @@ class AmqpStream:
             raise
 
     def _sign_in(self, parameters: pika.URLParameters) -> int:
-        """Returns the size that a frame may have."""
+        """Open the connection and the channel, and return the size that a frame may have."""
         self._write(frame.ProtocolHeader().marshal())
         mechanism, response = parameters.credentials.response_for(self._reply())
         if not mechanism:
@@ -74,6 +82,7 @@ class AmqpStream:
         return frame_max
 
     def call(self, method: Any, channel: int = _CHANNEL) -> Any:
+        """Send one of pika's AMQP methods, and return the method with which the broker answers."""
         self._write(frame.Method(channel, method).marshal())
         return self._reply()
 
@@ -83,7 +92,7 @@ class AmqpStream:
         return self._replies.popleft()
 
     def publish(self, exchange: str, key: str, body: bytes) -> None:
-        """Transient, and without properties."""
+        """Send a transient message without properties, in one write."""
         header = _CONTENT_HEADER.pack(spec.Basic.INDEX, 0, len(body), 0)
         parts: list[bytes | memoryview] = [self._publication(exchange, key), header, _FRAME_END]
         for start in range(0, len(body), self._frame_bytes):
@@ -92,24 +101,37 @@ class AmqpStream:
         self._write(b"".join(parts))
 
     def delivery(self, timeout_seconds: float) -> memoryview | None:
-        return self._bodies.popleft() if self._bodies or self._fill(self._bodies, timeout_seconds) else None
+        """Return the next message's body, or None if none comes in time."""
+        if self._bodies or self._fill(self._bodies, timeout_seconds):
+            return self._bodies.popleft()
+        return None
 
     def _write(self, data: bytes) -> None:
-        rest, deadline = memoryview(data), None
+        """Send all the bytes. The deadline runs only while the socket takes none."""
+        rest = memoryview(data)
+        deadline = None
         while rest:
             try:
-                rest, deadline = rest[self._socket.send(rest) :], None
+                sent = self._socket.send(rest)
             except _NOT_READY:
-                deadline = deadline or time.monotonic() + self._deadline_seconds
-                if time.monotonic() > deadline:
-                    raise RefusedError("it takes no more messages") from None
-                # RabbitMQ drops a connection to which it cannot write for long, so reading goes on.
-                self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-                self._selector.select(deadline - time.monotonic())
-                self._selector.modify(self._socket, selectors.EVENT_READ)
-                self._read()
+                if deadline is None:
+                    deadline = time.monotonic() + self._deadline_seconds
+                self._await_room(deadline)
+            else:
+                rest = rest[sent:]
+                deadline = None
+
+    def _await_room(self, deadline: float) -> None:
+        """Wait until the socket takes more. Reading goes on, as RabbitMQ drops a connection that it cannot write to."""
+        if time.monotonic() > deadline:
+            raise RefusedError("it takes no more messages")
+        self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        self._selector.select(deadline - time.monotonic())
+        self._selector.modify(self._socket, selectors.EVENT_READ)
+        self._read()
 
     def _fill(self, wanted: deque[Any], timeout_seconds: float) -> bool:
+        """Read until the queue of replies or of bodies has an entry, and return whether it has."""
         deadline = time.monotonic() + timeout_seconds
         # TLS decrypts a whole record at a time and the buffer has room for it, so none hides from the selector.
         while not wanted and self._selector.select(deadline - time.monotonic()):
@@ -129,24 +151,30 @@ class AmqpStream:
             raise RefusedError(_NOT_AMQP) from None
 
     def _parse(self, end: int) -> None:
-        buffer, start = self._buffer, 0
+        """Take every whole frame out of the buffer's first `end` bytes, and move the rest to its start."""
+        buffer = self._buffer
+        start = 0
         while end - start >= _FRAMING:
             kind, _, size = _FRAME_START.unpack_from(buffer, start)
             if size > spec.FRAME_MAX_SIZE:
                 raise RefusedError(_NOT_AMQP)
-            if (after := start + size + _FRAMING) > end:
+            after = start + size + _FRAMING
+            if after > end:
                 break
             payload = buffer[start + spec.FRAME_HEADER_SIZE : after - spec.FRAME_END_SIZE]
             if kind == spec.FRAME_BODY:
-                self._unfilled[:size], self._unfilled = payload, self._unfilled[size:]
+                self._unfilled[:size] = payload
+                self._unfilled = self._unfilled[size:]
                 if not self._unfilled:
                     self._bodies.append(self._body)
             elif kind == spec.FRAME_HEADER:
-                if (length := _CONTENT_HEADER.unpack_from(payload)[2]) > _MAX_BODY_BYTES:
+                _, _, length, _ = _CONTENT_HEADER.unpack_from(payload)
+                if length > _MAX_BODY_BYTES:
                     raise RefusedError(_NOT_AMQP)
                 self._body = self._unfilled = memoryview(bytearray(length))
             elif kind == spec.FRAME_METHOD and payload[:4] != _DELIVERY:
-                self._take_method(frame.decode_frame(buffer[start:after].tobytes())[1])
+                _, decoded = frame.decode_frame(buffer[start:after].tobytes())
+                self._take_method(decoded)
             start = after
         self._unparsed = end - start
         buffer[: self._unparsed] = buffer[start:end]
@@ -158,8 +186,8 @@ class AmqpStream:
         self._replies.append(decoded.method)
 
     def close(self) -> None:
-        """The broker's answer means that it has taken all that was published."""
-        self._deadline_seconds = 2
+        """Close the connection. The broker's answer means that it has taken all that was published."""
+        self._deadline_seconds = _CLOSE_SECONDS
         with suppress(OSError):
             if not self._refused:
                 self.call(spec.Connection.Close(spec.REPLY_SUCCESS, "done", 0, 0), 0)
@@ -171,4 +199,5 @@ class AmqpStream:
 
 
 def _publication(exchange: str, key: str) -> bytes:
+    """Return the bytes with which every message to this exchange and key begins."""
     return frame.Method(_CHANNEL, spec.Basic.Publish(exchange=exchange, routing_key=key)).marshal() + _HEADER_START

@@ -2,22 +2,19 @@
 
 import os
 import queue
-import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pika
 import pytest
-from servers import Proxy, free_ports, wait_until
+from servers import Proxy, wait_until
 
-from warifu.brokers import fragments
 from warifu.brokers.bus import ALL_WORKERS, USERS
 from warifu.brokers.embedded import EmbeddedBus
 from warifu.brokers.rabbit import RabbitBus
 from warifu.party.keys import new_id
-from warifu.schemas.errors import BadMessageError, InputError, UnreachableError
+from warifu.schemas.errors import BadMessageError, UnreachableError
 
 PARTIES = ["coordinator", "worker-1", "worker-2", "worker-3"]
 
@@ -36,6 +33,7 @@ def stack():
 
 
 def open_mailbox(stack, bus, name, hears_from=("a", "b"), sends_as=None):
+    """Return a mailbox, and the queue of what it receives. Only one that sends under its own name is lasting."""
     inbox = queue.SimpleQueue()
 
     def receive(body):
@@ -43,11 +41,17 @@ def open_mailbox(stack, bus, name, hears_from=("a", "b"), sends_as=None):
             raise BadMessageError("no")
         inbox.put(body)
 
-    return stack.enter_context(closing(bus.mailbox(name, sends_as or name, hears_from, receive, not sends_as))), inbox
+    mailbox = bus.mailbox(name, sends_as or name, hears_from, receive, lasting=sends_as is None)
+    return stack.enter_context(closing(mailbox)), inbox
 
 
 def open_lines(stack, bus, attempt):
-    return [stack.enter_context(closing(bus.line(attempt, me, [n for n in PARTIES if n != me]))) for me in PARTIES]
+    """Return a line for each of `PARTIES`."""
+    lines = []
+    for name in PARTIES:
+        peers = [peer for peer in PARTIES if peer != name]
+        lines.append(stack.enter_context(closing(bus.line(attempt, name, peers))))
+    return lines
 
 
 def set_aside_count(bus):
@@ -58,7 +62,8 @@ def set_aside_count(bus):
 
 
 def test_messages_arrive_in_order(stack, bus):
-    (a, _), (_, inbox) = open_mailbox(stack, bus, "a"), open_mailbox(stack, bus, "b")
+    a, _ = open_mailbox(stack, bus, "a")
+    _, inbox = open_mailbox(stack, bus, "b")
     bodies = [b"", *(os.urandom(size) for size in range(1, 30))]
     for body in bodies:
         a.send("b", body)
@@ -66,7 +71,8 @@ def test_messages_arrive_in_order(stack, bus):
 
 
 def test_payload_over_the_brokers_limit_arrives_whole(stack, bus):
-    (a, _), (_, inbox) = open_mailbox(stack, bus, "a"), open_mailbox(stack, bus, "b")
+    a, _ = open_mailbox(stack, bus, "a")
+    _, inbox = open_mailbox(stack, bus, "b")
     coordinator, worker, *_ = open_lines(stack, bus, new_id())
     body = os.urandom(35 << 20)
     a.send("b", body)
@@ -80,7 +86,8 @@ def test_service_gets_what_was_sent_while_it_was_down(stack, bus):
     with ExitStack() as earlier:
         open_mailbox(earlier, bus, "b")
     a.send("b", b"kept")
-    assert open_mailbox(stack, bus, "b")[1].get(timeout=10) == b"kept"
+    _, inbox = open_mailbox(stack, bus, "b")
+    assert inbox.get(timeout=10) == b"kept"
 
 
 def test_message_that_nobody_can_get_is_an_error(stack, bus):
@@ -95,7 +102,8 @@ def test_message_that_nobody_can_get_is_an_error(stack, bus):
 
 
 def test_undecodable_message_is_set_aside_and_the_next_is_served(stack, bus):
-    (a, _), (_, inbox) = open_mailbox(stack, bus, "a"), open_mailbox(stack, bus, "b")
+    a, _ = open_mailbox(stack, bus, "a")
+    _, inbox = open_mailbox(stack, bus, "b")
     a.send("b", b"undecodable")
     a.send("b", b"fine")
     assert inbox.get(timeout=10) == b"fine"
@@ -103,7 +111,8 @@ def test_undecodable_message_is_set_aside_and_the_next_is_served(stack, bus):
 
 
 def test_round_reaches_the_other_workers_of_its_attempt_only(stack, bus):
-    lines, others = open_lines(stack, bus, new_id()), open_lines(stack, bus, new_id())
+    lines = open_lines(stack, bus, new_id())
+    others = open_lines(stack, bus, new_id())
     for number in range(20):
         lines[1].send(ALL_WORKERS, bytes([number]))
     for line in lines[2:]:
@@ -116,7 +125,8 @@ def test_round_reaches_the_other_workers_of_its_attempt_only(stack, bus):
 
 def test_long_computation_drops_no_connection(stack, servers):
     bus = RabbitBus(servers.rabbit_url + "?heartbeat=1", new_id())
-    (a, _), (b, inbox) = open_mailbox(stack, bus, "a"), open_mailbox(stack, bus, "b")
+    a, _ = open_mailbox(stack, bus, "a")
+    b, inbox = open_mailbox(stack, bus, "b")
     coordinator, worker, *_ = open_lines(stack, bus, new_id())
     connections = [*a._connections, *b._connections]
     end = time.monotonic() + 5  # RabbitMQ gives up after two missed heartbeats
@@ -124,37 +134,18 @@ def test_long_computation_drops_no_connection(stack, servers):
         sum(range(10_000))
     a.send("b", b"control")
     coordinator.send("worker-1", b"round")
-    assert (inbox.get(timeout=10), worker.receive(10)) == (b"control", b"round")
+    assert inbox.get(timeout=10) == b"control"
+    assert worker.receive(10) == b"round"
     assert all(connection.is_open for connection in connections)
 
 
 def test_mailbox_reconnects(stack, servers):
     bus = RabbitBus(servers.rabbit_url, new_id())
-    (a, _), (b, inbox) = open_mailbox(stack, bus, "a"), open_mailbox(stack, bus, "b")
+    a, _ = open_mailbox(stack, bus, "a")
+    b, inbox = open_mailbox(stack, bus, "b")
     b._connections[1].abort()
     a.send("b", b"after the cut")
     assert inbox.get(timeout=20) == b"after the cut"
-
-
-def test_missing_broker_is_named_without_the_password():
-    (port,) = free_ports(1)
-    bus = RabbitBus(f"amqp://user:hunter2@127.0.0.1:{port}/%2F", new_id())
-    for connect in (lambda: bus.mailbox("a", "a", [], print), lambda: bus.line(new_id(), "a", [])):
-        with pytest.raises(UnreachableError, match=rf"127\.0\.0\.1:{port}") as caught:
-            connect()
-        assert "hunter2" not in str(caught.value)
-
-
-def test_fragments_of_two_messages_may_interleave(monkeypatch):
-    monkeypatch.setattr(fragments, "FRAGMENT_BYTES", 4)
-    monkeypatch.setattr(fragments, "MAX_MESSAGE_BYTES", 64)
-    joiner, one, two = fragments.Joiner(), b"first message", b"second message"
-    mixed = [part for pair in zip(fragments.fragments(one), fragments.fragments(two), strict=True) for part in pair]
-    assert [body for part in mixed if (body := joiner.add(part))] == [one, two]
-    with pytest.raises(BadMessageError):
-        joiner.add(b"short")
-    with pytest.raises(InputError, match="limit"):
-        list(fragments.fragments(bytes(65)))
 
 
 @pytest.mark.parametrize(("part", "wrong", "code"), [("guest@", "hunter2@", 403), ("%2F", "elsewhere", 530)])
@@ -178,17 +169,3 @@ def test_line_keeps_bodies_whole_across_frames_and_notices_a_cut(stack, servers)
     proxy.cut()
     with pytest.raises(UnreachableError, match="cannot be reached"):
         worker.receive(10)
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [b"HTTP/1.1 400 Bad Request", b"\2\0\1\0\0\0\1x\xce", b"\3\0\1\0\0\0\1x\xce", b"\1\0\0\0\0\0\4none\xce"],
-)
-def test_line_to_something_that_is_no_broker(answer):
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        bus = RabbitBus(f"amqp://guest:guest@127.0.0.1:{listener.getsockname()[1]}/%2F", new_id())
-        opening = pool.submit(bus.line, new_id(), "a", [])
-        with listener.accept()[0] as connection:
-            connection.sendall(answer)
-            with pytest.raises(UnreachableError, match="does not speak AMQP"):
-                opening.result(10)

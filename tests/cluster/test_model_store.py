@@ -18,10 +18,11 @@ from warifu.schemas.federation import Version
 
 @pytest.fixture(params=["memory", "redis"])
 def store(request):
-    in_memory = request.param == "memory"
-    with closing(
-        MemoryStore() if in_memory else RedisStore(request.getfixturevalue("servers").redis_url, new_id())
-    ) as store:
+    if request.param == "memory":
+        store = MemoryStore()
+    else:
+        store = RedisStore(request.getfixturevalue("servers").redis_url, new_id())
+    with closing(store):
         yield store
 
 
@@ -30,17 +31,23 @@ def version(number, at=0):
 
 
 def test_commit_happens_once_and_never_goes_back(store):
-    assert (store.versions("a"), store.model("a", 0), store.bases("a")) == ([], None, {})
+    assert store.versions("a") == []
+    assert store.model("a", 0) is None
+    assert store.bases("a") == {}
     assert [store.commit("a", version(n), bytes([n])) for n in (0, 1, 1, 0)] == [True] * 4
     assert not store.commit("a", version(1, at=9), b"other")
     assert store.versions("a") == [version(0), version(1)]
-    assert (store.model("a", 1), store.model("b", 1)) == (b"\x01", None)
+    assert store.model("a", 1) == b"\x01"
+    assert store.model("b", 1) is None
 
 
 def test_one_of_racing_commits_wins(store):
+    def commit(number, racer):
+        return store.commit("a", version(number, at=racer), bytes([racer]))
+
     with ThreadPoolExecutor(8) as pool:
         for number in range(10):
-            won = list(pool.map(lambda at, n=number: store.commit("a", version(n, at), bytes([at])), range(8)))
+            won = list(pool.map(commit, [number] * 8, range(8)))
             assert won.count(True) == 1
             assert store.model("a", number) == bytes([won.index(True)])
 
@@ -64,7 +71,8 @@ def test_bases_are_kept_for_each_gateway(store):
 
 
 def test_every_key_of_an_ended_job_expires(servers):
-    with closing(RedisStore(servers.redis_url, cluster := new_id())) as store, redis.from_url(servers.redis_url) as raw:
+    cluster = new_id()
+    with closing(RedisStore(servers.redis_url, cluster)) as store, redis.from_url(servers.redis_url) as raw:
         store.commit("a", version(0), b"x")
         store.set_bases("a", {"gateway-1": 0})
         store.end("a")
@@ -88,7 +96,8 @@ def test_commit_whose_reply_is_lost_counts_once(servers):
 
 
 def test_warnings_name_a_redis_that_is_away_or_does_not_persist(servers):
-    (warning,) = RedisStore(f"redis://:hunter2@127.0.0.1:{free_ports(1)[0]}", "c").warnings()
+    (port,) = free_ports(1)
+    (warning,) = RedisStore(f"redis://:hunter2@127.0.0.1:{port}", "c").warnings()
     assert "cannot be used" in warning
     assert "hunter2" not in warning
     with closing(RedisStore(servers.redis_url, "c")) as store, redis.from_url(servers.redis_url) as raw:
