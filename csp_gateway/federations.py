@@ -1,4 +1,4 @@
-"""The federated jobs that a gateway takes part in."""
+"""Serves the coordinator's messages about federated jobs: describing a task, and joining or leaving a job."""
 
 import threading
 
@@ -13,39 +13,57 @@ from .participant import Participant
 
 
 class Federations:
+    """Holds a gateway's `Participant` in each running job."""
+
     def __init__(self, gateway: OrderFollower, offers: Offers) -> None:
-        self._gateway, self._offers, self._lock = gateway, offers, threading.Lock()
+        self._gateway = gateway
+        self._offers = offers
+        self._lock = threading.Lock()
         self._participants: dict[str, Participant] = {}
 
     def close(self) -> None:
+        """Leave every job."""
         for participant in self._participants.values():
             participant.end()
 
     def handle(self, message: DescribeTask | Enlist | GetModel | EndFederation) -> Message | None:
+        """Serve one of the coordinator's messages."""
         if isinstance(message, DescribeTask):
             return self._offering(message.order)
         with self._lock:
-            if isinstance(message, EndFederation) and message.job in self._participants:
-                self._participants[message.job].end()
-            self._participants = {job: each for job, each in self._participants.items() if not each.ended}
-            if (
-                isinstance(message, Enlist)
-                and (job := Federation.unpack(message.job.content).id) not in self._participants
-            ):
-                self._participants[job] = Participant(self._gateway, self._offers, message.job)
-            if isinstance(message, GetModel):
-                participant = self._participants.get(message.job)
-                return participant.first_model(message.piece) if participant else ModelPiece(data=None)
+            match message:
+                case Enlist():
+                    self._enlist(message.job)
+                case EndFederation():
+                    if participant := self._participants.get(message.job):
+                        participant.end()
+                    self._forget_ended()
+                case GetModel():
+                    self._forget_ended()
+                    participant = self._participants.get(message.job)
+                    return participant.first_model(message.piece) if participant else ModelPiece(data=None)
+        return None
+
+    def _enlist(self, signed: Signed) -> None:
+        """Take part in a job, unless this gateway does so already."""
+        self._forget_ended()
+        job_id = Federation.unpack(signed.content).id
+        if job_id not in self._participants:
+            self._participants[job_id] = Participant(self._gateway, self._offers, signed)
+
+    def _forget_ended(self) -> None:
+        self._participants = {job: each for job, each in self._participants.items() if not each.ended}
 
     def _offering(self, signed: Signed) -> Offering:
-        """To a user who is offered nothing, it looks as if nobody were."""
+        """Describe a task to the user who signed the order. To one who is offered nothing, it seems not to exist."""
         keyring = self._gateway.keyring
         try:
             order = keyring.verify(Order, signed)
             self._gateway.roster.check(keyring.member(signed.signer))
             if order.action != "describe":
                 return Offering()
-            card = self._offers.card(order.subject, self._offers.find(order.subject, signed.signer))
+            offer = self._offers.find(order.subject, signed.signer)
+            card = self._offers.card(order.subject, offer)
         except NotPermittedError:
             return Offering()
         except Exception as error:

@@ -17,7 +17,7 @@ from ..schemas.control import Relay, Relays
 from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, GetModel, Used
 from ..schemas.letters import Envelope
-from ..schemas.people import Credential, Enrol, ListOrders, Order, SignIn, SignOut, TakeOrders
+from ..schemas.people import Credential, Enrol, ListOrders, Order, SignedIn, SignIn, SignOut, TakeOrders
 from ..schemas.refusals import Refusal
 from ..schemas.wire import Message, Signed
 from .accesses import Accesses
@@ -29,16 +29,18 @@ _MAX_CREDENTIAL_BYTES = 1024
 
 
 class Gateway(OrderFollower):
+    """The server that users connect to. It also trains on its operator's data in federated jobs."""
+
     def __init__(self, folder: Folder, bus: Bus) -> None:
         super().__init__(folder, bus)
-        self._sessions, self._courier = Sessions(self.keyring), Relayer(self, COORDINATOR)
+        self._sessions = Sessions(self.keyring)
+        self._relayer = Relayer(self, COORDINATOR)
         self._accesses = Accesses(folder.path)
-        self._federation = Federations(
-            self, Offers(folder, self._accesses.trainer if folder.settings.learns_from_use else None)
-        )
+        habits = self._accesses.trainer if folder.settings.learns_from_use else None
+        self._federations = Federations(self, Offers(folder, habits))
 
     def close(self) -> None:
-        self._federation.close()
+        self._federations.close()
         super().close()
         self._accesses.close()
 
@@ -51,63 +53,94 @@ class Gateway(OrderFollower):
             self._accesses.forget(order.subject)
 
     def keyring_for(self, envelope: Envelope) -> Keyring:
+        """Return the keyring of the envelope's session or credential, or else the gateway's own."""
         if envelope.session:
             return self._sessions.keyring(envelope.session, envelope.sender)
         if len(envelope.credential) > _MAX_CREDENTIAL_BYTES:
             raise BadMessageError("A credential is too long.")
         if envelope.credential:
-            return self.keyring.meeting(self.keyring.holder(Signed.unpack(envelope.credential)))
+            user = self.keyring.holder(Signed.unpack(envelope.credential))
+            return self.keyring.meeting(user)
         return self.keyring
 
     def handle(self, request: Request) -> Message | None:
-        sender, session = request.sender, request.envelope.session
-        if request.envelope.credential and (error := self._spent_or_expired(sender, request.envelope.credential)):
-            self.turn_away(sender.name, error)
-            return Refusal.of(error)
-        match sender.role, request.letter.message:
-            case "coordinator", TakeOrders() | ListOrders() as orders:
-                return self.take_orders(orders)
-            case "coordinator", Relays(relays=relays):
-                for relay in relays:
-                    with suppress(UnreachableError):
-                        self.post(relay.to, relay.envelope, confirm=False)
-            case "coordinator", DescribeTask() | Enlist() | GetModel() | EndFederation() as message:
-                return self._federation.handle(message)
-            case "user", Used(item_tag=tag) if session:
-                if self.folder.settings.learns_from_use:
-                    self._accesses.add(sender.name, tag)
-            case "user", Enrol() as enrol:
-                return self._enrol(sender, enrol)
-            case "user", SignIn() as sign_in:
-                self.roster.check(sender)
-                if sender.user_role not in self.folder.settings.serves:
-                    return Refusal.of(UnreachableError(f"{self.keyring.name} serves no {sender.user_role}."))
-                news = self.keyring.membership.serial > sign_in.membership_serial
-                return self._sessions.begin(sender, sign_in).replace(membership=self.membership if news else None)
-            case "user", Relay() as relay if session and Envelope.unpack(relay.envelope).sender == sender.name:
-                self._sessions.note_use(session)
-                self._courier.carry(relay)
-            case "user", SignOut() if session:
-                self._sessions.end(session)
+        if request.envelope.credential:
+            error = self._invitation_error(request.sender, request.envelope.credential)
+            if error:
+                self.turn_away(request.sender.name, error)
+                return Refusal.of(error)
+        match request.sender.role:
+            case "coordinator":
+                return self._handle_coordinator(request)
+            case "user":
+                return self._handle_user(request)
             case _:
                 raise self.not_served(request)
 
-    def _spent_or_expired(self, user: Member, credential: bytes) -> NotPermittedError | None:
-        """Whoever holds an old token can still make a credential of it."""
+    def _handle_coordinator(self, request: Request) -> Message | None:
+        message = request.letter.message
+        match message:
+            case TakeOrders() | ListOrders():
+                return self.take_orders(message)
+            case DescribeTask() | Enlist() | GetModel() | EndFederation():
+                return self._federations.handle(message)
+            case Relays():
+                for relay in message.relays:
+                    with suppress(UnreachableError):  # the user may have left
+                        self.post(relay.to, relay.envelope, confirm=False)
+                return None
+            case _:
+                raise self.not_served(request)
+
+    def _handle_user(self, request: Request) -> Message | None:
+        user = request.sender
+        session = request.envelope.session
+        message = request.letter.message
+        match message:
+            case Enrol():
+                return self._enrol(user, message)
+            case SignIn():
+                return self._sign_in(user, message)
+            case Relay() if session and Envelope.unpack(message.envelope).sender == user.name:
+                self._sessions.note_use(session)
+                self._relayer.carry(message)
+            case Used() if session:
+                if self.folder.settings.learns_from_use:
+                    self._accesses.add(user.name, message.item_tag)
+            case SignOut() if session:
+                self._sessions.end(session)
+            case _:
+                raise self.not_served(request)
+        return None
+
+    def _invitation_error(self, user: Member, packed_credential: bytes) -> NotPermittedError | None:
+        """Return the error for a spent or expired invitation. Anyone with an old token can make a credential of it."""
+        remedy = "Ask the admin for another."
         if self.roster.knows(user.name):
-            fault = self.keyring.member(user.name) != user and "has been used"
-        else:
-            invitation = self.keyring.invitation(Credential.unpack(Signed.unpack(credential).content).invitation)
-            fault = time.time() > invitation.expires_at and "has expired"
-        return (
-            NotPermittedError(f"The invitation for {user.name} {fault}. Ask the admin for another.") if fault else None
-        )
+            if self.keyring.member(user.name) != user:
+                return NotPermittedError(f"The invitation for {user.name} has been used.", remedy=remedy)
+            return None
+        credential = Credential.unpack(Signed.unpack(packed_credential).content)
+        if time.time() > self.keyring.invitation(credential.invitation).expires_at:
+            return NotPermittedError(f"The invitation for {user.name} has expired.", remedy=remedy)
+        return None
+
+    def _sign_in(self, user: Member, sign_in: SignIn) -> SignedIn | Refusal:
+        self.roster.check(user)
+        if user.user_role not in self.folder.settings.serves:
+            # This is no fault of the user's, whose client tries another gateway.
+            return Refusal.of(UnreachableError(f"{self.keyring.name} serves no {user.user_role}."))
+        signed_in = self._sessions.begin(user, sign_in)
+        if self.keyring.membership.serial > sign_in.membership_serial:
+            return signed_in.replace(membership=self.membership)
+        return signed_in
 
     def _enrol(self, user: Member, enrol: Enrol) -> Message:
+        """Pass a newcomer's credential on, and return the coordinator's reply."""
         self.roster.check(user)
         if self.keyring.holder(enrol.credential) != user:
             raise NotPermittedError("A newcomer must present their own credential.")
-        patience = self.folder.settings.deadline_seconds / 2
-        if not (reply := self.gather({COORDINATOR: enrol}, patience).get(COORDINATOR)):
-            raise UnreachableError("The coordinator does not answer. Run the same command again later.")
-        return reply
+        replies = self.gather({COORDINATOR: enrol}, self.folder.settings.deadline_seconds / 2)
+        if COORDINATOR not in replies:
+            raise UnreachableError("The coordinator does not answer.", remedy="Run the same command again later.")
+        return replies[COORDINATOR]

@@ -1,1 +1,1 @@
-"""All parties on one machine."""
+"""Setting up, serving and backing up parties, and the embedded default."""

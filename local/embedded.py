@@ -8,6 +8,7 @@ from pathlib import Path
 from ..brokers.embedded import EmbeddedBus
 from ..party.folders import read_folder
 from ..party.observing import Observe, unobserved
+from ..party.service import Service
 from ..schemas.cluster import ADMIN, EMBEDDED
 from .serving import exclusive, start_service
 from .setup import init_cluster
@@ -17,27 +18,34 @@ logging.getLogger("warifu").addHandler(logging.NullHandler())
 
 
 class EmbeddedCluster:
+    """All the servers of a cluster, running in this process.
+
+    Given a directory, it serves the cluster there, which lasts. Given a number of workers, it makes a new one, whose
+    keys, tables and jobs are deleted when it closes.
+    """
+
     def __init__(
         self, workers_or_directory: int | Path, bus: EmbeddedBus | None = None, observe: Observe = unobserved
     ) -> None:
-        """A cluster in a given directory lasts. Otherwise its keys, tables and jobs are deleted when it closes."""
         self.bus = bus or EmbeddedBus()
         with ExitStack() as stack:
             if isinstance(workers_or_directory, Path):
                 self.directory = workers_or_directory
                 stack.enter_context(exclusive(self.directory))
             else:
-                self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="warifu-")))
-                init_cluster(self.directory, workers_or_directory, 1, EMBEDDED)
-            names = [member.name for member in read_folder(self.directory / ADMIN).keyring.membership.members]
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="warifu-"))
+                self.directory = Path(scratch)
+                init_cluster(self.directory, workers=workers_or_directory, gateways=1, broker=EMBEDDED)
+            membership = read_folder(self.directory / ADMIN).keyring.membership
+            names = [member.name for member in membership.members]
             self.folders = {name: read_folder(self.directory / name) for name in names}
             self.admin = self.folders[ADMIN]
             # The coordinator starts last and so stops first, before it can take the others for failed.
-            self.services = {
-                name: stack.enter_context(closing(start_service(self.folders[name], self.bus, observe)))
-                for name in reversed(names)
-                if name != ADMIN
-            }
+            self.services: dict[str, Service] = {}
+            for name in reversed(names):
+                if name != ADMIN:
+                    service = start_service(self.folders[name], self.bus, observe)
+                    self.services[name] = stack.enter_context(closing(service))
             self._stack = stack.pop_all()
 
     def close(self) -> None:

@@ -4,29 +4,44 @@ import json
 import logging
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..party.service import Service
 from ..schemas.errors import InputError
 
+# Only a party that serves metrics needs to load these.
+if TYPE_CHECKING:
+    from wsgiref.simple_server import WSGIServer
+
+    from prometheus_client import Metric
+
+_EXTRA_FIELDS = ("job", "keys", "resumed_at")
+"""What a log call may pass in `extra`, to have it appear in its line."""
+
 
 class JsonLines(logging.Formatter):
+    """Formats each log record as one line of JSON that names the party."""
+
     def __init__(self, party: str) -> None:
         super().__init__()
         self._party = party
 
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        facts = {name: value for name in ("job", "keys", "resumed_at") if (value := getattr(record, name, None))}
         line = {"at": at, "level": record.levelname.lower(), "party": self._party, "message": record.getMessage()}
-        return json.dumps(line | facts)
+        for name in _EXTRA_FIELDS:
+            if value := getattr(record, name, None):
+                line[name] = value
+        return json.dumps(line)
 
 
 class _Collector:
+    """Hands a service's figures to Prometheus at each scrape."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    def collect(self) -> Iterator[Any]:
+    def collect(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
         for name, value in self._service.figures().items():
@@ -34,14 +49,16 @@ class _Collector:
             yield kind(f"warifu_{name}", name.replace("_", " "), value=value)
 
 
-def serve_metrics(service: Service, address: str) -> Any:
-    """Returns the server, to shut down. A bare port listens on loopback."""
+def serve_metrics(service: Service, address: str) -> "WSGIServer":
+    """Start an HTTP server at [HOST:]PORT, for the caller to shut down. A bare port listens on loopback."""
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
-    registry, (host, _, port) = CollectorRegistry(), address.rpartition(":")
+    registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Collector(service))
+    host, _, port = address.rpartition(":")
     try:
-        return start_http_server(int(port), host or "127.0.0.1", registry)[0]
+        server, _thread = start_http_server(int(port), host or "127.0.0.1", registry)
     except (OSError, ValueError, OverflowError) as error:
-        raise InputError(f"Metrics cannot be served at {address}: {error}. Correct settings.json.") from None
+        raise InputError(f"Metrics cannot be served at {address}: {error}.", remedy="Correct settings.json.") from None
+    return server

@@ -11,17 +11,21 @@ from pydantic import ValidationError
 from ..brokers import accounts
 from ..brokers.rabbit.broker import check_url, tls_context
 from ..party.folders import KEYS, SETTINGS, read_keys, write_folder, write_keys
-from ..party.keys import PrivateKeys, fingerprint, new_id, sign, verify
+from ..party.keys import PrivateKeys, fingerprint, new_id, public_bytes, sign, verify
 from ..schemas.cluster import ADMIN, COORDINATOR, Member, Membership, PartySettings, check_membership
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.wire import Record, Signed
+from ..schemas.wording import action, phrase
 from ..tables.files import write_whole
 
-CARD, _DRAFT = "card.json", "draft-settings.json"
+CARD = "card.json"
+_DRAFT = "draft-settings.json"
+"""A party's settings until it has accepted a membership."""
+_PARTY_NAME = rf"{ADMIN}|{COORDINATOR}|(worker|gateway)-[1-9]\d{{0,3}}"
 
 
 class PartyCard(Record):
-    """Public. The hash is of a long random password."""
+    """What an operator sends to the admin. It may be public, since the hash is of a long random password."""
 
     format_version: Literal[1] = 1
     name: str
@@ -31,42 +35,49 @@ class PartyCard(Record):
 
     @classmethod
     def read(cls, path: Path) -> "PartyCard":
+        """Read a card and check its name and keys, or raise `InputError`."""
         try:
             card = cls.model_validate_json(path.read_text("utf-8-sig"))
             card.member()
         except (OSError, ValueError):
-            raise InputError(f"{path} is not a {CARD} that `warifu party new` wrote.") from None
+            raise InputError(phrase("{} is not a {} that {} wrote.", path, CARD, action("party new"))) from None
         return card
 
     def member(self) -> Member:
-        keys = {"signing_key": bytes.fromhex(self.signing_key), "exchange_key": bytes.fromhex(self.exchange_key)}
-        role = "user" if self.name == ADMIN else self.name.partition("-")[0]
+        """Return the party's entry for a membership. Its role follows from its name."""
+        is_admin = self.name == ADMIN
         return Member.model_validate(
-            keys | {"name": self.name, "role": role, "user_role": "admin" if role == "user" else None}
+            {
+                "name": self.name,
+                "role": "user" if is_admin else self.name.partition("-")[0],
+                "user_role": "admin" if is_admin else None,
+                "signing_key": bytes.fromhex(self.signing_key),
+                "exchange_key": bytes.fromhex(self.exchange_key),
+            }
         )
 
 
 def new_party(path: Path, name: str, broker: str, redis: str | None, authority: Path | None) -> str:
-    """Returns the fingerprint of its keys."""
-    if not re.fullmatch(rf"{ADMIN}|{COORDINATOR}|(worker|gateway)-[1-9]\d{{0,3}}", name):
-        raise InputError("--name must be admin, coordinator, worker-N or gateway-N.")
+    """Write a new party's keys, card and draft settings, and return the fingerprint of its keys."""
+    if not re.fullmatch(_PARTY_NAME, name):
+        raise InputError(phrase("{name} must be admin, coordinator, worker-N or gateway-N."), field="name")
     if redis and name != COORDINATOR:
-        raise InputError("Only the coordinator uses Redis. Leave out --redis.")
+        raise InputError("Only the coordinator uses Redis.", field="redis", remedy=phrase("Leave out {redis}."))
     if path.is_file() or any(path.glob("*")):
-        raise InputError(f"{path} is not empty, and its keys must not be lost. Choose a new folder.")
+        raise InputError(f"{path} is not empty, and its keys must not be lost.", remedy="Choose a new folder.")
     check_url(broker)
-    certificates = authority and authority.read_text("utf-8-sig")
-    tls_context(certificates)
-    keys, (address, password_hash) = PrivateKeys.generate(), accounts.new_account(broker, name)
+    certificates = authority.read_text("utf-8-sig") if authority else None
+    tls_context(certificates)  # this refuses what is not a certificate
+    keys = PrivateKeys.generate()
+    account = accounts.new_account(broker, name)
     settings = PartySettings(
-        name=name, admin_key="", broker=address, redis=redis, authority=certificates, own_account=True
+        name=name, admin_key="", broker=account.address, redis=redis, authority=certificates, own_account=True
     )
-    public = keys.member(name, "user")
     card = PartyCard(
         name=name,
-        signing_key=public.signing_key.hex(),
-        exchange_key=public.exchange_key.hex(),
-        password_hash=password_hash,
+        signing_key=public_bytes(keys.signing).hex(),
+        exchange_key=public_bytes(keys.exchange).hex(),
+        password_hash=account.password_hash,
     )
     write_keys(path, keys)
     write_whole(path / _DRAFT, settings.model_dump_json().encode())
@@ -74,28 +85,24 @@ def new_party(path: Path, name: str, broker: str, redis: str | None, authority: 
     return fingerprint(card.member().pack())
 
 
-def _draft(path: Path) -> PartySettings:
-    if (path / SETTINGS).exists():
-        raise InputError(f"{path} belongs to a cluster already.")
-    try:
-        return PartySettings.model_validate_json((path / _DRAFT).read_bytes())
-    except (OSError, ValidationError):
-        raise InputError(f"{path} is not a folder that `warifu party new` wrote.") from None
-
-
 def write_definitions(path: Path, broker: str, membership: Membership, cards: Sequence[PartyCard]) -> None:
+    """Write the file that the broker's operator imports, with an account for each card."""
     hashes = {card.name: card.password_hash for card in cards}
     write_whole(path, json.dumps(accounts.definitions(broker, membership, hashes), indent=2).encode())
 
 
 def found_cluster(admin: Path, card_files: Sequence[Path], out: Path, definitions: Path) -> tuple[Membership, str]:
-    """The admin signs the membership. Returns it, and its fingerprint."""
-    if (settings := _draft(admin)).name != ADMIN:
+    """Sign a membership of these cards as the admin, and return it with its fingerprint."""
+    settings = _read_draft(admin)
+    if settings.name != ADMIN:
         raise InputError(f"{admin} holds {settings.name}, and only the admin signs a membership.")
-    own = PartyCard.read(admin / CARD)
-    cards = [*(card for card in map(PartyCard.read, card_files) if card != own), own]
+    own_card = PartyCard.read(admin / CARD)
+    cards = [card for card in map(PartyCard.read, card_files) if card != own_card]
+    cards.append(own_card)
+    # Sorting by length first puts worker-2 before worker-10.
     members = sorted((card.member() for card in cards), key=lambda member: (member.role, len(member.name), member.name))
-    check_membership(membership := Membership(cluster=new_id()[:16], members=tuple(members)))
+    membership = Membership(cluster=new_id()[:16], members=tuple(members))
+    check_membership(membership)
     signed = sign(read_keys(admin).signing, ADMIN, membership.cluster, membership)
     write_whole(out, signed.pack())
     write_definitions(definitions, settings.broker, membership, cards)
@@ -104,21 +111,41 @@ def found_cluster(admin: Path, card_files: Sequence[Path], out: Path, definition
 
 
 def accept(path: Path, membership_file: Path, expected: str) -> Membership:
-    """The fingerprint must have come from the admin by another way than the file."""
-    settings = _draft(path)
+    """Make a party a member, if the membership has the expected fingerprint and holds the party's keys.
+
+    That fingerprint must have come from the admin by another way than the file.
+    """
+    settings = _read_draft(path)
     try:
-        membership = Membership.unpack((signed := Signed.unpack(membership_file.read_bytes())).content)
+        signed = Signed.unpack(membership_file.read_bytes())
+        membership = Membership.unpack(signed.content)
     except (OSError, BadMessageError):
         raise InputError(f"{membership_file} is not a membership that the admin wrote.") from None
-    if re.sub(r"[\s:]", "", expected).lower() != fingerprint(signed.content).replace(" ", ""):
-        raise NotPermittedError(f"{membership_file} has another fingerprint. Do not use it, and tell the admin.")
+    if _bare_digits(expected) != _bare_digits(fingerprint(signed.content)):
+        raise NotPermittedError(
+            f"{membership_file} has another fingerprint.", remedy="Do not use it, and tell the admin."
+        )
     check_membership(membership)
     (admin,) = [member for member in membership.members if member.name == ADMIN]
     verify(Membership, signed, membership.cluster, admin.signing_key)
     if PartyCard.read(path / CARD).member() not in membership.members or not (path / KEYS).exists():
         raise NotPermittedError(
-            f"The membership does not hold the keys of this {settings.name}. Send the admin your card."
+            f"The membership does not hold the keys of this {settings.name}.", remedy="Send the admin your card."
         )
     write_folder(path, settings.replace(admin_key=admin.signing_key.hex()), signed)
     (path / _DRAFT).unlink()
     return membership
+
+
+def _read_draft(path: Path) -> PartySettings:
+    """Return the settings of a party that belongs to no cluster yet."""
+    if (path / SETTINGS).exists():
+        raise InputError(f"{path} belongs to a cluster already.")
+    try:
+        return PartySettings.model_validate_json((path / _DRAFT).read_bytes())
+    except (OSError, ValidationError):
+        raise InputError(phrase("{} is not a folder that {} wrote.", path, action("party new"))) from None
+
+
+def _bare_digits(typed_fingerprint: str) -> str:
+    return re.sub(r"[\s:]", "", typed_fingerprint).lower()

@@ -1,4 +1,4 @@
-"""Runs the party that a folder holds."""
+"""Starts the server that a folder holds, and runs it as a process until it is told to stop."""
 
 import ctypes
 import logging
@@ -16,15 +16,23 @@ from ..party.folders import HEARTBEAT, Folder, read_folder
 from ..party.observing import Observe, unobserved
 from ..party.service import Service
 from ..schemas.errors import InputError, UnreachableError
+from ..schemas.wording import phrase
 from .monitoring import serve_metrics
 
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 1.0
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
+_FIRST_RETRY_SECONDS = 1.0
+_MAX_RETRY_SECONDS = 8.0
+
+# Options of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 def rabbit_bus(folder: Folder) -> Bus:
+    """Return the bus that a folder's settings name."""
     from ..brokers.rabbit import RabbitBus
 
     settings = folder.settings
@@ -34,6 +42,7 @@ def rabbit_bus(folder: Folder) -> Bus:
 
 
 def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Service:
+    """Start the server for a folder's role. Only that role's code is loaded."""
     match folder.role:
         case "coordinator":
             from ..coordinator.service import Coordinator
@@ -48,7 +57,10 @@ def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Se
 
             service = Gateway(folder, bus)
         case "user":
-            raise InputError(f"{folder.path} is a user's profile. Use it with --profile, and serve the other folders.")
+            raise InputError(
+                f"{folder.path} is a user's profile.",
+                remedy=phrase("Use it with {profile}, and serve the other folders."),
+            )
     try:
         service.start()
     except BaseException:
@@ -58,6 +70,7 @@ def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Se
 
 
 def stop_requests() -> threading.Event:
+    """Return an event that SIGINT and SIGTERM set from now on."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -66,44 +79,64 @@ def stop_requests() -> threading.Event:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """SQLite's lock works on every system, and ends with the process."""
+    """Lock a folder against being served twice. SQLite's lock works on every system, and ends with the process."""
     with closing(sqlite3.connect(path / "lock", timeout=0, check_same_thread=False)) as lock:
         try:
             lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
-            raise InputError(f"{path} is being served already. Stop that process first.") from None
+            raise InputError(f"{path} is being served already.", remedy="Stop that process first.") from None
         yield
 
 
 def tune_process() -> None:
+    """Set up the scheduler and the allocator for a server, where the system allows it."""
     if hasattr(os, "SCHED_BATCH"):
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each large message gets fresh pages from the kernel, in an arena for each of many threads.
-        for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def serve(path: Path) -> None:
-    """Until SIGINT or SIGTERM. A broker that is not up yet is waited for."""
-    folder, stop = read_folder(path), stop_requests()
+    """Serve a folder on RabbitMQ until SIGINT or SIGTERM."""
+    folder = read_folder(path)
+    stop = stop_requests()
     tune_process()
     with exclusive(path):
-        pause = 0.5
-        while not stop.is_set():
-            try:
-                service = start_service(folder, rabbit_bus(folder))
-            except UnreachableError as error:
-                log.warning("%s", error)
-                stop.wait(pause := min(2 * pause, 8))
-                continue
-            with closing(service), ExitStack() as stack:
-                if folder.settings.metrics:
-                    stack.callback(serve_metrics(service, folder.settings.metrics).shutdown)
-                log.info("%s is ready.", folder.settings.name)
-                while not stop.wait(_HEARTBEAT_SECONDS):
-                    with suppress(OSError):
-                        (path / HEARTBEAT).touch() if service.connected else (path / HEARTBEAT).unlink()
-                log.info("%s is stopping.", folder.settings.name)
+        service = _start_when_broker_is_up(folder, stop)
+        if service is None:
+            return
+        with closing(service), ExitStack() as stack:
+            if folder.settings.metrics:
+                metrics_server = serve_metrics(service, folder.settings.metrics)
+                stack.callback(metrics_server.shutdown)
+            log.info("%s is ready.", folder.settings.name)
+            while not stop.wait(_HEARTBEAT_SECONDS):
+                _update_heartbeat(path / HEARTBEAT, service.connected)
+            log.info("%s is stopping.", folder.settings.name)
+
+
+def _start_when_broker_is_up(folder: Folder, stop: threading.Event) -> Service | None:
+    """Return the started service, or None if a stop is requested first."""
+    pause = _FIRST_RETRY_SECONDS
+    while not stop.is_set():
+        try:
+            return start_service(folder, rabbit_bus(folder))
+        except UnreachableError as error:
+            log.warning("%s", error)
+            stop.wait(pause)
+            pause = min(2 * pause, _MAX_RETRY_SECONDS)
+    return None
+
+
+def _update_heartbeat(file: Path, connected: bool) -> None:
+    with suppress(OSError):
+        if connected:
+            file.touch()
+        else:
+            file.unlink()
