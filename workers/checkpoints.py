@@ -1,6 +1,7 @@
 """A worker's shares of its jobs' checkpoints, sealed to itself. They hold no mask and no seed."""
 
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,65 +16,86 @@ from ..sharing.ring import WORD
 from ..sharing.runtime.resuming import ResumePoint
 
 KEPT_DAYS = 7
-"""For a job whose end this worker never heard of."""
+"""How long the checkpoints stay of a job whose end this worker never heard of."""
 
 
 class Checkpoints:
+    """The table `checkpoints` of a worker's store. It holds the latest two of each running job."""
+
     def __init__(self, database: Database, keyring: Keyring) -> None:
-        self._database, self._keyring = database, keyring
+        self._database = database
+        self._keyring = keyring
 
     def held(self, job_digest: bytes) -> tuple[Checkpoint, ...]:
+        """Return the checkpoints of a job that this version of warifu can resume from."""
         self._database.query("DELETE FROM checkpoints WHERE saved_at < ?", time.time() - KEPT_DAYS * 86400)
-        held = map(
-            Checkpoint.unpack, self._database.column("SELECT checkpoint FROM checkpoints WHERE job = ?", job_digest)
-        )
-        return tuple(each for each in held if each.version == software_version())
+        stored = self._database.column("SELECT checkpoint FROM checkpoints WHERE job = ?", job_digest)
+        checkpoints = map(Checkpoint.unpack, stored)
+        return tuple(checkpoint for checkpoint in checkpoints if checkpoint.version == software_version())
 
     def save(self, job: JobRecord, job_digest: bytes, transcript: bytes, progress: ResumePoint) -> None:
-        """The one before stays, since another worker may not have this one yet."""
+        """Store a checkpoint. The one before it stays, since another worker may not have this one yet."""
         name = Checkpoint(
             transcript=transcript,
             version=software_version(),
             circuits=progress.circuits,
             decisions=bytes(progress.decisions),
         ).pack()
-        results = {key: {"shape": each.shape, "data": each.tobytes()} for key, each in (progress.results or {}).items()}
-        sealed = self._keyring.seal(self._keyring.name, contexts.checkpoint(job_digest, name), pack(results))
+        context = contexts.checkpoint(job_digest, name)
+        sealed = self._keyring.seal(self._keyring.name, context, _pack_results(progress.results or {}))
         tables = [use.table for use in job.tables]
         with self._database.transaction():
             # A table may have been deleted a moment ago, and its checkpoints must not come back.
-            if all(
-                self._database.first("SELECT 1 FROM tables WHERE id = ? AND signed IS NOT NULL", each)
-                for each in tables
-            ):
-                self._database.query(
-                    "DELETE FROM checkpoints WHERE job = ?1 AND rowid < (SELECT max(rowid) FROM checkpoints WHERE "
-                    "job = ?1)",
-                    job_digest,
-                )
-                self._database.insert(
-                    "checkpoints",
-                    job=job_digest,
-                    checkpoint=name,
-                    tables=" ".join(tables),
-                    saved_at=time.time(),
-                    sealed=sealed,
-                )
+            if not all(self._holds_table(table) for table in tables):
+                return
+            self._database.query(
+                "DELETE FROM checkpoints WHERE job = ?1 "
+                "AND rowid < (SELECT max(rowid) FROM checkpoints WHERE job = ?1)",
+                job_digest,
+            )
+            self._database.insert(
+                "checkpoints",
+                job=job_digest,
+                checkpoint=name,
+                tables=" ".join(tables),
+                saved_at=time.time(),
+                sealed=sealed,
+            )
 
     def resume(self, job_digest: bytes, checkpoint: Checkpoint | None) -> ResumePoint:
-        """All others are deleted, or a later one that not every worker holds could push this one out."""
-        name = checkpoint.pack() if checkpoint else b""
-        self._database.query("DELETE FROM checkpoints WHERE job = ? AND checkpoint != ?", job_digest, name)
-        if not checkpoint:
+        """Return the state at a checkpoint, or the start if there is none.
+
+        The job's other checkpoints are deleted. Otherwise a later one that not every worker holds could push this out.
+        """
+        if checkpoint is None:
+            self.delete_job(job_digest)
             return ResumePoint()
-        for sealed in self._database.column("SELECT sealed FROM checkpoints WHERE job = ?", job_digest):
-            saved = unpack(
-                dict[str, Words],
-                self._keyring.unseal(self._keyring.name, contexts.checkpoint(job_digest, name), sealed),
-            )
-            results = {key: np.frombuffer(each.data, WORD).reshape(each.shape) for key, each in saved.items()}
-            return ResumePoint(checkpoint.circuits, tuple(map(bool, checkpoint.decisions)), results)
-        raise UnreachableError(f"{self._keyring.name} lost its checkpoint as the job resumed.")
+        # Packing again gives the stored bytes, because only the version that saved a checkpoint resumes from it.
+        name = checkpoint.pack()
+        self._database.query("DELETE FROM checkpoints WHERE job = ? AND checkpoint != ?", job_digest, name)
+        row = self._database.first("SELECT sealed FROM checkpoints WHERE job = ?", job_digest)
+        if row is None:
+            raise UnreachableError(f"{self._keyring.name} lost its checkpoint as the job resumed.")
+        packed = self._keyring.unseal(self._keyring.name, contexts.checkpoint(job_digest, name), row["sealed"])
+        decisions = tuple(map(bool, checkpoint.decisions))
+        return ResumePoint(checkpoint.circuits, decisions, _unpack_results(packed))
+
+    def delete_job(self, job_digest: bytes) -> None:
+        """Delete all of a job's checkpoints."""
+        self._database.query("DELETE FROM checkpoints WHERE job = ?", job_digest)
 
     def delete_with(self, table: str) -> None:
+        """Delete the checkpoints of every job that uses a table."""
         self._database.query("DELETE FROM checkpoints WHERE instr(tables, ?)", table)
+
+    def _holds_table(self, table: str) -> bool:
+        return bool(self._database.first("SELECT 1 FROM tables WHERE id = ? AND signed IS NOT NULL", table))
+
+
+def _pack_results(results: Mapping[str, np.ndarray]) -> bytes:
+    return pack({key: {"shape": words.shape, "data": words.tobytes()} for key, words in results.items()})
+
+
+def _unpack_results(packed: bytes) -> dict[str, np.ndarray]:
+    results = unpack(dict[str, Words], packed)
+    return {key: np.frombuffer(words.data, WORD).reshape(words.shape) for key, words in results.items()}

@@ -17,47 +17,68 @@ from ..sharing.runtime.resuming import ResumePoint
 from .store import ShareStore
 
 WORTH_A_HOP_BYTES = 1 << 20
-"""If it spares the broker this many, the workers take turns at adding up a round for all, which costs a second hop."""
+"""When it spares the broker this many bytes, one worker adds up a round for all, which costs a second hop."""
 
 
 class ChannelLink:
+    """The link that a `WorkerEngine` needs, over one attempt's channel."""
+
     def __init__(
         self, channel: Channel, keyring: Keyring, store: ShareStore, job: JobRecord, job_digest: bytes
     ) -> None:
-        self._channel, self._keyring, self._store = channel, keyring, store
-        self._job, self._job_digest = job, job_digest
+        self._channel = channel
+        self._keyring = keyring
+        self._store = store
+        self._job = job
+        self._job_digest = job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
         self._is_last = keyring.name == keyring.workers[-1]
-        self._credited_at = self._first_round_at = time.monotonic()
-        self._rounds = self._releases = self._used_bytes = self._credited_bytes = 0
+        """Only the last worker gets the dealer's corrections, and reports back to it."""
+        self._spared_copies = len(self._peers) * (len(self._peers) - 1)
+        """How many fewer copies of a round the broker delivers if one worker adds it up."""
+        self._rounds = 0
+        self._releases = 0
+        self._used_bytes = 0
+        self._credited_bytes = 0
+        self._credited_at = time.monotonic()
+        self._first_round_at = time.monotonic()
 
     def signal(self, signal: Signal) -> None:
+        """Send the coordinator a signal."""
         self._channel.send(COORDINATOR, "signal", signal.pack())
 
     def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+        """Turn this worker's share in `total` into the sum of all shares. `add` adds another's to it."""
         self._rounds += 1
         # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
         if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
             self._credit()
-        workers, channel = self._keyring.workers, self._channel
-        relay = workers[self._rounds % len(workers)]
-        if len(total) * (len(workers) - 1) * (len(workers) - 2) < WORTH_A_HOP_BYTES:
-            channel.send(ALL_WORKERS, "opening", total)
-            for payload in channel.receive(self._peers, "opening"):
+        if len(total) * self._spared_copies < WORTH_A_HOP_BYTES:
+            self._channel.send(ALL_WORKERS, "opening", total)
+            for payload in self._channel.receive(self._peers, "opening"):
                 add(payload)
-        elif relay == self._keyring.name:
-            for payload in channel.receive(self._peers, "part"):
-                add(payload)
-            channel.send(ALL_WORKERS, "opening", total)
         else:
-            channel.send(relay, "part", total)
-            # The relay gives up first, because it knows better who is missing.
-            check_size(whole := channel.receive([relay], "opening", deadlines=1.5)[0], total)
-            total[:] = whole
+            self._open_through_relay(total, add)
         if self._rounds == 1:
             self._first_round_at = time.monotonic()
 
+    def _open_through_relay(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+        """Have one worker add up the shares, and send the sum to all. The workers take turns at it."""
+        workers = self._keyring.workers
+        relay = workers[self._rounds % len(workers)]
+        if relay == self._keyring.name:
+            for payload in self._channel.receive(self._peers, "part"):
+                add(payload)
+            self._channel.send(ALL_WORKERS, "opening", total)
+        else:
+            self._channel.send(relay, "part", total)
+            # The relay gives up first, because it knows better who is missing.
+            (whole,) = self._channel.receive([relay], "opening", deadlines=1.5)
+            check_size(whole, total)
+            total[:] = whole
+
     def corrections(self) -> bytes:
+        """Return the dealer's corrections for the next circuit."""
         (payload,) = self._channel.receive([COORDINATOR], "corrections")
         self._used_bytes += len(payload)
         if self._used_bytes - self._credited_bytes >= LEAD_BYTES // 2:
@@ -65,20 +86,26 @@ class ChannelLink:
         return payload
 
     def _credit(self) -> None:
-        self._credited_bytes, self._credited_at = self._used_bytes, time.monotonic()
+        """Tell the dealer how much has been used, so that it sends more."""
+        self._credited_bytes = self._used_bytes
+        self._credited_at = time.monotonic()
         self.signal(Credit(used_bytes=self._used_bytes))
 
     def announce(self, bit: bool) -> None:
+        """Tell the dealer a bit that the workers have opened."""
         if self._is_last:
             self.signal(Decision(bit=bit))
 
     def keep(self, words: np.ndarray) -> None:
+        """Store this worker's share of a model that stays in shares."""
         self._store.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
 
     def save(self, progress: ResumePoint) -> None:
+        """Store a checkpoint."""
         self._store.checkpoints.save(self._job, self._job_digest, self._channel.keys.transcript, progress)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
+        """Send this worker's shares of a result, sealed to the job's submitter."""
         share = ReleasedShare(
             transcript=self._channel.keys.transcript,
             position=self._releases,

@@ -1,4 +1,4 @@
-"""A worker stores shares and computes on them."""
+"""The worker: a server that stores shares, computes on them in attempts at jobs, and sums federated updates."""
 
 from ..brokers.bus import Bus
 from ..party.folders import Folder
@@ -18,6 +18,8 @@ from .sums import Sums
 
 
 class Worker(OrderFollower):
+    """Serves the coordinator's requests, and takes shares of updates from the gateways."""
+
     def __init__(self, folder: Folder, bus: Bus, observe: Observe) -> None:
         super().__init__(folder, bus)
         self._observe = observe
@@ -27,7 +29,8 @@ class Worker(OrderFollower):
         self._attempts: dict[str, Attempt] = {}
 
     def figures(self) -> dict[str, float]:
-        return super().figures() | {"attempts": sum(each.thread.is_alive() for each in self._attempts.values())}
+        running = sum(attempt.thread.is_alive() for attempt in self._attempts.values())
+        return super().figures() | {"attempts": running}
 
     def close(self) -> None:
         super().close()
@@ -64,20 +67,15 @@ class Worker(OrderFollower):
             case PrepareAttempt():
                 return AttemptPrepared(hello=self._prepare(message).hello)
             case control.BeginAttempt():
-                if not (attempt := self._attempts.get(message.attempt)):
-                    raise UnreachableError(f"{self.keyring.name} restarted as the job began.")
-                attempt.begin(message.hellos)
+                self._begin(message)
             case control.AbandonAttempt():
-                if attempt := self._attempts.get(message.attempt):
-                    attempt.abandon()
-                if message.ended:
-                    self._store.checkpoints.resume(message.ended, None)
+                self._abandon(message)
             case _:
                 raise self.not_served(request)
         return Done()
 
     def obey(self, order: Order, signer: str) -> None:
-        """An order about a table or a model counts only for the signer's own."""
+        """Carry out an order. One about a table or a model counts only if that is the signer's own."""
         super().obey(order, signer)
         match order.action:
             case "keep":
@@ -88,6 +86,10 @@ class Worker(OrderFollower):
                 self._store.erase(order.subject)
             case "forget":
                 self._store.forget(order.subject, signer)
+        self._abandon_forbidden()
+
+    def _abandon_forbidden(self) -> None:
+        """Stop the attempts that are no longer permitted, such as after a revocation."""
         for attempt in self._attempts.values():
             try:
                 self._permission.verified(attempt.request, attempt.began_at)
@@ -95,6 +97,7 @@ class Worker(OrderFollower):
                 attempt.abandon()
 
     def _hand_back(self, request: GetChunk) -> bytes:
+        """Return this worker's share of a chunk, sealed to the table's owner, who must have ordered it."""
         table, version = self._store.find(request.table)
         wanted = Order(action="hand back", subject=table.id)
         try:
@@ -106,17 +109,31 @@ class Worker(OrderFollower):
         return self._store.hand_back(table, version, request.index)
 
     def _prepare(self, request: PrepareAttempt) -> Attempt:
+        """Return the attempt that a request names, starting it if it is new and permitted."""
         # Under this lock, an order either comes before the check or finds the attempt.
         with self.orders_lock:
             if not self.roster.has_taken(request.last_order):
                 raise UnreachableError(f"{self.keyring.name} has yet to catch up with the coordinator.")
-            if request.attempt not in self._attempts:
-                attempt = Attempt(
-                    self.folder, self.bus, self._store, request, self._permission.verified(request), self._observe
-                )
-                for earlier in self._attempts.values():
-                    if earlier.request.job == request.job:
-                        earlier.abandon()
-                live = {key: other for key, other in self._attempts.items() if other.thread.is_alive()}
-                self._attempts = live | {request.attempt: attempt}
-            return self._attempts[request.attempt]
+            if request.attempt in self._attempts:
+                return self._attempts[request.attempt]
+            job = self._permission.verified(request)
+            attempt = Attempt(self.folder, self.bus, self._store, request, job, self._observe)
+            for earlier in self._attempts.values():
+                if earlier.request.job == request.job:
+                    earlier.abandon()
+            # Other threads read the dict without the lock, so it is replaced and never changed.
+            running = {key: other for key, other in self._attempts.items() if other.thread.is_alive()}
+            self._attempts = running | {request.attempt: attempt}
+            return attempt
+
+    def _begin(self, request: control.BeginAttempt) -> None:
+        attempt = self._attempts.get(request.attempt)
+        if attempt is None:
+            raise UnreachableError(f"{self.keyring.name} restarted as the job began.")
+        attempt.begin(request.hellos)
+
+    def _abandon(self, request: control.AbandonAttempt) -> None:
+        if attempt := self._attempts.get(request.attempt):
+            attempt.abandon()
+        if request.ended:
+            self._store.checkpoints.delete_job(request.ended)

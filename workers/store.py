@@ -15,47 +15,56 @@ from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
 from .checkpoints import Checkpoints
 
-_SCHEMA = """
+_FORMAT_1 = """
 CREATE TABLE tables (id TEXT PRIMARY KEY, owner TEXT, signed BLOB, kept INTEGER DEFAULT 0, deleted_at REAL);
 CREATE TABLE chunks (table_id TEXT, position INTEGER, sealed BLOB NOT NULL, PRIMARY KEY (table_id, position));
 CREATE TABLE models (job TEXT, transcript BLOB, owner TEXT, sealed BLOB NOT NULL, PRIMARY KEY (job, transcript));
 CREATE TABLE checkpoints (job BLOB, checkpoint BLOB, tables TEXT, saved_at REAL, sealed BLOB NOT NULL);
 CREATE TABLE spent (table_id TEXT, consent TEXT, job BLOB, PRIMARY KEY (table_id, consent, job))
 """
+_MIGRATIONS = [_FORMAT_1]
 _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could bring the table back
 
 
 class ShareStore:
+    """The file `shares.sqlite`. A deleted table leaves a tombstone, which is a row without `signed`."""
+
     def __init__(self, folder: Folder) -> None:
         self._keyring = folder.keyring
-        self._database = Database(folder.path / "shares.sqlite", [_SCHEMA])
+        self._database = Database(folder.path / "shares.sqlite", _MIGRATIONS)
         self.checkpoints = Checkpoints(self._database, self._keyring)
 
     def close(self) -> None:
         self._database.close()
 
     def create(self, signed: Signed) -> None:
+        """Record a table that its owner has signed, so that its chunks can follow."""
         table = self._keyring.verify(Table, signed)
         if table.owner != signed.signer or self._keyring.member(table.owner).role != "user":
             raise NotPermittedError("Only a user can store a table, and only in their own name.")
         check_table(table)
         self._database.insert("tables", "IGNORE", id=table.id, owner=table.owner, signed=signed.pack())
-        if self.find(table.id)[1] != digest(signed.content):
+        _, stored_version = self.find(table.id)
+        if stored_version != digest(signed.content):
             raise InputError(f"Table {table.id} exists already.")
 
     def find(self, table_id: str) -> tuple[Table, bytes]:
-        """The table and its version."""
-        rows = self._database.query("SELECT signed FROM tables WHERE id = ? AND signed IS NOT NULL", table_id)
-        if not rows:
-            raise InputError(f"{self._keyring.name} holds no table {table_id}. Upload it again.")
-        content = Signed.unpack(rows[0]["signed"]).content
+        """Return a table and its version, which is the digest of its signed bytes."""
+        row = self._database.first("SELECT signed FROM tables WHERE id = ? AND signed IS NOT NULL", table_id)
+        if row is None:
+            raise InputError(f"{self._keyring.name} holds no table {table_id}.", remedy="Upload it again.")
+        content = Signed.unpack(row["signed"]).content
         return Table.unpack(content), digest(content)
 
     def put(self, table_id: str, index: int, sealed: bytes) -> None:
+        """Store this worker's share of a chunk, if the table's owner sealed it and it has the right size."""
         table, version = self.find(table_id)
-        if index >= table.chunks:
-            raise InputError(f"Table {table_id} has no chunk {index}.")
-        expand(self._keyring.unseal(table.owner, contexts.chunk(version, index), sealed), table.chunk_shape(index))
+        _check_index(table, index)
+        share = self._keyring.unseal(table.owner, contexts.chunk(version, index), sealed)
+        try:
+            expand(share, table.chunk_shape(index))
+        except ValueError:
+            raise BadMessageError(f"The share of chunk {index} of table {table_id} has the wrong size.") from None
         self._database.query(
             "INSERT OR IGNORE INTO chunks SELECT id, ?, ? FROM tables WHERE id = ? AND signed IS NOT NULL",
             index,
@@ -64,79 +73,98 @@ class ShareStore:
         )
 
     def _chunk(self, table: Table, version: bytes, index: int) -> bytes:
-        statement = "SELECT sealed FROM chunks WHERE table_id = ? AND position = ?"
-        for sealed in self._database.column(statement, table.id, index):
-            return self._keyring.unseal(table.owner, contexts.chunk(version, index), sealed)
-        raise WarifuError(f"{self._keyring.name} lacks part of table {table.id}. Upload it again.")
+        """Return this worker's share of a chunk, as a seed or as words."""
+        row = self._database.first("SELECT sealed FROM chunks WHERE table_id = ? AND position = ?", table.id, index)
+        if row is None:
+            raise WarifuError(f"{self._keyring.name} lacks part of table {table.id}.", remedy="Upload it again.")
+        return self._keyring.unseal(table.owner, contexts.chunk(version, index), row["sealed"])
 
     def rows_without_target(self, table: Table, use: TableUse) -> np.ndarray:
+        """Return the numbers of the rows that a job leaves out, as the table's owner sealed them."""
         if use.without is None:
             return np.empty(0, ROW_NUMBER)
         sealed = use.without.get(self._keyring.name, b"")
-        return np.frombuffer(
-            self._keyring.unseal(table.owner, contexts.rows_without_target(table.id), sealed), ROW_NUMBER
-        )
+        row_numbers = self._keyring.unseal(table.owner, contexts.rows_without_target(table.id), sealed)
+        try:
+            return np.frombuffer(row_numbers, ROW_NUMBER)
+        except ValueError:
+            raise BadMessageError(f"The list of rows to leave out of table {table.id} is malformed.") from None
 
     def read(self, use: TableUse) -> np.ndarray:
-        """This worker's words for the rows and columns that a job uses."""
+        """Return this worker's words for the rows and columns that a job uses."""
         table, version = self.find(use.table)
-        words, used, end = np.empty((use.rows, len(use.columns)), WORD), np.ones(table.rows, bool), 0
-        used[self.rows_without_target(table, use)] = False
+        is_used = np.ones(table.rows, bool)
+        is_used[self.rows_without_target(table, use)] = False
+        columns = np.array(use.columns)
+        words = np.empty((use.rows, len(columns)), WORD)
+        filled = 0
         for index in range(table.row_chunks):
             chunk = expand(self._chunk(table, version, index), table.chunk_shape(index))
-            chunk = chunk[np.ix_(used[index * table.chunk_rows :][: len(chunk)], np.array(use.columns))]
-            words[end : (end := end + len(chunk))] = chunk
+            first_row = index * table.chunk_rows
+            selected = chunk[np.ix_(is_used[first_row : first_row + len(chunk)], columns)]
+            words[filled : filled + len(selected)] = selected
+            filled += len(selected)
         return words
 
     def hand_back(self, table: Table, version: bytes, index: int) -> bytes:
-        """A share that only the table's owner can open."""
+        """Return this worker's share of a chunk, sealed so that only the table's owner can open it."""
+        _check_index(table, index)
         return self._keyring.seal(table.owner, contexts.handed_back(version, index), self._chunk(table, version, index))
 
-    def spend(self, table_id: str, consent: str, job_digest: bytes, most_jobs: int) -> bool:
-        """Whether the consent has room for this job. Another attempt at a job costs nothing."""
+    def spend(self, table_id: str, consent: str, job_digest: bytes, max_jobs: int) -> bool:
+        """Count a job against a consent, and return whether it had room. Another attempt at a job costs nothing."""
         with self._database.transaction():
             jobs = self._database.column("SELECT job FROM spent WHERE table_id = ? AND consent = ?", table_id, consent)
-            if job_digest not in jobs and len(jobs) < most_jobs:
-                return self._database.insert("spent", table_id=table_id, consent=consent, job=job_digest)
-            return job_digest in jobs
+            if job_digest in jobs:
+                return True
+            if len(jobs) >= max_jobs:
+                return False
+            self._database.insert("spent", table_id=table_id, consent=consent, job=job_digest)
+            return True
 
     def keep_table(self, table_id: str, owner: str) -> None:
+        """Mark an owner's table as kept, so that only their order can delete it."""
         self._database.query("UPDATE tables SET kept = 1 WHERE id = ? AND owner = ?", table_id, owner)
 
     def delete_temporary(self, table_id: str) -> None:
+        """Delete a table at the coordinator's request, unless its owner has ordered it kept."""
         with self._database.transaction():
-            for owner in self._database.column(
+            kept = self._database.first(
                 "SELECT owner FROM tables WHERE id = ? AND kept AND owner IS NOT NULL", table_id
-            ):
-                raise NotPermittedError(f"Only its owner can delete table {table_id}.").concerning(owner)
+            )
+            if kept:
+                raise NotPermittedError(f"Only its owner can delete table {table_id}.").concerning(kept["owner"])
             self._delete(table_id)
 
     def erase(self, owner: str, table_id: str | None = None) -> None:
-        """One of an owner's tables, or all their tables and models."""
+        """Delete one of an owner's tables, or all their tables and models."""
         with self._database.transaction():
-            for each in self._database.column(
+            owned = self._database.column(
                 "SELECT id FROM tables WHERE owner = ? AND id = coalesce(?, id)", owner, table_id
-            ):
+            )
+            for each in owned:
                 self._delete(each)
             if table_id is None:
                 self._database.query("DELETE FROM models WHERE owner = ?", owner)
                 self._database.on_commit(self._empty_log)
 
     def _delete(self, table_id: str) -> None:
+        """Delete a table with all that depends on it, and leave its tombstone."""
         self._database.query("DELETE FROM chunks WHERE table_id = ?", table_id)
         self._database.query("DELETE FROM tables WHERE deleted_at < ? AND NOT kept", time.time() - _TOMBSTONE_SECONDS)
-        # The mark of a table that was kept stays for good, or old requests could bring it back with its grants.
+        # The tombstone of a kept table stays for good, or old requests could bring it back with its grants.
         self._database.query(
             "INSERT INTO tables (id, deleted_at) VALUES (?1, ?2) "
             "ON CONFLICT DO UPDATE SET owner = NULL, signed = NULL, deleted_at = ?2",
-            table_id, time.time(),
-        )  # fmt: skip
+            table_id,
+            time.time(),
+        )
         self.checkpoints.delete_with(table_id)
         self._database.query("DELETE FROM spent WHERE table_id = ?", table_id)
         self._database.on_commit(self._empty_log)
 
     def _empty_log(self) -> None:
-        """SQLite's log still holds what was deleted."""
+        """Truncate SQLite's write-ahead log, which still holds what was deleted."""
         self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def keep(self, kept: KeptModel, job: JobRecord, words: np.ndarray) -> None:
@@ -155,3 +183,8 @@ class ShareStore:
     def forget(self, job_id: str, owner: str) -> None:
         self._database.query("DELETE FROM models WHERE job = ? AND owner = ?", job_id, owner)
         self._empty_log()
+
+
+def _check_index(table: Table, index: int) -> None:
+    if index >= table.chunks:
+        raise InputError(f"Table {table.id} has no chunk {index}.")

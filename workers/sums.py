@@ -5,7 +5,9 @@ Shares are only ever in memory. After a restart the gateways train again, and a 
 
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from ..learning.federated.trainers import SCORES
 from ..party import contexts
 from ..party.keys import Keyring, digest
 from ..party.letters import FRESH_SECONDS
-from ..schemas.errors import NotPermittedError, UnreachableError
+from ..schemas.errors import BadMessageError, NotPermittedError, UnreachableError
 from ..schemas.federation import (
     MIN_SUM_MEMBERS,
     PIECE_WORDS,
@@ -32,108 +34,172 @@ from ..sharing.ring import expand
 
 _MAX_SCORES_PER_GATEWAY = 64
 _IDLE_SECONDS = 25 * 3600
+_DROPPED_SECONDS = 4 * FRESH_SECONDS
+"""No copy of a request is sent or accepted this long after the first."""
+
+
+class _Place(NamedTuple):
+    """Where a contribution is held. A gateway has one place for its latest update, and one for each scored version."""
+
+    job: str
+    gateway: str
+    scored_version: int | None
 
 
 @dataclass
-class _Held:
+class _Contribution:
+    """This worker's shares of one update, or of one gateway's scores for a version."""
+
     id: str
     terms: SumTerms
     version: int
-    update: Update | None
-    came_at: float
-    has: tuple[bool, ...] = ()
+    update: Update | None = None
+    has_scores: tuple[bool, ...] = ()
+    came_at: float = field(default_factory=time.monotonic)
     shares: dict[int, bytes] = field(default_factory=dict)
+    """By piece."""
     used_in: bytes | None = None
+    """The id of the only sum that it may serve."""
+
+    def words(self, piece: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the words of one piece's share, or refuse a share of another size."""
+        try:
+            return expand(self.shares[piece], shape)
+        except ValueError:
+            raise BadMessageError("A gateway's share has the wrong size.") from None
 
 
 class Sums:
+    """Holds the gateways' shares, and answers for each sum with this worker's share of it."""
+
     def __init__(self, keyring: Keyring) -> None:
-        self._keyring, self._lock = keyring, threading.Lock()
-        self._held: dict[tuple[str, str, int | None], _Held] = {}
-        """By job and gateway: its latest update under None, and its scores under their versions."""
-        self._dropped: dict[str, float] = {}
-        """A late copy of a request must not bring a share back unused."""
+        self._keyring = keyring
+        self._lock = threading.Lock()
+        self._held: dict[_Place, _Contribution] = {}
+        self._dropped_at: dict[str, float] = {}
+        """By contribution's id, oldest first. A late copy of a request must not bring a share back as unused."""
 
     def put(self, gateway: str, message: PutShare | PutScore) -> None:
-        now, job = time.monotonic(), message.terms.job
+        """Hold a gateway's share. A new update replaces its last one."""
+        terms = message.terms
         if isinstance(message, PutScore):
-            new, place, piece = (
-                _Held(message.id, message.terms, message.version, None, now, message.has),
-                message.version,
-                0,
-            )
-        elif message.update.gateway == gateway and message.piece * PIECE_WORDS < message.terms.size:
-            new = _Held(message.update.id, message.terms, message.update.version, message.update, now)
-            place, piece = None, message.piece
-        else:
+            scores = _Contribution(message.id, terms, message.version, has_scores=message.has)
+            self._hold(_Place(terms.job, gateway, message.version), scores, 0, message.share)
+            return
+        if message.update.gateway != gateway or message.piece * PIECE_WORDS >= terms.size:
             raise NotPermittedError("A gateway can share only its own update.")
-        with self._lock:
-            if new.id in self._dropped:
-                return
-            if (held := self._held.get((job, gateway, place))) is None or held.id != new.id:
-                scores = sorted(key for key in self._held if key[:2] == (job, gateway) and key[2] is not None)
-                idle = [key for key, each in self._held.items() if now - each.came_at > _IDLE_SECONDS]
-                self._drop([(job, gateway, place), *scores[:-_MAX_SCORES_PER_GATEWAY], *idle])
-                held = self._held[job, gateway, place] = new
-            held.shares.setdefault(piece, message.share)
+        update = _Contribution(message.update.id, terms, message.update.version, message.update)
+        self._hold(_Place(terms.job, gateway, None), update, message.piece, message.share)
 
     def end(self, job: str) -> None:
+        """Drop all shares of a job."""
         with self._lock:
-            self._drop([key for key in self._held if key[0] == job])
-
-    def _drop(self, keys: list[tuple[str, str, int | None]]) -> None:
-        now = time.monotonic()
-        self._dropped |= {held.id: now for key in keys if (held := self._held.pop(key, None))}
-        while self._dropped and now - self._dropped[oldest := next(iter(self._dropped))] > 4 * FRESH_SECONDS:
-            del self._dropped[oldest]
-
-    def _claim(self, job: str, members: dict[str, str], version: int, place: int | None) -> tuple[list[_Held], bytes]:
-        """The members' shares, which from now on serve this sum alone. Overlapping sums would show their difference."""
-        with self._lock:
-            found = [self._held.get((job, gateway, place)) for gateway in sorted(members)]
-            held = [
-                each
-                for each, gateway in zip(found, sorted(members), strict=True)
-                if each and each.id == members[gateway]
-            ]
-            if len(held) < len(members):
-                raise UnreachableError(f"{self._keyring.name} has lost some of the shares.")
-            if not held or any(each.terms != held[0].terms for each in held) or len(held) < held[0].terms.fewest:
-                raise NotPermittedError("A sum needs as many distinct gateways as their job says, and at least three.")
-            if not all(0 <= version - each.version <= each.terms.most_age for each in held):
-                raise NotPermittedError("An update is older than its job allows.")
-            facts = [each.update and each.update.pack() for each in held]
-            name = digest(pack((held[0].terms.pack(), version, sorted(members.items()), facts)))
-            if any(each.used_in not in (None, name) for each in held):
-                raise NotPermittedError("An update is used in one sum only.")
-            for each in held:
-                each.used_in = name
-            return held, name
-
-    def _seeds(self, name: bytes, piece: int) -> tuple[bytes, bytes]:
-        """They cancel only if all workers were asked for the very same sum."""
-        workers, context = self._keyring.workers, ("sum", name, piece)
-        own = workers.index(self._keyring.name)
-        following, preceding = (own + 1) % len(workers), (own - 1) % len(workers)
-        secret_with = self._keyring.secret_with
-        return secret_with(workers[following], (*context, own)), secret_with(workers[preceding], (*context, preceding))
+            self._drop([place for place in self._held if place.job == job])
 
     def sum_updates(self, request: SumUpdates) -> bytes:
-        held, name = self._claim(request.job, request.updates, request.version, None)
-        if not all(request.piece in each.shares for each in held):
-            raise UnreachableError(f"{self._keyring.name} has lost some of the shares.")
-        terms, updates = held[0].terms, [each.update for each in held if each.update]
+        """Return this worker's share of one piece of the updates' weighted sum."""
+        members, sum_id = self._claim(request.job, request.updates, request.version, scored_version=None)
+        if not all(request.piece in member.shares for member in members):
+            raise self._shares_lost()
+        terms = members[0].terms
         size = min(PIECE_WORDS, terms.size - request.piece * PIECE_WORDS)
-        shares = (expand(each.shares[request.piece], (size,)) for each in held)
+        shares = (member.words(request.piece, (size,)) for member in members)
+        updates = [member.update for member in members if member.update]
         weights = rules.whole_weights(updates, request.version, terms.corrects_steps)
-        return weighted_part(shares, weights, size, self._seeds(name, request.piece))
+        return weighted_part(shares, weights, size, self._seeds(sum_id, request.piece))
 
     def sum_scores(self, request: SumScores) -> bytes:
-        """Sealed to the job's submitter."""
-        held, name = self._claim(request.job, request.scores, request.version, request.version)
-        total = np.sum([expand(each.shares[0], (len(SCORES), 2)) for each in held], axis=0)
-        total[np.sum([each.has for each in held], axis=0) < MIN_SUM_MEMBERS] = 0  # the others' zeros hide nothing
-        refreshed(total, self._seeds(name, 0))
+        """Return this worker's share of the scores' sum, sealed to the job's submitter."""
+        members, sum_id = self._claim(request.job, request.scores, request.version, scored_version=request.version)
+        total = np.sum([member.words(0, (len(SCORES), 2)) for member in members], axis=0)
+        # A score that too few gateways have is withheld, since the others' zeros hide nothing.
+        contributors = np.sum([member.has_scores for member in members], axis=0)
+        total[contributors < MIN_SUM_MEMBERS] = 0
+        refreshed(total, self._seeds(sum_id, 0))
         arrays = {"scores": Words(shape=total.shape, data=total.tobytes())}
-        share = ReleasedShare(transcript=name, position=0, step=request.version, final=False, rounds=0, arrays=arrays)
-        return self._keyring.seal(held[0].terms.submitter, contexts.release(held[0].terms.job_digest), share.pack())
+        share = ReleasedShare(transcript=sum_id, position=0, step=request.version, final=False, rounds=0, arrays=arrays)
+        terms = members[0].terms
+        return self._keyring.seal(terms.submitter, contexts.release(terms.job_digest), share.pack())
+
+    def _hold(self, place: _Place, contribution: _Contribution, piece: int, share: bytes) -> None:
+        with self._lock:
+            if contribution.id in self._dropped_at:
+                return
+            held = self._held.get(place)
+            if held is None or held.id != contribution.id:
+                self._make_room(place)
+                self._held[place] = contribution
+            self._held[place].shares.setdefault(piece, share)
+
+    def _make_room(self, place: _Place) -> None:
+        """Drop what is held in a place, that gateway's oldest scores beyond the limit, and all that lies idle."""
+        now = time.monotonic()
+        scores = sorted(
+            other
+            for other in self._held
+            if other.job == place.job and other.gateway == place.gateway and other.scored_version is not None
+        )
+        idle = [other for other, held in self._held.items() if now - held.came_at > _IDLE_SECONDS]
+        self._drop([place, *scores[:-_MAX_SCORES_PER_GATEWAY], *idle])
+
+    def _drop(self, places: Iterable[_Place]) -> None:
+        now = time.monotonic()
+        for place in places:
+            if held := self._held.pop(place, None):
+                self._dropped_at[held.id] = now
+        while self._dropped_at:
+            oldest = next(iter(self._dropped_at))
+            if now - self._dropped_at[oldest] <= _DROPPED_SECONDS:
+                break
+            del self._dropped_at[oldest]
+
+    def _claim(
+        self, job: str, ids: dict[str, str], version: int, scored_version: int | None
+    ) -> tuple[list[_Contribution], bytes]:
+        """Return the contributions that `ids` names for each gateway, and the id of their sum.
+
+        From now on they serve this sum alone, because overlapping sums would show their difference.
+        """
+        named = sorted(ids.items())
+        with self._lock:
+            members = []
+            for gateway, contribution_id in named:
+                held = self._held.get(_Place(job, gateway, scored_version))
+                if held is None or held.id != contribution_id:
+                    raise self._shares_lost()
+                members.append(held)
+            terms = _common_terms(members, version)
+            updates = [member.update.pack() if member.update else None for member in members]
+            sum_id = digest(pack((terms.pack(), version, named, updates)))
+            if any(member.used_in not in (None, sum_id) for member in members):
+                raise NotPermittedError("An update is used in one sum only.")
+            for member in members:
+                member.used_in = sum_id
+            return members, sum_id
+
+    def _seeds(self, sum_id: bytes, piece: int) -> tuple[bytes, bytes]:
+        """Return the seeds that this worker has in common with the next worker and with the one before.
+
+        The masks from them cancel only if all workers were asked for the very same sum.
+        """
+        workers = self._keyring.workers
+        own = workers.index(self._keyring.name)
+        following = (own + 1) % len(workers)
+        preceding = (own - 1) % len(workers)
+        return (
+            self._keyring.secret_with(workers[following], ("sum", sum_id, piece, own)),
+            self._keyring.secret_with(workers[preceding], ("sum", sum_id, piece, preceding)),
+        )
+
+    def _shares_lost(self) -> UnreachableError:
+        return UnreachableError(f"{self._keyring.name} has lost some of the shares.")
+
+
+def _common_terms(members: list[_Contribution], version: int) -> SumTerms:
+    """Return the terms that all members of a sum gave, or refuse a sum that breaks them."""
+    terms = members[0].terms if members else None
+    if terms is None or len(members) < terms.fewest or any(member.terms != terms for member in members):
+        raise NotPermittedError("A sum needs as many distinct gateways as their job says, and at least three.")
+    if not all(0 <= version - member.version <= terms.most_age for member in members):
+        raise NotPermittedError("An update is older than its job allows.")
+    return terms
