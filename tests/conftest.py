@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from across_workers import locked, started_once
+from across_workers import started_once
 from command_line import run_command
 from community import Community
 from hypothesis import HealthCheck, settings
@@ -68,24 +68,19 @@ def own_servers():
 
 
 @pytest.fixture(scope="session")
-def common_cluster(servers, common_folder, tmp_path_factory):
-    """The folder of one cluster for the whole run, with every party its own process. Tests use it as `profile`."""
+def profile(servers, common_folder, tmp_path_factory):
+    """The admin's profile for a cluster on RabbitMQ, with every party its own process.
+
+    Other tests use the same cluster at the same time. So leave its parties running, and choose names of your own.
+    """
 
     @contextmanager
     def start():
-        folder = tmp_path_factory.mktemp("cluster")
-        with running_cluster(folder, servers.rabbit_url, redis=servers.redis_url):
-            yield str(folder)
+        with running_cluster(tmp_path_factory.mktemp("cluster"), servers.rabbit_url, redis=servers.redis_url) as admin:
+            yield str(admin)
 
-    with started_once(common_folder / "cluster.json", start) as folder:
-        yield Path(folder)
-
-
-@pytest.fixture
-def profile(common_cluster):
-    """The admin's profile for the common cluster, which no other test uses meanwhile. Leave its parties running."""
-    with locked(common_cluster / "in-use"):
-        yield common_cluster / "admin"
+    with started_once(common_folder / "cluster.json", start) as admin:
+        yield Path(admin)
 
 
 @pytest.fixture(scope="module")

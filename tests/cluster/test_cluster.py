@@ -47,10 +47,13 @@ def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
     def ask(*arguments):
         return json.loads(warifu("--profile", profile, *arguments, "--json").stdout)
 
-    job = ask("train", iris_csv, "--target", "target", "--steps", 30, "--detach")["job"]
+    submit = ["train", iris_csv, "--target", "target", "--steps", 30, "--detach"]
+    earlier_job = ask(*submit)["job"]
+    job = ask(*submit)["job"]
     assert ask("job", "wait", job, "--out", "model")["steps"] == 30
     assert ask("job", "show", job).items() >= {"state": "done", "step": 30}.items()
-    assert ask("job", "list")[0]["id"] == job
+    newest_first = [listed["id"] for listed in ask("job", "list")]
+    assert newest_first.index(job) < newest_first.index(earlier_job)
     assert list(Model.load(tmp_path / "model").classes) == ["setosa", "versicolor", "virginica"]
     assert "already ended" in warifu("--profile", profile, "job", "cancel", job, status=1).stderr
     assert "job list" in warifu("--profile", profile, "job", "show", "0" * 16, status=2).stderr
@@ -59,14 +62,14 @@ def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
 def test_cancelled_jobs_free_the_cluster(profile):
     with connect(profile) as client:
         endless = [client.train(dataset("iris"), "target", steps=ENDLESS_STEPS) for _ in range(3)]
-        wait_until(lambda: endless[0].status().step)
+        wait_until(lambda: endless[0].status().step, 120)  # other tests' jobs may be ahead
         assert endless[2].status().state == "queued"
         with pytest.raises(TimeoutError):
             endless[0].result(timeout=0.1)
         assert [job.cancel().state for job in endless] == ["cancelled"] * 3
         with pytest.raises(WarifuError, match="cancelled"):
             endless[0].result()
-        assert client.train(dataset("iris"), "target", steps=20).result(timeout=60).report.steps == 20
+        assert client.train(dataset("iris"), "target", steps=20).result(timeout=120).report.steps == 20
 
 
 def test_table_of_many_chunks_arrives_whole(profile):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def locked(path, kind=fcntl.LOCK_EX):
+def _locked(path, kind=fcntl.LOCK_EX):
     """Hold a lock on a file, and yield the open file."""
     with path.open("a") as file:
         fcntl.flock(file, kind)
@@ -20,8 +20,8 @@ def started_once(path, start):
     The first process that asks enters the context and writes its value to `path`, where the others read it. That
     process leaves the context when the last of the others is done with it.
     """
-    with locked(path.with_suffix(".users"), fcntl.LOCK_SH) as users, ExitStack() as stack:
-        with locked(path.with_suffix(".starting")):
+    with _locked(path.with_suffix(".users"), fcntl.LOCK_SH) as users, ExitStack() as stack:
+        with _locked(path.with_suffix(".starting")):
             if not path.exists():
                 path.write_text(json.dumps(stack.enter_context(start())))
                 stack.callback(path.unlink)
