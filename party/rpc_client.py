@@ -47,12 +47,6 @@ class Call:
     sent_at: float = 0.0
     reply: Message | None = None
 
-    def settle(self, reply: Message) -> None:
-        """Take the first reply, and wake the caller."""
-        if self.reply is None:
-            self.reply = reply
-            self.settled.set()
-
 
 def expected(kind: type[M], sender: str, reply: Message) -> M:
     """Return a reply of the expected kind. Raise a refusal as its error."""
@@ -83,6 +77,8 @@ class RpcClient:
         self._adopting = threading.Lock()
         self._calls: dict[str, Call] = {}
         """The calls under way, by the id of each envelope that a reply may answer."""
+        self._mismatches: dict[str, BadMessageError] = {}
+        """The error for each server whose latest letter had another wire version."""
         self._mailbox: Mailbox | None = None
 
     @property
@@ -142,8 +138,15 @@ class RpcClient:
         answers = {name: expected(expect, name, reply) for name, reply in replies.items()}
         missing = [name for name in messages if name not in replies]
         if missing:
-            raise no_answer(" and ".join(missing), timeout_seconds)
+            raise self.explain_silence(missing, timeout_seconds)
         return answers
+
+    def explain_silence(self, parties: Sequence[str], timeout_seconds: float) -> UnreachableError:
+        """Return the error for parties that did not answer. It names a version mismatch, if one is known."""
+        for party in parties:
+            if mismatch := self._mismatches.get(party):
+                return UnreachableError(mismatch.cause, remedy=mismatch.remedy)
+        return no_answer(" and ".join(parties), timeout_seconds)
 
     def gather(
         self,
@@ -249,11 +252,6 @@ class RpcClient:
     def take_reply(self, sender: str, letter: Letter) -> None:
         """Settle the call that a letter answers, if it comes from the party that was asked."""
         call = self._calls.get(letter.answers or "")
-        if call and call.to == sender:
-            call.settle(letter.message)
-
-    def fail_calls(self, to: str, refusal: Refusal) -> None:
-        """Settle every call to a party that is known to be unable to answer."""
-        for call in list(self._calls.values()):
-            if call.to == to:
-                call.settle(refusal)
+        if call and call.to == sender and not call.reply:
+            call.reply = letter.message
+            call.settled.set()

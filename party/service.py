@@ -110,9 +110,16 @@ class Service(RpcClient, ABC):
     def pong(self) -> Pong:
         """Return this party's version and health."""
         figures = self.figures()
-        free_bytes = int(figures["disk_free_bytes"])
-        health = "up" if free_bytes > _LOW_DISK_BYTES else f"only {free_bytes >> 20} MB of disk left"
+        health = self._health(free_bytes=int(figures["disk_free_bytes"]))
         return Pong(version=software_version(), queue_depth=int(figures["queue_depth"]), health=health)
+
+    def _health(self, free_bytes: int) -> str:
+        if free_bytes <= _LOW_DISK_BYTES:
+            return f"only {free_bytes >> 20} MB of disk left"
+        for member in self.keyring.membership.members:
+            if mismatch := self._mismatches.get(member.name):
+                return f"up, but {mismatch.remedy}"
+        return "up"
 
     # Opening envelopes, on the mailbox's thread.
 
@@ -131,6 +138,7 @@ class Service(RpcClient, ABC):
         except (BadMessageError, NotPermittedError) as error:
             self.turn_away(claimed, error)
             raise BadMessageError(error.cause, remedy=error.remedy) from None
+        self._mismatches.pop(claimed, None)
         if letter.answers:
             self.take_reply(claimed, letter)
         else:
@@ -141,7 +149,7 @@ class Service(RpcClient, ABC):
         return self.keyring
 
     def _check_version(self, envelope: Envelope) -> None:
-        """Refuse an envelope of another wire version, so that neither side is left to time out."""
+        """Refuse an envelope of another wire version, and see to it that both sides can tell why."""
         if envelope.version == WIRE_VERSION:
             return
         if envelope.version < WIRE_VERSION and envelope.sent_at < self._created_at:
@@ -153,18 +161,20 @@ class Service(RpcClient, ABC):
             )
         error = version_error(envelope)
         if not self._is_flooded():
-            self._in_background(partial(self._announce_mismatch, envelope, Refusal.of(error)))
+            self._in_background(partial(self._announce_mismatch, envelope, error))
         raise error
 
-    def _announce_mismatch(self, envelope: Envelope, refusal: Refusal) -> None:
-        """Tell a proved sender, and this party's own callers who wait for it, that the two versions differ."""
+    def _announce_mismatch(self, envelope: Envelope, error: BadMessageError) -> None:
+        """Tell a proved sender that the two versions differ. If it is a server, remember why it will not answer."""
         with suppress(WarifuError):
             keyring = self.keyring_for(envelope)
             reply_to = open_any_version(keyring, envelope).reply_to
-            self.fail_calls(envelope.sender, refusal)
+            if keyring.member(envelope.sender).role != "user":
+                self._mismatches[envelope.sender] = error
             if reply_to:
                 # The sender cannot read the refusal, but it can read the version on the envelope.
-                self.post(reply_to, seal_letter(keyring, envelope.sender, Letter(refusal, answers=envelope.id)).pack())
+                letter = Letter(Refusal.of(error), answers=envelope.id)
+                self.post(reply_to, seal_letter(keyring, envelope.sender, letter).pack())
 
     def dispatch(self, request: Request) -> None:
         """Have a handler thread answer a request."""

@@ -1,4 +1,4 @@
-"""A party that meets another wire version says who must upgrade, and does not leave anyone to time out."""
+"""A party that meets another wire version says who must upgrade, wherever it can know."""
 
 import queue
 import time
@@ -12,7 +12,7 @@ from warifu.party import letters
 from warifu.party.folders import read_folder
 from warifu.party.keys import Keyring, PrivateKeys, new_id
 from warifu.schemas.control import Ping, Pong
-from warifu.schemas.errors import WarifuError
+from warifu.schemas.errors import UnreachableError, WarifuError
 from warifu.schemas.letters import Envelope, PackedLetter
 from warifu.schemas.wire import WIRE_VERSION, pack, software_version
 
@@ -62,10 +62,8 @@ def test_client_learns_that_it_must_upgrade(community):
         community.admin.connection.rpc.request("gateway-1", Ping(), Pong, 20)
 
 
-@pytest.mark.parametrize(
-    ("genuine", "timeout_seconds", "outcome"), [(True, 20, "worker-1 must upgrade"), (False, 0.5, "No answer")]
-)
-def test_only_a_genuine_old_letter_ends_the_wait_for_its_sender(community, genuine, timeout_seconds, outcome):
+@pytest.mark.parametrize("genuine", [True, False])
+def test_only_a_genuine_old_letter_explains_a_silent_server(community, genuine):
     community.stop("worker-1")
     coordinator = community.services["coordinator"]
     keyring = keyring_of(community, "worker-1")
@@ -76,11 +74,15 @@ def test_only_a_genuine_old_letter_ends_the_wait_for_its_sender(community, genui
         """Do as 0.1.0 does: reply to nothing, but report to the coordinator."""
         community.services["worker-2"].post("coordinator", foreign_envelope(keyring, "coordinator", OLDER).pack())
 
-    with (
-        closing(community.bus.mailbox("worker-1", "worker-1", ["coordinator"], complain)),
-        pytest.raises(WarifuError, match=outcome),
-    ):
-        coordinator.request("worker-1", Ping(), Pong, timeout_seconds)
+    with closing(community.bus.mailbox("worker-1", "worker-1", ["coordinator"], complain)):
+        with pytest.raises(UnreachableError, match="worker-1 must upgrade" if genuine else "No answer"):
+            coordinator.request("worker-1", Ping(), Pong, 2)
+        status = {party.party: party for party in community.admin.status()}
+    assert ("worker-1 must upgrade" in status["coordinator"].health) == genuine
+    assert status["worker-2"].answers
+    community.start("worker-1")
+    coordinator.request("worker-1", Ping(), Pong, 20)
+    assert coordinator.pong().health == "up"
 
 
 def test_letter_that_waited_through_the_upgrade_is_dropped_and_blames_nobody(community):
