@@ -17,7 +17,7 @@ import typer
 from ..schemas.wording import for_command_line, worded
 
 if TYPE_CHECKING:
-    from ..client.jobs.following import OnProgress, Progress
+    from ..client.jobs.handles import OnProgress, Progress
     from ..client.transfers import OnTransfer
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.,]*$|\d+(\.\d*)?[eE][-+]?\d+$)")

@@ -1,22 +1,26 @@
-"""The `warifu` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `warifu` command. A command imports the client and the readers of tables when it runs, so `--help` is quick."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
+from pydantic import ValidationError
 
+from ..learning.programs.registry import analyses
+from ..learning.programs.train import Train
 from ..schemas.errors import WarifuError
+from ..schemas.wire import as_input_error, software_version
 from ..schemas.wording import Phrase
 from .commands import cluster, consent, data, federated, jobs, models, papers, parties, people, training
+from .commands.analyses import command_of
 from .display import say, show
+from .signatures import Command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from ..schemas.wire import software_version
-
         show(f"warifu {software_version()}")
         raise typer.Exit
 
@@ -32,43 +36,47 @@ def _options(
     """Train models on data that no server can read. Without a profile, all parties run in this process."""
 
 
-for command in (training.demo, training.train, models.predict, models.rules, models.export):
-    app.command()(command)
-app.add_typer(jobs.app, name="job")
-_USERS = "Users and data"
-for command in (people.join, consent.inbox, consent.approve, consent.reject, consent.always, consent.log):
-    app.command(rich_help_panel=_USERS)(command)
-for name, group in {"user": people.users, "space": people.spaces, "data": data.app, "grant": consent.grants}.items():
-    app.add_typer(group, name=name, rich_help_panel=_USERS)
-for command in (federated.offer, federated.federate, federated.simulate):
-    app.command(rich_help_panel="Federated training")(command)
-for command in (papers.reproduce, papers.leak_test):
-    app.command(rich_help_panel="The papers")(command)
-for command in (cluster.init, cluster.up, cluster.serve, cluster.status):
-    app.command(rich_help_panel="Running a cluster")(command)
-for name, group in {"party": parties.party, "gateway": parties.gateway}.items():
-    app.add_typer(group, name=name, rich_help_panel="Running a cluster")
+def _add(heading: str | None, commands: list[Command], groups: dict[str, typer.Typer]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)
+    for name, group in groups.items():
+        app.add_typer(group, name=name, rich_help_panel=heading)
+
+
+_add(None, [training.demo, training.train, models.predict, models.rules, models.export], {"job": jobs.app})
+for _name, _analysis in analyses().items():
+    if _analysis is not Train:
+        app.command(_name)(command_of(_analysis))
+_add(
+    "Users and data",
+    [people.join, consent.inbox, consent.approve, consent.reject, consent.always, consent.log],
+    {"user": people.users, "space": people.spaces, "data": data.app, "grant": consent.grants},
+)
+_add("Federated training", [federated.offer, federated.federate, federated.simulate], {})
+_add("The papers", [papers.reproduce, papers.leak_test], {})
+_add(
+    "Running a cluster",
+    [cluster.init, cluster.up, cluster.serve, cluster.status],
+    {"party": parties.party, "gateway": parties.gateway},
+)
+
+
+def _fail(error: WarifuError) -> NoReturn:
+    hint = " It goes before the command." if error.field == "profile" else ""
+    say(Phrase("Error: ", error.message, hint))
+    sys.exit(error.exit_status)
 
 
 def main() -> None:
+    """Run the command, and turn any expected failure into a sentence and an exit status."""
     sys.stdout.reconfigure(encoding="utf-8")  # pyright: ignore[reportAttributeAccessIssue]
     try:
         app(prog_name="warifu")
     except WarifuError as error:
-        say(Phrase("Error: ", error.message))
-        sys.exit(error.exit_status)
-    except ValueError as error:
-        from pydantic import ValidationError
-
-        from ..schemas.wire import as_input_error
-
-        if not isinstance(error, ValidationError):
-            raise
-        say(Phrase("Error: ", as_input_error(error).message))
-        sys.exit(2)
+        _fail(error)
+    except ValidationError as error:
+        _fail(as_input_error(error))
     except OSError as error:
-        say(f"Error: {error.filename or 'The system'}: {error.strerror or error}.")
-        sys.exit(1)
+        _fail(WarifuError(f"{error.filename or 'The system'}: {error.strerror or error}."))
     except MemoryError:
-        say("Error: This machine ran out of memory. Use fewer rows or a smaller model.")
-        sys.exit(1)
+        _fail(WarifuError("This machine ran out of memory.", remedy="Use fewer rows or a smaller model."))

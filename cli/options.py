@@ -1,4 +1,4 @@
-"""Options and lookups that several commands share."""
+"""The flags that several commands share, and the client that a command acts through."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,28 +19,25 @@ Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet o
 
 
 def option(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:
+    """Return a flag that takes a value, under a heading of the help."""
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
-def layers(text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(size) for size in text.split(",")]
-    except ValueError:
-        raise InputError("--hidden takes the sizes of the layers, such as 32 or 64,32.") from None
-
-
 def profile_of(context: typer.Context) -> str | None:
+    """Return the profile that was given before the command, if any."""
     return context.find_root().params["profile"]
 
 
 def cluster_client(context: typer.Context) -> "Client":
+    """Return a client for a command that makes no sense without a cluster."""
     from ..client import connect
 
-    if not (profile := profile_of(context)):
+    profile = profile_of(context)
+    if not profile:
         raise InputError("This command needs a cluster. Put --profile DIR before it, or set WARIFU_PROFILE.")
     return connect(profile)
 
 
 def cluster_beside(model: Path) -> Path:
-    """Where the embedded default keeps its parties, if a model is to stay in shares."""
+    """Return where the embedded default keeps its parties, if a model is to stay in shares."""
     return model.with_name(f"{model.name}.cluster")

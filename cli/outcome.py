@@ -1,27 +1,32 @@
-"""Waits for a job, and shows and saves what comes of it."""
+"""Waits for a job, and then shows and saves its model or its figures."""
 
 from pathlib import Path
 from typing import Any
 
-from ..client import FederatedJob, Job, Model
-from ..tables import explaining, plots
+from ..client import FederatedJob, Figures, Job, Model
+from ..learning.learners.base import Explanation
+from ..schemas.errors import InputError
+from ..tables import plots
 from ..tables.encoding import Summary
 from .display import aligned, progress_bar, say, show, show_json, show_table
 
-_MAX_NAMES_PER_LINE = 6
+_MAX_NUMBERS_LISTED = 6
+_FEDERATED_SCORES = ("held_out_accuracy", "held_out_rmse", "held_out_loss")
+"""The first of these that a federated model has is the one to plot."""
 
 
 def say_summary(summary: Summary) -> None:
-    left = f" {summary.rows_without_target:,} more are left out, with a missing or withheld target." * bool(
-        summary.rows_without_target
-    )
-    say(f"Read {summary.rows:,} rows.{left}")
+    """Say how many rows a job has, and how each column was read."""
+    heading = f"Read {summary.rows:,} rows."
+    if summary.rows_without_target:
+        heading += f" {summary.rows_without_target:,} more are left out, with a missing or withheld target."
+    say(heading)
     names_by_reading: dict[str, list[str]] = {}
     for name, reading in summary.columns.items():
         names_by_reading.setdefault(reading, []).append(name)
     lines = []
     for reading, names in names_by_reading.items():
-        if len(names) > _MAX_NAMES_PER_LINE and reading == "number":
+        if reading == "number" and len(names) > _MAX_NUMBERS_LISTED:
             lines.append((f"{names[0]}, ..., {names[-1]}", f"{len(names)} numbers"))
         else:
             lines += [(name, reading) for name in names]
@@ -29,78 +34,89 @@ def say_summary(summary: Summary) -> None:
         say(f"  {line}")
 
 
-def collect(job: Job, out: Path | None, plot: Path | None, as_json: bool) -> None:
+def collect(job: Job[Any], out: Path | None, plot: Path | None, as_json: bool) -> None:
+    """Wait for a job on shares or in floats, and deliver its result."""
     with progress_bar() as on_progress:
-        model = job.result(on_progress=on_progress)
-    report = model.report
+        result = job.result(on_progress=on_progress)
+    if isinstance(result, Model):
+        _save_model(result, out, plot)
+        _show_model(result, job.summary, as_json)
+    elif out or plot:
+        raise InputError(f"Job {job.id} gives figures, not a model. Leave out --out and --plot.")
+    else:
+        _show_figures(result, job, as_json)
+
+
+def _save_model(model: Model, out: Path | None, plot: Path | None) -> None:
     if out:
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
-    if plot and not report.losses:
+    if plot and not model.report.losses:
         say(f"{plot} was not drawn, because a job on other people's tables releases no losses on the way.")
     elif plot:
         plots.plot_losses(model, plot)
+
+
+def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
+    report = model.report
     if withheld := report.metrics.get("clusters_withheld"):
         say(f"{withheld} of the clusters had too few rows to show a centre, and are left out.")
-    findings = _findings(model)
+    explanation = model.explain()
     if as_json:
-        show_json(report.model_dump() | job.summary.model_dump() | findings)
+        show_json(report.model_dump() | summary.model_dump() | explanation.facts)
         return
     show(f"Job {report.job}: {report.steps:,} steps and {report.rounds:,} rounds in {report.train_seconds:.1f} s")
-    show_table((name.replace("_", " "), f"{value:.4g}") for name, value in report.metrics.items())
-    if "coefficients" in findings:
-        _show_coefficients(findings["coefficients"], model)
-    if "centres" in findings:
-        columns = [
-            {"share of the rows": share} | centre
-            for share, centre in zip(report.shares, findings["centres"], strict=True)
-        ]
-        _show_columns("cluster", {str(number): column for number, column in enumerate(columns)})
+    _show_metrics(report.metrics)
+    if explanation.table:
+        show()
+        _show_explanation(explanation)
+
+
+def _show_metrics(metrics: dict[str, float]) -> None:
+    show_table((name.replace("_", " "), f"{value:.4g}") for name, value in metrics.items())
+
+
+def _show_explanation(explanation: Explanation) -> None:
+    columns = explanation.table
+    rows = [(explanation.title, *columns)]
+    for name in next(iter(columns.values())):
+        rows.append((name, *(f"{column[name]:.5g}" for column in columns.values())))
+    show_table(rows)
+
+
+def _show_figures(figures: Figures, job: Job[Any], as_json: bool) -> None:
+    records = figures.records()
+    if as_json:
+        show_json({"job": job.id} | job.summary.model_dump() | {"figures": records})
+        return
+    rows = [[f"{cell:.5g}" if isinstance(cell, float) else cell for cell in record.values()] for record in records]
+    show_table([list(figures.columns), *rows])
 
 
 def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as_json: bool) -> None:
+    """Wait for a federated job, and deliver its last version."""
     with progress_bar() as on_progress:
         model = job.result(on_progress=on_progress)
     if out:
         model.save(out)
     say(f"Wrote {out}." if out else f"The model was not saved. `warifu job fetch {job.id} --out MODEL` gets it.")
-    names = [name for name in ("held_out_accuracy", "held_out_rmse", "held_out_loss") if name in model.metrics]
-    if plot and names:
-        curve = {version: scores[names[0]] for version, scores in sorted(job.history.items()) if names[0] in scores}
-        plots.plot_curves({"Merges": {job.plan.strategy: (list(curve), list(curve.values()))}}, names[0], plot)
-    elif plot:
-        say(f"{plot} was not drawn, because fewer than three gateways score the model.")
-    report, history = model.report, [{"version": version} | scores for version, scores in sorted(job.history.items())]
+    if plot:
+        _plot_history(job, model.metrics, plot)
+    report = model.report
     if as_json:
-        show_json(
-            report.model_dump()
-            | {"plan": job.plan.model_dump(), "history": history, "troubles": job.versions().troubles}
-        )
+        history = [{"version": version} | scores for version, scores in sorted(job.history.items())]
+        details = {"plan": job.plan.model_dump(), "history": history, "troubles": job.versions().troubles}
+        show_json(report.model_dump() | details)
         return
     show(f"Job {report.job}: {report.steps:,} merges in {report.train_seconds:.1f} s")
-    show_table((name.replace("_", " "), f"{value:.4g}") for name, value in report.metrics.items())
+    _show_metrics(report.metrics)
 
 
-def _findings(model: Model) -> dict[str, Any]:
-    if model.training.learner == "fuzzy":
-        return {"rules": model.training.rules[0]}
-    if model.kept_as or model.training.learner == "mlp":
-        return {}
-    if model.encoding.target:
-        return {"coefficients": explaining.coefficients(model)}
-    return {"centres": explaining.centres(model)}
-
-
-def _show_coefficients(coefficients: dict[str, Any], model: Model) -> None:
-    # With two classes one column is the other negated.
-    shown = list(coefficients.items())[len(coefficients) == 2 :]
-    title = "log-odds of" if model.training.task == "classification" else "change in"
-    _show_columns(title, {name: {"(intercept)": each["intercept"]} | each["slopes"] for name, each in shown})
-
-
-def _show_columns(title: str, columns: dict[str, dict[str, float]]) -> None:
-    names = next(iter(columns.values()))
-    show()
-    show_table(
-        [(title, *columns), *((name, *(f"{column[name]:.5g}" for column in columns.values())) for name in names)]
-    )
+def _plot_history(job: FederatedJob, metrics: dict[str, float], plot: Path) -> None:
+    name = next((name for name in _FEDERATED_SCORES if name in metrics), None)
+    if name is None:
+        say(f"{plot} was not drawn, because fewer than three gateways score the model.")
+        return
+    by_version = {version: scores[name] for version, scores in sorted(job.history.items()) if name in scores}
+    curve = (list(by_version), list(by_version.values()))
+    plots.plot_curves({"Merges": {job.plan.strategy: curve}}, name, plot)

@@ -1,59 +1,67 @@
-"""The producer API."""
+"""The Python API's entry point: `connect` gives a `Client`, which acts as one user."""
 
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
-from ..learning.federated import planning
-from ..learning.options import Options
-from ..learning.sdcd.jobs import WHAT_SERVERS_LEARN
-from ..learning.training.stopping import THRESHOLD_ROWS
-from ..party import contexts
-from ..schemas import control, jobs
+from ..learning.federated.options import FederatedOptions
+from ..learning.programs.registry import analyses
+from ..learning.programs.sdcd import WHAT_SERVERS_LEARN, Sdcd
+from ..learning.programs.train import Train
+from ..schemas import control
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
+from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
-from ..sharing.ring import encode
-from ..tables.columns import Number, Warn
-from ..tables.encoding import Encoding, Reading
+from ..schemas.wording import action, option, phrase
+from ..tables.columns import Warn
+from ..tables.encoding import Reading
 from ..tables.model import Model, TestRows, python_warning
 from ..tables.pooling.carding import Choices
 from ..tables.reading.sources import Source
-from .connection import Connection, new_job_id
+from .connection import Connection
 from .data import DataCatalogue
 from .inbox import Inbox
-from .jobs import federated
 from .jobs.federated import FederatedJob
-from .jobs.following import Description, Job, JobHandle, PlainJob, SecureJob, ask_workers
-from .jobs.preparing import is_stored, prepare
-from .jobs.sdcd import prepare_divided
+from .jobs.federating import submit_federated
+from .jobs.following import Job, PlainJob, SecureJob
+from .jobs.handles import JobHandle
+from .jobs.kept_models import connected
+from .jobs.preparing import PreparedJob, is_stored, prepare
+from .jobs.sdcd import prepare_sdcd
 from .log import read_log
 from .people import Gateways, Spaces, Users
 from .permissions import Grants
-from .transfers import sealed_shares
 
 DEFAULT_WORKERS = 3
 
 
 class Client:
+    """One user's way to a cluster, or to the embedded default. Use it in a `with` block, or `close` it."""
+
     def __init__(self, profile: str | os.PathLike[str] | None = None, workers: int | None = None) -> None:
         if profile is not None and workers is not None:
-            raise InputError("A cluster has its own number of workers. Leave out --workers.")
-        self.profile, self._workers = profile, DEFAULT_WORKERS if workers is None else workers
+            raise InputError(
+                "A cluster has its own number of workers.", field="workers", remedy=phrase("Leave out {workers}.")
+            )
+        self.profile = profile
+        self._workers = DEFAULT_WORKERS if workers is None else workers
         self._connection: Connection | None = None
 
     @property
     def connection(self) -> Connection:
-        """Made at first use, so that a plain job or a bad file needs no servers."""
-        if self._connection is None:
-            profile = self.profile
-            self._connection = Connection.embedded(self._workers) if profile is None else Connection.to_cluster(profile)
+        """The connection, which is made at first use, so that a plain job or a bad file needs no servers."""
+        if self._connection is None and self.profile is not None:
+            self._connection = Connection.to_cluster(self.profile)
+        elif self._connection is None:
+            self._connection = Connection.embedded(self._workers)
         return self._connection
+
+    @property
+    def _has_servers(self) -> bool:
+        """Whether there are servers that could hold something already."""
+        return self.profile is not None or self._connection is not None
 
     @property
     def users(self) -> Users:
@@ -86,7 +94,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Jobs on a cluster go on. Those on the embedded default end here."""
+        """Sign out. Jobs on a cluster go on, and those on the embedded default end here."""
         if self._connection:
             self._connection.close()
             self._connection = None
@@ -104,95 +112,123 @@ class Client:
         sheet: str | None = None,
         warn: Warn = python_warning,
         **settings: Any,
-    ) -> Job:
-        """Publish a job on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
+    ) -> Job[Model]:
+        """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
-        Rows from this machine are uploaded as shares. `settings` are `Options`.
+        Rows from this machine are uploaded as shares. `settings` are `learner` and that learner's options.
         """
-        sources = list(data) if isinstance(data, list | tuple) else [data]
-        options, reading = Options.checked(**settings), Reading(decimal, sheet)
-        if protocol not in ("secure", "sdcd", "plain"):
-            raise InputError("--protocol must be secure, sdcd or plain.")
-        if protocol == "sdcd" and (len(sources) != 1 or is_stored(sources[0])):
-            raise InputError("--protocol sdcd hides nothing from the servers, so it takes only one file of your own.")
-        if options.keep_shared and protocol != "secure":
-            raise InputError("--keep-shared needs the secure protocol.")
-        if any(map(is_stored, sources)) and (protocol != "secure" or not (self.profile or self._connection)):
-            raise InputError(
-                "A stored table needs the secure protocol and a cluster. Put --profile DIR before the command."
-            )
-        columns = Choices(None if target is None else str(target), _names(ignore), _names(categorical), (), reading)
+        options = Train.parse_options(settings | {"target": target})
+        keep_shared = options.of_learner.keep_shared
+        sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
+        if keep_shared and protocol != "secure":
+            raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
+        choices = _choices(ignore, categorical, decimal, sheet)
         if protocol == "sdcd":
-            table = prepare_divided(sources[0], columns, options)
+            prepared = prepare_sdcd(options, sources[0], choices)
             warn(WHAT_SERVERS_LEARN)
         else:
-            table = prepare(sources, columns, options, lambda: self.connection)
-        training = table.training
-        if test is not None and options.keep_shared and not table.encoding.target:
-            raise InputError("Centres that stay in shares cannot be scored on --test. Use --folds.")
-        test_rows = None if test is None else TestRows.read(test, training, table.encoding, reading, warn)
-        description = Description(encoding=table.encoding, summary=table.summary)
-        threshold = _threshold(options.stop_at, table.encoding) if options.stop_at and not training.divided else None
-        if protocol == "plain" and table.matrix is not None:
-            return PlainJob(training, description, test_rows, table.matrix, threshold)
-        connection, job_id = self.connection, new_job_id()
-        keyring, context = connection.keyring, contexts.attached(job_id, "threshold")
-        job = jobs.JobRecord(
-            id=job_id,
-            submitter=keyring.name,
-            training=training,
-            tables=table.uses(connection, job_id),
-            threshold=None if threshold is None else sealed_shares(keyring, encode(threshold), context),
-            description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
-        )
-        signed = connection.submit(job)
-        for stored, _, _ in table.stored:
-            connection.note_use(stored.path)
-        return SecureJob(connection, signed, test_rows)
+            prepared = prepare(Train, options, sources, choices, lambda: self.connection)
+
+        test_rows = None
+        if test is not None and isinstance(prepared.program, Train | Sdcd):
+            if keep_shared and not prepared.encoding.target:
+                raise InputError(
+                    phrase("Centres that stay in shares cannot be scored on {test}."),
+                    field="test",
+                    remedy=phrase("Use {folds}."),
+                )
+            learner = prepared.program.learner
+            test_rows = TestRows.read(test, learner, prepared.encoding, choices.reading, warn, keep_shared)
+        return self._start(prepared, protocol, test_rows)
+
+    def submit(
+        self,
+        command: str,
+        data: Source,
+        *,
+        protocol: str = "secure",
+        ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        decimal: str | None = None,
+        sheet: str | None = None,
+        **settings: Any,
+    ) -> Job[Any]:
+        """Start any kind of job on tables, by the name of its command. `settings` are that command's own options."""
+        if command not in analyses():
+            raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {', '.join(analyses())}.")
+        analysis = analyses()[command]
+        options = analysis.parse_options(settings)
+        sources = self._sources(data, protocol, ("secure", "plain"))
+        choices = _choices(ignore, categorical, decimal, sheet)
+        return self._start(prepare(analysis, options, sources, choices, lambda: self.connection), protocol)
+
+    def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
+        """Return a job's tables as a list, or refuse those that its protocol cannot take."""
+        sources = list(data) if isinstance(data, list | tuple) else [data]
+        if protocol not in protocols:
+            cause = phrase("{protocol} must be {} or {}.", ", ".join(protocols[:-1]), protocols[-1])
+            raise InputError(cause, field="protocol")
+        if protocol == "sdcd" and (len(sources) != 1 or is_stored(sources[0])):
+            cause = phrase(
+                "{} hides nothing from the servers, so it takes only one file of your own.", option("protocol", "sdcd")
+            )
+            raise InputError(cause, field="protocol")
+        if any(map(is_stored, sources)) and not (protocol == "secure" and self._has_servers):
+            raise InputError(
+                "A stored table needs the secure protocol and a cluster.",
+                field="profile" if protocol == "secure" else "protocol",
+                remedy=phrase("Give a cluster's {profile}."),
+            )
+        return sources
+
+    def _start(self, prepared: PreparedJob, protocol: str, test: TestRows | None = None) -> Job[Any]:
+        if protocol == "plain":
+            return PlainJob(prepared, test)
+        return SecureJob.submit(self.connection, prepared, test)
 
     def federate(
         self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any
     ) -> FederatedJob:
-        """Publish a job for the gateways that offer a task. `settings` are `FederatedOptions`."""
-        signed = federated.submit(self.connection, task, planning.options(**settings), _names(ignore), warn)
-        return FederatedJob(self.connection, signed)
+        """Start training at the gateways that offer a task. `settings` are `FederatedOptions`."""
+        options = FederatedOptions.checked(**settings)
+        return FederatedJob(self.connection, submit_federated(self.connection, task, options, _names(ignore), warn))
 
     def load(self, path: str | os.PathLike[str]) -> Model:
-        """A model's file. If the model stays in shares, it predicts through this client."""
+        """Read a model's file. If the model stays in shares, it predicts through this client."""
         model = Model.load(path)
-        if model.kept_as and (self.profile is not None or self._connection):
-            return replace(model, oracle=partial(ask_workers, self.connection))
-        return model
+        return connected(model, self.connection) if model.kept_as and self._has_servers else model
 
-    def job(self, job_id: str) -> SecureJob | FederatedJob:
-        """A training job that this user submitted earlier, from anywhere."""
+    def job(self, job_id: str) -> SecureJob[Any] | FederatedJob:
+        """Return a job that this user submitted earlier, from any machine, so as to collect its result."""
         handle = self.handle(job_id)
-        return (FederatedJob if handle.status().is_federated else SecureJob)(self.connection, handle.signed())
+        kind = FederatedJob if handle.status().is_federated else SecureJob
+        return kind(self.connection, handle.signed())
 
     def handle(self, job_id: str) -> JobHandle:
+        """Return a way to look at or cancel a job, without reading what it is."""
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):
-            raise InputError(f"{job_id!r} is not a job's id. `warifu job list` shows the jobs.")
+            raise InputError(f"{job_id!r} is not a job's id.", remedy=phrase("{} shows the jobs.", action("job list")))
         return JobHandle(self.connection, job_id)
 
-    def jobs(self) -> list[jobs.JobStatus]:
-        """Newest first."""
+    def jobs(self) -> list[JobStatus]:
+        """Return this user's jobs, newest first."""
         return list(self.connection.ask(control.ListJobs(), control.JobList).jobs)
 
     def log(self, last: int | None = None) -> list[Event]:
-        """What concerns this user, oldest first. It fails if the log was rewritten since this profile last read it."""
+        """Return the events that concern this user, oldest first. It fails if the log has been rewritten."""
         return read_log(self.connection, last)
 
     def status(self) -> list[PartyStatus]:
+        """Return each server's health."""
         return list(self.connection.status().parties)
 
 
-def _threshold(stop_at: float, encoding: Encoding) -> np.ndarray:
-    """A number's squared error is given in the user's units, and the workers have it standardised."""
-    unit = encoding.target.unit if isinstance(encoding.target, Number) else 1.0
-    return np.array([min(stop_at / unit / unit * THRESHOLD_ROWS, 2.0**24)])
+def _choices(ignore: Sequence[str], categorical: Sequence[str], decimal: str | None, sheet: str | None) -> Choices:
+    return Choices(None, _names(ignore), _names(categorical), (), Reading(decimal, sheet))
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
+    """Return columns' names as a list, also where the user gave just one."""
     return [names] if isinstance(names, str) else [str(name) for name in names]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..learning.training.folds import cell_bound
+from ..learning.training.stacking import cell_bound
 from ..party import contexts
 from ..party.keys import digest, new_id
 from ..schemas import catalogue, consent, control

@@ -1,9 +1,12 @@
 """scikit-learn estimators that train on shares. They scale their input themselves.
 
-`profile` names a cluster, and without it all parties run in this process. None leaves a setting to warifu.
+An estimator's parameters are its learner's options, some under scikit-learn's names. None leaves one to warifu.
+`profile` names a cluster, and without it all parties run in this process.
 """
 
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin, RegressorMixin, TransformerMixin
@@ -12,55 +15,109 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ..learning.learners.registry import learner_named
 from ..tables import explaining
 from .api import connect
 
 __all__ = ["FuzzyRegressor", "KMeans", "LogisticRegression", "MLPClassifier", "MLPRegressor", "NeuralGas"]
 
-_OPTION_NAMES = {"hidden_layer_sizes": "hidden", "n_clusters": "clusters", "n_init": "restarts", "n_rules": "rules"}
-_validated: Any = validate_data
+_PARAMETER_NAMES = {
+    "hidden": "hidden_layer_sizes",
+    "clusters": "n_clusters",
+    "restarts": "n_init",
+    "rules": "n_rules",
+    "seed": "random_state",
+}
+_OPTION_NAMES = {parameter: option for option, parameter in _PARAMETER_NAMES.items()}
+_NOT_OFFERED = ("folds", "keep_shared")
+"""scikit-learn cross-validates by itself, and a fitted estimator must predict without servers."""
+_COMMON_DEFAULTS = {"random_state": 0, "protocol": "secure", "profile": None, "workers": None}
+_validate_data: Any = validate_data  # its own annotations refuse arrays
 
 
-def _columns(x: np.ndarray) -> dict[str, np.ndarray]:
+def _as_table(x: np.ndarray) -> dict[str, np.ndarray]:
     return {f"x{index}": column for index, column in enumerate(x.T)}
 
 
 class _Estimator(BaseEstimator):
-    _fixed: ClassVar[dict[str, Any]]
+    _fixed_options: ClassVar[dict[str, Any]]
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        """`_takes_options_of` replaces this in each estimator."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.non_deterministic = self.get_params()["protocol"] == "secure"  # shares round at random
         return tags
 
+    def _options(self, rows: int) -> dict[str, Any]:
+        """Return the estimator's parameters as keywords of `connect` and `Client.train`."""
+        options = {_OPTION_NAMES.get(name, str(name)): value for name, value in self.get_params().items()}
+        if not isinstance(options["seed"], int):
+            options["seed"] = int(check_random_state(options["seed"]).randint(2**31))
+        return options | self._fixed_options
+
     def _train(self, x: np.ndarray, y: np.ndarray | None = None) -> None:
-        settings: dict[str, Any] = {
-            _OPTION_NAMES.get(name, str(name)): value for name, value in self.get_params().items()
-        }
-        profile, workers, seed = (settings.pop(name) for name in ("profile", "workers", "random_state"))
-        seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
-        if "C" in settings:
-            if not settings["C"] > 0:
-                raise ValueError("C must be positive.")
-            settings["decay"] = 1 / (settings.pop("C") * len(x))
-        table, target = (_columns(x), None) if y is None else (_columns(x) | {"y": y}, "y")
-        with connect(profile, workers=workers) as client:
-            self.model_ = client.train(table, target, seed=seed, **settings, **self._fixed).result()
+        options = self._options(len(x))
+        table = _as_table(x)
+        if y is not None:
+            table["y"] = y
+            options["target"] = "y"
+        with connect(options.pop("profile"), workers=options.pop("workers")) as client:
+            self.model_ = client.train(table, **options).result()
         self.n_iter_ = self.model_.report.steps
 
-    def _checked(self, x: Any, *y: Any, fitting: bool = False, **checks: Any) -> Any:
-        if not fitting:
-            check_is_fitted(self)
-        return _validated(self, x, *y, reset=fitting, dtype=np.float64, ensure_min_samples=1 + fitting, **checks)
+    def _checked_for_fit(self, x: Any, *y: Any, **checks: Any) -> Any:
+        return _validate_data(self, x, *y, dtype=np.float64, ensure_min_samples=2, **checks)
+
+    def _checked(self, x: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return _validate_data(self, x, reset=False, dtype=np.float64)
 
     def predict(self, X: Any) -> np.ndarray:
-        columns = _columns(self._checked(X))
-        return self.model_.predict(columns)
+        table = _as_table(self._checked(X))
+        return self.model_.predict(table)
+
+
+EstimatorT = TypeVar("EstimatorT", bound=_Estimator)
+
+
+def _takes_options_of(
+    learner: str, first: str, default: Any = None, **fixed: Any
+) -> Callable[[type[EstimatorT]], type[EstimatorT]]:
+    """Give an estimator a constructor with its learner's options, less those that are `fixed`.
+
+    `first` is the one parameter that may be given by position. scikit-learn reads the rest from the signature.
+    """
+    options = [name for name in learner_named(learner).options.model_fields if name not in (*fixed, *_NOT_OFFERED)]
+    defaults = dict.fromkeys(_PARAMETER_NAMES.get(name, name) for name in options) | _COMMON_DEFAULTS
+    signature = Signature(
+        [
+            Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
+            Parameter(first, Parameter.POSITIONAL_OR_KEYWORD, default=default),
+            *(Parameter(name, Parameter.KEYWORD_ONLY, default=defaults[name]) for name in defaults if name != first),
+        ]
+    )
+
+    def __init__(self: _Estimator, *arguments: Any, **keywords: Any) -> None:
+        parameters = signature.bind(self, *arguments, **keywords)
+        parameters.apply_defaults()
+        del parameters.arguments["self"]
+        vars(self).update(parameters.arguments)
+
+    vars(__init__)["__signature__"] = signature
+
+    def decorate(estimator: type[EstimatorT]) -> type[EstimatorT]:
+        estimator.__init__ = __init__
+        estimator._fixed_options = {"learner": learner} | fixed
+        return estimator
+
+    return decorate
 
 
 class _Classifier(ClassifierMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
-        x, y = self._checked(X, y, fitting=True)
+        x, y = self._checked_for_fit(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -73,149 +130,88 @@ class _Classifier(ClassifierMixin, _Estimator):
         return self.classes_[codes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        columns = _columns(self._checked(X))
-        return self.model_.predict_proba(columns)
+        table = _as_table(self._checked(X))
+        return self.model_.predict_proba(table)
 
 
 class _Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
-        self._train(*self._checked(X, y, fitting=True, y_numeric=True))
+        self._train(*self._checked_for_fit(X, y, y_numeric=True))
         return self
 
 
-class _Network(_Estimator):
-    def __init__(
-        self,
-        hidden_layer_sizes: int | tuple[int, ...] | None = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        decay: float | None = None,
-        patience: int | None = None,
-        search: str | None = None,
-        random_state: Any = 0,
-        protocol: str = "secure",
-        profile: str | None = None,
-        workers: int | None = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.epochs, self.batch_size = hidden_layer_sizes, epochs, batch_size
-        self.learning_rate, self.decay, self.patience, self.search = learning_rate, decay, patience, search
-        self.random_state, self.protocol, self.profile, self.workers = random_state, protocol, profile, workers
-
-
-class MLPClassifier(_Classifier, _Network):
+@_takes_options_of("mlp", "hidden_layer_sizes", task="classification")
+class MLPClassifier(_Classifier):
     """A network of sigmoid units, with one output for each class."""
 
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "mlp", "task": "classification"}
 
-
-class MLPRegressor(_Regressor, _Network):
+@_takes_options_of("mlp", "hidden_layer_sizes", task="regression")
+class MLPRegressor(_Regressor):
     """A network of sigmoid units, with one linear output."""
 
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "mlp", "task": "regression"}
 
-
+@_takes_options_of("linear", "C", 1.0, task="classification", decay=None)
 class LogisticRegression(_Classifier):
-    """One class against the rest. `C` applies to standardised columns, and `coef_` to the columns as given."""
+    """Logistic regression of each class against the rest.
 
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "linear", "task": "classification"}
+    `C` applies to standardised columns, and `coef_` to the columns as given.
+    """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        random_state: Any = 0,
-        protocol: str = "secure",
-        profile: str | None = None,
-        workers: int | None = None,
-    ) -> None:
-        self.C, self.epochs, self.batch_size = C, epochs, batch_size
-        self.random_state, self.protocol, self.profile, self.workers = random_state, protocol, profile, workers
+    def _options(self, rows: int) -> dict[str, Any]:
+        options = super()._options(rows)
+        inverse_penalty = options.pop("C")
+        if not inverse_penalty > 0:
+            raise ValueError("C must be positive.")
+        return options | {"decay": 1 / (inverse_penalty * rows)}
 
     def fit(self, X: Any, y: Any) -> Self:
         super().fit(X, y)
-        by_class = list(explaining.coefficients(self.model_).values())[len(self.classes_) == 2 :]
+        by_class = list(explaining.coefficients(self.model_).values())
+        if len(by_class) == 2:
+            by_class = by_class[1:]
         self.coef_ = np.array([list(each["slopes"].values()) for each in by_class])
         self.intercept_ = np.array([each["intercept"] for each in by_class])
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """Return each class's log-odds, or of two classes the second's."""
         scores = self._checked(X) @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
 
+@_takes_options_of("fuzzy", "n_rules", task="regression")
 class FuzzyRegressor(_Regressor):
-    """Gaussian rules. With `stop_at`, a mean squared error, they grow in number until it is reached."""
-
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "fuzzy", "task": "regression"}
-
-    def __init__(
-        self,
-        n_rules: int | None = None,
-        *,
-        stop_at: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        random_state: Any = 0,
-        protocol: str = "secure",
-        profile: str | None = None,
-        workers: int | None = None,
-    ) -> None:
-        self.n_rules, self.stop_at, self.epochs = n_rules, stop_at, epochs
-        self.batch_size, self.learning_rate = batch_size, learning_rate
-        self.random_state, self.protocol, self.profile, self.workers = random_state, protocol, profile, workers
+    """Gaussian fuzzy rules. With `stop_at`, a mean squared error, they grow in number until it is reached."""
 
 
 class _Clusterer(ClusterMixin, TransformerMixin, _Estimator):
-    """Distances are those of the columns as given, as in scikit-learn."""
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        n_init: int | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        search: str | None = None,
-        random_state: Any = 0,
-        protocol: str = "secure",
-        profile: str | None = None,
-        workers: int | None = None,
-    ) -> None:
-        self.n_clusters, self.n_init, self.epochs = n_clusters, n_init, epochs
-        self.batch_size, self.search = batch_size, search
-        self.random_state, self.protocol, self.profile, self.workers = random_state, protocol, profile, workers
+    """Clusters by the distances of the columns as given, as in scikit-learn."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        x = self._checked(X, fitting=True)
+        x = self._checked_for_fit(X)
         self._train(x)
-        constants = {name: column[0] for name, column in _columns(x).items()}
-        self.cluster_centers_ = np.array(
-            [list((constants | centre).values()) for centre in explaining.centres(self.model_)]
-        )
-        self.labels_ = self.model_.predict(_columns(x))
+        # A centre leaves out the constant columns, so those come from the first row.
+        first_row = {name: column[0] for name, column in _as_table(x).items()}
+        centres = explaining.centres(self.model_)
+        self.cluster_centers_ = np.array([list((first_row | centre).values()) for centre in centres])
+        self.labels_ = self.model_.predict(_as_table(x))
         self.inertia_ = float(np.square(x - self.cluster_centers_[self.labels_]).sum())
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """Return each row's distance from each centre."""
         return euclidean_distances(self._checked(X), self.cluster_centers_)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the inertia."""
+        """Return minus the rows' summed squared distances from their nearest centres."""
         return -float(np.square(self.transform(X).min(1)).sum())
 
 
+@_takes_options_of("kmeans", "n_clusters", 8, same_units=True)
 class KMeans(_Clusterer):
     """k-means, seeded by k-means++."""
 
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "kmeans", "same_units": True}
 
-
+@_takes_options_of("neural-gas", "n_clusters", 8, same_units=True)
 class NeuralGas(_Clusterer):
     """Neural gas, which ends as k-means but depends less on its start."""
-
-    _fixed: ClassVar[dict[str, Any]] = {"learner": "neural-gas", "same_units": True}

@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from ..learning.training.folds import cell_bound
+from ..learning.training.stacking import cell_bound
 from ..party import contexts
 from ..party.keys import Context, Keyring, digest, new_id
 from ..schemas import catalogue, control

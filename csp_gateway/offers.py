@@ -11,13 +11,13 @@ from pydantic import ValidationError
 
 from ..learning.federated import arrays, planning
 from ..learning.federated.trainers import NetworkTrainer, Trainer, split_held_out
+from ..learning.learners.base import Learner
 from ..learning.privacy.disclosure import MIN_TABLE_ROWS
 from ..party.folders import Folder
 from ..party.service import for_operator, log_unexpected
 from ..schemas.cluster import ADMIN
 from ..schemas.errors import InputError, NotPermittedError, WarifuError
 from ..schemas.federation import SUGGEST, ModelLayout
-from ..schemas.jobs import Training
 from ..schemas.wire import Name, Record, check_name
 from ..schemas.wording import action, option, phrase
 from ..tables.files import write_whole
@@ -189,12 +189,12 @@ class Offers:
         return offer_card, summary
 
 
-def table_trainer(offer: Offer, training: Training, packed_encoding: bytes) -> NetworkTrainer:
+def table_trainer(offer: Offer, learner: Learner, packed_encoding: bytes) -> NetworkTrainer:
     """Return a trainer on the offered table, encoded with the job's common columns and scaling."""
     from ..tables.encoding import Encoding
 
     matrix = offer.table().encoded(Encoding.unpack(packed_encoding))
-    if matrix.shape[1] != training.features + training.outputs:
+    if matrix.shape[1] != learner.features + learner.outputs:
         raise InputError("The job's columns do not fit its model.")
     rows, held_out = split_held_out(len(matrix))
-    return NetworkTrainer(training, matrix[rows], matrix[held_out])
+    return NetworkTrainer(learner, matrix[rows], matrix[held_out])

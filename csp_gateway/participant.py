@@ -13,7 +13,7 @@ import numpy as np
 from ..learning.federated import arrays, planning, rules
 from ..learning.federated.arrays import Arrays, BadUpdateError
 from ..learning.federated.trainers import Lesson, Trainer, score_sums
-from ..learning.limits import check_size
+from ..learning.learners.registry import read_learner
 from ..party import contexts
 from ..party.keys import digest, new_id
 from ..party.model_pieces import each_piece, fetch_model, piece_of
@@ -143,9 +143,10 @@ class Participant:
         """Return the object that trains, and the one that scores if the offer can."""
         job = self.job
         if offer.data and job.training:
-            check_size(job.training)
+            learner = read_learner(job.training)
+            learner.check()
             encoding = self._keyring.unseal(job.submitter, contexts.encoding(job.id), job.encodings[self._keyring.name])
-            on_table = table_trainer(offer, job.training, encoding)
+            on_table = table_trainer(offer, learner, encoding)
             return on_table, on_table
         make_trainer = self._offers.factory(job.task, offer)
         trainer = make_trainer()

@@ -1,1 +1,1 @@
-"""The learners, written once for floats and for shares. No I/O."""
+"""What jobs compute, written once for floats and for shares. No I/O."""

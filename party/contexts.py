@@ -3,7 +3,7 @@
 Stored data is sealed under these, so none may change. Bind a new one to stored bytes, never to a re-packed record.
 """
 
-from ..schemas.jobs import JobRecord, KeptModel
+from ..schemas.jobs import KeptModel
 from .keys import Context
 
 
@@ -17,9 +17,9 @@ def attached(job: str, purpose: str) -> Context:
     return "attached", job, purpose
 
 
-def kept_model(kept: KeptModel, job: JobRecord) -> Context:
-    """`job` is the one that trained it, or one that asks it. So it cannot be run as another kind of model."""
-    return "kept model", kept.job, kept.transcript, job.submitter, job.training.replace(rules=()).pack()
+def kept_model(name: KeptModel, owner: str, settings: bytes) -> Context:
+    """Return the context of a worker's share of a model, which binds it to its owner and its packed settings."""
+    return "kept model", name.job, name.transcript, owner, settings
 
 
 def description(job: str) -> Context:

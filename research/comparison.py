@@ -10,13 +10,13 @@ import numpy as np
 from ..learning.federated import planning
 from ..learning.federated.options import FederatedOptions
 from ..learning.federated.trainers import HELD_OUT_FRACTION, NetworkTrainer, Trainer
-from ..learning.learners.mlp import Network
 from ..schemas.cluster import MAX_GATEWAYS
 from ..schemas.errors import InputError
 from ..schemas.federation import Strategy
 from ..schemas.wording import phrase
 from ..tables.encoding import EncodedTable
 from ..tables.plots import plot_curves
+from ..tables.units import shape_of
 from .simulation import Merge, Simulation
 from .splits import Split, split_rows
 
@@ -113,11 +113,11 @@ class Scenario:
     def compare(self, given: dict[str, Any]) -> list[Run]:
         """Run the given strategy, or else every strategy with the options that it has: the paper's Figure 6."""
         if given.get("strategy"):
-            return [self.run(planning.options(**given))]
+            return [self.run(FederatedOptions.checked(**given))]
         runs = []
         for strategy in get_args(Strategy):
             chosen = planning.taken_by(strategy, given) | {"strategy": strategy}
-            runs.append(self.run(planning.options(**chosen)))
+            runs.append(self.run(FederatedOptions.checked(**chosen)))
         return runs
 
     def sweep(self, given: dict[str, Any]) -> list[Run]:
@@ -126,7 +126,7 @@ class Scenario:
         for epochs in _SWEPT_EPOCHS:
             for batch_size in _SWEPT_BATCH_SIZES:
                 chosen = given | {"epochs": epochs, "batch_size": batch_size}
-                runs.append(self.run(planning.options(**chosen), f"E={epochs} B={batch_size}"))
+                runs.append(self.run(FederatedOptions.checked(**chosen), f"E={epochs} B={batch_size}"))
         return runs
 
     def run(self, options: FederatedOptions, label: str | None = None) -> Run:
@@ -135,24 +135,26 @@ class Scenario:
         random = np.random.default_rng(options.seed)
         held_out_count = max(1, int(HELD_OUT_FRACTION * len(self.table.matrix)))
         held_out, rows = np.split(random.permutation(self.table.matrix), [held_out_count])
-        training = planning.network(options, encoding.task, len(rows), len(encoding.features), len(encoding.outputs))
-        network = Network(training)
-        test_inputs, test_targets = network.columns(held_out)
+        learner = planning.table_learner(options, shape_of(encoding, len(rows)))
+        test_inputs, test_targets = learner.split_columns(held_out)
 
-        _, targets = network.columns(rows)
+        _, targets = learner.split_columns(rows)
         labels = targets.argmax(1) if encoding.task == "classification" else None
         parts = split_rows(labels, len(rows), self.gateways, self.split, random)
         trainers: dict[str, Trainer] = {
-            f"gateway-{number}": NetworkTrainer(training, rows[part], held_out) for number, part in enumerate(parts, 1)
+            f"gateway-{number}": NetworkTrainer(learner, rows[part], held_out) for number, part in enumerate(parts, 1)
         }
         fast_count = self.gateways - self.stragglers
         slow_gateways = list(trainers)[fast_count:]
         job_times = {name: _STRAGGLER_JOB_TIME if name in slow_gateways else 1.0 for name in trainers}
 
         row_counts = {name: trainer.rows for name, trainer in trainers.items()}
-        plan = planning.plan(self._with_enough_merges(options), row_counts, training.learning_rate)
+        plan = planning.plan(self._with_enough_merges(options), row_counts, learner.learning_rate)
         simulation = Simulation(
-            plan, trainers, job_times, lambda model: network.answer(network.pack(model), test_inputs)
+            plan,
+            trainers,
+            job_times,
+            lambda model: np.asarray(learner.predict(learner.pack_arrays(model), test_inputs)),
         )
         merges = simulation.run(self.time or np.inf)
         if not merges:

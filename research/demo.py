@@ -8,7 +8,7 @@ import numpy as np
 
 from ..client import connect
 from ..client.connection import Connection
-from ..client.jobs.following import OnProgress
+from ..client.jobs.handles import OnProgress
 from ..client.transfers import upload
 from ..local.embedded import EmbeddedCluster
 from ..tables.encoding import encode_table

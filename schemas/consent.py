@@ -1,38 +1,29 @@
-"""An owner's consent to training on their table. The coordinator and each worker judge it by the same rules."""
+"""An owner's consent to jobs on their table, and the messages that give, list and revoke it."""
 
 import hashlib
 from typing import Annotated
 
 from pydantic import Field
 
-from .cluster import Member, PublicKey
-from .jobs import MAX_STEPS, Count, JobRecord, LearnerName, Steps, TableUse
+from .cluster import PublicKey
+from .jobs import MAX_STEPS, Count, Steps
 from .people import User
 from .wire import Id, Message, Name, Record, Signed, Text
 
 
 class Terms(Record):
-    """The settings that a standing grant allows."""
+    """The training jobs that a standing grant allows."""
 
-    learners: tuple[LearnerName, ...] = ()
-    """Any, if empty."""
+    learners: tuple[Name, ...] = ()
+    """The learners that may be used, or empty for all."""
     most_steps: Steps = MAX_STEPS
     least_batch_size: Count = 1
     only_kept: bool = False
-    """The model must stay in shares."""
-
-    def allow(self, job: JobRecord) -> bool:
-        training = job.training
-        return (
-            training.learner in (self.learners or [training.learner])
-            and training.most_steps <= self.most_steps
-            and training.batch_size >= self.least_batch_size
-            and (training.keep_shared or not self.only_kept)
-        )
+    """Whether the model must stay in shares."""
 
 
 class Consent(Record, tag="Consent"):
-    """Signed by the table's owner."""
+    """One user's leave to use one version of a table, signed by the table's owner."""
 
     id: Id
     table: Id
@@ -42,36 +33,37 @@ class Consent(Record, tag="Consent"):
     scope: bytes | Terms
     """The digest of one signed job, or the terms of a standing grant."""
     jobs: Annotated[int, Field(ge=1, le=1_000_000)]
+    """How many jobs it is good for."""
     expires_at: float
-
-    def covers(self, job: JobRecord, job_digest: bytes, submitter: Member, use: TableUse, now: float) -> bool:
-        """Whether it is spent or revoked is for the caller to know."""
-        return (
-            (self.table, self.version) == (use.table, use.version)
-            and (self.user, self.user_key) == (submitter.name, submitter.signing_key)
-            and now < self.expires_at
-            and (self.scope.allow(job) if isinstance(self.scope, Terms) else self.scope == job_digest)
-        )
 
 
 def request_id(job_digest: bytes, owner: str) -> str:
-    """It follows from the job, so the request that an owner approves is the one that they read."""
+    """Return the id of a request for consent. It follows from the job, so an owner approves the job that they read."""
     return hashlib.sha256(job_digest + owner.encode()).hexdigest()[:32]
 
 
 class Grant(Message, tag="grant"):
+    """Give a standing grant."""
+
     consent: Signed
 
 
 class Revoke(Message, tag="revoke"):
+    """End a consent, with its owner's signed order."""
+
     order: Signed
 
 
 class ListGrants(Message, tag="list-grants"):
+    """Ask for the grants that the user has given or received."""
+
     one_job_too: bool = False
+    """Whether to list consents to single jobs as well."""
 
 
 class GrantStatus(Record):
+    """A grant, and how much of it is spent."""
+
     consent: Consent
     path: str
     owner: Name
@@ -79,17 +71,21 @@ class GrantStatus(Record):
 
 
 class GrantList(Message, tag="grant-list"):
+    """The reply to `ListGrants`."""
+
     grants: tuple[GrantStatus, ...]
 
 
 class ShowRequest(Message, tag="show-request"):
+    """Ask for the job behind a request in the user's inbox."""
+
     id: Text
 
 
 class ConsentRequest(Message, tag="consent-request"):
-    """A job that waits for consent, with what its owner needs to check it."""
+    """A job that waits for consent, with what an owner needs to check it."""
 
     job: Signed
     submitter: User
     paths: tuple[str, ...]
-    """Of each of the job's tables that is the owner's."""
+    """The paths of this owner's tables in the job."""

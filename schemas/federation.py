@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .cluster import MAX_GATEWAYS
-from .jobs import Count, Rate, Seed, Training
+from .jobs import Count, LearnerSettings, Rate, Seed
 from .wire import Id, Index, Message, Name, Record, Signed, Text
 
 MIN_SUM_MEMBERS = 3
@@ -74,7 +74,7 @@ class Federation(Record, tag="Federation"):
     plan: FederatedPlan
     layout: ModelLayout
     rows: Index
-    training: Training | None
+    training: LearnerSettings | None
     """The model, where the gateways offer tables."""
     encodings: dict[Name, bytes]
     """For such a model, the common columns and scaling, sealed to each gateway and to the submitter."""

@@ -1,5 +1,10 @@
-"""What the servers know about tables and jobs: sizes and settings, but no names and no values."""
+"""What the servers know about tables and jobs: sizes and settings, but no names and no values.
 
+A job is its inputs, a spec and a release policy. The spec says what to compute. Its fields belong to its program in
+`learning/programs/`, so here it is only a tag and bytes.
+"""
+
+import math
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -12,80 +17,34 @@ from .wire import Id, Index, Name, Record, Text
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 250_000_000
+MAX_TABLES = 100
 CHUNK_CELLS = 1 << 19
 MAX_STEPS = 10_000_000
 MAX_TABLE_FILE_BYTES = 2 << 30
 ROW_NUMBER = "<u4"
+"""The numpy type in which row numbers travel."""
+_WORD_BYTES = 8
 
 Task = Literal["classification", "regression", "clustering"]
-LearnerName = Literal["mlp", "linear", "fuzzy", "kmeans", "neural-gas"]
-Search = Literal["pso", "hpso"]
 
 Count = Annotated[int, Field(ge=1)]
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Hidden = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=8)]
-Clusters = Annotated[int, Field(ge=1, le=64)]
-Rules = Annotated[int, Field(ge=2, le=1024)]
-Copies = Annotated[int, Field(ge=1, le=100)]
-Folds = Annotated[int, Field(ge=2, le=20)]
 Bound = Annotated[float, Field(ge=1, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Rate = Annotated[float, Field(gt=0)]
-Momentum = Annotated[float, Field(ge=0, lt=1)]
-Decay = Annotated[float, Field(ge=0, le=100)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
+_Scalar = bool | int | float | str
+LearnerSettings = dict[str, _Scalar | tuple[_Scalar, ...] | None]
+"""A learner's fields, with its name under "learner". The learner's own class validates them."""
 
-class Training(Record):
-    """A job's exact settings. The client fills in every default, so a signature covers them all."""
-
-    learner: LearnerName
-    task: Task
-    rows: Rows
-    features: Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
-    outputs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
-    hidden: Hidden = ()
-    clusters: Clusters = 1
-    rules: Annotated[tuple[Rules, ...], Field(max_length=16)] = ()
-    """A fuzzy system's size, and those that it grows to while its loss stays above the threshold."""
-    grid: bool = False
-    search: Search | None = None
-    copies: Copies = 1
-    """Particles, or else restarts."""
-    iterations: Steps = 1
-    steps: Steps
-    """Of one stage, and with a search over all its iterations."""
-    batch_size: Count
-    learning_rate: Rate
-    momentum: Momentum = 0.9
-    decay: Decay = 0.0
-    patience: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 0
-    folds: Folds | None = None
-    keep_shared: bool = False
-    guarded: bool = False
-    """Release no loss on the way, and no centre but the mean of several rows. Other people's tables need this."""
-    divided: bool = False
-    """Under the papers' own protocol, which hides nothing from the servers."""
-    stop_at: Annotated[float, Field(ge=0)] = 0.0
-    """That protocol's threshold for E."""
-    seed: Seed = 0
-
-    @property
-    def is_least_squares(self) -> bool:
-        return (self.learner, self.task) == ("linear", "regression")
-
-    @property
-    def models(self) -> int:
-        """How many are trained at once. A hybrid swarm trains each particle and its best."""
-        return self.copies * (2 if self.search == "hpso" else 1) * (1 + (self.folds or 0))
-
-    @property
-    def most_steps(self) -> int:
-        return self.steps * max(1, len(self.rules))
+SealedShares = dict[Name, bytes]
+"""For each worker, its share of a secret, sealed to it."""
 
 
 class Table(Record, tag="Table"):
-    """A table held in shares. Its owner signs this, and the digest of the signed bytes is its version."""
+    """A table that the workers hold in shares. Its owner signs this, and the digest of those bytes is its version."""
 
     id: Id
     owner: Name
@@ -94,29 +53,39 @@ class Table(Record, tag="Table"):
     chunk_rows: Count
     bound: Bound
     """The owner's word that no number is larger. It follows from the size and the purpose, not from the data."""
-    divided: bool = False
-    """In the real-valued shares of the papers' own protocol."""
+    sdcd: bool = Field(default=False, validation_alias="divided", serialization_alias="divided")
+    """Whether it is in the real-valued shares of the papers' protocol."""
     path: Text | None = None
     """Its place in the catalogue. Without one it was uploaded for a single job."""
     file_bytes: Annotated[int, Field(ge=0, le=MAX_TABLE_FILE_BYTES)] = 0
-    """The owner's file follows the rows, in chunks that no job can read."""
+    """The size of the owner's file, which follows the rows in chunks that no job can read."""
 
     @property
     def row_chunks(self) -> int:
-        return -(-self.rows // self.chunk_rows)
+        """How many chunks hold rows."""
+        return math.ceil(self.rows / self.chunk_rows)
 
     @property
     def chunks(self) -> int:
-        return self.row_chunks - (-self.file_bytes // (8 * CHUNK_CELLS))
+        """How many chunks there are, with those of the file."""
+        return self.row_chunks + math.ceil(self._file_words / CHUNK_CELLS)
+
+    @property
+    def _file_words(self) -> int:
+        return math.ceil(self.file_bytes / _WORD_BYTES)
 
     def chunk_shape(self, index: int) -> tuple[int, ...]:
-        if index >= self.row_chunks:
-            return (min(CHUNK_CELLS, -(-self.file_bytes // 8) - (index - self.row_chunks) * CHUNK_CELLS),)
-        return min(self.chunk_rows, self.rows - index * self.chunk_rows), self.columns
+        """Return the shape of a chunk's words: rows and columns, or one axis for a part of the file."""
+        if index < self.row_chunks:
+            rows_left = self.rows - index * self.chunk_rows
+            return min(self.chunk_rows, rows_left), self.columns
+        words_left = self._file_words - (index - self.row_chunks) * CHUNK_CELLS
+        return (min(CHUNK_CELLS, words_left),)
 
 
 def check_table(table: Table) -> None:
-    if table.divided and table.path:
+    """Refuse a table that no worker should store."""
+    if table.sdcd and table.path:
         raise InputError("A table in the papers' shares is not secret, and cannot be stored as one.")
     if table.rows * table.columns > MAX_CELLS or table.chunk_rows * table.columns > CHUNK_CELLS:
         raise InputError(f"A table may hold {MAX_CELLS:,} numbers, in chunks of {CHUNK_CELLS:,}.")
@@ -128,44 +97,69 @@ class TableUse(Record):
     table: Id
     version: bytes
     rows: Rows
-    """Those that the job uses."""
+    """How many rows the job uses."""
     bound: Bound
     columns: tuple[Index, ...]
     """The stored column behind each of the job's features, and then each of its targets."""
-    rescaling: dict[Name, bytes] | None = None
-    """Each worker's sealed share of what brings those columns to the job's scaling."""
+    rescaling: SealedShares | None = None
+    """The factors and shifts that bring those columns to the job's scaling."""
     without: dict[Name, bytes] | None = None
     """The numbers of the rows that have no target, as the owner sealed them to each worker."""
 
 
-class KeptModel(Record):
-    """Names a model that stays in shares at the workers."""
+class JobInputs(Record):
+    """The secrets that a job computes on."""
 
-    job: Id
-    transcript: bytes
-    """Of the attempt that made it. Shares from different attempts do not add up."""
+    tables: Annotated[tuple[TableUse, ...], Field(min_length=1, max_length=MAX_TABLES)]
+    """They are stacked in this order."""
+    constants: dict[Name, SealedShares] = Field(default_factory=dict)
+    """The submitter's own secret numbers, by name, such as the loss to stop at."""
 
 
-class JobRecord(Record, tag="Job"):
-    """Signed by its submitter, who alone gets the result."""
+class Spec(Record):
+    """What a job computes: the tag of a program, and that program's packed fields."""
+
+    program: Text
+    content: bytes
+
+
+class ReleasePolicy(Record):
+    """What may leave a job."""
+
+    limited: bool = False
+    """Whether the disclosure limits apply, as they must on other people's tables."""
+    keep_shared: bool = False
+    """Whether the model stays in shares at the workers."""
+
+
+class JobRecord(Record, tag="job/2"):
+    """A job, as its submitter signs it. They alone get the result."""
 
     id: Id
     submitter: Name
-    training: Training
-    tables: Annotated[tuple[TableUse, ...], Field(min_length=1, max_length=100)]
-    threshold: dict[Name, bytes] | None = None
-    """Each worker's sealed share of the loss to stop at. In the clear it would give the target's spread away."""
-    model: KeptModel | None = None
-    """With this the job does not train, but answers for the rows of its table."""
+    inputs: JobInputs
+    spec: Spec
+    release: ReleasePolicy
     description: bytes
     """Column names, labels and scaling, which the submitter seals to themselves."""
 
     @property
     def rows(self) -> int:
-        return sum(use.rows for use in self.tables)
+        """How many rows its tables give in all."""
+        return sum(use.rows for use in self.inputs.tables)
+
+
+class KeptModel(Record):
+    """The name of a model that stays in shares at the workers."""
+
+    job: Id
+    transcript: bytes
+    """The transcript of the attempt that made it. Shares from different attempts do not add up."""
 
 
 class JobState(StrEnum):
+    """Where a job is in its life. `NEXT_STATES` has the moves that it may make."""
+
     AWAITING_CONSENT = "awaiting-consent"
     QUEUED = "queued"
     RUNNING = "running"
@@ -189,9 +183,12 @@ NEXT_STATES: dict[JobState, set[JobState]] = {
 
 
 class JobStatus(Record):
+    """What the coordinator tells a submitter about their job."""
+
     id: Id
     state: Annotated[JobState, Field(strict=False)]
     learner: str
+    """The learner, the federated strategy, or else the kind of job."""
     rows: int
     step: int
     steps: int
@@ -199,7 +196,7 @@ class JobStatus(Record):
     note: str
     """Why the job failed, or whom it waits for."""
     refused: Annotated[bool, Field(strict=False)]
-    """It failed because it was not permitted."""
+    """Whether it failed because it was not permitted."""
     troubles: int
     """How many gateways have reported a bad update."""
     train_seconds: float

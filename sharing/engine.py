@@ -1,4 +1,8 @@
-"""What a training run needs from its arithmetic, and the version of that in floating point."""
+"""The interface between a program and its arithmetic, and the engine that implements it in floating point.
+
+A program hands the engine pure functions of arrays, and holds their results as `Stored` values. The same program then
+runs on floats, as a worker and as the dealer.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -6,53 +10,59 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..schemas.errors import InputError, RangeError
+from ..schemas.wording import phrase
+from .ring import Masked, Shared
 from .tracing.circuits import STORED_LIMIT
 
-Stored = Any
-"""An array between circuits: numpy's under the plain engine, and a `Shared` or `Masked` under the others.
-Only its shape and indexing are open to a learner."""
+Stored = np.ndarray | Shared | Masked
+"""An array between circuits. A program may index and reshape it, and must leave arithmetic to `Engine.run`."""
 
 Values = dict[str, Stored]
+OnRelease = Callable[[int, dict[str, np.ndarray], bool], None]
+"""Is given the step, the released values, and whether they are the job's last."""
 
 
 class Engine(Protocol):
+    """What a program can do with secrets. Each engine takes only the kind of `Stored` value that it made."""
+
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         """Call a pure function of arrays. On shares it is traced once for each set of shapes."""
         ...
 
     def constant(self, values: np.ndarray) -> Stored:
-        """Public numbers, as the starting value of something secret."""
+        """Store public numbers, as the starting value of something secret."""
         ...
 
-    def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
-        """Concatenate. A caller that gives a bound vouches for it."""
+    def join(self, parts: Sequence[Any], axis: int, bound: float | None = None) -> Stored:
+        """Concatenate stored values. A caller that gives a bound vouches for it."""
         ...
 
-    def for_reuse(self, rows: Stored) -> Stored:
-        """The same rows, in a form that spares every later circuit their opening.
+    def for_reuse(self, rows: Any) -> Stored:
+        """Return the same rows in a form that spares every later circuit their opening.
 
         It uses `rows` up, and comes before `begin_checkpoints`, so that each attempt draws a new mask.
         """
         ...
 
     def begin_checkpoints(self) -> None:
-        """What is computed from here on is saved now and then, and skipped by a job that resumes."""
+        """From here on, save what is computed now and then, so that a job that resumes can skip it."""
         ...
 
-    def decide(self, bit: Stored) -> bool:
+    def decide(self, bit: Any) -> bool:
         """Tell every server one bit, such as whether to stop."""
         ...
 
-    def keep(self, values: Stored) -> None:
+    def keep(self, values: Any) -> None:
         """Leave a model with the workers, in shares."""
         ...
 
-    def release(self, step: int, values: Values, final: bool = False) -> None:
-        """Send values to the job's submitter, unless a range guard has failed."""
+    def release(self, step: int, values: Mapping[str, Any], final: bool = False) -> None:
+        """Send values to the job's submitter, unless a range check has failed."""
         ...
 
 
 def storable(values: Any) -> np.ndarray:
+    """Return values as floats, after the range check that all stored values must pass."""
     array = np.asarray(values, np.float64)
     if not (np.abs(array) <= STORED_LIMIT).all():
         raise RangeError("A value left its range.")
@@ -60,29 +70,31 @@ def storable(values: Any) -> np.ndarray:
 
 
 class PlainEngine:
-    def __init__(self, on_release: Callable[[int, Values, bool], None] = lambda *_: None) -> None:
+    """The `Engine` that computes in floating point, on the user's own machine."""
+
+    def __init__(self, on_release: OnRelease = lambda *_: None) -> None:
         self._on_release = on_release
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         return {name: storable(value) for name, value in function(*arguments).items()}
 
-    def constant(self, values: np.ndarray) -> Stored:
+    def constant(self, values: np.ndarray) -> np.ndarray:
         return storable(values)
 
-    def join(self, parts: Sequence[Stored], axis: int, bound: float | None = None) -> Stored:
+    def join(self, parts: Sequence[np.ndarray], axis: int, bound: float | None = None) -> np.ndarray:
         return np.concatenate(parts, axis)
 
-    def for_reuse(self, rows: Stored) -> Stored:
+    def for_reuse(self, rows: np.ndarray) -> np.ndarray:
         return rows
 
     def begin_checkpoints(self) -> None:
         pass
 
-    def decide(self, bit: Stored) -> bool:
+    def decide(self, bit: np.ndarray) -> bool:
         return bool(bit.item())
 
-    def keep(self, values: Stored) -> None:
-        raise InputError("--keep-shared needs the secure protocol.")
+    def keep(self, values: np.ndarray) -> None:
+        raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
 
-    def release(self, step: int, values: Values, final: bool = False) -> None:
-        self._on_release(step, values, final)
+    def release(self, step: int, values: Mapping[str, np.ndarray], final: bool = False) -> None:
+        self._on_release(step, dict(values), final)

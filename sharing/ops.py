@@ -1,7 +1,7 @@
-"""The functions that learners use beside numpy's operators. Each works on floats and on secrets."""
+"""The functions that array code uses beside numpy's operators. Each works on floats and on secrets."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -11,12 +11,21 @@ from .ring import decode, encode
 from .tracing import secret
 from .tracing.secret import Public, Secret
 
-Array = Any
-"""A numpy array or a `Secret`."""
+Array = np.ndarray | Secret
+"""A value in array code: floats under the plain engine, and a `Secret` while a function is traced."""
+
+ArrayT = TypeVar("ArrayT", np.ndarray, Array)
+"""For a function that returns floats when it is given floats."""
+
+PublicArray = np.ndarray | float
+"""An argument that every party knows, such as a learning rate.
+
+While a function is traced, a `Public` stands in for it, and that can only be indexed, or scale or shift a secret.
+"""
 
 
 def within(x: Array, limit: float) -> Array:
-    """x, after making sure that it is within `limit`, a power of two. On shares three times that may pass."""
+    """Return x, after a range check against `limit`, a power of two. On shares, up to three times that may pass."""
     if isinstance(x, Secret):
         x.check_range(limit)
     elif isinstance(x, np.ndarray) and not (np.abs(x) <= limit).all():
@@ -25,70 +34,97 @@ def within(x: Array, limit: float) -> Array:
 
 
 def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:
-    return secret.concatenate(parts, axis) if isinstance(parts[0], Secret) else np.concatenate(parts, axis)
+    """Join arrays that are all floats or all secrets."""
+    if isinstance(parts[0], Secret):
+        return secret.concatenate(cast(Sequence[Secret], parts), axis)
+    return np.concatenate(cast(Sequence[np.ndarray], parts), axis)
 
 
 def times_roughly(x: Array, factors: np.ndarray) -> Array:
-    """On shares a factor may be off by 1%. Where 16 fractional bits hold it that well, this costs no traffic."""
+    """Multiply by public factors, which on shares may be off by 1%.
+
+    Where 16 fractional bits hold them that well, this costs no traffic.
+    """
     if not isinstance(x, Secret):
         return x * factors
-    return x.times(Public.of(factors), roughly=np.allclose(decode(encode(factors)), factors, rtol=0.01, atol=0))
+    held_well = np.allclose(decode(encode(factors)), factors, rtol=0.01, atol=0)
+    return x.times(Public.of(factors), roughly=held_well)
 
 
 def gram(x: Array) -> Array:
-    """x.mT @ x"""
+    """Return x.mT @ x, for less work on shares."""
     return x.gram() if isinstance(x, Secret) else x.mT @ x
 
 
-def sigmoid(x: Array) -> Array:
+def squared_length(vectors: Array) -> Array:
+    """Return the sum of squares over the last axis, which is kept."""
+    return (vectors * vectors).sum(-1, keepdims=True)
+
+
+def sigmoid(x: ArrayT) -> ArrayT:
+    """Return 1 / (1 + exp(-x))."""
     if isinstance(x, Secret):
         return curves.sigmoid(x)
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    return cast(ArrayT, 0.5 + 0.5 * np.tanh(0.5 * x))
 
 
 def exp(x: Array) -> Array:
-    """On shares, for x from -4,096 to 1."""
+    """Return the exponential. On shares, x may be from -4,096 to 1."""
     if isinstance(x, Secret):
         return curves.exp(x)
     return np.exp(x)
 
 
 def negative(x: Array) -> Array:
-    """1 where x < 0, else 0."""
-    return ordering.negative(x) if isinstance(x, Secret) else (x < 0).astype(np.int64)
+    """Return 1 where x < 0, and 0 elsewhere."""
+    if isinstance(x, Secret):
+        return ordering.negative(x)
+    return (x < 0).astype(np.int64)
 
 
 def ranks(x: Array) -> Array:
-    """Each element's place in ascending order of the last axis. Ties go to the lower index."""
+    """Return each element's place in ascending order of the last axis. Ties go to the lower index."""
     if isinstance(x, Secret):
         return ordering.ranks(x)
     return x.argsort(axis=-1, kind="stable").argsort(axis=-1)
 
 
-def lookup(table: Array, index: Array) -> Array:
-    """table[index], for a public table and a count or a rank that lies inside it."""
-    return lookups.lookup(table, index) if isinstance(index, Secret) else np.asarray(table, np.float64)[index]
+def lookup(table: PublicArray, index: Array) -> Array:
+    """Return table[index], for a public table and a count or a rank that lies inside it."""
+    if isinstance(index, Secret):
+        return lookups.lookup(cast(np.ndarray, table), index)
+    return np.asarray(table, np.float64)[index]
 
 
 def smallest(x: Array) -> Array:
-    """1 at the first minimum of the last axis, and 0 elsewhere."""
-    return ordering.smallest(x) if isinstance(x, Secret) else np.eye(x.shape[-1], dtype=np.int64)[x.argmin(-1)]
+    """Return 1 at the first minimum of the last axis, and 0 elsewhere."""
+    if isinstance(x, Secret):
+        return ordering.smallest(x)
+    return np.eye(x.shape[-1], dtype=np.int64)[x.argmin(-1)]
 
 
 def reciprocal(x: Array, low: float, high: float) -> Array:
-    """1 / x, for x from `low` to `high`. A count may be lower, and is then taken as `low`."""
-    return reciprocals.reciprocal(x, low, high) if isinstance(x, Secret) else 1 / np.maximum(x, low)
+    """Return 1 / x, for x from `low` to `high`. A count may be lower, and is then taken as `low`."""
+    if isinstance(x, Secret):
+        return reciprocals.reciprocal(x, low, high)
+    return 1 / np.maximum(x, low)
 
 
 def where(bit: Array, one: Array, other: Array) -> Array:
-    return other + bit * (one - other) if isinstance(bit, Secret) else np.where(bit, one, other)
+    """Return `one` where the bit is 1, and `other` where it is 0."""
+    if isinstance(bit, Secret):
+        return other + bit * (one - other)
+    return np.where(bit, cast(np.ndarray, one), cast(np.ndarray, other))
 
 
 def minimum(one: Array, other: Array) -> Array:
+    """Return the smaller of each pair of elements."""
     difference = other - one
     return one + negative(difference) * difference
 
 
 def clip(x: Array, limit: float) -> Array:
-    over, under = limit - x, x + limit
-    return x + negative(over) * over - negative(under) * under
+    """Return x with each element brought within ±limit."""
+    room_above = limit - x
+    room_below = x + limit
+    return x + negative(room_above) * room_above - negative(room_below) * room_below

@@ -1,29 +1,32 @@
-"""A trained model, and its safetensors file."""
+"""A trained model: how it predicts for a user's rows, and its safetensors file."""
 
 import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..learning.learners.registry import learner_for
-from ..learning.limits import check_size
+from ..learning.learners.base import Explanation, Fit, Learner
+from ..learning.learners.registry import read_learner, settings_of
 from ..learning.programs.predict import QUERY_BOUND, decisions
+from ..learning.training.metrics import regression_metrics
 from ..schemas.errors import InputError
-from ..schemas.jobs import Training
+from ..schemas.jobs import LearnerSettings
 from ..schemas.wire import Id, Record
+from ..schemas.wording import phrase
 from .columns import Category, Number, Warn
 from .encoding import Encoding, Reading, drop_rows_without, encode
 from .files import write_whole
 from .reading.numbers import NumberReader
 from .reading.sheet import Sheet
 from .reading.sources import Source
+from .units import units_of
 
 FORMAT_VERSION = "1"
 _BLOCK_ROWS = 16_384
@@ -40,160 +43,202 @@ class Report(Record):
     train_seconds: float
     metrics: dict[str, Any]
     losses: tuple[tuple[int, float], ...]
-    """The mean loss on the batches before each of these steps."""
+    """Steps, each with the mean loss on the batches before it."""
     shares: tuple[float, ...] = ()
-    """The share of the training rows that each cluster or rule answers for."""
+    """The fraction of the training rows that each cluster or rule answers for."""
 
 
-class _Card(Record):
-    training: Training
+class _Metadata(Record):
+    """What a model file holds beside its arrays, as JSON."""
+
+    training: LearnerSettings
     encoding: Encoding
     report: Report
     kept_as: Id | None = None
 
 
 def python_warning(text: str) -> None:
+    """Issue a warning in Python's usual way."""
     warnings.warn(text, stacklevel=2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    training: Training
+    """A learner with its trained parameters, and the encoding of the columns that it was trained on."""
+
+    learner: Learner
     encoding: Encoding
     report: Report
     parameters: np.ndarray | None
     """None if they stay in shares at the workers."""
     kept_as: str | None = None
-    """Then, the transcript that they are kept under."""
-    oracle: Callable[["Model", np.ndarray], np.ndarray] | None = None
-    """Then, what asks the workers about encoded rows."""
+    """For a model in shares, the transcript that it is kept under."""
+    ask_workers: Callable[["Model", np.ndarray], np.ndarray] | None = None
+    """For a model in shares, what gets the workers' decisions on encoded rows."""
 
     def __repr__(self) -> str:
-        return f"<warifu {self.training.learner} model, {self.report.metrics}>"
+        return f"<warifu {self.learner.name} model, {self.report.metrics}>"
 
     @property
     def metrics(self) -> dict[str, Any]:
         return self.report.metrics
 
     def open_parameters(self) -> np.ndarray:
+        """Return the parameters, or explain that they are in shares."""
         if self.parameters is None:
             raise InputError("This model stays in shares at the workers, who give out only its predictions.")
         return self.parameters
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        return learner_for(self.training).unpack(self.open_parameters())
+        """The parameters by name, as in the model's file."""
+        return self.learner.unpack_arrays(self.open_parameters())
 
     @property
     def classes(self) -> np.ndarray:
+        """The labels that it can predict."""
         if not isinstance(self.encoding.target, Category):
             raise InputError("This model does not predict classes.")
         return self.encoding.target.labels()
 
+    def explain(self) -> Explanation:
+        """Return what its learner has to show of it, such as coefficients or centres."""
+        fit = Fit(self.learner, self.parameters, self.metrics, self.report.shares)
+        return self.learner.explain(fit, units_of(self.encoding))
+
     def predict(self, rows: Source, *, decimal: str | None = None, sheet: str | None = None) -> np.ndarray:
-        """A label, a value or a cluster's number for each row of a file or a DataFrame. Columns go by name."""
-        decided, target = self.decide(self.features(rows, Reading(decimal, sheet))), self.encoding.target
-        return target.decode(decided) if isinstance(target, Number) else target.labels()[decided] if target else decided
+        """Return a label, a value or a cluster's number for each row of a file or a DataFrame. Columns go by name."""
+        decided = self.decide(self.features(rows, Reading(decimal, sheet)))
+        match self.encoding.target:
+            case Number() as target:
+                return target.decode(decided)
+            case Category() as target:
+                return target.labels()[decided]
+            case None:
+                return decided
 
     def predict_proba(self, rows: Source, *, decimal: str | None = None, sheet: str | None = None) -> np.ndarray:
-        """One column for each of `classes`."""
+        """Return each row's probability of each of `classes`."""
         return self.probabilities(self.features(rows, Reading(decimal, sheet)))
 
-    # The same on encoded rows.
-
     def features(self, rows: Source, reading: Reading, warn: Warn = python_warning) -> np.ndarray:
-        return _features(self.training, self.encoding, *self.encoding.read(rows, reading), warn)
+        """Read and encode a user's rows, for the methods below."""
+        sheet, numbers = self.encoding.read(rows, reading)
+        features = _encode_features(self.learner, self.encoding, sheet, numbers, warn)
+        if self.kept_as:
+            _check_for_shares(features, self.encoding, sheet)
+        return features
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        learner, parameters = learner_for(self.training), self.open_parameters()
-        starts = range(0, len(features), _BLOCK_ROWS)
-        return np.concatenate([learner.answer(parameters, features[at : at + _BLOCK_ROWS]) for at in starts])
+        """Return each encoded row's standardised value, or its score for each class or cluster."""
+        parameters = self.open_parameters()
+        blocks = [features[start : start + _BLOCK_ROWS] for start in range(0, len(features), _BLOCK_ROWS)]
+        return np.concatenate([np.asarray(self.learner.predict(parameters, block)) for block in blocks])
 
     def decide(self, features: np.ndarray) -> np.ndarray:
-        """Each row's standardised value, or the number of its class or cluster."""
+        """Return each encoded row's standardised value, or the number of its class or cluster."""
         if self.parameters is not None:
-            return decisions(learner_for(self.training), self.scores(features))
-        if not self.oracle:
+            return decisions(self.learner, self.scores(features))
+        if not self.ask_workers:
             raise InputError(
-                "This model stays in shares. Give the --profile it was trained with, or use `client.load`."
+                "This model stays in shares.",
+                field="profile",
+                remedy=phrase("Give the {profile} it was trained with, or use `client.load`."),
             )
-        answers = self.oracle(self, features)
-        return answers if self.training.task == "regression" else answers.round().astype(np.int64)
+        return self.ask_workers(self, features)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return learner_for(self.training).probabilities(self.scores(features).reshape(-1, len(self.classes)))
+        """Return each encoded row's probability of each class."""
+        return self.learner.probabilities(self.scores(features).reshape(-1, len(self.classes)))
 
     def score(self, test: "TestRows") -> dict[str, float]:
+        """Return the model's metrics on other rows."""
         target = self.encoding.target
         if not target:
-            return {"loss": float((np.square(test.features).sum(1) - self.scores(test.features).max(1)).mean())}
+            squared_distances = np.square(test.features).sum(1) - self.scores(test.features).max(1)
+            return {"loss": float(squared_distances.mean())}
         decided = self.decide(test.features)
         if isinstance(target, Number):
-            return regression_metrics(np.square(decided - test.targets[:, 0]).mean(), test.targets.var(), target)
+            squared_error = np.square(decided - test.targets[:, 0]).mean()
+            return regression_metrics(squared_error, test.targets.var(), target.unit)
         return {"accuracy": float(test.targets[np.arange(len(decided)), decided].mean())}
 
-    # The file.
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        card = _Card(training=self.training, encoding=self.encoding, report=self.report, kept_as=self.kept_as)
-        metadata = {"format": "warifu", "format_version": FORMAT_VERSION, "model": card.model_dump_json()}
+        """Write the model as a safetensors file."""
+        facts = _Metadata(
+            training=settings_of(self.learner), encoding=self.encoding, report=self.report, kept_as=self.kept_as
+        )
+        metadata = {"format": "warifu", "format_version": FORMAT_VERSION, "model": facts.model_dump_json()}
         arrays = {} if self.kept_as else {name: array.copy() for name, array in self.arrays.items()}
         write_whole(Path(path), save(arrays, metadata))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Model":
-        damaged = InputError(f"{path} is not a warifu model, or it is damaged. Name a file that `--out` wrote.")
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` wrote. A model in shares needs `Client.load` to predict."""
+        damaged = InputError(
+            f"{path} is not a warifu model, or it is damaged.", remedy=phrase("Name a file that {out} wrote.")
+        )
         if not Path(path).is_file():
             raise InputError(f"There is no model file {path}.")
         try:
             with safe_open(os.fspath(path), "numpy") as file:
                 metadata = file.metadata() or {}
                 if metadata["format"] == "warifu" and metadata["format_version"] != FORMAT_VERSION:
-                    raise InputError(f"{path} has a newer format than this warifu reads. Upgrade warifu.")
-                card = _Card.model_validate_json(metadata["model"])
-                check_size(card.training)
-                learner = learner_for(card.training)
-                layout = {} if card.kept_as else learner.layout
+                    raise InputError(f"{path} has a newer format than this warifu reads.", remedy="Upgrade warifu.")
+                facts = _Metadata.model_validate_json(metadata["model"])
+                learner = read_learner(facts.training)
+                learner.check()
+                layout = {} if facts.kept_as else learner.layout
                 arrays = {name: file.get_tensor(name) for name in layout}
         except (SafetensorError, ValidationError, KeyError, OSError, TypeError):
             raise damaged from None
+        encoding = facts.encoding
         if (
             {name: array.shape for name, array in arrays.items()} != layout
-            or (len(card.encoding.features), len(card.encoding.outputs))
-            != (card.training.features, card.training.outputs)
+            or (len(encoding.features), len(encoding.outputs)) != (learner.features, learner.outputs)
             or not all(np.isfinite(array).all() for array in arrays.values())
         ):
             raise damaged
-        return cls(card.training, card.encoding, card.report, learner.pack(arrays) if arrays else None, card.kept_as)
+        parameters = None if facts.kept_as else learner.pack_arrays(arrays)
+        return cls(learner, encoding, facts.report, parameters, facts.kept_as)
 
 
-def _features(training: Training, encoding: Encoding, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
-    reach = learner_for(training).reach
-    features = encode(encoding.inputs, sheet, numbers, warn).clip(-reach, reach)
-    if training.keep_shared and (far := np.abs(features) > QUERY_BOUND).any():
-        feature = int(far.any(0).argmax())
+def _encode_features(
+    learner: Learner, encoding: Encoding, sheet: Sheet, numbers: NumberReader, warn: Warn
+) -> np.ndarray:
+    return encode(encoding.inputs, sheet, numbers, warn).clip(-learner.input_limit, learner.input_limit)
+
+
+def _check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) -> None:
+    """Refuse rows that are too far out for a model in shares, naming the first such cell."""
+    is_far = np.abs(features) > QUERY_BOUND
+    if is_far.any():
+        feature = int(is_far.any(0).argmax())
+        cell = sheet.first(sheet.find(encoding.features[feature]), is_far[:, feature])
         raise InputError(
-            f"{sheet.first(sheet.find(encoding.features[feature]), far[:, feature])} is over {QUERY_BOUND:g} standard "
-            "deviations from the training rows, too far for a model in shares. Correct or remove the row."
+            f"{cell} is over {QUERY_BOUND:g} standard deviations from the training rows, too far for a model in "
+            "shares.",
+            remedy="Correct or remove the row.",
         )
-    return features
 
 
 @dataclass(frozen=True)
 class TestRows:
+    """Encoded rows to score a model on."""
+
     features: np.ndarray
     targets: np.ndarray
 
     @classmethod
-    def read(cls, source: Source, training: Training, encoding: Encoding, reading: Reading, warn: Warn) -> "TestRows":
-        sheet, targets = encoding.read(source, reading)[0], [encoding.target] if encoding.target else []
-        for target in targets:
-            drop_rows_without(sheet, target.name)
+    def read(
+        cls, source: Source, learner: Learner, encoding: Encoding, reading: Reading, warn: Warn, for_shares: bool
+    ) -> Self:
+        """Read the rows that have a target. `for_shares` says that the model will stay in shares."""
+        sheet, _ = encoding.read(source, reading)
+        if encoding.target:
+            drop_rows_without(sheet, encoding.target.name)
         numbers = NumberReader(sheet, reading.decimal)
-        return cls(_features(training, encoding, sheet, numbers, warn), encode(targets, sheet, numbers, warn))
-
-
-def regression_metrics(squared_error: float, variance: float, target: Number) -> dict[str, float]:
-    """From figures in standard deviations of the training target. R² needs a target that varies."""
-    metrics = {"rmse": float(np.sqrt(max(squared_error, 0)) * target.unit)}
-    return metrics | ({"r2": float(1 - squared_error / variance)} if variance > 1e-9 else {})
+        features = _encode_features(learner, encoding, sheet, numbers, warn)
+        if for_shares:
+            _check_for_shares(features, encoding, sheet)
+        return cls(features, encode([encoding.target] if encoding.target else [], sheet, numbers, warn))

@@ -1,43 +1,52 @@
-"""Scalings other than the standard one, for the learners that need them."""
+"""Gives standardised columns another scaling, for the programs that ask for one."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ..learning.learners.fuzzy import GRID_REACH, SCATTER_REACH
-from ..schemas.jobs import Training
+from ..learning.columns import Extent, Rescaling
 from .columns import Number
 from .encoding import EncodedTable, Encoding
 
 Extremes = Callable[[Number], tuple[float, float]]
+"""Gives the lowest and the highest value of a standardised column."""
+Rescale = Callable[[Extent], Rescaling]
+"""A program's choice. It must let no number grow beyond the bound of a standardised column."""
+
+_TARGET_MARGIN = 0.1
 
 
-def rescaled(encoding: Encoding, extremes: Extremes, training: Training, same_units: bool) -> Encoding:
-    """`extremes` bounds a standardised column. No number grows beyond the bound of such a column."""
+def rescaled_encoding(encoding: Encoding, extremes: Extremes, rescale: Rescale) -> Encoding:
+    """Return the encoding with each column of numbers scaled as a program asks."""
     numbers = {column.name: column for column in encoding.inputs if isinstance(column, Number) and column.spread}
     widest = max((column.unit for column in numbers.values()), default=0)
     for name, column in numbers.items():
-        shift, stretch = 0.0, 1.0
-        if training.rules:
-            low, high = extremes(column)
-            stretch = (high - low) / 2 / GRID_REACH if training.grid else max(1.0, max(high, -low) / SCATTER_REACH)
-            shift = (high + low) / 2 if training.grid else 0.0
-        elif same_units:
-            stretch = widest / max(column.unit, widest * 1e-100)
+        low, high = extremes(column)
+        shift, stretch = rescale(Extent(low, high, widest / max(column.unit, widest * 1e-100)))
         numbers[name] = column.replace(
             centre=float(column.centre + shift * column.spread), spread=float(column.spread * stretch)
         )
     return encoding.replace(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
 
 
-def rescale(table: EncodedTable, training: Training, same_units: bool) -> EncodedTable:
-    """The matrix is changed in place."""
-    values, place = {}, 0
-    for column in table.encoding.inputs:
-        values[column.name], place = table.matrix[:, place], place + len(column.features)
-    encoding = rescaled(
-        table.encoding, lambda each: (values[each.name].min(), values[each.name].max()), training, same_units
-    )
+def first_places(encoding: Encoding) -> dict[str, int]:
+    """Return where each column's first feature stands in the matrix. The target follows the inputs."""
+    places = {}
+    place = 0
+    for column in (*encoding.inputs, *filter(None, [encoding.target])):
+        places[column.name] = place
+        place += len(column.features)
+    return places
+
+
+def rescaled_table(table: EncodedTable, rescale: Rescale) -> EncodedTable:
+    """Return the table with each column of numbers scaled as a program asks. Its matrix is changed in place."""
+    values = {name: table.matrix[:, place] for name, place in first_places(table.encoding).items()}
+
+    def extremes(column: Number) -> tuple[float, float]:
+        return values[column.name].min(), values[column.name].max()
+
+    encoding = rescaled_encoding(table.encoding, extremes, rescale)
     for old, new in zip(table.encoding.inputs, encoding.inputs, strict=True):
         if isinstance(old, Number) and isinstance(new, Number) and old != new:
             values[old.name] *= old.spread / new.spread
@@ -45,22 +54,32 @@ def rescale(table: EncodedTable, training: Training, same_units: bool) -> Encode
     return EncodedTable(encoding, table.matrix, table.summary)
 
 
-def as_in_the_papers(table: EncodedTable, training: Training) -> EncodedTable:
-    """Inputs over their largest size, or on a fuzzy system's grid. A target lies where a sigmoid can reach it."""
-    if training.rules:
-        table = rescale(table, training, False)
-    columns, place = [*table.encoding.inputs, *filter(None, [table.encoding.target])], 0
-    for at, old in enumerate(columns):
-        values, place = table.matrix[:, place], place + len(old.features)
-        if isinstance(old, Number) and old.spread and (old is table.encoding.target or not training.rules):
-            raw = values * old.spread + old.centre
-            spread = np.ptp(raw) / 0.8 if old is table.encoding.target else np.abs(raw).max()
-            centre = raw.min() - 0.1 * spread if old is table.encoding.target else 0.0
-            # A missing cell counts as the new centre, here as in prediction.
-            known = table.matrix[:, place - 1] == 0 if old.flags_missing else True
-            values[:], columns[at] = (
-                (raw - centre) / spread * known,
-                old.replace(centre=float(centre), spread=float(spread)),
-            )
-    inputs, target = columns[: len(table.encoding.inputs)], columns[-1] if table.encoding.target else None
-    return EncodedTable(table.encoding.replace(inputs=tuple(inputs), target=target), table.matrix, table.summary)
+def as_in_the_papers(table: EncodedTable, rescale_inputs: Rescale | None) -> EncodedTable:
+    """Return the table in the scaling of the papers' protocol. Its matrix is changed in place.
+
+    Each input is divided by its largest size, unless `rescale_inputs` says otherwise. A numeric target is put between
+    0.1 and 0.9, where a sigmoid can reach it.
+    """
+    places = first_places(table.encoding)
+
+    def scaled(column: Number, is_target: bool) -> Number:
+        place = places[column.name]
+        raw = table.matrix[:, place] * column.spread + column.centre
+        spread = np.ptp(raw) / (1 - 2 * _TARGET_MARGIN) if is_target else np.abs(raw).max()
+        centre = raw.min() - _TARGET_MARGIN * spread if is_target else 0.0
+        # A missing cell counts as the new centre, here as in prediction.
+        is_known = table.matrix[:, place + 1] == 0 if column.flags_missing else True
+        table.matrix[:, place] = (raw - centre) / spread * is_known
+        return column.replace(centre=float(centre), spread=float(spread))
+
+    if rescale_inputs:
+        inputs = rescaled_table(table, rescale_inputs).encoding.inputs
+    else:
+        inputs = tuple(
+            scaled(column, is_target=False) if isinstance(column, Number) and column.spread else column
+            for column in table.encoding.inputs
+        )
+    target = table.encoding.target
+    if isinstance(target, Number) and target.spread:
+        target = scaled(target, is_target=True)
+    return EncodedTable(Encoding(inputs=inputs, target=target), table.matrix, table.summary)

@@ -43,7 +43,7 @@ class Checkpoints:
         ).pack()
         context = contexts.checkpoint(job_digest, name)
         sealed = self._keyring.seal(self._keyring.name, context, _pack_results(progress.results or {}))
-        tables = [use.table for use in job.tables]
+        tables = [use.table for use in job.inputs.tables]
         with self._database.transaction():
             # A table may have been deleted a moment ago, and its checkpoints must not come back.
             if not all(self._holds_table(table) for table in tables):

@@ -98,7 +98,7 @@ class ChannelLink:
 
     def keep(self, words: np.ndarray) -> None:
         """Store this worker's share of a model that stays in shares."""
-        self._store.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
+        self._store.models.keep(KeptModel(job=self._job.id, transcript=self._channel.keys.transcript), self._job, words)
 
     def save(self, progress: ResumePoint) -> None:
         """Store a checkpoint."""

@@ -1,7 +1,6 @@
-"""A worker's shares of tables and of kept models. Chunks rest as their owner sealed them."""
+"""A worker's database, and its shares of tables. Chunks rest as their owner sealed them."""
 
 import time
-from contextlib import suppress
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from ..party.database import Database
 from ..party.folders import Folder
 from ..party.keys import digest
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, WarifuError
-from ..schemas.jobs import ROW_NUMBER, JobRecord, KeptModel, Table, TableUse, check_table
+from ..schemas.jobs import ROW_NUMBER, Table, TableUse, check_table
 from ..schemas.wire import Signed
 from ..sharing.ring import WORD, expand
 from .checkpoints import Checkpoints
+from .kept_models import KeptModels
 
 _FORMAT_1 = """
 CREATE TABLE tables (id TEXT PRIMARY KEY, owner TEXT, signed BLOB, kept INTEGER DEFAULT 0, deleted_at REAL);
@@ -22,7 +22,8 @@ CREATE TABLE models (job TEXT, transcript BLOB, owner TEXT, sealed BLOB NOT NULL
 CREATE TABLE checkpoints (job BLOB, checkpoint BLOB, tables TEXT, saved_at REAL, sealed BLOB NOT NULL);
 CREATE TABLE spent (table_id TEXT, consent TEXT, job BLOB, PRIMARY KEY (table_id, consent, job))
 """
-_MIGRATIONS = [_FORMAT_1]
+_FORMAT_2 = "ALTER TABLE models ADD COLUMN spec BLOB"
+_MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could bring the table back
 
 
@@ -32,6 +33,7 @@ class ShareStore:
     def __init__(self, folder: Folder) -> None:
         self._keyring = folder.keyring
         self._database = Database(folder.path / "shares.sqlite", _MIGRATIONS)
+        self.models = KeptModels(self._database, self._keyring)
         self.checkpoints = Checkpoints(self._database, self._keyring)
 
     def close(self) -> None:
@@ -145,7 +147,7 @@ class ShareStore:
             for each in owned:
                 self._delete(each)
             if table_id is None:
-                self._database.query("DELETE FROM models WHERE owner = ?", owner)
+                self.models.delete(owner)
                 self._database.on_commit(self._empty_log)
 
     def _delete(self, table_id: str) -> None:
@@ -167,21 +169,9 @@ class ShareStore:
         """Truncate SQLite's write-ahead log, which still holds what was deleted."""
         self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def keep(self, kept: KeptModel, job: JobRecord, words: np.ndarray) -> None:
-        sealed = self._keyring.seal(self._keyring.name, contexts.kept_model(kept, job), words.tobytes())
-        self._database.query("INSERT INTO models VALUES (?, ?, ?, ?)", kept.job, kept.transcript, job.submitter, sealed)
-
-    def kept(self, kept: KeptModel, job: JobRecord, size: int) -> np.ndarray:
-        statement, name = "SELECT sealed FROM models WHERE job = ? AND transcript = ?", self._keyring.name
-        for row in self._database.query(statement, kept.job, kept.transcript):
-            with suppress(BadMessageError):
-                words = self._keyring.unseal(name, contexts.kept_model(kept, job), row["sealed"])
-                if len(words) == size * WORD.itemsize:
-                    return np.frombuffer(words, WORD)
-        raise InputError(f"{name} keeps no such model for {job.submitter}. It was forgotten, or is on another cluster.")
-
     def forget(self, job_id: str, owner: str) -> None:
-        self._database.query("DELETE FROM models WHERE job = ? AND owner = ?", job_id, owner)
+        """Delete the model that an owner's job left here."""
+        self.models.delete(owner, job_id)
         self._empty_log()
 
 

@@ -1,53 +1,68 @@
-"""`job`."""
+"""The command `job`, which lists, collects and cancels a user's jobs on a cluster."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ...schemas.errors import InputError, WarifuError
+from ...schemas.jobs import JobState, JobStatus
+from ...schemas.wording import for_command_line, worded
 from ..display import say, show_json, show_records, show_table, when
 from ..options import Json, ModelOut, Plot, cluster_client
 
 if TYPE_CHECKING:
     from ...client import Client, FederatedJob
-    from ...schemas.jobs import JobStatus
 
 app = typer.Typer(help="Follow, collect and cancel your jobs on a cluster.", no_args_is_help=True)
 
 JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 
 
-def _show_statuses(statuses: "list[JobStatus]") -> None:
+def _note(status: JobStatus) -> str:
+    return worded(status.refusal.text, for_command_line) if status.refusal else status.note
+
+
+def _as_json(status: JobStatus) -> dict[str, Any]:
+    return status.model_dump(exclude={"refusal"}) | {"note": _note(status)}
+
+
+def _show_statuses(statuses: list[JobStatus]) -> None:
     rows = [("id", "state", "learner", "rows", "step", "submitted", "")]
     for job in statuses:
-        submitted = when(job.submitted_at)
-        rows.append((job.id, job.state, job.learner, f"{job.rows:,}", f"{job.step}/{job.steps}", submitted, job.note))
+        step = f"{job.step}/{job.steps}"
+        rows.append((job.id, job.state, job.learner, f"{job.rows:,}", step, when(job.submitted_at), _note(job)))
     show_table(rows)
 
 
-def _show_status(status: "JobStatus", as_json: bool) -> None:
-    show_json(status.model_dump(exclude={"refusal"})) if as_json else _show_statuses([status])
+def _show_status(status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        show_json(_as_json(status))
+    else:
+        _show_statuses([status])
 
 
 @app.command("list")
 def list_jobs(context: typer.Context, as_json: Json = False) -> None:
-    """Your jobs, newest first."""
+    """List your jobs, newest first."""
     with cluster_client(context) as client:
         statuses = client.jobs()
-    show_json([status.model_dump(exclude={"refusal"}) for status in statuses]) if as_json else _show_statuses(statuses)
+    if as_json:
+        show_json([_as_json(status) for status in statuses])
+    else:
+        _show_statuses(statuses)
 
 
 @app.command()
 def show(context: typer.Context, job: JobId, as_json: Json = False) -> None:
-    """A job's state and step."""
+    """Show a job's state and step."""
     with cluster_client(context) as client:
         _show_status(client.handle(job).status(), as_json)
 
 
 @app.command()
 def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = None, as_json: Json = False) -> None:
-    """Wait for a job, and open its model."""
+    """Wait for a job, and open its result."""
     from ...client import FederatedJob
     from ...tables.files import check_writable
     from ..outcome import collect, collect_federated
@@ -55,31 +70,35 @@ def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = 
     for path in filter(None, (out, plot)):
         check_writable(path)
     with cluster_client(context) as client:
-        if isinstance(found := client.job(job), FederatedJob):
+        found = client.job(job)
+        if isinstance(found, FederatedJob):
             collect_federated(found, out, plot, as_json)
         else:
             collect(found, out, plot, as_json)
 
 
-def _federated(client: "Client", job: str) -> "FederatedJob":
+def _federated_job(client: "Client", job: str) -> "FederatedJob":
     from ...client import FederatedJob
 
-    if not isinstance(found := client.job(job), FederatedJob):
+    found = client.job(job)
+    if not isinstance(found, FederatedJob):
         raise InputError(f"Only a federated job has versions. `warifu job wait {job}` gets this one's model.")
     return found
 
 
 @app.command()
 def versions(context: typer.Context, job: JobId, as_json: Json = False) -> None:
-    """A federated job's versions that are kept, and how many merges each gateway's model lags."""
+    """List a federated job's versions that are kept, and how many merges each gateway's model lags."""
     with cluster_client(context) as client:
-        found = _federated(client, job).versions()
+        found = _federated_job(client, job).versions()
     if as_json:
-        return show_json(found.model_dump())
-    show_records([each.model_dump() for each in found.versions], ["number", "at", "ages"], False)
-    say(f"Now: {', '.join(f'{name} {age}' for name, age in found.ages.items())}")
-    for name, trouble in found.troubles.items():
-        say(f"{name}: {trouble}")
+        show_json(found.model_dump())
+        return
+    show_records([each.model_dump() for each in found.versions], ["number", "at", "ages"], as_json=False)
+    ages = ", ".join(f"{gateway} {age}" for gateway, age in found.ages.items())
+    say(f"Now: {ages}")
+    for gateway, trouble in found.troubles.items():
+        say(f"{gateway}: {trouble}")
 
 
 @app.command()
@@ -91,7 +110,7 @@ def fetch(
 ) -> None:
     """Save a version of a federated job, also while it runs or after it has failed."""
     with cluster_client(context) as client:
-        model = _federated(client, job).fetch(version)
+        model = _federated_job(client, job).fetch(version)
     model.save(out)
     say(f"Wrote version {model.report.steps} to {out}.")
 
@@ -101,7 +120,7 @@ def cancel(context: typer.Context, job: JobId, as_json: Json = False) -> None:
     """Stop a job, and delete the table that was uploaded for it."""
     with cluster_client(context) as client:
         status = client.handle(job).cancel()
-    if status.state != "cancelled":
+    if status.state is not JobState.CANCELLED:
         raise WarifuError(f"Job {job} had already ended: its state is {status.state}.")
     _show_status(status, as_json)
 

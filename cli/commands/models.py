@@ -1,4 +1,4 @@
-"""`predict`, `rules` and `export`."""
+"""The commands that use a model's file: `predict`, `rules` and `export`."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...schemas.cluster import ADMIN
 from ...schemas.errors import InputError
 from ..display import printable, say, show, show_json, spreadsheet_text
 from ..options import Decimal, Json, Worksheet, cluster_beside, profile_of
@@ -16,30 +17,33 @@ from ..options import Decimal, Json, Worksheet, cluster_beside, profile_of
 if TYPE_CHECKING:
     import numpy as np
 
-    from ...tables.explaining import Rule
+    from ...learning.learners.fuzzy import Rule
     from ...tables.model import Model
 
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 
 _MAX_CONDITIONS = 5
-_LEAST_SHARE = 0.002
+_MIN_RULE_FRACTION = 0.002
 
 
 def _predictions(model: "Model", features: "np.ndarray") -> dict[str, list[Any]]:
+    """Return the columns that `predict` prints."""
     from ...tables.columns import Number
 
-    decided, target = model.decide(features), model.encoding.target
+    decided = model.decide(features)
+    target = model.encoding.target
     if isinstance(target, Number):
         return {"prediction": target.decode(decided).tolist()}
     if not target:
         return {"prediction": decided.tolist()}
-    labels = {"prediction": [target.categories[code] for code in decided]}
-    return (
-        labels if model.kept_as else labels | {"probability": model.probabilities(features).max(-1).round(4).tolist()}
-    )
+    columns = {"prediction": [target.categories[code] for code in decided]}
+    if not model.kept_as:
+        columns["probability"] = model.probabilities(features).max(-1).round(4).tolist()
+    return columns
 
 
 def _as_csv(columns: dict[str, list[Any]], on_terminal: bool) -> str:
+    """Return predictions as CSV, with labels that neither a spreadsheet nor a terminal would run."""
     labels = {label for label in columns["prediction"] if isinstance(label, str)}
     safe = {label: printable(spreadsheet_text(label)) if on_terminal else spreadsheet_text(label) for label in labels}
     columns = columns | {"prediction": [safe.get(value, value) for value in columns["prediction"]]}
@@ -64,13 +68,20 @@ def predict(
 
     if out:
         check_writable(out, model, data)
-    beside = cluster_beside(model) / "admin"
-    with connect(beside if beside.is_dir() and not profile_of(context) else profile_of(context)) as client:
+    profile = profile_of(context)
+    embedded_profile = cluster_beside(model) / ADMIN
+    if not profile and embedded_profile.is_dir():
+        profile = embedded_profile
+    with connect(profile) as client:
         loaded = client.load(model)
-        columns = _predictions(loaded, features := loaded.features(data, Reading(decimal, sheet), say))
+        features = loaded.features(data, Reading(decimal, sheet), say)
+        columns = _predictions(loaded, features)
     if out:
         write_whole(out, _as_csv(columns, on_terminal=False).encode())
-        show_json({"rows": len(features)}) if as_json else say(f"Wrote {len(features):,} predictions to {out}.")
+    if out and as_json:
+        show_json({"rows": len(features)})
+    elif out:
+        say(f"Wrote {len(features):,} predictions to {out}.")
     elif as_json:
         show_json([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
     else:
@@ -78,10 +89,12 @@ def predict(
 
 
 def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:
-    telling = sorted(rule.conditions, key=lambda condition: -condition.weight)[: None if in_full else _MAX_CONDITIONS]
+    telling = sorted(rule.conditions, key=lambda condition: -condition.weight)
+    if not in_full:
+        telling = telling[:_MAX_CONDITIONS]
     words = [condition.words for condition in rule.conditions if condition in telling]
     if hidden := len(rule.conditions) - len(words):
-        words.append(f"{hidden} weaker condition{'s' * (hidden > 1)}")
+        words.append(f"{hidden} weaker {'condition' if hidden == 1 else 'conditions'}")
     for place, line in enumerate(words):
         show(f"{'and' if place else 'If':>4} {line}")
     answer = rule.answer if isinstance(rule.answer, str) else f"about {rule.answer:.4g}"
@@ -107,7 +120,8 @@ def rules(
     if as_json:
         show_json([asdict(rule) for rule in (*found, default)])
         return
-    target, shown = loaded.encoding.target, [rule for rule in found if in_full or rule.share >= _LEAST_SHARE]
+    target = loaded.encoding.target
+    shown = [rule for rule in found if in_full or rule.share >= _MIN_RULE_FRACTION]
     for rule in (*shown, default):
         _show_rule(rule, target.name if target else "", in_full)
         show()

@@ -1,72 +1,52 @@
-"""`train` and `demo`."""
+"""The commands `train` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...learning.learners.options import TABLE, TESTING
+from ...learning.programs.train import Train
 from ...schemas.errors import InputError
 from ..display import progress_bar, say, show, show_json, show_table
-from ..options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, layers, option, profile_of
+from ..options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, option, profile_of
+from ..signatures import with_options
+from .analyses import Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
 
-_TABLE, _MODEL, _LEARNING, _JUDGING, _RUNNING = "The table", "The model", "Learning", "Testing and stopping", "Running"
-
-
-def _flag(panel: str, name: str, text: str) -> typer.models.OptionInfo:
-    return typer.Option(name, help=text, rich_help_panel=panel)
+if TYPE_CHECKING:
+    from ...client import Model
 
 
 def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
-    """Shares must outlive this command, so the parties get a folder beside the model's file."""
+    """Return the profile of parties that live in a folder beside the model's file, so that their shares last."""
     from ...client.api import DEFAULT_WORKERS
     from ...local.setup import init_cluster
     from ...schemas.cluster import ADMIN, EMBEDDED
 
     if not model:
         raise InputError("--keep-shared needs --out, for the file that names the shared model.")
-    if not (directory := cluster_beside(model)).exists() or workers:
+    directory = cluster_beside(model)
+    if workers or not directory.exists():
         init_cluster(directory, workers or DEFAULT_WORKERS, 1, EMBEDDED)
     say(f"The workers' shares stay in {directory}. Keep it beside the model.")
     return directory / ADMIN
 
 
+@with_options(Train.declared_options())
 def train(
     context: typer.Context,
-    data: Annotated[
-        list[str], typer.Argument(help="CSV, TSV, xlsx or Parquet files, or warifu://SPACE/NAME.", show_default=False)
-    ],
-    target: Annotated[str | None, option(_TABLE, "COLUMN", "The column to predict.")] = None,
-    ignore: Annotated[list[str] | None, option(_TABLE, "COLUMN", "Leave a column out. Repeatable.")] = None,
-    categorical: Annotated[list[str] | None, option(_TABLE, "COLUMN", "Read as categories. Repeatable.")] = None,
-    task: Annotated[str | None, option(_TABLE, "TASK", "classification or regression. Default: by the target.")] = None,
+    data: Tables,
+    *,
+    target: Annotated[str | None, option(TABLE, "COLUMN", "The column to predict.")] = None,
+    ignore: Ignore = None,
+    categorical: Categorical = None,
     decimal: Decimal = None,
     sheet: Worksheet = None,
-    learner: Annotated[str, option(_MODEL, "NAME", "mlp (default), linear, fuzzy, kmeans or neural-gas.")] = "mlp",
-    hidden: Annotated[str | None, option(_MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None,
-    clusters: Annotated[int | None, option(_MODEL, "K", "How many clusters to find.")] = None,
-    same_units: Annotated[bool, _flag(_MODEL, "--same-units", "Cluster without standardising each column.")] = False,
-    rules: Annotated[int | None, option(_MODEL, "N", "Fuzzy rules to start with. Default: by the columns.")] = None,
-    search: Annotated[str | None, option(_LEARNING, "NAME", "pso or hpso: search with a particle swarm.")] = None,
-    particles: Annotated[int | None, option(_LEARNING, "N", "Of the swarm. Default: 10.")] = None,
-    iterations: Annotated[int | None, option(_LEARNING, "N", "Of the swarm. Default: 10, or 200 for pso.")] = None,
-    restarts: Annotated[int | None, option(_LEARNING, "N", "Train this many at once, and keep the best.")] = None,
-    epochs: Annotated[int | None, option(_LEARNING, "N", "Passes over the rows. Default: by the size.")] = None,
-    steps: Annotated[int | None, option(_LEARNING, "N", "Batches to train on, in place of --epochs.")] = None,
-    batch_size: Annotated[int | None, option(_LEARNING, "N", "Rows a step. Default: by the size.")] = None,
-    learning_rate: Annotated[float | None, option(_LEARNING, "R", "Default: by the learner.")] = None,
-    momentum: Annotated[float | None, option(_LEARNING, "M", "Default: 0.9.")] = None,
-    decay: Annotated[float | None, option(_LEARNING, "D", "Weight decay. Default: by the learner.")] = None,
-    seed: Annotated[int, option(_LEARNING, "N", "Fixes first weights and batch order. Default: 0.")] = 0,
-    test: Annotated[Path | None, option(_JUDGING, "FILE", "Score the model on these rows.")] = None,
-    folds: Annotated[int | None, option(_JUDGING, "K", "Cross-validate in the same run.")] = None,
-    stop_at: Annotated[float | None, option(_JUDGING, "LOSS", "Stop at this mean squared error.")] = None,
-    patience: Annotated[int | None, option(_JUDGING, "N", "Stop when held-out loss stalls for N checks.")] = None,
-    keep_shared: Annotated[bool, _flag(_RUNNING, "--keep-shared", "Leave the model split among the workers.")] = False,
-    protocol: Annotated[
-        str, option(_RUNNING, "NAME", "secure (default), plain floats, or the papers' leaky sdcd.")
-    ] = "secure",
-    workers: Annotated[int | None, option(_RUNNING, "Q", "Of the embedded default, 2 to 10. Default: 3.")] = None,
-    detach: Annotated[bool, _flag(_RUNNING, "--detach", "Only submit, and print the job's id.")] = False,
+    options: dict[str, Any],
+    test: Annotated[Path | None, option(TESTING, "FILE", "Score the model on these rows.")] = None,
+    protocol: Annotated[str, protocol_option("secure (default), plain floats, or the papers' leaky sdcd.")] = "secure",
+    workers: Workers = None,
+    detach: Detach = False,
     out: ModelOut = None,
     plot: Plot = None,
     as_json: Json = False,
@@ -74,37 +54,45 @@ def train(
     """Train a model on tables that no server can read. Several are pooled."""
     from ...client import connect
     from ...tables.files import check_writable
-    from ..outcome import collect, say_summary
+    from ..outcome import collect
 
     profile = profile_of(context)
-    if detach and (not profile or protocol == "plain"):
-        raise InputError("--detach needs a job on a cluster. Put --profile DIR before the command.")
+    check_detach(detach, profile, protocol)
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
     for path in filter(None, (out, plot)):
         check_writable(path, *map(Path, data), *filter(None, [test]))
-    if test and folds:
+    if test and "folds" in options:
         raise InputError("Give --test or --folds, not both.")
-    lasting = keep_shared and not profile and protocol == "secure"
-    with connect(_lasting_embedded_profile(out, workers)) if lasting else connect(profile, workers=workers) as client:
+    if "keep_shared" in options and not profile and protocol == "secure":
+        client = connect(_lasting_embedded_profile(out, workers))
+    else:
+        client = connect(profile, workers=workers)
+    with client:
         job = client.train(
-            data, target, protocol=protocol, ignore=ignore or (), categorical=categorical or (), test=test,
-            decimal=decimal, sheet=sheet, warn=say, learner=learner, task=task, hidden=layers(hidden), epochs=epochs,
-            steps=steps, batch_size=batch_size, learning_rate=learning_rate, seed=seed, clusters=clusters,
-            same_units=same_units, rules=rules, search=search, particles=particles, iterations=iterations,
-            restarts=restarts, momentum=momentum, decay=decay, folds=folds, stop_at=stop_at, patience=patience,
-            keep_shared=keep_shared,
-        )  # fmt: skip
-        say_summary(job.summary)
+            data,
+            target,
+            protocol=protocol,
+            ignore=ignore or (),
+            categorical=categorical or (),
+            test=test,
+            decimal=decimal,
+            sheet=sheet,
+            warn=say,
+            **options,
+        )
+        announce(job, profile, detach, as_json)
         if detach:
-            show_json({"job": job.id}) if as_json else show(job.id)
             return
-        if profile and protocol != "plain":
-            say(f"Submitted. If you leave, the job goes on, and `warifu job wait {job.id}` collects it.")
         collect(job, out, plot, as_json)
-        metrics = job.result().metrics
+        if "stop_at" in options:
+            _say_if_short_of(options["stop_at"], job.result())
+
+
+def _say_if_short_of(stop_at: float, model: "Model") -> None:
+    metrics = model.metrics
     loss = metrics["train_rmse"] * metrics["train_rmse"] if "train_rmse" in metrics else metrics["train_loss"]
-    if stop_at and loss > stop_at:
+    if loss > stop_at:
         say(f"The loss is {loss:.3g}, so training ended without reaching --stop-at {stop_at:g}.")
 
 

@@ -1,116 +1,192 @@
-"""From the tables that a user names to a job's settings and rows."""
+"""Reads and pools the tables that a user names, and has a program plan its job on them."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...learning.defaults import settle
-from ...learning.options import CLUSTERING, Options
-from ...learning.training.folds import cell_bound, moved
+from ...learning.columns import Selection
+from ...learning.programs.base import Analysis, Program
+from ...learning.programs.inputs import rescaling_purpose
+from ...learning.training.stacking import apply_rescaling, cell_bound
 from ...party import contexts
 from ...schemas.catalogue import SCHEME
 from ...schemas.errors import InputError
-from ...schemas.jobs import ROW_NUMBER, TableUse, Training
+from ...schemas.jobs import MAX_TABLES, ROW_NUMBER, JobInputs, ReleasePolicy, SealedShares, TableUse
 from ...sharing.ring import encode
-from ...tables.encoding import Encoding, Summary, encode_table
-from ...tables.pooling.carding import Choices, card_table
+from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
+from ...tables.pooling.carding import CardedTable, Choices, card_table
 from ...tables.pooling.cards import Gaps
 from ...tables.pooling.pool import Mapping, Pool
-from ...tables.reading.sheet import check_size
+from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
-from ...tables.scaling import rescale, rescaled
+from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
+from ...tables.units import shape_of, units_of
 from ..connection import Connection
 from ..stored import StoredTable, cards_of
 from ..transfers import sealed_shares, upload
 
 
+class StoredInput(NamedTuple):
+    """A table that the workers hold already, and how a job reads it."""
+
+    stored: StoredTable
+    mapping: Mapping
+    without_target: Gaps
+
+
 @dataclass(frozen=True)
 class PreparedJob:
-    training: Training
+    """All that a job needs, before anything has left this machine."""
+
+    program: Program
+    policy: ReleasePolicy
     encoding: Encoding
     summary: Summary
     matrix: np.ndarray | None
-    """The rows that are on this machine."""
-    stored: Sequence[tuple[StoredTable, Mapping, Gaps]] = ()
+    """The encoded rows that are on this machine."""
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+    stored: Sequence[StoredInput] = ()
 
-    def uses(self, connection: Connection, job_id: str) -> tuple[TableUse, ...]:
-        """Uploads the rows that are here."""
-        uses = [] if self.matrix is None else [upload(connection, self.matrix, self._bound())]
-        for stored, mapping, gaps in self.stored:
-            table, moves = stored.table, encode(mapping.moves)
-            rescaling = sealed_shares(connection.keyring, moves, contexts.attached(job_id, f"rescaling {table.id}"))
+    def upload(self, connection: Connection, job_id: str) -> JobInputs:
+        """Send the local rows to the workers as shares, and return the job's inputs."""
+
+        def attach(purpose: str, values: np.ndarray) -> SealedShares:
+            return sealed_shares(connection.keyring, encode(values), contexts.attached(job_id, purpose))
+
+        tables = [] if self.matrix is None else [self._upload_rows(connection, self.matrix)]
+        for stored, mapping, without_target in self.stored:
+            table = stored.table
             use = TableUse(
-                table=table.id, version=stored.version, rows=table.rows - gaps.count, bound=table.bound,
-                columns=mapping.columns, rescaling=rescaling, without=gaps.sealed,
-            )  # fmt: skip
-            uses.append(use)
-        return tuple(uses)
+                table=table.id,
+                version=stored.version,
+                rows=table.rows - without_target.count,
+                bound=table.bound,
+                columns=mapping.columns,
+                rescaling=attach(rescaling_purpose(table.id), mapping.moves),
+                without=without_target.sealed,
+            )
+            tables.append(use)
+        constants = {name: attach(name, values) for name, values in self.constants.items()}
+        return JobInputs(tables=tuple(tables), constants=constants)
 
-    def _bound(self) -> float:
-        return cell_bound(self.summary.rows + self.summary.rows_without_target if self.stored else self.summary.rows)
+    def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
+        # A pool's scaling comes from all rows, also those that have no target.
+        scaled_rows = self.summary.rows + (self.summary.rows_without_target if self.stored else 0)
+        return upload(connection, matrix, cell_bound(scaled_rows))
 
 
 def is_stored(source: Source) -> bool:
+    """Return whether a source is the address of a table in the catalogue."""
     return isinstance(source, str) and source.startswith(SCHEME)
 
 
-def for_learner(columns: Choices, options: Options) -> Choices:
-    if options.learner in CLUSTERING:  # labels that the user has must not shape the clusters
-        return replace(columns, target=None, ignore=[*columns.ignore, *filter(None, [columns.target])])
-    if not columns.target:
-        raise InputError("Name the column to predict, with --target.")
-    return columns
+def read_file(source: Source, choices: Choices, selection: Selection) -> EncodedTable:
+    """Read and encode the selected columns of one local table."""
+    ignore = [*choices.ignore, *selection.leave_out]
+    table = encode_table(source, selection.target, selection.task, ignore, choices.categorical, choices.reading)
+    if selection.only is None:
+        return table
+    encoding = _narrowed(table.encoding, selection.only)
+    places = first_places(table.encoding)
+    columns = [*encoding.inputs, *filter(None, [encoding.target])]
+    kept = [places[column.name] + offset for column in columns for offset in range(len(column.features))]
+    return EncodedTable(encoding, table.matrix[:, kept], _summary_of(encoding, table.summary))
+
+
+def _narrowed(encoding: Encoding, names: Sequence[str]) -> Encoding:
+    """Return an encoding with only the named inputs, in that order."""
+    by_name = {loose(column.name): column for column in encoding.inputs}
+    for name in names:
+        if loose(name) not in by_name:
+            raise InputError(f"There is no column {quoted(name)} that the job could use.")
+    return encoding.replace(inputs=tuple(by_name[loose(name)] for name in names))
+
+
+def _summary_of(encoding: Encoding, summary: Summary) -> Summary:
+    """Return a summary of only the columns that an encoding uses."""
+    return summary.replace(columns={name: summary.columns[name] for name in first_places(encoding)})
 
 
 def prepare(
-    sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
+    analysis: type[Analysis],
+    options: Any,
+    sources: Sequence[Source],
+    choices: Choices,
+    connect: Callable[[], Connection],
 ) -> PreparedJob:
-    columns = for_learner(columns, options)
+    """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
+    selection = analysis.select(options)
     if len(sources) != 1 or is_stored(sources[0]):
-        return _pooled(sources, columns, options, connect)
-    table = encode_table(sources[0], columns.target, options.task, columns.ignore, columns.categorical, columns.reading)
-    training = _settled(options, table.encoding, table.summary, guarded=False)
-    table = rescale(table, training, options.same_units)
-    return PreparedJob(training, table.encoding, table.summary, table.matrix)
+        return _prepare_pooled(analysis, options, sources, choices, selection, connect)
+    table = read_file(sources[0], choices, selection)
+    policy = analysis.policy(options, limited=False)
+    program = analysis.plan(options, shape_of(table.encoding, table.summary.rows), policy)
+    table = rescaled_table(table, partial(program.rescaling, options))
+    constants = program.constants(options, units_of(table.encoding))
+    return PreparedJob(program, policy, table.encoding, table.summary, table.matrix, constants)
 
 
-def _settled(options: Options, encoding: Encoding, summary: Summary, guarded: bool) -> Training:
-    features, outputs = len(encoding.features), len(encoding.outputs)
-    check_size("The pooled table", summary.rows, features + outputs)
-    return settle(options, encoding.task, summary.rows, features, outputs, encoding.is_numeric, guarded)
-
-
-def _pooled(
-    sources: Sequence[Source], columns: Choices, options: Options, connect: Callable[[], Connection]
+def _prepare_pooled(
+    analysis: type[Analysis],
+    options: Any,
+    sources: Sequence[Source],
+    choices: Choices,
+    selection: Selection,
+    connect: Callable[[], Connection],
 ) -> PreparedJob:
-    if not 1 <= len(sources) <= 100:
-        raise InputError("A job trains on 1 to 100 tables.")
+    if not 1 <= len(sources) <= MAX_TABLES:
+        raise InputError(f"A job trains on 1 to {MAX_TABLES} tables.")
+    choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
     stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
     local = {
-        _name(source, at): card_table(source, columns, lambda rows: {"": rows}, discreet=False)
-        for at, source in enumerate(sources)
+        _name(source, place): card_table(source, choices, lambda rows: {"": rows}, discreet=False)
+        for place, source in enumerate(sources)
         if not is_stored(source)
     }
-    cards = dict(zip([each.path for each in stored], cards_of(stored, connect()), strict=True)) if stored else {}
-    cards |= {name: each.card for name, each in local.items()}
+    cards = {}
+    if stored:
+        cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
+    cards |= {name: table.card for name, table in local.items()}
     if len(cards) < len(sources):
         raise InputError("A table is named twice. Its rows would count double.")
-    pool = Pool(cards, columns.target, options.task, columns.ignore, columns.categorical)
-    guarded = any(each.table.owner != connect().keyring.name for each in stored)
-    gaps = {name: pool.gaps(name) for name in cards}
-    summary = pool.summary(sum(each.count for each in gaps.values()))
-    training = _settled(options, pool.encoding, summary, guarded)
-    encoding, matrices = rescaled(pool.encoding, pool.extremes, training, options.same_units), []
-    for name, each in local.items():
-        mapping, without = (
-            pool.mapping(name, encoding),
-            np.frombuffer((gaps[name].sealed or {}).get("", b""), ROW_NUMBER),
-        )
-        matrices.append(moved(np.delete(each.matrix[:, mapping.columns], without, axis=0), mapping.moves))
-    parts = [(each, pool.mapping(each.path, encoding), gaps[each.path]) for each in stored]
-    return PreparedJob(training, encoding, summary, np.concatenate(matrices) if matrices else None, parts)
+
+    pool = Pool(cards, selection.target, selection.task, choices.ignore, choices.categorical)
+    without_target = {name: pool.gaps(name) for name in cards}
+    encoding = pool.encoding
+    summary = pool.summary(sum(gaps.count for gaps in without_target.values()))
+    if selection.only is not None:
+        encoding = _narrowed(encoding, selection.only)
+        summary = _summary_of(encoding, summary)
+    shape = shape_of(encoding, summary.rows)
+    check_size("The pooled table", shape.rows, shape.features + shape.outputs)
+
+    limited = any(table.table.owner != connect().keyring.name for table in stored)
+    policy = analysis.policy(options, limited)
+    program = analysis.plan(options, shape, policy)
+    encoding = rescaled_encoding(encoding, pool.extremes, partial(program.rescaling, options))
+    matrices = [_in_pool(table, pool.mapping(name, encoding), without_target[name]) for name, table in local.items()]
+    return PreparedJob(
+        program,
+        policy,
+        encoding,
+        summary,
+        matrix=np.concatenate(matrices) if matrices else None,
+        constants=program.constants(options, units_of(encoding)),
+        stored=[StoredInput(each, pool.mapping(each.path, encoding), without_target[each.path]) for each in stored],
+    )
+
+
+def _in_pool(table: CardedTable, mapping: Mapping, without_target: Gaps) -> np.ndarray:
+    """Return a local table's rows in the pool's encoding, less those without a target."""
+    row_numbers = np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER)
+    rows = np.delete(table.matrix[:, mapping.columns], row_numbers, axis=0)
+    return apply_rescaling(rows, mapping.moves)
 
 
 def _name(source: Source, place: int) -> str:
-    return str(source) if isinstance(source, str) or hasattr(source, "__fspath__") else f"Table {place + 1}"
+    """Return what messages call a local table."""
+    return str(source) if isinstance(source, str | os.PathLike) else f"Table {place + 1}"

@@ -14,12 +14,15 @@ from ...schemas.errors import BadMessageError, NotPermittedError, WarifuError
 from ...schemas.jobs import JobState, JobStatus
 from ...schemas.rounds import ReleasedShare
 from ...schemas.wire import Signed
+from ...schemas.wording import phrase
 from ...sharing.ring import WORD, decode
 from ..connection import Connection
 
 
 @dataclass(frozen=True)
 class Opened:
+    """One release of a job, in the clear."""
+
     step: int
     final: bool
     values: dict[str, np.ndarray]
@@ -28,22 +31,23 @@ class Opened:
 
     @property
     def loss(self) -> float | None:
-        """A job on other people's tables releases none."""
-        return max(0.0, self.values["loss"].item() / self.values["rows"].item()) if "loss" in self.values else None
+        """The mean loss in a report of progress. A job on other people's tables releases none."""
+        if "loss" not in self.values:
+            return None
+        return max(0.0, self.values["loss"].item() / self.values["rows"].item())
 
 
 def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opened:
+    """Unseal every worker's share of a release, and put them together."""
     shares = [
         ReleasedShare.unpack(keyring.unseal(worker, contexts.release(job_digest), release.shares.get(worker, b"")))
         for worker in keyring.workers
     ]
     first = shares[0]
     if any(share.replace(arrays={}) != first.replace(arrays={}) for share in shares):
-        raise BadMessageError("The workers' parts of a result do not belong together. Submit the job again.")
-    if first.figures:  # of the papers' own protocol, whose shares are not added up alike
-        values = {name: np.concatenate([share.arrays[name].floats() for share in shares]) for name in first.arrays}
-        figures = {name: words.floats() for name, words in first.figures.items()}
-        return Opened(first.step, first.final, values | figures | {"rows": np.ones(1)}, first.rounds)
+        raise BadMessageError("The workers' parts of a result do not belong together.", remedy="Submit the job again.")
+    if first.figures:
+        return _open_sdcd(shares)
     values = {}
     for name, words in first.arrays.items():
         total = np.sum([np.frombuffer(share.arrays[name].data, WORD) for share in shares], axis=0)
@@ -51,29 +55,52 @@ def open_release(keyring: Keyring, job_digest: bytes, release: Release) -> Opene
     return Opened(first.step, first.final, values, first.rounds, first.transcript)
 
 
+def _open_sdcd(shares: list[ReleasedShare]) -> Opened:
+    """Return Server 0's means, and the workers' shares side by side. Only the program knows how those combine."""
+    first = shares[0]
+    values = {name: np.concatenate([share.arrays[name].floats() for share in shares]) for name in first.arrays}
+    values |= {name: words.floats() for name, words in first.figures.items()}
+    values["rows"] = np.ones(1)
+    return Opened(first.step, first.final, values, first.rounds)
+
+
+def _failure(status: JobStatus) -> WarifuError:
+    """Return the error for a job that has ended without a result."""
+    if status.state is JobState.CANCELLED:
+        return WarifuError(f"Job {status.id} was cancelled.")
+    reason = status.refusal.error() if status.refusal else WarifuError(status.note)
+    kind = NotPermittedError if status.refused else WarifuError
+    return kind(phrase("Job {} failed. {}", status.id, reason.cause), field=reason.field, remedy=reason.remedy)
+
+
 class Follower:
+    """Asks the coordinator for a job's releases, each once."""
+
     def __init__(self, connection: Connection, job_id: str, signed: Signed) -> None:
-        self._connection, self.digest = connection, digest(signed.content)
-        self._job_id, self._last_serial = job_id, 0
+        self.digest = digest(signed.content)
         self.train_seconds = 0.0
+        self._connection = connection
+        self._job_id = job_id
+        self._last_serial = 0
 
     def releases(self, timeout: float | None, on_status: Callable[[JobStatus], None]) -> Iterator[Opened]:
-        """Up to the final one. After a `TimeoutError` a new call goes on from there."""
+        """Yield the releases up to the final one. After a `TimeoutError` a new call goes on from there."""
         started = time.monotonic()
         while True:
             request = control.ShowJob(job=self._job_id, releases_after=self._last_serial)
             report = self._connection.ask(request, control.JobReport)
-            status, self.train_seconds = report.status, report.status.train_seconds
+            status = report.status
+            self.train_seconds = status.train_seconds
             for release in report.releases:
-                yield (opened := open_release(self._connection.keyring, self.digest, release))
+                opened = open_release(self._connection.keyring, self.digest, release)
+                yield opened
                 if opened.final:
                     return
                 self._last_serial = release.serial
             on_status(status)
-            if status.state is JobState.DONE and status.is_federated and not report.releases:
-                return
             if status.state.ended and not report.releases:
-                outcome = "was cancelled." if status.state is JobState.CANCELLED else f"failed. {status.note}"
-                raise (NotPermittedError if status.refused else WarifuError)(f"Job {status.id} {outcome}")
+                if status.state is JobState.DONE and status.is_federated:  # it has no final release
+                    return
+                raise _failure(status)
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"Job {status.id} is {status.state}, at step {status.step} of {status.steps}.")

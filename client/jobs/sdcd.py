@@ -1,60 +1,65 @@
-"""Publishes a job under the papers' own protocol."""
+"""Prepares a job under the papers' own protocol, whose table is scaled and split in their way."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...learning.limits import check_size
-from ...learning.options import Options
-from ...learning.sdcd import jobs as sdcd
+from ...learning.learners.fuzzy import Fuzzy
+from ...learning.programs.sdcd import Sdcd
+from ...learning.programs.train import Train, TrainOptions
 from ...party import contexts
 from ...party.keys import digest, new_id
 from ...schemas import control
-from ...schemas.jobs import CHUNK_CELLS, Table, TableUse
-from ...tables.encoding import encode_table
+from ...schemas.jobs import CHUNK_CELLS, ReleasePolicy, Table, TableUse
 from ...tables.pooling.carding import Choices
 from ...tables.reading.sources import Source
 from ...tables.scaling import as_in_the_papers
+from ...tables.units import shape_of, units_of
 from ..connection import Connection
-from .preparing import PreparedJob, for_learner
+from .preparing import PreparedJob, read_file
+
+_WHOLE_SHARE = b"w"
+"""Marks a share that is written out, and not a seed."""
 
 
 @dataclass(frozen=True)
-class Divided(PreparedJob):
-    def uses(self, connection: Connection, job_id: str) -> tuple[TableUse, ...]:
-        keyring, columns = connection.keyring, sdcd.stored_columns(self.training)
+class PreparedSdcdJob(PreparedJob):
+    """A job whose rows go to the workers in the papers' real-valued shares."""
+
+    program: Sdcd
+
+    def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
+        keyring = connection.keyring
+        columns = self.program.columns
         table = Table(
-            id=new_id(), owner=keyring.name, rows=self.training.rows, columns=columns,
-            chunk_rows=CHUNK_CELLS // columns, bound=1.0, divided=True,
-        )  # fmt: skip
-        version = digest((signed := keyring.sign(table)).content)
+            id=new_id(),
+            owner=keyring.name,
+            rows=len(matrix),
+            columns=columns,
+            chunk_rows=CHUNK_CELLS // columns,
+            bound=1.0,
+            sdcd=True,
+        )
+        signed = keyring.sign(table)
+        version = digest(signed.content)
         connection.ask(control.CreateTable(table=signed), control.Done)
         for index in range(table.chunks):
-            rows = np.asarray(self.matrix)[index * table.chunk_rows :][: table.chunk_rows]
-            shares = zip(keyring.workers, sdcd.divide_table(self.training, rows, len(keyring.workers)), strict=True)
+            start = index * table.chunk_rows
+            shares = self.program.divide(matrix[start : start + table.chunk_rows], len(keyring.workers))
             sealed = {
-                worker: keyring.seal(worker, contexts.chunk(version, index), b"w" + share.astype("<f8").tobytes())
-                for worker, share in shares
+                worker: keyring.seal(
+                    worker, contexts.chunk(version, index), _WHOLE_SHARE + share.astype("<f8").tobytes()
+                )
+                for worker, share in zip(keyring.workers, shares, strict=True)
             }
             connection.ask(control.PutChunk(table=table.id, index=index, shares=sealed), control.Done)
-        return (TableUse(table=table.id, version=version, rows=table.rows, bound=1.0, columns=tuple(range(columns))),)
+        return TableUse(table=table.id, version=version, rows=table.rows, bound=1.0, columns=tuple(range(columns)))
 
 
-def prepare_divided(source: Source, choices: Choices, options: Options) -> Divided:
-    choices = for_learner(choices, options)
-    table = encode_table(source, choices.target, options.task, choices.ignore, choices.categorical, choices.reading)
-    encoding = table.encoding
-    training = sdcd.settle(
-        options, encoding.task, len(table.matrix), len(encoding.features), len(encoding.outputs), encoding.is_numeric
-    )
-    check_size(training)
-    table = as_in_the_papers(table, training)
-    unit = getattr(table.encoding.target, "unit", 1.0)
-    # The papers' E is half the squared error of a network, and a share of it for each cluster.
-    in_e = 0.5 if training.learner == "mlp" else 1 / training.clusters
-    return Divided(
-        training.replace(stop_at=(options.stop_at or 0.0) / unit / unit * in_e),
-        table.encoding,
-        table.summary,
-        table.matrix,
-    )
+def prepare_sdcd(options: TrainOptions, source: Source, choices: Choices) -> PreparedSdcdJob:
+    """Plan a job under the papers' protocol on one local table."""
+    table = read_file(source, choices, Train.select(options))
+    program = Sdcd.plan(options, shape_of(table.encoding, len(table.matrix)))
+    table = as_in_the_papers(table, program.learner.input_rescaling if isinstance(program.learner, Fuzzy) else None)
+    program = program.stopping_at(options.of_learner.stop_at or 0.0, units_of(table.encoding))
+    return PreparedSdcdJob(program, ReleasePolicy(), table.encoding, table.summary, table.matrix)

@@ -1,6 +1,6 @@
 """Requests to submit, follow and cancel jobs, and to forget a model that was kept in shares."""
 
-from ...learning.limits import check_job
+from ...learning.programs.admission import check_job
 from ...party.keys import Keyring
 from ...schemas.control import CancelJob, JobList, JobReport, ListJobs, ShowJob, SubmitJob
 from ...schemas.errors import InputError, NotPermittedError
@@ -51,8 +51,8 @@ class JobHandler:
         request.log_as(f"job {job.id}")
         if not job.submitter == message.job.signer == user:
             raise NotPermittedError("A job must be signed by the user who submits it.")
-        tables = {use.table: self._use_table(request, use.table) for use in job.tables}
-        foreign_uses = [use for use in job.tables if tables[use.table].owner != user]
+        tables = {use.table: self._use_table(request, use.table) for use in job.inputs.tables}
+        foreign_uses = [use for use in job.inputs.tables if tables[use.table].owner != user]
         check_job(job, foreign_uses)
         self._job_lifecycle.submit(job, message.job, tables.values())
         self._settler.settle(job.id)

@@ -5,6 +5,8 @@ The workers do not rely on this. Each checks the consents again for itself.
 
 import time
 
+from ...learning.programs.admission import consent_covers
+from ...learning.programs.registry import program_of
 from ...party.keys import Keyring, digest
 from ...schemas.consent import Consent, request_id
 from ...schemas.errors import NotPermittedError
@@ -60,7 +62,7 @@ class ConsentSettler:
         job_digest = digest(signed.content)
         consent_by_table: dict[str, str] = {}
         uncovered_paths: dict[str, list[str]] = {}
-        for use in job.tables:
+        for use in job.inputs.tables:
             table = self._items.secret_table(job.submitter, use.table)
             if table is None or table.owner == job.submitter:
                 continue
@@ -82,7 +84,7 @@ class ConsentSettler:
     def _covering_consent(self, job: JobRecord, job_digest: bytes, use: TableUse) -> Consent | None:
         submitter = self._keyring.member(job.submitter)
         for consent in self._consents.unspent(use.table, job.submitter):
-            if consent.covers(job, job_digest, submitter, use, time.time()):
+            if consent_covers(consent, job, job_digest, submitter, use, time.time()):
                 return consent
         return None
 
@@ -97,7 +99,7 @@ class ConsentSettler:
                 "consent",
                 sender=job.submitter,
                 subject=paths[0],
-                text=f"{job.submitter} asks to train a model ({job.training.learner}) on {', '.join(paths)}.",
+                text=f"{job.submitter} asks to {program_of(job.spec).purpose} on {', '.join(paths)}.",
                 about=job.id,
                 entry_id=request_id(job_digest, owner),
             )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from ...learning.programs.registry import program_of
 from ...schemas.errors import NotPermittedError
 from ...schemas.federation import Federation
 from ...schemas.jobs import NEXT_STATES, JobRecord, JobState
@@ -38,9 +39,9 @@ class JobLifecycle:
 
     def submit(self, job: JobRecord, signed: Signed, tables: Iterable[UsedTable]) -> None:
         """Record a job on shares. It starts by awaiting consent."""
-        learner = "predict" if job.model else job.training.learner
-        steps = 0 if job.model else job.training.most_steps
-        self._jobs.add(JobSummary(job.id, job.submitter, learner, job.rows, steps, federated=False), signed)
+        program = program_of(job.spec)
+        summary = JobSummary(job.id, job.submitter, program.label, job.rows, program.max_steps, federated=False)
+        self._jobs.add(summary, signed)
         for table in tables:
             self._jobs.add_use(job.id, table)
 

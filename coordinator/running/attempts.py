@@ -10,6 +10,9 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
+from ...learning.programs.base import SecureProgram
+from ...learning.programs.registry import program_of
+from ...learning.programs.sdcd import Sdcd
 from ...party.channel import AbandonedError, Channel
 from ...party.handshake import AttemptKeys, Handshake
 from ...party.keys import digest, new_id
@@ -28,7 +31,7 @@ from ..stores.jobs import JobStore
 from ..stores.orders import OrderStore
 from .dealing import Dealer
 from .failing import fail_unless_stopped
-from .sdcd import SdcdServer
+from .sdcd import SdcdLink
 
 log = logging.getLogger(__name__)
 
@@ -151,11 +154,13 @@ class AttemptRunner:
         """Play the coordinator's part in the job's protocol."""
         on_release = partial(self._job_lifecycle.record_release, job.id)
         observer = self._observe(channel.keys)
-        if job.training.divided:
-            SdcdServer(channel, self._workers, on_release).run(job)
-        else:
-            # The workers give up sooner, because they know better who is missing.
-            Dealer(channel, self._workers, on_release, 2 * self._deadline_seconds).run(job, observer)
+        match program_of(job.spec):
+            case SecureProgram() as program:
+                # The workers give up sooner, because they know better who is missing.
+                Dealer(channel, self._workers, on_release, 2 * self._deadline_seconds).run(program, job, observer)
+            case Sdcd() as program:
+                link = SdcdLink(channel, self._workers, on_release)
+                program.serve(link, link.report)
 
 
 def _log_start(job_id: str, keys: AttemptKeys) -> None:

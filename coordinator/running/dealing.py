@@ -4,14 +4,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from ...learning.jobs import run_job
+from ...learning.programs.base import SecureProgram
+from ...learning.programs.inputs import Blanks
+from ...learning.programs.running import run_job
 from ...party.channel import Channel
-from ...schemas.jobs import JobRecord, KeptModel, TableUse
+from ...schemas.jobs import JobRecord
 from ...schemas.rounds import LEAD_BYTES, Credit, Decision, Released, Signal
 from ...schemas.wire import unpack
-from ...sharing.ring import Shape, blank
 from ...sharing.runtime.dealer import DealerEngine
 from ...sharing.runtime.observer import Observer
 from ...sharing.runtime.resuming import ResumePoint
@@ -38,14 +37,14 @@ class Dealer:
         """Each worker's parts of the releases that still lack another worker's."""
         self._finished = False
 
-    def run(self, job: JobRecord, observer: Observer) -> None:
+    def run(self, program: SecureProgram, job: JobRecord, observer: Observer) -> None:
         """Deal for the whole job, and wait for its final release."""
         keys = self._channel.keys
         resume_point = None
         if keys.checkpoint:
             resume_point = ResumePoint(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
         seeds = [keys.dealer_seed(worker) for worker in self._workers]
-        run_job(DealerEngine(seeds, self, resume_point, observer), job, _BlankHoldings())
+        run_job(program, job, DealerEngine(seeds, self, resume_point, observer), Blanks())
         self._wait_until(lambda: self._finished)
 
     def send_corrections(self, payload: memoryview) -> None:
@@ -95,16 +94,3 @@ class Dealer:
             parts = {worker: waiting.popleft() for worker, waiting in self._released.items()}
             self._on_release(parts)
             self._finished = parts[self._workers[0]].final
-
-
-class _BlankHoldings:
-    """What the dealer holds of a job's secrets: their shapes, and nothing else."""
-
-    def table(self, use: TableUse) -> np.ndarray:
-        return blank((use.rows, len(use.columns)))
-
-    def attached(self, purpose: str, sealed: dict[str, bytes], shape: Shape) -> np.ndarray:
-        return blank(shape)
-
-    def model(self, kept: KeptModel, size: int) -> np.ndarray:
-        return blank((size,))

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...learning.sdcd.jobs import serve
 from ...learning.sdcd.parties import Part, Reply
 from ...party.channel import Channel
-from ...schemas.jobs import JobRecord
 from ...schemas.rounds import Released, SdcdReply, SdcdStep, Words
 from .dealing import OnRelease
 
 
-class SdcdServer:
-    """Runs Server 0's side of the protocol, and is its link to the workers."""
+class SdcdLink:
+    """Server 0's link to the workers, over an attempt's channel."""
 
     def __init__(self, channel: Channel, workers: Sequence[str], on_release: OnRelease) -> None:
         self._channel = channel
@@ -22,10 +20,6 @@ class SdcdServer:
         self._on_release = on_release
         self._began_at = time.monotonic()
         self.count = len(workers)
-
-    def run(self, job: JobRecord) -> None:
-        """Lead the workers through the whole job."""
-        serve(job.training, self, self._report)
 
     def tell(self, step: str, *parts: Part) -> None:
         """Have every worker take a step that needs no reply."""
@@ -43,7 +37,7 @@ class SdcdServer:
             own_parts = tuple(_part_for_worker(part, index) for part in parts)
             self._channel.send(worker, "step", step.replace(parts=own_parts).pack())
 
-    def _report(self, step: int, figures: dict[str, np.ndarray], final: bool) -> None:
+    def report(self, step: int, figures: dict[str, np.ndarray], final: bool) -> None:
         """Have the workers seal a release to the submitter, and pass it on."""
         packed_figures = {name: Words.of(figure) for name, figure in figures.items()}
         self._send(SdcdStep(name="finish" if final else "report", figures=packed_figures), [step])

@@ -8,7 +8,10 @@ from ...schemas import jobs
 from ...schemas.errors import InputError
 from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout, Strategy
 from ...schemas.wording import option, phrase
-from ..limits import check_size
+from ..columns import TableShape
+from ..learners.base import Learner
+from ..learners.linear import Linear
+from ..learners.mlp import Network
 from .options import FederatedOptions
 
 _TAKEN_BY: dict[str, tuple[Strategy, ...]] = {
@@ -29,11 +32,6 @@ _CO_OP_MIN_AGE_PER_GATEWAY = 0.4
 _CO_OP_AGE_RATIO = 3
 _MAX_IMBALANCE = 10
 """A gateway counts as at most this many times as large as the members that hide its update."""
-
-
-def options(**given: Any) -> FederatedOptions:
-    """Validate a user's keywords."""
-    return FederatedOptions.checked(**given)
 
 
 def taken_by(strategy: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -164,7 +162,7 @@ def check_layout(layout: ModelLayout) -> None:
         raise InputError(f"The model has {size:,} parameters, and a federated one may have 1 to {MAX_PARAMETERS:,}.")
 
 
-def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int, outputs: int) -> jobs.Training:
+def table_learner(options: FederatedOptions, shape: TableShape) -> Learner:
     """Return the model for gateways that offer tables.
 
     Of its settings only the shape and the seed count, and the learning rate as the plan's default.
@@ -173,21 +171,18 @@ def network(options: FederatedOptions, task: jobs.Task, rows: int, features: int
         cause = phrase("{hidden} is for {}.", option("learner", "mlp"))
         raise InputError(cause, field="hidden", remedy="Leave it out.")
     hidden = () if options.learner == "linear" else options.hidden or _DEFAULT_HIDDEN
-    training = jobs.Training(
-        learner=options.learner or "mlp",
-        task=task,
-        rows=min(rows, jobs.MAX_ROWS),
-        features=features,
-        outputs=outputs,
-        hidden=hidden,
-        steps=1,
-        batch_size=1,
-        learning_rate=_default_rate(task, hidden, features),
-        momentum=0.0,
-        seed=options.seed,
-    )
-    check_size(training)
-    return training
+    settings: dict[str, Any] = {
+        "task": shape.task,
+        "rows": min(shape.rows, jobs.MAX_ROWS),
+        "features": shape.features,
+        "outputs": shape.outputs,
+        "learning_rate": _default_rate(shape.task, hidden, shape.features),
+        "momentum": 0.0,
+        "seed": options.seed,
+    }
+    learner = Network(**settings, hidden=hidden) if hidden else Linear.for_task(shape.task)(**settings)
+    learner.check()
+    return learner
 
 
 def _default_rate(task: jobs.Task, hidden: tuple[int, ...], features: int) -> float:

@@ -6,10 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from ...schemas.errors import InputError
 from ...schemas.federation import FederatedPlan
-from ...schemas.jobs import Training
 from ...schemas.wording import phrase
 from ...sharing.engine import PlainEngine
+from ..learners.base import Learner
+from ..learners.layers import Layers
 from ..learners.mlp import Network
 from ..training.folds import Folds
 from . import rules
@@ -90,37 +92,44 @@ def split_held_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return order[held_out:], order[:held_out]
 
 
+def _as_network(learner: Learner) -> Network:
+    """Return the network with a learner's layers. A linear model is one without a hidden layer."""
+    if not isinstance(learner, Layers):
+        raise InputError(f"Gateways train networks and linear models, not {learner.name}.")
+    return Network.model_validate(learner.model_dump() | {"hidden": learner.hidden_sizes})
+
+
 class NetworkTrainer:
     """Trains a network on an encoded table with plain SGD, as in the paper's Algorithm 1."""
 
-    def __init__(self, training: Training, rows: np.ndarray, held_out: np.ndarray) -> None:
+    def __init__(self, learner: Learner, rows: np.ndarray, held_out: np.ndarray) -> None:
         self.rows = len(rows)
-        self._network = Network(training)
+        self._network = _as_network(learner)
         self._table = rows
         self._held_out = held_out
 
     def parameters(self) -> Arrays:
         network = self._network
         one_fold = Folds(PlainEngine(), self._table, [np.empty(0)])
-        starts = network.start(one_fold, 1, np.random.RandomState(network.training.seed))
-        return network.unpack(starts[0, 0])
+        starts = network.initial_parameters(one_fold, 1, np.random.RandomState(network.seed))
+        return network.unpack_arrays(np.asarray(starts[0, 0]))
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
         network = self._network
-        parameters = network.pack(arrays)
+        parameters = network.pack_arrays(arrays)
         with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges is refused as a bad update
             for batch in lesson.batches():
-                gradient, _ = network.gradient(parameters, *network.columns(self._table[batch]))
-                parameters -= lesson.learning_rate / len(batch) * gradient
-        return network.unpack(parameters)
+                gradient, _ = network.gradient(parameters, *network.split_columns(self._table[batch]))
+                parameters -= lesson.learning_rate / len(batch) * np.asarray(gradient)
+        return network.unpack_arrays(parameters)
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
         """Return the mean loss on the held-out rows, and a classifier's accuracy."""
         if not len(self._held_out):
             return {"rows": 0}
         network = self._network
-        per_row = network.judge(network.pack(arrays), *network.columns(self._held_out))
-        scores = {"rows": len(self._held_out), "loss": float(per_row["loss"].mean())}
+        per_row = network.score_rows(network.pack_arrays(arrays), *network.split_columns(self._held_out))
+        scores = {"rows": len(self._held_out), "loss": float(np.asarray(per_row["loss"]).mean())}
         if "correct" in per_row:
-            scores["accuracy"] = float(per_row["correct"].mean())
+            scores["accuracy"] = float(np.asarray(per_row["correct"]).mean())
         return scores

@@ -1,52 +1,162 @@
-"""What every learner is: a state, and a step from one state to the next.
+"""What every learner is: its exact settings, a state, and a step from one state to the next.
 
-Arrays have two leading axes, folds and copies, so that many models cost the rounds of one.
-A batch of rows is [folds, 1, rows, columns] and parameters are [folds, copies, count].
+A subclass adds its own settings as fields, and supplies four things:
+
+    planning      the defaults that turn a user's options and a table's size into settings
+    limits        what the servers refuse to run, and what an owner reads before consenting
+    arithmetic    array code for a step, a prediction and a row's loss
+    explanation   the trained model in the user's units
+
+Methods that take an `Array` are traced on shares, so they must not branch on a value. Arrays have two leading axes,
+folds and copies, so that many models cost the rounds of one. A batch of rows is [folds, 1, rows, columns], and
+parameters are [folds, copies, count].
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Generic, NotRequired, Self, TypedDict, TypeVar
 
 import numpy as np
+from pydantic import Field
 
-from ...schemas.jobs import Training
+from ...schemas import jobs
+from ...schemas.errors import InputError
+from ...schemas.jobs import ReleasePolicy, Task
+from ...schemas.wire import Record
+from ...schemas.wording import phrase
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array
+from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...sharing.ring import Shape
-from ..training.folds import Folds
+from ..columns import Extent, Rescaling, TableShape, Units
+from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, limit_broken
+from ..training.folds import Folds, min_training_rows
+from .options import Copies, FoldCount, LearnerOptions, Search
 
-State = dict[str, Array]
-Schedule = dict[str, Any]
+MAX_PARAMETERS = 2_000_000
+MAX_UNITS_PER_STEP = 600_000
 
 _BLOCK_WORK = 30_000
 _TIE = 2.0**-14
 
+Schedule = Mapping[str, PublicArray]
+"""The public numbers of one step, such as its rate."""
+
+
+class State(TypedDict):
+    """What a learner carries from one step to the next. A subclass may carry more."""
+
+    parameters: Array
+
+
+class RowScores(TypedDict):
+    """What is summed over the rows for a model's metrics. Each array is [..., rows, n].
+
+    The results of finished jobs are stored under these names.
+    """
+
+    loss: Array
+    sums: NotRequired[Array]
+    """The targets."""
+    squares: NotRequired[Array]
+    """The targets' squared length."""
+    correct: NotRequired[Array]
+    """1 where the predicted class is right."""
+    shares: NotRequired[Array]
+    """The fraction of the row that each cluster or rule answers for."""
+
 
 @dataclass(frozen=True)
-class Learner(ABC):
-    """Methods that take `Array`s are traced on shares, so they must not branch on a value."""
+class Fit:
+    """A trained model, as the submitter reads it from a job's result."""
 
-    training: Training
+    learner: "Learner"
+    parameters: np.ndarray | None
+    """None if they stay in shares at the workers."""
+    metrics: dict[str, Any]
+    fractions: tuple[float, ...] = ()
+    """The fraction of the training rows that each cluster or rule answers for."""
 
-    remedy: ClassVar[str] = "Lower --learning-rate, and check the table for extreme values."
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a model says about the data, in the user's units."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    """For programs to read, as in the command's JSON."""
+    title: str = ""
+    table: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For people to read: named columns of named figures."""
+
+
+OptionsT = TypeVar("OptionsT", bound=LearnerOptions)
+StateT = TypeVar("StateT", bound=State)
+
+
+class Learner(Record, ABC, Generic[OptionsT, StateT]):
+    """A kind of model with a job's exact settings. The client fills in every default, so a signature covers them."""
+
+    name: ClassVar[str]
+    """What users call it, and what stored jobs and model files do."""
+    options: ClassVar[type[LearnerOptions]]
+    needs_target: ClassVar[bool] = True
+    range_remedy: ClassVar[str] = phrase("Lower {learning_rate}, and check the table for extreme values.")
+    """What to do when a value leaves its range in training."""
+
+    task: Task
+    rows: jobs.Rows
+    features: Annotated[int, Field(ge=1, le=jobs.MAX_COLUMNS)]
+    outputs: Annotated[int, Field(ge=0, le=jobs.MAX_COLUMNS)]
+    search: Search | None = None
+    copies: Copies = 1
+    """The number of particles, or else of restarts."""
+    iterations: jobs.Steps = 1
+    steps: jobs.Steps = 1
+    """The steps of one stage. With a search, those of all its iterations."""
+    batch_size: jobs.Count = 1
+    learning_rate: jobs.Rate = 1.0
+    patience: Annotated[int, Field(ge=0, le=jobs.MAX_STEPS)] = 0
+    folds: FoldCount | None = None
+    seed: jobs.Seed = 0
+
+    # Planning. `training/planning.py` calls these in this order, each on the settings that are known by then.
+
+    @classmethod
+    def for_task(cls, task: Task) -> type["Learner"]:
+        """Return the class that implements this learner for a task."""
+        return cls
+
+    @classmethod
+    def own_settings(cls, options: OptionsT, shape: TableShape, policy: ReleasePolicy) -> dict[str, Any]:
+        """Return the values of the fields that the subclass adds."""
+        return {}
+
+    def default_copies(self) -> int:
+        """Return how many restarts to train."""
+        return 1
+
+    def default_batch_size(self) -> int:
+        return 128
 
     @property
-    def limit(self) -> float:
-        """On standardised data, only a diverging run has a parameter this large. A swarm's strays get room."""
-        return 512.0 if self.training.search else 64.0
+    def steps_per_epoch(self) -> int:
+        return self.rows // self.batch_size
 
-    @property
-    def fence(self) -> float:
-        """A swarm keeps its particles within this, because one that left the range would fail the job for all."""
-        return 16.0
+    def default_steps(self) -> int:
+        """Return how many steps to take. With a search, those of one iteration."""
+        # Small tables need many passes and large ones few, but every row should be seen once.
+        return max(self.steps_per_epoch, min(40 * self.steps_per_epoch, 2000))
 
-    @property
-    def reach(self) -> float:
-        """An input beyond this counts as this when the model predicts."""
-        return math.inf
+    @abstractmethod
+    def default_learning_rate(self) -> float: ...
+
+    def rescaling(self, options: OptionsT, extent: Extent) -> Rescaling:
+        """Return how to scale a column of numbers, where standardising it is not what the learner needs."""
+        return Rescaling()
+
+    # Sizes and limits.
 
     @property
     @abstractmethod
@@ -55,71 +165,179 @@ class Learner(ABC):
 
     @property
     def size(self) -> int:
+        """The number of parameters of one model."""
         return sum(map(math.prod, self.layout.values()))
 
     @property
     @abstractmethod
-    def work_a_row(self) -> int:
+    def work_per_row(self) -> int:
         """What one model's step costs for each row, counted in sigmoids."""
 
-    def rows_a_block(self, models: int) -> int:
-        """How many rows to score at once. Small models take many, which saves rounds."""
-        return max(self.training.batch_size, _BLOCK_WORK // (models * self.work_a_row))
+    def stages(self) -> Sequence[Self]:
+        """Return the sizes of model to try in turn, until one's loss is low enough. Most learners have one."""
+        return [self]
+
+    @property
+    def max_steps(self) -> int:
+        """The steps of all stages."""
+        return self.steps * len(self.stages())
+
+    @property
+    def models(self) -> int:
+        """How many models are trained at once. A hybrid swarm trains each particle and its best."""
+        per_fold = self.copies * (2 if self.search == "hpso" else 1)
+        return per_fold * (1 + (self.folds or 0))
+
+    @property
+    def batch_work_per_row(self) -> int:
+        """What a step of all models costs for each row, at the largest stage."""
+        return self.models * self.stages()[-1].work_per_row
+
+    @property
+    def min_training_rows(self) -> int:
+        """The fewest rows that any of the models trains on."""
+        return min_training_rows(self.rows, self.folds, self.patience)
+
+    @property
+    def centre_count(self) -> int:
+        """How many of the parameters' vectors start on a row, and so could give that row away."""
+        return 0
+
+    @property
+    def parameter_limit(self) -> float:
+        """On standardised data, only a diverging run has a parameter this large. A swarm's strays get room."""
+        return 512.0 if self.search else 64.0
+
+    @property
+    def swarm_limit(self) -> float:
+        """A swarm keeps its particles within this, because one that left the range would fail the job for all."""
+        return 16.0
+
+    @property
+    def input_limit(self) -> float:
+        """A feature beyond this is taken as this."""
+        return math.inf
+
+    def check(self) -> None:
+        """Refuse settings that cannot work, or that no server should be asked to hold. A subclass adds its own."""
+        if (self.task != "clustering") != self.needs_target:
+            raise InputError("The job's settings do not fit its learner.")
+        parameters = self.models * self.stages()[-1].size
+        if parameters > MAX_PARAMETERS:
+            raise InputError(
+                f"The job would train {parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}.",
+                remedy=self.or_fewer_models("Choose a smaller model"),
+            )
+        units = self.batch_size * self.batch_work_per_row
+        if units > MAX_UNITS_PER_STEP:
+            raise InputError(
+                f"One step would compute {units:,} units, and the limit is {MAX_UNITS_PER_STEP:,}.",
+                field="batch_size",
+                remedy=self.or_fewer_models(phrase("Lower {batch_size}")),
+            )
+        needed = max(self.centre_count, 2) * (2 if self.folds else 1) * (2 if self.patience else 1)
+        needed = max(needed, self.folds or 0)
+        if self.rows < needed:
+            raise InputError(f"These settings need at least {needed} rows, and the table has {self.rows}.")
+
+    def or_fewer_models(self, advice: str) -> str:
+        """Finish a remedy for a job that is too large, with the other way out if it has one."""
+        if self.models == 1:
+            return phrase("{}.", advice)
+        return phrase("{}, or use fewer folds, restarts or particles.", advice)
+
+    def check_disclosure(self) -> None:
+        """Refuse settings under which a result would rest on too few of other people's rows."""
+        if min(self.batch_size, self.min_training_rows) < MIN_BATCH_ROWS:
+            raise limit_broken(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
+        if self.rows // (self.folds or 1) < MIN_BATCH_ROWS:
+            raise limit_broken(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")
+        if max(1, self.centre_count) * MIN_GROUP_ROWS > self.min_training_rows:
+            raise limit_broken(
+                phrase("There must be at least {} rows for each of the {clusters} or {rules}", MIN_GROUP_ROWS)
+            )
 
     @abstractmethod
-    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
-        """The first parameters."""
+    def describe(self) -> str:
+        """Return the model's shape in a few words, for an owner who is asked for consent."""
 
-    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
+    # Arithmetic.
+
+    @abstractmethod
+    def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
+        """Return the parameters to start from. Draw public numbers from `random`, so that all parties agree."""
+
+    def initial_state(self, data: Folds, parameters: Stored) -> Values:
+        """Return a stored value for each key of the learner's state."""
         return {"parameters": parameters}
 
     @abstractmethod
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
-        """The public numbers of one step."""
+        """Return the public numbers of one step."""
 
     @abstractmethod
-    def step(self, state: State, rows: Array, schedule: State) -> State:
-        """What changes in the state, and as "loss" the batch's summed loss."""
+    def step(self, state: StateT, rows: Array, schedule: Schedule) -> tuple[StateT, Array]:
+        """Return the next state, and the batch's summed loss."""
 
     @abstractmethod
-    def answer(self, parameters: Array, x: Array) -> Array:
-        """For each row: its value, or a score for each class or cluster, of which the highest wins."""
+    def predict(self, parameters: Array, x: Array) -> Array:
+        """Return each row's value, or a score for each class or cluster, of which the highest wins."""
 
     @abstractmethod
-    def judge(self, parameters: Array, x: Array, y: Array) -> State:
-        """For each row: its "loss", and whatever else is summed for the metrics. All are [..., rows, n]."""
+    def score_rows(self, parameters: Array, x: Array, y: Array) -> RowScores:
+        """Return each row's loss, and whatever else the metrics need."""
 
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Each class's sigmoid, scaled to add up to one."""
-        logarithms = -np.logaddexp(0, -scores)
-        shares = np.exp(logarithms - logarithms.max(-1, keepdims=True))
-        return shares / shares.sum(-1, keepdims=True)
+    def score_against_targets(self, predictions: Array, errors: Array, y: Array) -> RowScores:
+        """Return what `score_rows` must for a learner with a target."""
+        scores = RowScores(loss=squared_length(errors), sums=y, squares=squared_length(y))
+        if self.task == "classification":
+            lead_of_true_class = (predictions * y).sum(-1, keepdims=True) - predictions + y - _TIE
+            beaten_by = ops.negative(lead_of_true_class).sum(-1, keepdims=True)
+            scores["correct"] = ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
+        return scores
 
-    def against_targets(self, answers: Array, errors: Array, y: Array) -> State:
-        """`judge` for a learner with a target."""
-        verdict = {"loss": squared_length(errors), "sums": y, "squares": squared_length(y)}
-        if self.training.task == "classification":
-            lead = (answers * y).sum(-1, keepdims=True) - answers + y - _TIE
-            beaten_by = ops.negative(lead).sum(-1, keepdims=True)
-            verdict["correct"] = ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
-        return verdict
+    def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:
+        """Return the "parameters" to use where other people's tables are used, and any further values to release."""
+        return {"parameters": parameters}
 
-    def columns(self, rows: Array) -> tuple[Array, Array]:
-        return rows[..., : self.training.features], rows[..., self.training.features :]
+    def rows_per_block(self, models: int) -> int:
+        """Return how many rows to score at once. Small models take many, which saves rounds."""
+        return max(self.batch_size, _BLOCK_WORK // (models * self.work_per_row))
 
-    def unpack(self, parameters: Array) -> dict[str, Array]:
-        arrays, end = {}, 0
+    def split_columns(self, rows: ArrayT) -> tuple[ArrayT, ArrayT]:
+        """Return the rows' features and their targets."""
+        return rows[..., : self.features], rows[..., self.features :]
+
+    def unpack_arrays(self, parameters: ArrayT) -> dict[str, ArrayT]:
+        """Cut flat parameters into the arrays of the layout."""
+        arrays = {}
+        start = 0
         for name, shape in self.layout.items():
-            piece = parameters[..., end : (end := end + math.prod(shape))]
-            arrays[name] = piece.reshape(*parameters.shape[:-1], *shape)
+            end = start + math.prod(shape)
+            arrays[name] = parameters[..., start:end].reshape(*parameters.shape[:-1], *shape)
+            start = end
         return arrays
 
-    def pack(self, arrays: dict[str, Array]) -> Array:
+    def pack_arrays(self, arrays: Mapping[str, ArrayT]) -> ArrayT:
+        """Lay the arrays of the layout end to end."""
         flat = []
         for name, shape in self.layout.items():
-            flat.append(arrays[name].reshape(*arrays[name].shape[: -len(shape)], math.prod(shape)))
-        return ops.concatenate(flat)
+            leading_axes = arrays[name].shape[: -len(shape)]
+            flat.append(arrays[name].reshape(*leading_axes, math.prod(shape)))
+        return ops.concatenate(flat)  # pyright: ignore[reportReturnType]
 
+    # The trained model, on the submitter's side.
 
-def squared_length(vectors: Array) -> Array:
-    return (vectors * vectors).sum(-1, keepdims=True)
+    def amend(self, fit: Fit, released: Mapping[str, np.ndarray]) -> Fit:
+        """Return a fit after taking in the further values that `limit_disclosure` released."""
+        return fit
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Turn the classes' scores into probabilities: each one's sigmoid, scaled so that they add up to one."""
+        logarithms = -np.logaddexp(0, -scores)
+        weights = np.exp(logarithms - logarithms.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    def explain(self, fit: Fit, units: Units) -> Explanation:
+        """Return what to show of a trained model beside its metrics."""
+        return Explanation()

@@ -1,7 +1,7 @@
 """Mini-batch gradient descent with momentum, for the learners that have a gradient."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,41 +10,68 @@ from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ...sharing.tracing.circuits import STORED_LIMIT
 from ..training.folds import Folds
-from .base import Learner, Schedule, State
+from .base import Learner, OptionsT, Schedule, State
+from .options import Decay, Momentum
 
 _WARM_UP_STEPS = 20
+_QUIET_BATCH_ROWS = 16
 
 
-@dataclass(frozen=True)
-class Descent(Learner):
+class DescentState(State):
+    velocity: Array
+
+
+DescentStateT = TypeVar("DescentStateT", bound=DescentState)
+
+
+class Gradient(NamedTuple):
+    """The gradient and the loss, each summed over a batch's rows."""
+
+    values: Array
+    loss: Array
+
+
+class Descent(Learner[OptionsT, DescentStateT], Generic[OptionsT, DescentStateT]):
+    """A learner whose step follows a gradient."""
+
+    momentum: Momentum = 0.9
+    decay: Decay = 0.0
+
+    @property
+    def small_batch_factor(self) -> float:
+        """What to multiply a learning rate by, since small batches are noisy."""
+        return min(1.0, self.batch_size / _QUIET_BATCH_ROWS)
+
     @abstractmethod
-    def gradient(self, parameters: Array, x: Array, y: Array) -> tuple[Array, State]:
-        """The gradient summed over the rows. Beside it, the summed "loss" and any other news for the state."""
+    def batch_gradient(self, parameters: Array, rows: Array, state: DescentStateT) -> tuple[Gradient, DescentStateT]:
+        """Return the gradient on a batch, and the state with anything else that the batch has changed."""
 
-    def gradient_on(self, rows: Array, parameters: Array, state: State) -> tuple[Array, State]:
-        return self.gradient(parameters, *self.columns(rows))
-
-    def preconditioned(self, gradient: Array, state: State) -> Array:
+    def preconditioned(self, gradient: Array, state: DescentStateT) -> Array:
+        """Return the direction to move in, given the gradient."""
         return gradient
 
-    def decaying(self) -> np.ndarray:
-        """1 for each parameter that weight decay applies to."""
-        return self.pack({name: np.full(shape, float("weights" in name)) for name, shape in self.layout.items()})
+    def decay_mask(self) -> np.ndarray:
+        """Return 1 for each parameter that weight decay applies to, and 0 for the others."""
+        masks = {name: np.full(shape, float("weights" in name)) for name, shape in self.layout.items()}
+        return self.pack_arrays(masks)
 
-    def fresh_state(self, data: Folds, parameters: Stored) -> Values:
+    def initial_state(self, data: Folds, parameters: Stored) -> Values:
         return {"parameters": parameters, "velocity": data.engine.constant(np.zeros(parameters.shape))}
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
-        """The rate holds for half the steps, and then falls in a line to zero."""
+        """Return the rate for each row. It holds for half the steps, and then falls in a line to zero."""
         # A swarm throws its particles to steep places, from where a full first step would diverge.
-        warmth = min(1.0, (step + 1) / _WARM_UP_STEPS) if self.training.search else 1.0
-        return {"rate": self.training.learning_rate * warmth * min(1.0, 2 * (steps - step) / steps) / batch_size}
+        warm_up = min(1.0, (step + 1) / _WARM_UP_STEPS) if self.search else 1.0
+        fall = min(1.0, 2 * (steps - step) / steps)
+        return {"rate": self.learning_rate * warm_up * fall / batch_size}
 
-    def step(self, state: State, rows: Array, schedule: State) -> State:
-        parameters = ops.within(state["parameters"], self.limit)
-        gradient, news = self.gradient_on(rows, parameters, state)
-        if self.training.decay:
-            gradient = gradient + ops.times_roughly(parameters, self.decaying() * self.training.decay * rows.shape[-2])
-        velocity = self.training.momentum * state["velocity"] - self.preconditioned(gradient, state)
-        velocity = ops.within(velocity, STORED_LIMIT)  # here, it spares the new parameters a guard and its round
-        return news | {"parameters": parameters + velocity * schedule["rate"], "velocity": velocity}
+    def step(self, state: DescentStateT, rows: Array, schedule: Schedule) -> tuple[DescentStateT, Array]:
+        parameters = ops.within(state["parameters"], self.parameter_limit)
+        (gradient, loss), next_state = self.batch_gradient(parameters, rows, state.copy())
+        if self.decay:
+            gradient = gradient + ops.times_roughly(parameters, self.decay_mask() * self.decay * rows.shape[-2])
+        velocity = self.momentum * state["velocity"] - self.preconditioned(gradient, state)
+        # A range check here spares the new parameters one of their own, and its round.
+        next_state["velocity"] = ops.within(velocity, STORED_LIMIT)
+        next_state["parameters"] = parameters + next_state["velocity"] * schedule["rate"]
+        return next_state, loss

@@ -4,76 +4,200 @@ Distances, ranks, assignments and counts all stay secret. A centre without rows 
 so it stays where it is, and nobody learns that it was empty.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
+from ...schemas.errors import InputError
+from ...schemas.jobs import ReleasePolicy
+from ...schemas.options import Help
+from ...schemas.wording import phrase
 from ...sharing import ops
-from ...sharing.engine import Stored
-from ...sharing.ops import Array
+from ...sharing.engine import Stored, Values
+from ...sharing.ops import Array, squared_length
 from ...sharing.ring import Shape
-from ..training.folds import Folds, cell_bound
-from .base import Learner, Schedule, State, squared_length
+from ..columns import Extent, Rescaling, TableShape, Units
+from ..privacy.cluster_means import means_of_clusters
+from ..training.folds import Folds
+from ..training.stacking import cell_bound
+from .base import Explanation, Fit, Learner, RowScores, Schedule, State
+from .options import MODEL, SearchOptions
 from .seeding import spread_out_rows
 
+MAX_BATCH_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
-def _distances(x: Array, farness: Array, nearest: Array) -> Array:
-    return squared_length(x) + (nearest * farness).sum(-1, keepdims=True)
+_BATCH_WORK = 300_000
+
+Clusters = Annotated[int, Field(ge=1, le=64)]
 
 
-@dataclass(frozen=True)
-class KMeans(Learner):
-    remedy: ClassVar[str] = "Check the table for extreme values."
+class ClusterOptions(SearchOptions):
+    clusters: Annotated[Clusters | None, Help(MODEL, "K", "How many clusters to find.")] = None
+    same_units: Annotated[bool, Help(MODEL, None, "Cluster without standardising each column.")] = False
+
+    @model_validator(mode="after")
+    def _check_clusters(self) -> Self:
+        if not self.clusters:
+            raise InputError(phrase("Say how many clusters to find, with {clusters}."), field="clusters")
+        if self.learning_rate and self.learning_rate > 1:
+            raise InputError(
+                "A centre can move at most all the way.",
+                field="learning_rate",
+                remedy=phrase("Give a {learning_rate} of 1 or less."),
+            )
+        return self
+
+
+def _squared_distances(x: Array, remoteness: Array, nearest: Array) -> Array:
+    """Return each row's squared distance from its nearest centre."""
+    return squared_length(x) + (nearest * remoteness).sum(-1, keepdims=True)
+
+
+class KMeans(Learner[ClusterOptions, State]):
+    """Mini-batch k-means. A centre's remoteness from a row is their squared distance less the row's squared length."""
+
+    name = "kmeans"
+    options = ClusterOptions
+    needs_target = False
+    range_remedy = "Check the table for extreme values."
+
+    clusters: Clusters = 1
+
+    @classmethod
+    def own_settings(cls, options: ClusterOptions, shape: TableShape, policy: ReleasePolicy) -> dict[str, Any]:
+        return {"clusters": options.clusters}
+
+    def default_copies(self) -> int:
+        # Comparisons grow with the square of the clusters, so many clusters get fewer restarts.
+        return min(10, max(2, 120 // self.clusters))
+
+    def default_batch_size(self) -> int:
+        return max(64, min(1000, _BATCH_WORK // self.batch_work_per_row))
+
+    def default_steps(self) -> int:
+        steps = 30 if self.batch_size == self.rows else 60
+        return steps // 5 if self.search else steps
+
+    def default_learning_rate(self) -> float:
+        return 1.0
+
+    def rescaling(self, options: ClusterOptions, extent: Extent) -> Rescaling:
+        return Rescaling(stretch=extent.widest if options.same_units else 1.0)
 
     @property
     def layout(self) -> dict[str, Shape]:
-        return {"centres": (self.training.clusters, self.training.features)}
+        return {"centres": (self.clusters, self.features)}
 
     @property
-    def limit(self) -> float:
-        return max(64.0, self.fence * (2 if self.training.search else 1))
+    def work_per_row(self) -> int:
+        return 1 + self.clusters**2 // 4 + self.features // 16
 
     @property
-    def fence(self) -> float:
-        return cell_bound(self.training.rows)
+    def centre_count(self) -> int:
+        return self.clusters
 
     @property
-    def work_a_row(self) -> int:
-        return 1 + self.training.clusters**2 // 4 + self.training.features // 16
+    def parameter_limit(self) -> float:
+        return max(64.0, self.swarm_limit * (2 if self.search else 1))
 
-    def start(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
-        centres = spread_out_rows(data, self.training.features, self.training.clusters, copies, random)
+    @property
+    def swarm_limit(self) -> float:
+        return cell_bound(self.rows)
+
+    def check(self) -> None:
+        super().check()
+        if self.batch_size > MAX_BATCH_ROWS:
+            raise InputError(
+                f"Clusters are found in batches of at most {MAX_BATCH_ROWS:,} rows.",
+                field="batch_size",
+                remedy=phrase("Lower {batch_size}."),
+            )
+
+    def describe(self) -> str:
+        return f"{self.clusters} clusters"
+
+    def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
+        centres = spread_out_rows(data, self.features, self.clusters, copies, random)
         return centres.reshape(*centres.shape[:2], -1)
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
-        """Where a batch is only part of the rows, the last steps average over their batches."""
-        averaged = 0 if batch_size == self.training.rows else max(0, step - 2 * steps // 3)
-        return {"rate": self.training.learning_rate / (1 + averaged)}
+        """Return the rate. Where a batch is only part of the rows, the last third of the steps are averaged."""
+        averaged_steps = 0 if batch_size == self.rows else max(0, step - 2 * steps // 3)
+        return {"rate": self.learning_rate / (1 + averaged_steps)}
 
-    def answer(self, parameters: Array, x: Array) -> Array:
-        """The row's squared length less its squared distance, which needs only one product."""
-        centres = self.unpack(parameters)["centres"]
+    def predict(self, parameters: Array, x: Array) -> Array:
+        """Return minus each centre's remoteness, which needs only one product."""
+        centres = self.unpack_arrays(parameters)["centres"]
         return 2 * (x @ centres.mT) - squared_length(centres).mT
 
-    def judge(self, parameters: Array, x: Array, y: Array) -> State:
-        farness = -self.answer(parameters, x)
-        nearest = ops.smallest(farness)
-        return {"loss": _distances(x, farness, nearest), "shares": nearest}
+    def score_rows(self, parameters: Array, x: Array, y: Array) -> RowScores:
+        remoteness = -self.predict(parameters, x)
+        nearest = ops.smallest(remoteness)
+        return RowScores(loss=_squared_distances(x, remoteness, nearest), shares=nearest)
 
-    def pulls(self, farness: Array, schedule: State) -> tuple[Array, Array]:
-        """How hard each row pulls at each centre, and 1 for its nearest."""
-        nearest = ops.smallest(farness)
+    def pulls(self, remoteness: Array, schedule: Schedule) -> tuple[Array, Array]:
+        """Return how hard each row pulls at each centre, and 1 for its nearest."""
+        nearest = ops.smallest(remoteness)
         return nearest, nearest
 
-    def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
-        return (sums - totals * centres) * ops.reciprocal(totals, 1, rows)
+    def way_to_mean(self, centres: Array, sums: Array, total_pulls: Array, rows: int) -> Array:
+        """Return the vector from each centre to the weighted mean of the rows that pull at it."""
+        return (sums - total_pulls * centres) * ops.reciprocal(total_pulls, 1, rows)
 
-    def step(self, state: State, rows: Array, schedule: State) -> State:
-        parameters = ops.within(state["parameters"], self.limit)
-        farness, centres = -self.answer(parameters, rows), self.unpack(parameters)["centres"]
-        weights, nearest = self.pulls(farness, schedule)
-        sums, totals = weights.mT @ rows, weights.sum(-2)[..., None]
-        move = self.way_to_mean(centres, sums, totals, rows.shape[-2]) * schedule["rate"]
-        loss = _distances(rows, farness, nearest).sum((-2, -1))
-        return {"parameters": self.pack({"centres": centres + move}), "loss": loss}
+    def step(self, state: State, rows: Array, schedule: Schedule) -> tuple[State, Array]:
+        parameters = ops.within(state["parameters"], self.parameter_limit)
+        remoteness = -self.predict(parameters, rows)
+        centres = self.unpack_arrays(parameters)["centres"]
+        pulls, nearest = self.pulls(remoteness, schedule)
+        sums = pulls.mT @ rows
+        total_pulls = pulls.sum(-2)[..., None]
+        move = self.way_to_mean(centres, sums, total_pulls, rows.shape[-2]) * schedule["rate"]
+        loss = _squared_distances(rows, remoteness, nearest).sum((-2, -1))
+        return State(parameters=self.pack_arrays({"centres": centres + move})), loss
+
+    def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:
+        """Replace the centres of the model that is returned by their clusters' means, and say which are withheld."""
+        centres = parameters[:1].reshape(1, 1, self.clusters, -1)
+        means = means_of_clusters(data.first(), centres, random)
+        limited = data.engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
+        return {"parameters": limited, "withheld": means["withheld"][0, 0]}
+
+    def amend(self, fit: Fit, released: Mapping[str, np.ndarray]) -> Fit:
+        """Drop the withheld clusters. Each one's centre is a copy of the largest one's, so predictions stay alike."""
+        if "withheld" not in released:
+            return fit
+        withheld = released["withheld"] > 0.5
+        fit = replace(fit, metrics=fit.metrics | {"clusters_withheld": int(withheld.sum())})
+        if fit.parameters is None:
+            return fit
+        centres = self.unpack_arrays(fit.parameters)["centres"]
+        shown = centres[~withheld]
+        nearest_shown = np.square(centres[:, None] - shown).sum(-1).argmin(1)
+        fractions = tuple(np.bincount(nearest_shown, fit.fractions).tolist())
+        return replace(
+            fit, learner=self.replace(clusters=len(fractions)), parameters=shown.ravel(), fractions=fractions
+        )
+
+    def centres(self, parameters: np.ndarray, units: Units) -> list[dict[str, float]]:
+        """Return each cluster's mean of each number, and its fraction of each category."""
+        return [
+            {
+                feature.name: feature.decode(value)
+                for feature, value in zip(units.features, centre.tolist(), strict=True)
+                if feature.varies
+            }
+            for centre in self.unpack_arrays(parameters)["centres"]
+        ]
+
+    def explain(self, fit: Fit, units: Units) -> Explanation:
+        if fit.parameters is None:
+            return Explanation()
+        centres = self.centres(fit.parameters, units)
+        table = {
+            str(number): {"share of the rows": fraction} | centre
+            for number, (fraction, centre) in enumerate(zip(fit.fractions, centres, strict=True))
+        }
+        return Explanation(facts={"centres": centres}, title="cluster", table=table)

@@ -6,32 +6,41 @@ It also drags a centre off a small, far cluster, so every second copy has a rang
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ...sharing import ops
 from ...sharing.ops import Array
-from .base import Schedule, State
+from .base import Schedule
 from .kmeans import KMeans
 
 _OWN_PULL = 0.5
 """A centre pulls at itself with this weight. So one without rows stays put, and no resting place moves."""
 
 
-@dataclass(frozen=True)
 class NeuralGas(KMeans):
+    """k-means in which a row pulls at every centre, by its rank."""
+
+    name = "neural-gas"
+
+    def default_steps(self) -> int:
+        return 2 * super().default_steps()
+
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
+        """Return the rate, and the pull at each rank."""
+        remaining = max(0.0, 1 - 1.5 * (step + 1) / steps)
         # This is exp(-1 / range). It comes from sums and products, so that all machines agree on every bit.
-        left = max(0.0, 1 - 1.5 * (step + 1) / steps)
-        ratio = left * left / (1 + 2 / math.sqrt(self.training.clusters))
-        by_rank = np.cumprod([1.0] + [ratio] * (self.training.clusters - 1))
-        return super().schedule(step, steps, batch_size) | {"by_rank": by_rank}
+        ratio = remaining * remaining / (1 + 2 / math.sqrt(self.clusters))
+        pull_by_rank = np.cumprod([1.0] + [ratio] * (self.clusters - 1))
+        return {**super().schedule(step, steps, batch_size), "pull_by_rank": pull_by_rank}
 
-    def pulls(self, farness: Array, schedule: State) -> tuple[Array, Array]:
-        ranks, narrow = ops.ranks(farness), (np.arange(farness.shape[-3]) % 2)[:, None, None]
-        nearest = ops.lookup(np.arange(self.training.clusters) == 0, ranks)
-        return ops.lookup(schedule["by_rank"], ranks) * (1 - narrow) + nearest * narrow, nearest
+    def pulls(self, remoteness: Array, schedule: Schedule) -> tuple[Array, Array]:
+        ranks = ops.ranks(remoteness)
+        nearest = ops.lookup(np.arange(self.clusters) == 0, ranks)
+        copies = remoteness.shape[-3]
+        has_no_range = (np.arange(copies) % 2)[:, None, None]
+        return ops.lookup(schedule["pull_by_rank"], ranks) * (1 - has_no_range) + nearest * has_no_range, nearest
 
-    def way_to_mean(self, centres: Array, sums: Array, totals: Array, rows: int) -> Array:
-        return (sums + _OWN_PULL * centres) * ops.reciprocal(totals + _OWN_PULL, _OWN_PULL, rows + 1) - centres
+    def way_to_mean(self, centres: Array, sums: Array, total_pulls: Array, rows: int) -> Array:
+        weighted_sums = sums + _OWN_PULL * centres
+        return weighted_sums * ops.reciprocal(total_pulls + _OWN_PULL, _OWN_PULL, rows + 1) - centres

@@ -1,6 +1,11 @@
-"""Table II of the fuzzy paper. The widths b are in product shares, and all else in sum shares."""
+"""A fuzzy system under the papers' protocol: Table II of the fuzzy paper.
+
+Names are the paper's: a are the rules' centres, b their widths and c their consequents. The widths are in product
+shares, and all else in sum shares.
+"""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +13,28 @@ from .parties import Link, Reply, SdcdServer, SdcdWorker
 from .shares import Shares, in_product, in_sum
 
 SETS = 3
-"""For each input."""
+"""The number of membership functions for each input."""
 _ANTECEDENT_PACE = 0.1  # Table III's Ka and Kb over its Kc
 
 
+class _Forward(NamedTuple):
+    """What Server 0 has after Step 8."""
+
+    squares: np.ndarray
+    """((x - a) / b)^2"""
+    q: np.ndarray
+    """(x - a) / b^2"""
+    strengths: np.ndarray
+    """The rules' strengths, scaled to add up to one."""
+    s: np.ndarray
+    """Each consequent less the prediction."""
+    delta: np.ndarray
+    """The target less the prediction."""
+
+
 class FuzzyWorker(SdcdWorker):
+    """A worker's column of Table II."""
+
     multiplied = ("b",)
 
     def step_initialise(self, a: Shares, b: Shares, c: Shares) -> None:
@@ -33,19 +55,21 @@ class FuzzyWorker(SdcdWorker):
         return self.parameters["c"][:, None] - y, self.d[:, self.rows] - y
 
     def step_10(self, alpha: np.ndarray, beta: np.ndarray, gamma: np.ndarray) -> None:
-        """The rates are already in all three."""
+        """Update the rules. The rates are already in alpha, beta and gamma."""
         self.parameters["a"] += alpha
         self.parameters["b"] += beta / self.parameters["b"]
         self.parameters["c"] += gamma
 
 
 def grid(domains: np.ndarray) -> np.ndarray:
-    """[rules, inputs, data sets] from `domains`, which is [2, inputs, data sets]."""
+    """Return centres as [rules, inputs, data sets], evenly spread over `domains`, which is [2, inputs, data sets]."""
     places = np.array(list(itertools.product(np.linspace(0, 1, SETS), repeat=domains.shape[1])))
     return domains[0] + places[..., None] * (domains[1] - domains[0])
 
 
 class Fuzzy(SdcdServer):
+    """Server 0's column of Table II."""
+
     def __init__(
         self,
         link: Link,
@@ -58,11 +82,15 @@ class Fuzzy(SdcdServer):
     ) -> None:
         """The consequents start at random, from 0 to `spread`."""
         super().__init__(link, rows, domains.shape[-1], seed)
-        self._domains, self._rate, self._pace, self._spread = domains, rate, pace, spread
+        self._domains = domains
+        self._rate = rate
+        self._pace = pace
+        self._spread = spread
 
     def start(self, particles: int) -> None:
-        """Table III"""
-        count, a = self.link.count, grid(self._domains)[:, :, None].repeat(particles, 2)
+        """Give the workers the first rules of Table III."""
+        count = self.link.count
+        a = grid(self._domains)[:, :, None].repeat(particles, 2)
         b = np.broadcast_to(np.ptp(self._domains, axis=0)[:, None] / (2 * (SETS - 1)), a.shape)
         c = self._spread * self.choices.random(a[:, 0].shape)
         # A width's step depends on the sizes of its shares, so they start nearly equal.
@@ -71,7 +99,7 @@ class Fuzzy(SdcdServer):
         self.size = a.size
         self.link.tell("initialise", in_sum(a, count, self.noise), b_shares, in_sum(c, count, self.noise))
 
-    def _forward(self, first: int, end: int) -> tuple[np.ndarray, ...]:
+    def _forward(self, first: int, end: int) -> _Forward:
         link = self.link
         dist = link.ask("2", first, end)[0].sum(0)
         # Step 3
@@ -83,7 +111,7 @@ class Fuzzy(SdcdServer):
         # Steps 6 and 7
         y = link.ask("6", mu[None])[0].sum(0) / total
         s, delta = (each.sum(0) for each in link.ask("8", in_sum(y, link.count, self.noise)))
-        return squares, q, mu / total, s, delta
+        return _Forward(squares, q, mu / total, s, delta)
 
     def learn(self, record: int, progress: float, active: np.ndarray | float) -> None:
         squares, q, strengths, s, delta = self._forward(record, record + 1)
@@ -93,6 +121,6 @@ class Fuzzy(SdcdServer):
         self.link.tell("10", pull / self.link.count * q, pull * squares, gamma / self.link.count)
 
     def sums(self, first: int, end: int) -> dict[str, np.ndarray]:
-        _, _, strengths, _, delta = self._forward(first, end)
-        error = np.square(delta).sum((0, 1))
-        return {"E": error, "error": error, "shares": strengths.sum(0)}
+        forward = self._forward(first, end)
+        error = np.square(forward.delta).sum((0, 1))
+        return {"E": error, "error": error, "shares": forward.strengths.sum(0)}

@@ -6,12 +6,13 @@ Shares = np.ndarray
 
 
 def factors(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-    """Of either sign, and from a half to one in size. An update divides by a share, so none may be near zero."""
+    """Draw numbers of either sign, from a half to one in size. Updates divide by shares, so none may be near zero."""
     offsets = random.random(shape) - 0.5
     return offsets + np.copysign(0.5, offsets)
 
 
 def in_sum(values: np.ndarray, count: int, random: np.random.Generator) -> Shares:
+    """Split values into `count` shares that add up to them."""
     if count == 1:
         return values[None]
     shares = random.uniform(-1, 1, (count, *values.shape))
@@ -20,7 +21,7 @@ def in_sum(values: np.ndarray, count: int, random: np.random.Generator) -> Share
 
 
 def in_product(values: np.ndarray, count: int, random: np.random.Generator) -> Shares:
-    """A zero cannot be hidden: the last share is then zero."""
+    """Split values into `count` shares whose product they are. A zero cannot be hidden: the last share is zero."""
     if count == 1:
         return values[None]
     shares = factors((count, *values.shape), random)
@@ -29,18 +30,20 @@ def in_product(values: np.ndarray, count: int, random: np.random.Generator) -> S
 
 
 def add(one: Shares, other: Shares) -> np.ndarray:
-    """Of sum shares. Each server adds its own two, and Server 0 the results."""
+    """Return the sum of two values in sum shares. Each server adds its own two, and Server 0 the results."""
     return (one + other).sum(0)
 
 
 def subtract(one: Shares, other: Shares) -> np.ndarray:
+    """Return the difference of two values in sum shares."""
     return (one - other).sum(0)
 
 
 def multiply(one: Shares, other: Shares) -> np.ndarray:
-    """Of product shares."""
+    """Return the product of two values in product shares."""
     return (one * other).prod(0)
 
 
 def divide(one: Shares, other: Shares) -> np.ndarray:
+    """Return the quotient of two values in product shares."""
     return (one / other).prod(0)

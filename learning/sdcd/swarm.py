@@ -1,7 +1,7 @@
-"""Server 0's column of Tables VII and VIII of the HPSO paper. The workers' is in `parties.py`.
+"""Hybrid swarm search under the papers' protocol: Server 0's column of Tables VII and VIII of the HPSO paper.
 
 On sum shares this is the conventional search. On product shares it is another one, since the midpoint of two sets of
-shares does not stand for the midpoint of their values.
+shares does not stand for the midpoint of their values. The workers' column is in `parties.py`.
 """
 
 from collections.abc import Callable
@@ -21,11 +21,11 @@ def search(
     threshold: float = 0.0,
     on_iteration: Callable[[int, float], None] = lambda *_: None,
 ) -> None:
-    """Leaves the workers with the best model. `samples` are those of one local search."""
+    """Search, and leave the workers with the best model. `samples` are those of one local search."""
     link = server.link
 
     def errors() -> list[np.ndarray]:
-        """A particle that has diverged never wins."""
+        """Return the particles' E, and that of their bests. A particle that has diverged never wins."""
         return np.split(np.nan_to_num(server.means()["E"], nan=np.inf), 2)
 
     server.start(particles)
@@ -42,6 +42,7 @@ def search(
         bests = np.where(active, np.minimum(here, bests), bests)
         leader = bests.argmin(0)  # Step 8
         on_iteration(iteration, float(bests.min()))
-        if not (active := active * (bests.min(0) >= threshold)).any():  # Step 9
+        active = active * (bests.min(0) >= threshold)  # Step 9
+        if not active.any():
             break
     link.tell("swarm_end", leader[None].astype(float))

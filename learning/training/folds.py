@@ -1,99 +1,84 @@
-"""A job's rows, and the public choice of which rows each model sees."""
+"""A job's table, and the public choice of which rows each model sees."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from ...sharing import ops
 from ...sharing.engine import Engine, Stored
-from ...sharing.ops import Array
-from ...sharing.tracing.range_checks import SLACK
 
 HELD_OUT_FRACTION = 0.15
-_RESCALED_CELLS = 1 << 17
+"""The part of the rows that early stopping holds out."""
 
 
-def cell_bound(rows: int) -> float:
-    """No number in a standardised column of this many rows is larger."""
-    return 2.0 ** math.ceil(math.log2(rows) / 2)
-
-
-def moved(rows: Array, moves: Array) -> Array:
-    """Each column times a factor, plus a shift, plus a multiple of the next column."""
-    return rows * moves[0] + moves[1] + rows[:, np.roll(np.arange(rows.shape[1]), -1)] * moves[2]
-
-
-@dataclass(frozen=True)
-class _Rescaler:
-    limit: float
-    features: int
-    reach: float
-
-    def rescale(self, rows: Array, rescaling: Array) -> dict[str, Array]:
-        rows = moved(rows, rescaling)
-        if self.reach < math.inf:  # a card's range leaves out the outermost values
-            rows = ops.concatenate([ops.clip(rows[:, : self.features], self.reach), rows[:, self.features :]])
-        return {"rows": ops.within(rows, self.limit)}
-
-
-def assemble(engine: Engine, tables: Sequence[tuple[Stored, Stored | None]], features: int, reach: float) -> Stored:
-    """One table from stored ones, each with the moves that bring it to the job's scaling."""
-    parts, limit = [], cell_bound(sum(len(rows) for rows, _ in tables))
-    limit = max(limit, reach) if reach < math.inf else limit
-    for rows, rescaling in tables:
-        if rescaling is None:
-            parts.append(rows)
-            continue
-        block = max(1, _RESCALED_CELLS // rows.shape[1])
-        for at in range(0, len(rows), block):
-            rescaled = engine.run(_Rescaler(limit, features, reach).rescale, rows[at : at + block], rescaling)["rows"]
-            parts.append(engine.join([rescaled], axis=0, bound=limit * SLACK))
-    return engine.join(parts, axis=0)
+def min_training_rows(rows: int, folds: int | None, patience: int) -> int:
+    """Return the fewest rows that any model of a job trains on."""
+    if folds:
+        rows -= math.ceil(rows / folds)
+    if patience:
+        rows -= math.ceil(HELD_OUT_FRACTION * rows)
+    return rows
 
 
 @dataclass(frozen=True)
 class Folds:
+    """A secret table, with the public numbers of the rows that each fold's models may use."""
+
     engine: Engine
     table: Stored
-    folds: list[np.ndarray]
-    """The row numbers that each fold's models may use."""
+    row_numbers: list[np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
 
     @property
-    def fewest_rows(self) -> int:
-        return min(map(len, self.folds))
+    def min_rows(self) -> int:
+        """The size of the smallest fold."""
+        return min(map(len, self.row_numbers))
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.array([[len(rows)] for rows in self.folds])
+        """Each fold's number of rows, as [folds, 1]."""
+        return np.array([[len(rows)] for rows in self.row_numbers])
 
-    def split(self, share: float, most: int, random: np.random.RandomState) -> tuple["Folds", "Folds"]:
-        """A random share of each fold's rows, and the rest."""
-        parts = [np.split(random.permutation(rows), [min(most, math.ceil(share * len(rows)))]) for rows in self.folds]
-        taken, rest = zip(*parts, strict=True)
-        return Folds(self.engine, self.table, list(taken)), Folds(self.engine, self.table, list(rest))
+    def first(self) -> Self:
+        """Return the first fold alone."""
+        return replace(self, row_numbers=self.row_numbers[:1])
 
-    def sample(self, most: int, random: np.random.RandomState) -> "Folds":
-        folds = [random.permutation(rows)[:most] if len(rows) > most else rows for rows in self.folds]
-        return Folds(self.engine, self.table, folds)
+    def split(self, fraction: float, max_rows: int, random: np.random.RandomState) -> tuple[Self, Self]:
+        """Return a random fraction of each fold's rows, and the rest."""
+        taken = []
+        rest = []
+        for rows in self.row_numbers:
+            shuffled = random.permutation(rows)
+            count = min(max_rows, math.ceil(fraction * len(rows)))
+            taken.append(shuffled[:count])
+            rest.append(shuffled[count:])
+        return replace(self, row_numbers=taken), replace(self, row_numbers=rest)
+
+    def sample(self, max_rows: int, random: np.random.RandomState) -> Self:
+        """Return up to `max_rows` random rows of each fold."""
+        samples = [random.permutation(rows)[:max_rows] if len(rows) > max_rows else rows for rows in self.row_numbers]
+        return replace(self, row_numbers=samples)
 
     def batches(self, size: int, random: np.random.RandomState) -> Iterator[Stored]:
-        """Without end. Each pass over a fold's rows has a new order, and leaves out an incomplete last batch."""
+        """Yield batches without end. Each pass has a new order, and leaves out an incomplete last batch."""
 
-        def row_numbers(rows: np.ndarray) -> Iterator[np.ndarray]:
+        def batches_of_fold(rows: np.ndarray) -> Iterator[np.ndarray]:
             while True:
                 yield from random.permutation(rows)[: len(rows) - len(rows) % size].reshape(-1, size)
 
-        for numbers in zip(*map(row_numbers, self.folds), strict=True):
+        for numbers in zip(*map(batches_of_fold, self.row_numbers), strict=True):
             yield self.table[np.stack(numbers)[:, None]]
 
-    def blocks(self, most: int) -> Iterator[tuple[Stored, np.ndarray]]:
-        """Every row once, in blocks of one shape, with 1 for each real row and 0 for padding."""
-        longest = max(map(len, self.folds))
-        count = math.ceil(longest / most)
-        width = count * math.ceil(longest / count)
-        numbers = np.stack([np.resize(rows, width) for rows in self.folds])[:, None]
-        real = np.stack([np.arange(width) < len(rows) for rows in self.folds])[:, None].astype(np.int64)
-        for block, flags in zip(np.split(numbers, count, -1), np.split(real, count, -1), strict=True):
-            yield self.table[block], flags
+    def blocks(self, max_rows: int) -> Iterator[tuple[Stored, np.ndarray]]:
+        """Yield every row once, in blocks of one shape. Beside each is a column of 1 for a real row, 0 for padding."""
+        longest = max(map(len, self.row_numbers))
+        count = math.ceil(longest / max_rows)
+        padded_length = count * math.ceil(longest / count)
+        numbers = np.stack([np.resize(rows, padded_length) for rows in self.row_numbers])[:, None]
+        is_real = (np.arange(padded_length) < self.sizes)[:, None].astype(np.int64)
+        for block, flags in zip(np.split(numbers, count, -1), np.split(is_real, count, -1), strict=True):
+            yield self.table[block], flags[..., None]

@@ -1,18 +1,19 @@
-"""One training run. The dealer and every worker go through it in step, or the user does alone in floats."""
+"""One training run, from a stacked table to the released model and its scores.
+
+The dealer and every worker go through it in step, or the user does alone in floats.
+"""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.errors import RangeError
-from ...schemas.jobs import Training
 from ...sharing.engine import Engine, Stored, Values
 from ..learners.base import Learner
-from ..learners.registry import learner_for, stages
-from ..privacy.disclosure import means_of_clusters
-from .folds import HELD_OUT_FRACTION, Folds, assemble
-from .scoring import scores
+from ..privacy.gate import Gate
+from .folds import HELD_OUT_FRACTION, Folds
+from .metrics import prefixed
+from .scoring import total_scores
 from .stepping import Stepper
 from .stopping import Stopper
 from .swarm import search
@@ -20,75 +21,72 @@ from .swarm import search
 SCORED_ROWS = 1024
 """Metrics on training rows come from a sample of this many at most."""
 COMPARED_ROWS = 4096
-"""Likewise the losses that choose between restarts and stop training."""
+"""The losses that choose between restarts and stop training come from this many at most."""
 FOLD_ROWS = 20_000
+"""Cross-validated metrics come from this many of each fold's rows at most."""
 REUSED_CELLS = range(50_000, 1 << 26)
-"""A table that is read twice is opened under a mask once. A smaller one gains nothing, and a larger one would cost too
-much memory: the dealer keeps the mask, and a worker both the opening and a share of the mask."""
+"""A table of such a size that is read twice is opened under a mask once. A smaller one gains nothing, and a larger one
+would cost too much memory: the dealer keeps the mask, and a worker both the opening and a share of the mask."""
 _SWARM_ROWS = 512
 
 
-def train(
-    engine: Engine, training: Training, tables: Sequence[tuple[Stored, Stored | None]], threshold: Stored | None = None
-) -> None:
-    """Releases the loss as it goes, and at the end the parameters and their scores."""
-    try:
-        table = assemble(engine, tables, training.features, learner_for(training).reach)
-        del tables  # they may be most of the memory
-        passes = training.steps * training.batch_size * (1 + (training.folds or 0)) / training.rows
-        if passes >= 2 and math.prod(table.shape) in REUSED_CELLS:
-            table = engine.for_reuse(table)
-        _train(engine, training, table, threshold)
-    except RangeError as error:
-        raise RangeError(f"{error} {learner_for(training).remedy}") from None
+class _Trained(NamedTuple):
+    stage: int
+    """The number of the last stage that was needed."""
+    learner: Learner
+    parameters: Stored
+    """One model for each fold."""
 
 
-def _train(engine: Engine, training: Training, table: Stored, threshold: Stored | None) -> None:
+def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
+    """Return the table in the form in which training reads it most cheaply. It uses `table` up."""
+    passes = learner.steps * learner.batch_size * (1 + (learner.folds or 0)) / learner.rows
+    if passes >= 2 and math.prod(table.shape) in REUSED_CELLS:
+        return engine.for_reuse(table)
+    return table
+
+
+def train(engine: Engine, gate: Gate, learner: Learner, table: Stored, threshold: Stored | None) -> None:
+    """Train a learner. Release the loss on the way, and at the end the model and the sums for its metrics."""
     engine.begin_checkpoints()
     # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
-    random, everything = np.random.RandomState(training.seed), np.arange(len(table))
-    # The first model has all rows and is the one returned. Each further one is tested on a fold it never saw.
-    tested = np.array_split(random.permutation(everything), training.folds) if training.folds else []
-    data = Folds(engine, table, [everything, *(np.delete(everything, rows) for rows in tested)])
+    random = np.random.RandomState(learner.seed)
+    all_rows = np.arange(len(table))
+    # The first model has all rows and is the one returned. Each further one is tested on a fold that it never saw.
+    test_rows = np.array_split(random.permutation(all_rows), learner.folds) if learner.folds else []
+    data = Folds(engine, table, [all_rows, *(np.delete(all_rows, rows) for rows in test_rows)])
     held_out = None
-    if training.patience:
+    if learner.patience:
         held_out, data = data.split(HELD_OUT_FRACTION, COMPARED_ROWS, random)
-    stepper = Stepper(data, random, training.guarded)
-    stage, learner, parameters = _fit(training, stepper, held_out, threshold)
-    result, first = {"stage": engine.constant(np.array([stage]))}, Folds(engine, table, data.folds[:1])
-    if training.guarded and training.task == "clustering":
-        means = means_of_clusters(first, parameters[:1].reshape(1, 1, training.clusters, -1), random)
-        parameters = engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
-        result["withheld"] = means["withheld"][0, 0]
-    result |= _named("train", scores(learner, first.sample(SCORED_ROWS, random), parameters[:1]))
-    if tested:
-        result |= _named("cv", scores(learner, Folds(engine, table, tested).sample(FOLD_ROWS, random), parameters[1:]))
-    if training.keep_shared:
-        engine.keep(parameters[0, 0])
-    else:
-        result["parameters"] = parameters[0, 0]
-    engine.release(stepper.steps_done, result, final=True)
+
+    stepper = Stepper(data, random, gate)
+    stage, learner, parameters = _train_stages(learner, stepper, held_out, threshold)
+    result: Values = {"stage": engine.constant(np.array([stage]))}
+    if gate.policy.limited:
+        result |= learner.limit_disclosure(data, parameters, random)
+        parameters = result.pop("parameters")
+
+    training_sample = data.first().sample(SCORED_ROWS, random)
+    result |= prefixed("train", total_scores(learner, training_sample, parameters[:1]))
+    if test_rows:
+        test_sample = Folds(engine, table, test_rows).sample(FOLD_ROWS, random)
+        result |= prefixed("cv", total_scores(learner, test_sample, parameters[1:]))
+    gate.result(result, stepper.steps_done, model=parameters[0, 0])
 
 
-def _fit(
-    training: Training, stepper: Stepper, held_out: Folds | None, threshold: Stored | None
-) -> tuple[int, Learner, Stored]:
-    """The last stage that was needed, its learner, and one model for each fold."""
-    random, learners = stepper.random, list(map(learner_for, stages(training)))
-    sample = stepper.data.sample(_SWARM_ROWS if training.search else COMPARED_ROWS, random)
-    stage = 0
+def _train_stages(learner: Learner, stepper: Stepper, held_out: Folds | None, threshold: Stored | None) -> _Trained:
+    """Train each size of model from the start, until one reaches the threshold or none is left."""
+    sample = stepper.data.sample(_SWARM_ROWS if learner.search else COMPARED_ROWS, stepper.random)
+    stages = learner.stages()
+    number = 0
     while True:
-        learner = learners[stage]
-        stopper = Stopper(learner, sample, held_out, threshold)
-        if training.search:
-            parameters = search(learner, stepper, sample, stopper)
+        stage = stages[number]
+        stopper = Stopper(stage, sample, held_out, threshold)
+        if stage.search:
+            parameters = search(stage, stepper, sample, stopper)
         else:
-            first = learner.start(stepper.data, training.copies, random)
-            parameters = stepper.train(learner, first, stopper.should_stop)
-        if learner is learners[-1] or stopper.reached_threshold(parameters):
-            return stage, learner, stopper.choose(parameters)
-        stage += 1
-
-
-def _named(prefix: str, values: Values) -> Values:
-    return {f"{prefix}_{name}": value for name, value in values.items()}
+            initial = stage.initial_parameters(stepper.data, stage.copies, stepper.random)
+            parameters = stepper.train(stage, initial, stopper.should_stop)
+        if number == len(stages) - 1 or stopper.reached_threshold(parameters):
+            return _Trained(number, stage, stopper.choose(parameters))
+        number += 1

@@ -1,67 +1,90 @@
 """Takes a learner through its steps, and reports the loss on the way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
-from ..learners.base import Learner, State
+from ..learners.base import Learner, Schedule, State
+from ..privacy.gate import Gate
 from .folds import Folds
 
 REPORTS = 40
-_BETWEEN_FENCINGS = 25
-_BETWEEN_REPORTS = 10, 200
+"""About how many reports of progress a run makes."""
+_MIN_STEPS_PER_REPORT = 10
+_MAX_STEPS_PER_REPORT = 200
+_STEPS_PER_CLIP = 25
 _LOSS_ROWS = 64  # losses add up as if batches were this long, which neither overflows nor rounds them away
 
 
 @dataclass(frozen=True)
-class _Step:
+class _StepFunctions:
+    """The functions that are traced. Equal learners make equal objects, and so share their circuits."""
+
     learner: Learner
 
-    def take(self, state: State, rows: Array, schedule: State) -> State:
-        news = self.learner.step(state, rows, schedule)
-        return state | news | {"loss": state["loss"] + news["loss"] * np.array(_LOSS_ROWS / rows.shape[-2])}
+    def step(self, state: State, loss: Array, rows: Array, schedule: Schedule) -> Mapping[str, object]:
+        next_state, batch_loss = self.learner.step(state, rows, schedule)
+        return {**next_state, "loss": loss + batch_loss * np.array(_LOSS_ROWS / rows.shape[-2])}
 
-    def fence(self, parameters: Array) -> State:
-        return {"parameters": ops.clip(parameters, self.learner.fence)}
+    def clip(self, parameters: Array) -> dict[str, Array]:
+        return {"parameters": ops.clip(parameters, self.learner.swarm_limit)}
+
+
+class _Stride(NamedTuple):
+    """Some steps that were taken together."""
+
+    steps: int
+    state: Values
+    """The state after them. Changes to it reach the next stride."""
+    loss: Stored
 
 
 class Stepper:
-    def __init__(self, data: Folds, random: np.random.RandomState, guarded: bool) -> None:
-        self.data, self.random, self.steps_done, self._guarded = data, random, 0, guarded
+    """Runs steps on batches of a job's rows, and counts them over all stages."""
+
+    def __init__(self, data: Folds, random: np.random.RandomState, gate: Gate) -> None:
+        self.data = data
+        self.random = random
+        self.steps_done = 0
+        self._gate = gate
 
     def report(self, steps: int, losses: Stored, rows: int) -> None:
-        """Count steps as done, and release the first fold's summed losses."""
+        """Count steps as done, and report the first fold's loss, which is a sum over `rows`."""
         self.steps_done += steps
-        news = {} if self._guarded else {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))}
-        self.data.engine.release(self.steps_done, news)
+        self._gate.progress(self.steps_done, {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))})
 
-    def _states(self, learner: Learner, parameters: Stored, steps: int, stride: int) -> Iterator[tuple[int, Values]]:
-        """After each stride, its number of steps and the state. The caller may change that state."""
-        engine, step = self.data.engine, _Step(learner).take
-        batch_size = min(learner.training.batch_size, self.data.fewest_rows)
-        batches, state = self.data.batches(batch_size, self.random), learner.fresh_state(self.data, parameters)
+    def _strides(self, learner: Learner, parameters: Stored, steps: int, stride: int) -> Iterator[_Stride]:
+        engine = self.data.engine
+        step = _StepFunctions(learner).step
+        batch_size = min(learner.batch_size, self.data.min_rows)
+        batches = self.data.batches(batch_size, self.random)
+        state = learner.initial_state(self.data, parameters)
         for first in range(0, steps, stride):
             numbers = range(first, min(first + stride, steps))
-            state["loss"] = engine.constant(np.zeros(parameters.shape[:2]))
+            loss = engine.constant(np.zeros(parameters.shape[:2]))
             for number in numbers:
-                state = engine.run(step, state, next(batches), learner.schedule(number, steps, batch_size))
-            yield len(numbers), state
+                state = engine.run(step, state, loss, next(batches), learner.schedule(number, steps, batch_size))
+                loss = state.pop("loss")
+            yield _Stride(len(numbers), state, loss)
 
     def train(self, learner: Learner, parameters: Stored, should_stop: Callable[[Stored], bool]) -> Stored:
-        steps = learner.training.steps
-        for count, state in self._states(learner, parameters, steps, int(np.clip(steps // REPORTS, *_BETWEEN_REPORTS))):
-            parameters = state["parameters"]
-            self.report(count, state["loss"][:, :1], count * _LOSS_ROWS)  # the first restart stands for all
+        """Return the parameters after all of the learner's steps, or after those until `should_stop`."""
+        steps_per_report = min(max(learner.steps // REPORTS, _MIN_STEPS_PER_REPORT), _MAX_STEPS_PER_REPORT)
+        for stride in self._strides(learner, parameters, learner.steps, steps_per_report):
+            parameters = stride.state["parameters"]
+            self.report(stride.steps, stride.loss[:, :1], stride.steps * _LOSS_ROWS)  # the first restart stands for all
             if should_stop(parameters):
                 break
         return parameters
 
     def search_locally(self, learner: Learner, parameters: Stored, steps: int) -> Stored:
-        for _, state in self._states(learner, parameters, steps, _BETWEEN_FENCINGS):
-            state |= self.data.engine.run(_Step(learner).fence, state["parameters"])
-            parameters = state["parameters"]
+        """Return a swarm's particles after some steps, kept within the swarm's limit. It reports nothing."""
+        for stride in self._strides(learner, parameters, steps, _STEPS_PER_CLIP):
+            parameters = self.data.engine.run(_StepFunctions(learner).clip, stride.state["parameters"])["parameters"]
+            stride.state["parameters"] = parameters
         return parameters

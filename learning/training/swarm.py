@@ -5,69 +5,87 @@ of them improved and which one leads all stay secret. Only the leader's loss goe
 """
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
 from ...sharing import ops
 from ...sharing.engine import Stored
-from ...sharing.ops import Array
-from ..learners.base import Learner, State
+from ...sharing.ops import Array, PublicArray
+from ..learners.base import Learner
 from .folds import Folds
-from .scoring import CLEARLY, best_copy, total_losses
+from .scoring import CLEAR_MARGIN, best_copy, total_losses
 from .stepping import REPORTS, Stepper
 from .stopping import Stopper
 
-INERTIA, ATTRACTION = 0.7, 1.4
+INERTIA = 0.7
+ATTRACTION = 1.4
+
+
+class _Swarm(TypedDict):
+    positions: Array
+    velocities: Array
+    bests: Array
+    """Each particle's best position so far."""
+    best_losses: Array
+    parameters: Array
+    """The leader: the best of the bests."""
+    losses: Array
+    """The leader's loss."""
 
 
 @dataclass(frozen=True)
 class _Flight:
-    fence: float
+    limit: float
 
-    def move(self, swarm: State, own_pull: Array, leader_pull: Array) -> State:
+    def move(self, swarm: _Swarm, own_pull: PublicArray, leader_pull: PublicArray) -> dict[str, Array]:
         here = swarm["positions"]
         pull = (swarm["bests"] - here) * own_pull + (swarm["parameters"] - here) * leader_pull
         velocities = INERTIA * swarm["velocities"] + pull
-        return {"positions": ops.clip(here + velocities, self.fence), "velocities": velocities}
+        return {"positions": ops.clip(here + velocities, self.limit), "velocities": velocities}
 
 
-def _remember(positions: Array, losses: Array, bests: Array, best_losses: Array) -> State:
-    improved = ops.negative(losses - (1 - CLEARLY) * best_losses)
-    bests, best_losses = ops.where(improved[..., None], positions, bests), ops.where(improved, losses, best_losses)
+def _update_bests(positions: Array, losses: Array, bests: Array, best_losses: Array) -> dict[str, Array]:
+    """Return each particle's best position and loss, and the leader's."""
+    improved = ops.negative(losses - (1 - CLEAR_MARGIN) * best_losses)
+    bests = ops.where(improved[..., None], positions, bests)
+    best_losses = ops.where(improved, losses, best_losses)
     return {"bests": bests, "best_losses": best_losses} | best_copy(bests, best_losses)
 
 
 def search(learner: Learner, stepper: Stepper, sample: Folds, stopper: Stopper) -> Stored:
-    """The leader's parameters. Losses are measured on `sample`."""
-    training, engine, random = learner.training, sample.engine, stepper.random
-    particles, local_steps = training.copies, training.steps // training.iterations
-    positions = learner.start(stepper.data, particles, random)
+    """Run a swarm, and return its leader's parameters. Losses are measured on `sample`."""
+    engine = sample.engine
+    particles = learner.copies
+    local_steps = learner.steps // learner.iterations
+    iterations_per_report = max(1, learner.iterations // REPORTS)
+
+    positions = learner.initial_parameters(stepper.data, particles, stepper.random)
     losses = total_losses(learner, sample, positions)
     swarm = {"positions": positions, "velocities": engine.constant(np.zeros(positions.shape))}
-    swarm |= engine.run(_remember, positions, losses, positions, losses)
-    stride, unreported = max(1, training.iterations // REPORTS), 0
-    for iteration in range(1, training.iterations + 1):
+    swarm |= engine.run(_update_bests, positions, losses, positions, losses)
+
+    unreported_steps = 0
+    for iteration in range(1, learner.iterations + 1):
         # The paper draws one pair of factors for the whole swarm, which confines it to the span of its start.
-        swarm |= engine.run(
-            _Flight(learner.fence).move, swarm, *ATTRACTION * random.uniform(size=(2, *positions.shape))
-        )
-        if training.search == "hpso":
-            both = stepper.search_locally(
-                learner, engine.join([swarm["positions"], swarm["bests"]], axis=1), local_steps
-            )
+        own_pull, leader_pull = ATTRACTION * stepper.random.uniform(size=(2, *positions.shape))
+        swarm |= engine.run(_Flight(learner.swarm_limit).move, swarm, own_pull, leader_pull)
+        if learner.search == "hpso":
+            both = engine.join([swarm["positions"], swarm["bests"]], axis=1)
+            both = stepper.search_locally(learner, both, local_steps)
             losses = total_losses(learner, sample, both)
-            swarm |= {
-                "positions": both[:, :particles],
-                "bests": both[:, particles:],
-                "best_losses": losses[:, particles:],
-            }
+            swarm["positions"] = both[:, :particles]
+            swarm["bests"] = both[:, particles:]
+            swarm["best_losses"] = losses[:, particles:]
         else:
             losses = total_losses(learner, sample, swarm["positions"])
-        swarm |= engine.run(_remember, swarm["positions"], losses[:, :particles], swarm["bests"], swarm["best_losses"])
-        unreported += local_steps
-        if iteration % stride == 0 or iteration == training.iterations:
-            stepper.report(unreported, swarm["losses"], len(sample.folds[0]))
-            unreported = 0
+        swarm |= engine.run(
+            _update_bests, swarm["positions"], losses[:, :particles], swarm["bests"], swarm["best_losses"]
+        )
+        unreported_steps += local_steps
+        if iteration % iterations_per_report == 0 or iteration == learner.iterations:
+            stepper.report(unreported_steps, swarm["losses"], len(sample.row_numbers[0]))
+            unreported_steps = 0
             if stopper.should_stop(swarm["parameters"]):
                 break
     return swarm["parameters"]

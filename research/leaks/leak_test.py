@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...client.jobs.preparing import prepare
-from ...client.jobs.sdcd import prepare_divided
-from ...learning.options import CLUSTERING, Options
+from ...client.jobs.sdcd import prepare_sdcd
+from ...learning.learners.registry import learner_named
+from ...learning.programs.train import Train
 from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
@@ -85,12 +86,13 @@ def _iris() -> dict[str, np.ndarray]:
 
 def _sdcd_findings(learner: str) -> list[Finding]:
     settings: dict[str, Any] = {"learner": learner, "epochs": 10}
-    if learner in CLUSTERING:
+    if not learner_named(learner).needs_target:
         settings |= {"clusters": 3}
     elif learner == "fuzzy":
         settings |= {"epochs": 4, "task": "regression"}
     table = _iris()
-    prepared = prepare_divided(table, Choices(_TARGET), Options.checked(**settings))
+    options = Train.parse_options(settings | {"target": _TARGET})
+    prepared = prepare_sdcd(options, table, Choices(None))
     truth = np.asarray(prepared.matrix)[:, :_FEATURES]
     recording = record_job(table, _TARGET, protocol="sdcd", warn=lambda _: None, **settings)
     parties = (COORDINATOR, *recording.workers)
@@ -99,12 +101,13 @@ def _sdcd_findings(learner: str) -> list[Finding]:
 
 def _secure_findings(learner: str, fault: str | None) -> list[Finding]:
     settings: dict[str, Any] = {"learner": learner, "steps": 12, "batch_size": _ROWS}
-    if learner in CLUSTERING:
+    if not learner_named(learner).needs_target:
         settings |= {"clusters": 3, "restarts": 2}
     elif learner == "fuzzy":
         settings |= {"rules": 8}
     table = _iris()
-    prepared = prepare([table], Choices(_TARGET), Options.checked(**settings), NotImplemented)
+    options = Train.parse_options(settings | {"target": _TARGET})
+    prepared = prepare(Train, options, [table], Choices(None), NotImplemented)
     matrix = np.asarray(prepared.matrix)
     recording = record_job(table, _TARGET, stream=FAULTS[fault] if fault else Stream, **settings)
 

@@ -8,12 +8,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...learning.learners.base import Learner
+from ...learning.learners.kmeans import KMeans
+from ...learning.learners.mlp import Network
+from ...learning.programs.sdcd import Sdcd
 from ...learning.sdcd import fuzzy
-from ...learning.sdcd.jobs import server_for
 from ...learning.sdcd.neural_gas import NeuralGas
 from ...learning.sdcd.parties import Link
 from ...schemas.cluster import COORDINATOR
-from ...schemas.jobs import Training
 from ...schemas.rounds import SdcdReply, SdcdStep
 from .recording import Recording
 from .tapping import FrameKey, Frames
@@ -40,7 +42,7 @@ class _View:
     """All that one party has to work with."""
 
     exchanges: list[_Exchange]
-    training: Training
+    learner: Learner
     workers: int
     is_server_0: bool
 
@@ -48,24 +50,24 @@ class _View:
         return [exchange for exchange in self.exchanges if exchange.step == step]
 
     def unknown_rows(self) -> np.ndarray:
-        return np.full((self.training.rows, self.training.features), np.nan)
+        return np.full((self.learner.rows, self.learner.features), np.nan)
 
 
 def rebuilt(recording: Recording, party: str) -> np.ndarray:
     """Return the rows, up to a factor and a shift for each column. A row that never came up is NaN."""
-    training = recording.model.training
-    view = _View(_exchanges(recording, party), training, len(recording.workers), party == COORDINATOR)
+    learner = recording.model.learner
+    view = _View(_exchanges(recording, party), learner, len(recording.workers), party == COORDINATOR)
     with np.errstate(all="ignore"):
-        if training.learner == "mlp":
+        if learner.name == "mlp":
             return _network_at_server_0(view) if view.is_server_0 else _network_at_a_worker(view)
-        if training.learner == "fuzzy":
+        if learner.name == "fuzzy":
             return _fuzzy(view)
         return _clusters(view)
 
 
 def _exchanges(recording: Recording, party: str) -> list[_Exchange]:
     frames = recording.frames(party)
-    answered_steps = _ANSWERED_STEPS[recording.model.training.learner]
+    answered_steps = _ANSWERED_STEPS[recording.model.learner.name]
     workers = recording.workers if party == COORDINATOR else (party,)
     questions = sorted(key for key in frames if key[:3] == (COORDINATOR, workers[0], "step"))
     exchanges = []
@@ -102,8 +104,8 @@ def _network_at_server_0(view: _View) -> np.ndarray:
 
 def _network_at_a_worker(view: _View) -> np.ndarray:
     """Use that p1 is a common factor times weight times input, and the first input is 1. The weights drift slowly."""
-    training = view.training
-    ratios = np.full((training.rows, training.hidden[0], training.features), np.nan)
+    learner = cast(Network, view.learner)
+    ratios = np.full((learner.rows, learner.hidden[0], learner.features), np.nan)
     for exchange in view.at_step("9"):
         p1 = exchange.sent[0]
         ratios[exchange.first_row] = p1[:, 1:] / p1[:, :1]
@@ -116,7 +118,7 @@ def _network_at_a_worker(view: _View) -> np.ndarray:
 def _fuzzy(view: _View) -> np.ndarray:
     """Use that the centres are the public grid plus the updates. Server 0 gets x - a, and a worker beta / alpha."""
     rows = view.unknown_rows()
-    ranges = np.array([-1.0, 1.0])[:, None, None].repeat(view.training.features, 1)
+    ranges = np.array([-1.0, 1.0])[:, None, None].repeat(view.learner.features, 1)
     centres = fuzzy.grid(ranges)[..., 0]
     for exchange in view.exchanges:
         if exchange.step == "2" and view.is_server_0:
@@ -144,7 +146,7 @@ def _clusters(view: _View) -> np.ndarray:
     gaps = _gaps(view)
     own_rows = np.array([gap.row for gap in gaps])
     start_rows = np.array([gap.start_row for gap in gaps])
-    identity = np.eye(view.training.rows)
+    identity = np.eye(view.learner.rows)
     solution = np.linalg.lstsq(identity[own_rows] - identity[start_rows], np.array([gap.difference for gap in gaps]))[0]
     rows = view.unknown_rows()
     rows[own_rows] = solution[own_rows]
@@ -153,11 +155,11 @@ def _clusters(view: _View) -> np.ndarray:
 
 def _gaps(view: _View) -> list[_Gap]:
     """Follow the reference vectors' movements, and take them off each difference that a message shows."""
-    training = view.training
+    learner = cast(KMeans, view.learner)
     # Only its public rates and pulls are used, so it needs no link.
-    server = cast(NeuralGas, server_for(training, cast(Link, None)))
+    server = cast(NeuralGas, Sdcd(learner=learner).server(cast(Link, None)))
     start_rows = view.exchanges[0].sent[0].astype(int)
-    moved = np.zeros((training.clusters, training.features))
+    moved = np.zeros((learner.clusters, learner.features))
     steps_done = 0
     gaps = []
     for exchange in view.exchanges:
@@ -167,7 +169,7 @@ def _gaps(view: _View) -> list[_Gap]:
         elif exchange.step == "4":
             change = view.workers * exchange.sent[0]
             if not view.is_server_0:
-                pulls = server.rate(steps_done / training.steps) * server.pulls
+                pulls = server.rate(steps_done / learner.steps) * server.pulls
                 for rank, vector in enumerate(_most_changed(change, pulls)):
                     differences[vector] = change[vector] / pulls[rank] + moved[vector]
             moved = moved + change

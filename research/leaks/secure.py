@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...learning.learners.base import Learner
+from ...learning.privacy.gate import Gate
 from ...learning.training.loop import train
-from ...schemas.jobs import Training
+from ...schemas.jobs import ReleasePolicy
 from ...sharing.engine import PlainEngine, Values
 from ...sharing.ring import WORD, decode
 from .recording import Recording
@@ -48,21 +50,21 @@ class _BatchNotingEngine(PlainEngine):
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         outputs = super().run(function, *arguments)
         if _is_step(outputs):
-            _state, rows, _schedule = arguments
+            _state, _loss, rows, _schedule = arguments
             self.batches.append(rows[0, 0])
         return outputs
 
 
-def true_batches(training: Training, matrix: np.ndarray) -> np.ndarray:
+def true_batches(learner: Learner, matrix: np.ndarray) -> np.ndarray:
     """Return each step's features as [steps, rows, features]. Which rows a step takes is public."""
     engine = _BatchNotingEngine()
-    train(engine, training, [(matrix, None)])
-    return np.array(engine.batches)[..., : training.features]
+    train(engine, Gate(engine, ReleasePolicy()), learner, matrix, None)
+    return np.array(engine.batches)[..., : learner.features]
 
 
 def view_of(recording: Recording, group: Sequence[str]) -> GroupView:
     """Return what a group makes of the job's openings."""
-    batch_size = recording.model.training.batch_size
+    batch_size = recording.model.learner.batch_size
     steps = []
     masked = []
     for outline, unmasked in zip(recording.circuits, recording.unmasked(group), strict=True):
@@ -97,8 +99,8 @@ def _centred_halves(steps: np.ndarray) -> list[np.ndarray]:
 
 def guesses(recording: Recording, group: Sequence[str], view: GroupView, matrix: np.ndarray) -> dict[str, Guess]:
     """Return a group's guess at the rows by each method."""
-    training = recording.model.training
-    truth = true_batches(training, matrix)
+    learner = recording.model.learner
+    truth = true_batches(learner, matrix)
     found = {
         "opened values": best_guess(view.columns, truth),
         "differences between steps": best_guess(np.diff(view.columns, axis=0), np.diff(truth, axis=0)),
@@ -106,5 +108,5 @@ def guesses(recording: Recording, group: Sequence[str], view: GroupView, matrix:
     shares = [share for party in group for share in recording.chunks(party)]
     if shares:
         total = decode(np.sum(shares, axis=0))
-        found["stored shares"] = Guess(total[:, : training.features], matrix[:, : training.features])
+        found["stored shares"] = Guess(total[:, : learner.features], matrix[:, : learner.features])
     return found

@@ -4,7 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from ...learning.federated import planning
+from ...learning.federated.options import FederatedOptions
 from ...tables.encoding import EncodedTable, encode_table
 from ..comparison import Run, Scenario
 from .experiments import Budget, Result, Results
@@ -50,9 +50,9 @@ def _run(table: EncodedTable, split: str, method: str, seed: int) -> Run:
     FedAvg reaches the time long before the merges, and the other strategies the merges long before the time.
     """
     if METHODS[method]["strategy"] == "fedavg":
-        options = planning.options(**METHODS[method], seed=seed, merges=_MERGES)
+        options = FederatedOptions.checked(**METHODS[method], seed=seed, merges=_MERGES)
         return Scenario(table, _GATEWAYS, split, _STRAGGLERS, time=None).run(options)
-    options = planning.options(**METHODS[method], seed=seed)
+    options = FederatedOptions.checked(**METHODS[method], seed=seed)
     return Scenario(table, _GATEWAYS, split, _STRAGGLERS, time=1.2 * _TIME).run(options)
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine import Values
 from ..protocols.lookups import is_zero
 from ..ring import WORD, Masked, Shape, Shared
 from ..tracing.circuits import FAULT_WORD, Argument, Circuit, circuit_for
@@ -59,7 +60,7 @@ class SecureEngine(ABC):
         self._fault_word = np.zeros(1, WORD)
         self._buffers = lru_cache(maxsize=4)(Buffers)
 
-    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> dict[str, Shared]:
+    def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> Values:
         circuit, inputs, secrets = circuit_for(function, arguments)
         if self._resumer.skipping:
             return self._resumer.skip(circuit)

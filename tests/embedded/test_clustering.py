@@ -9,7 +9,6 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
 from warifu.client import InputError
-from warifu.learning.learners.registry import learner_for
 from warifu.tables.explaining import centres
 
 LEARNERS = ["kmeans", "neural-gas"]
@@ -20,8 +19,9 @@ def features(name):
 
 
 def blobs(sizes, seed=0):
-    """Tight groups far apart, and each row's group."""
-    random, groups = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    """Return tight groups far apart, and each row's group."""
+    random = np.random.default_rng(seed)
+    groups = np.repeat(range(len(sizes)), sizes)
     places = np.column_stack(np.divmod(np.arange(len(sizes)), 6)) * 10
     return pd.DataFrame(places[groups] + random.normal(0, 0.2, (len(groups), 2)), columns=["a", "b"]), groups
 
@@ -29,7 +29,8 @@ def blobs(sizes, seed=0):
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("name", available("iris", "wine", "sonar", "bcw"))
 def test_secure_centres_are_the_plain_ones_and_as_good_as_scikit_learns(both, learner, name):
-    rows, clusters = features(name), dataset(name).target.nunique()
+    rows = features(name)
+    clusters = dataset(name).target.nunique()
     secure, plain = both(rows, learner=learner, clusters=clusters)
     assert np.abs(secure.parameters - plain.parameters).max() < 1e-3
     inertia = KMeans(clusters, n_init=10, random_state=0).fit(scale(rows)).inertia_
@@ -39,19 +40,23 @@ def test_secure_centres_are_the_plain_ones_and_as_good_as_scikit_learns(both, le
 
 def test_step_is_lloyds(plain):
     x = scale(features("wine"))
-    learner, start = learner_for(plain(features("wine"), learner="kmeans", clusters=4).training), x[:4]
-    moved = learner.step({"parameters": start.reshape(-1)}, x, learner.schedule(0, 1, len(x)))["parameters"]
-    assert moved == pytest.approx(KMeans(4, init=start, n_init=1, max_iter=1).fit(x).cluster_centers_.reshape(-1))
+    learner = plain(features("wine"), learner="kmeans", clusters=4).learner
+    start = x[:4]
+    state, _ = learner.step({"parameters": start.reshape(-1)}, x, learner.schedule(0, 1, len(x)))
+    assert state["parameters"] == pytest.approx(
+        KMeans(4, init=start, n_init=1, max_iter=1).fit(x).cluster_centers_.reshape(-1)
+    )
 
 
 def test_neural_gas_step_is_the_weighted_mean_of_equation_6(plain):
     x = scale(features("iris"))
-    learner, start = learner_for(plain(features("iris"), learner="neural-gas", clusters=3).training), x[[0, 60, 120]]
+    learner = plain(features("iris"), learner="neural-gas", clusters=3).learner
+    start = x[[0, 60, 120]]
     by_rank = np.exp(-np.arange(3) / 0.8)
     weights = by_rank[np.square(x[:, None] - start).sum(-1).argsort().argsort()]
-    moved = learner.step({"parameters": start.reshape(1, -1)}, x, {"rate": 1.0, "by_rank": by_rank})["parameters"]
+    state, _ = learner.step({"parameters": start.reshape(1, -1)}, x, {"rate": 1.0, "pull_by_rank": by_rank})
     pulls = (weights[..., None] * (x[:, None] - start)).sum(0)
-    assert moved.reshape(3, 4) == pytest.approx(start + pulls / (weights.sum(0)[:, None] + 0.5))
+    assert state["parameters"].reshape(3, 4) == pytest.approx(start + pulls / (weights.sum(0)[:, None] + 0.5))
 
 
 @pytest.mark.parametrize(("clusters", "rounds"), [(3, 7), (32, 8)])
@@ -94,7 +99,7 @@ def test_target_is_kept_out_of_the_clusters(plain):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({}, "--clusters"), ({"clusters": 7}, "at least 7 rows"), ({"clusters": 2, "hidden": 3}, "--hidden is for")],
+    [({}, "`clusters`"), ({"clusters": 7}, "at least 7 rows"), ({"clusters": 2, "hidden": 3}, "`hidden` is for")],
 )
 def test_impossible_requests_are_refused(plain, settings, message):
     with pytest.raises(InputError, match=message):

@@ -3,9 +3,11 @@
 import hashlib
 import logging
 import struct
+from functools import partial
 
 import pytest
 from community import approve_all, deliver_orders, entries, logged_refusal
+from plans import planned, with_settings
 from samples import dataset
 from servers import wait_until
 
@@ -13,11 +15,11 @@ from warifu.client import NotPermittedError, WarifuError
 from warifu.client.stored import StoredTable
 from warifu.party import contexts
 from warifu.party.keys import digest, new_id
-from warifu.research.leaks.recording import readable
+from warifu.research.leaks.tapping import readable
 from warifu.schemas import control
 from warifu.schemas.consent import Consent, Revoke
 from warifu.schemas.errors import BadMessageError
-from warifu.schemas.jobs import JobRecord
+from warifu.schemas.jobs import JobRecord, ReleasePolicy
 from warifu.schemas.people import Order
 
 IRIS = dataset("iris").rename(columns={"target": "diagnosis_column"})
@@ -55,12 +57,6 @@ def signed_by(user, record):
     return user.connection.keyring.sign(record)
 
 
-def changed(user, signed, **changes):
-    """Return a job with other settings, signed anew by this user."""
-    job = JobRecord.unpack(signed.content)
-    return signed_by(user, job.replace(training=job.training.replace(**changes)))
-
-
 def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, table):
     bob = community.user(name="bob")
     tables = [table, community.table(bob, IRIS, rex)]
@@ -86,7 +82,7 @@ def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, tabl
 def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann, rex, table):
     signed = rex.train(table, **QUICK).signed()
     job = JobRecord.unpack(signed.content)
-    other_job = changed(rex, signed, steps=1)
+    other_job = signed_by(rex, with_settings(job, steps=1))
     mole = community.user("researcher", "mole")
     (entry,) = entries(ann, "consent")
     (consent,) = ann.inbox.request(entry.id).consents(ann.connection)
@@ -119,15 +115,33 @@ def test_owner_is_not_shown_one_job_and_made_to_sign_another(community, ann, rex
         ann.inbox.approve(entry.id)
 
 
+def without_limits(job):
+    return job.replace(release=ReleasePolicy(limited=False))
+
+
+def as_learner(job, **options):
+    """Return a job with the learner that the submitter's own tables would get."""
+    task = "clustering" if "clusters" in options else "classification"
+    outputs = 0 if "clusters" in options else 3
+    columns = len(job.inputs.tables[0].columns)
+    return job.replace(spec=planned(task, job.rows, columns - outputs, outputs, **options).spec())
+
+
 @pytest.mark.parametrize(
-    "changes",
-    [{"guarded": False}, {"batch_size": 9}, {"folds": 16}, {"learner": "kmeans", "task": "clustering", "clusters": 31}],
+    ("alter", "rule"),
+    [
+        (without_limits, "must keep to the disclosure limits"),
+        (partial(with_settings, batch_size=9), "`batch_size` must be at least 10"),
+        (partial(with_settings, folds=16), "Each of the `folds`"),
+        (partial(as_learner, learner="kmeans", clusters=31), "5 rows for each of the `clusters`"),
+        (partial(as_learner, learner="fuzzy", rules=5), "must not start on single rows"),
+    ],
 )
-def test_worker_enforces_the_disclosure_limits_even_with_consent(community, ann, rex, table, changes):
-    signed = rex.train(table, **QUICK).signed()
+def test_worker_enforces_the_disclosure_limits_even_with_consent(community, ann, rex, table, alter, rule):
+    job = JobRecord.unpack(rex.train(table, **QUICK).signed().content)
     grant = signed_by(ann, ann.grants.add(table, "rex"))
-    with pytest.raises(NotPermittedError, match="other people's tables"):
-        prepare(community, changed(rex, signed, **changes), grant)
+    with pytest.raises(NotPermittedError, match=f"{rule}.*other people's tables"):
+        prepare(community, signed_by(rex, alter(job)), grant)
 
 
 def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, ann, rex, table):

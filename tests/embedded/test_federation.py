@@ -16,7 +16,7 @@ from warifu.client import InputError, Model, NotPermittedError, WarifuError
 from warifu.csp_gateway.offers import Offers
 from warifu.learning.federated.arrays import update_words
 from warifu.learning.federated.suggestions import FIRST_WEIGHTS
-from warifu.research.leaks.recording import readable
+from warifu.research.leaks.tapping import readable
 from warifu.schemas import federation
 from warifu.schemas.control import Done
 

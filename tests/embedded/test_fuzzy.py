@@ -8,8 +8,7 @@ import pytest
 from samples import dataset, folds
 from scipy.optimize import approx_fprime
 
-from warifu.learning.learners.fuzzy import FAINTEST
-from warifu.learning.learners.registry import learner_for
+from warifu.learning.learners.fuzzy import DEFAULT_RULE_STRENGTH
 from warifu.research.papers.functions import FUZZY, PAPERS_ERRORS, sample
 from warifu.tables.explaining import rules
 
@@ -19,18 +18,21 @@ def test_gradient_is_the_numerical_one(plain):
     model = plain(
         dataset("iris")[["sepal width (cm)", "petal width (cm)", "target"]], "target", learner="fuzzy", rules=4
     )
-    learner, x, y = learner_for(model.training), random.uniform(-1, 1, (7, 2)), random.normal(size=(7, 3))
+    learner = model.learner
+    x = random.uniform(-1, 1, (7, 2))
+    y = random.normal(size=(7, 3))
     parameters = random.normal(size=learner.size)
-    numerical = approx_fprime(parameters, lambda p: np.square(learner.answer(p, x) - y).sum() / 2)
+    numerical = approx_fprime(parameters, lambda p: np.square(learner.predict(p, x) - y).sum() / 2)
+    gradient, _ = learner.batch_gradient(parameters, np.hstack([x, y]), {})
     # The last three are the default answer, which is not trained.
-    assert learner.gradient(parameters, x, y)[0][:-3] == pytest.approx(numerical[:-3], abs=1e-5)
+    assert gradient.values[:-3] == pytest.approx(numerical[:-3], abs=1e-5)
 
 
 @pytest.mark.parametrize("equation", FUZZY)
 def test_error_is_below_the_papers(plain, equation):
     train, test = sample(equation, 0)
     model = plain(train, "y", test=test, learner="fuzzy")
-    assert model.training.rules == (81,)
+    assert model.learner.rules == (81,)
     assert model.metrics["test_rmse"] ** 2 * 1e4 < PAPERS_ERRORS[equation]
 
 
@@ -45,7 +47,7 @@ def test_secure_grid_matches_plain(both):
 def test_many_inputs_get_scattered_rules(both):
     train, test = next(folds("wine"))
     secure, plain = both(train, "target", test=test, learner="fuzzy", steps=60)
-    assert (secure.training.grid, secure.training.rules) == (False, (24,))
+    assert (secure.learner.grid, secure.learner.rules) == (False, (24,))
     assert secure.metrics["test_accuracy"] == plain.metrics["test_accuracy"] > 0.9
     assert np.abs(secure.parameters - plain.parameters).max() < 2e-3
 
@@ -53,12 +55,12 @@ def test_many_inputs_get_scattered_rules(both):
 def test_grid_grows_until_the_threshold_is_reached(both, plain):
     train, _ = sample(25, 0)
     secure, same = both(train, "y", learner="fuzzy", stop_at=1e-3, steps=60)
-    assert secure.training.rules == same.training.rules
-    assert secure.training.rules[0] in (9, 16, 25, 36)
+    assert secure.learner.rules == same.learner.rules
+    assert secure.learner.rules[0] in (9, 16, 25, 36)
     assert secure.report.steps == same.report.steps < 6 * 60
     assert secure.metrics["train_rmse"] ** 2 < 1e-3
-    assert plain(train, "y", learner="fuzzy", stop_at=0.5).training.rules == (4,)
-    assert plain(train, "y", learner="fuzzy", stop_at=1e-12, patience=1, steps=30).training.rules == (49,)
+    assert plain(train, "y", learner="fuzzy", stop_at=0.5).learner.rules == (4,)
+    assert plain(train, "y", learner="fuzzy", stop_at=1e-12, patience=1, steps=30).learner.rules == (49,)
 
 
 def test_row_far_from_every_rule_gets_the_mean(client, plain):
@@ -79,8 +81,8 @@ def test_rules_in_the_users_units_give_the_models_answers(plain):
             for r in found
         ]
     )
-    answers = (np.array([r.consequent["y"] for r in found]) @ strengths + FAINTEST * default.answer) / (
-        strengths.sum(0) + FAINTEST
+    answers = (np.array([r.consequent["y"] for r in found]) @ strengths + DEFAULT_RULE_STRENGTH * default.answer) / (
+        strengths.sum(0) + DEFAULT_RULE_STRENGTH
     )
     assert answers == pytest.approx(model.predict(test))
     centres = {name: [r.conditions[at].centre for r in found] for at, name in enumerate(["dose", "age"])}

@@ -14,7 +14,7 @@ from samples import dataset
 from warifu.party import reputation
 from warifu.party.keys import new_id
 from warifu.party.letters import seal_letter
-from warifu.research.leaks.recording import readable
+from warifu.research.leaks.tapping import readable
 from warifu.schemas.control import Ping, Relay, Relays
 from warifu.schemas.errors import WarifuError
 from warifu.schemas.letters import PackedLetter

@@ -12,14 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lost_frames import LostFrames, after
+from plans import planned, with_settings
 from samples import dataset
 from servers import wait_until
 
 from warifu.client.connection import Connection
 from warifu.client.jobs.releases import open_release
 from warifu.client.transfers import upload
-from warifu.learning.defaults import settle
-from warifu.learning.options import Options
 from warifu.local.embedded import EmbeddedCluster
 from warifu.local.setup import init_cluster
 from warifu.party import letters
@@ -33,7 +32,7 @@ from warifu.research.leaks.recording import client_on, record_job
 from warifu.research.leaks.tapping import TappedBus
 from warifu.schemas import control
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
-from warifu.schemas.jobs import JobRecord
+from warifu.schemas.jobs import JobInputs, JobRecord, ReleasePolicy
 from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.rounds import Frame
 from warifu.schemas.wire import pack, unpack
@@ -56,8 +55,9 @@ def keyrings(cluster):
 
 def job_on(use):
     """Return a small job of the admin's on a table of two features and a target."""
-    training = settle(Options(steps=2), "regression", use.rows, 2, 1)
-    return JobRecord(id=new_id(), submitter="admin", training=training, tables=(use,), description=b"")
+    spec = planned("regression", use.rows, 2, 1, steps=2).spec()
+    inputs = JobInputs(tables=(use,))
+    return JobRecord(id=new_id(), submitter="admin", inputs=inputs, spec=spec, release=ReleasePolicy(), description=b"")
 
 
 def flipped(data, at):
@@ -204,13 +204,14 @@ def test_worker_verifies_a_job_itself(cluster, keyrings):
     job = job_on(use)
     signed = keyrings["admin"].sign(job)
     refused = [
-        (NotPermittedError, signed.replace(content=job.replace(training=job.training.replace(steps=3)).pack())),
+        (NotPermittedError, signed.replace(content=with_settings(job, steps=3).pack())),
         (NotPermittedError, keyrings["coordinator"].sign(job)),
         (NotPermittedError, keyrings["coordinator"].sign(job).replace(signer="admin")),
         (NotPermittedError, keyrings["coordinator"].sign(job.replace(submitter="coordinator"))),
+        (InputError, keyrings["admin"].sign(job.replace(spec=job.spec.replace(program="unknown/1")))),
         (InputError, keyrings["admin"].sign(job_on(use.replace(version=b"older")))),
         (InputError, keyrings["admin"].sign(job_on(use.replace(columns=(0, 1, 3))))),
-        (InputError, keyrings["admin"].sign(job.replace(training=job.training.replace(hidden=(4096, 4096))))),
+        (InputError, keyrings["admin"].sign(with_settings(job, hidden=(4096, 4096)))),
     ]
 
     def prepare(job):

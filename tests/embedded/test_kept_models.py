@@ -63,7 +63,7 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
         coordinator = cluster.services["coordinator"]
         deliver_orders(coordinator, coordinator.keyring.sign(Order(action="forget", subject=job.id)))
         assert (model.predict(IRIS) == IRIS.target).mean() == pytest.approx(model.metrics["test_accuracy"], abs=0.01)
-        disguised = replace(model, training=model.training.replace(task="regression"))
+        disguised = replace(model, learner=model.learner.replace(task="regression"))
         with pytest.raises(WarifuError, match="keeps no such model"):
             disguised.decide(np.zeros((1, 4)))
         job.forget()
@@ -87,7 +87,7 @@ def test_commands(warifu, request, iris_csv, tmp_path, where):
     predicted = pd.read_csv(io.StringIO(warifu(*on, "predict", "model", iris_csv).stdout))
     assert list(predicted.columns) == ["prediction"]
     assert np.mean(predicted.prediction == IRIS.target) > 0.95
-    with pytest.raises(InputError, match="--profile"):
+    with pytest.raises(InputError, match="`profile`"):
         Model.load(tmp_path / "model").predict(IRIS)
     assert "stays in shares" in warifu("export", "model", "--onnx", "m.onnx", status=2).stderr
     warifu(*on or ["--profile", "model.cluster/admin"], "job", "forget", json.loads(done.stdout)["job"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from plans import planned
 from samples import available, dataset, folds
 from scipy.optimize import approx_fprime
 from sklearn.linear_model import Ridge
@@ -11,24 +12,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from warifu.client import InputError, WarifuError, connect
-from warifu.learning.defaults import settle
-from warifu.learning.learners.registry import learner_for
-from warifu.learning.options import Options
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("hidden", [(3,), (4, 2, 3)])
 def test_gradient_is_the_numerical_one(task, hidden):
-    random, outputs = np.random.default_rng(0), 3 if task == "classification" else 1
-    network = learner_for(settle(Options(hidden=hidden), task, 6, 2, outputs))
-    x, y = random.normal(size=(6, 2)), np.eye(3)[random.integers(3, size=6)][:, :outputs]
-    parameters = random.normal(size=network.decaying().shape)
+    random = np.random.default_rng(0)
+    outputs = 3 if task == "classification" else 1
+    network = planned(task, 6, 2, outputs, hidden=hidden).learner
+    x = random.normal(size=(6, 2))
+    y = np.eye(3)[random.integers(3, size=6)][:, :outputs]
+    parameters = random.normal(size=network.size)
 
     def loss(parameters):
-        sums = network.answer(parameters, x)
+        sums = network.predict(parameters, x)
         return (np.logaddexp(0, sums) - y * sums).sum() if task == "classification" else np.square(sums - y).sum() / 2
 
-    assert network.gradient(parameters, x, y)[0] == pytest.approx(approx_fprime(parameters, loss), abs=1e-5)
+    assert network.gradient(parameters, x, y).values == pytest.approx(approx_fprime(parameters, loss), abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -79,19 +79,30 @@ def test_reported_metrics_are_those_of_the_returned_model(client):
 
 
 @pytest.mark.parametrize("protocol", ["secure", "plain"])
-@pytest.mark.parametrize("name", ["iris", "diabetes"])
-@pytest.mark.parametrize("rate", [1e-12, 1e-5, 3, 30, 1e3, 1e6, 1e300])
-def test_absurd_rate_gives_a_sound_model_or_says_what_to_change(client, protocol, name, rate):
-    try:
-        model = client.train(
-            dataset(name), "target", learning_rate=rate, steps=40, hidden=8, protocol=protocol
-        ).result()
-    except WarifuError as error:
-        outcome = str(error)
-    else:
-        sound = model.metrics.get("train_accuracy", 0) > 0.9 or model.metrics.get("train_r2", 0) > 0.4
-        outcome = "sound" if sound else f"garbage: {model.metrics}"
-    assert outcome == "sound" or outcome.count("--learning-rate") == 1
+@pytest.mark.parametrize(
+    ("name", "rate", "remedy"),
+    [
+        *((name, rate, "Raise") for name in ("iris", "diabetes") for rate in (1e-12, 1e-5)),
+        *((name, rate, "Lower") for name in ("iris", "diabetes") for rate in (1e3, 1e6, 1e300)),
+        ("iris", 30, "Lower"),
+        ("diabetes", 3, "Lower"),
+        ("diabetes", 30, "Lower"),
+    ],
+)
+def test_absurd_rate_fails_and_says_which_way_to_change_it(client, protocol, name, rate, remedy):
+    job = client.train(dataset(name), "target", learning_rate=rate, steps=40, hidden=8, protocol=protocol)
+    with pytest.raises(WarifuError) as failure:
+        job.result()
+    assert failure.value.remedy.startswith(f"{remedy} `learning_rate`")
+
+
+@pytest.mark.parametrize("protocol", ["secure", "plain"])
+@pytest.mark.parametrize(
+    ("name", "rate", "metric", "least"), [("iris", 3, "accuracy", 0.9), ("diabetes", 0.12, "r2", 0.4)]
+)
+def test_bold_rate_that_works_gives_its_model(client, protocol, name, rate, metric, least):
+    job = client.train(dataset(name), "target", learning_rate=rate, steps=40, hidden=8, protocol=protocol)
+    assert job.result().metrics[f"train_{metric}"] > least
 
 
 def test_extreme_outlier_and_extreme_units_train_like_plain(client):
@@ -105,21 +116,22 @@ def test_extreme_outlier_and_extreme_units_train_like_plain(client):
 
 
 @pytest.mark.parametrize(
-    ("settings", "named"),
+    ("settings", "field", "words"),
     [
-        ({"hidden": 0}, "--hidden"),
-        ({"hidden": (4096, 4096)}, "parameters"),
-        ({"epochs": 0}, "--epochs"),
-        ({"epochs": 10**9}, "--epochs"),
-        ({"epochs": 2, "steps": 2}, "not both"),
-        ({"batch_size": -1}, "--batch-size"),
-        ({"learning_rate": float("nan")}, "--learning-rate"),
-        ({"seed": -1}, "--seed"),
-        ({"learner": "forest"}, "--learner"),
-        ({"protocol": "open"}, "--protocol"),
-        ({"depth": 3}, "--depth"),
+        ({"hidden": 0}, "hidden", "`hidden` cannot be 0"),
+        ({"hidden": (4096, 4096)}, None, "parameters"),
+        ({"epochs": 0}, "epochs", "`epochs` cannot be 0"),
+        ({"epochs": 10**9}, "epochs", "Lower `epochs`"),
+        ({"epochs": 2, "steps": 2}, "steps", "not both"),
+        ({"batch_size": -1}, "batch_size", "`batch_size` cannot be -1"),
+        ({"learning_rate": float("nan")}, "learning_rate", "`learning_rate` cannot be nan"),
+        ({"seed": -1}, "seed", "`seed` cannot be -1"),
+        ({"learner": "forest"}, "learner", "`learner` cannot be 'forest'"),
+        ({"protocol": "open"}, "protocol", "`protocol` must be"),
+        ({"depth": 3}, "depth", "`depth` cannot be 3"),
     ],
 )
-def test_bad_settings_are_named(client, settings, named):
-    with pytest.raises(InputError, match=named):
+def test_bad_settings_are_named(client, settings, field, words):
+    with pytest.raises(InputError, match=words) as refusal:
         client.train(dataset("iris"), "target", **settings)
+    assert refusal.value.field == field

@@ -9,9 +9,10 @@ from samples import dataset
 from scipy.special import expit
 
 from warifu.client import InputError, Model, connect
-from warifu.client.jobs.sdcd import prepare_divided
-from warifu.learning.options import Options
-from warifu.learning.sdcd import jobs, shares
+from warifu.client.jobs.sdcd import prepare_sdcd
+from warifu.learning.programs.sdcd import Sdcd
+from warifu.learning.programs.train import Train
+from warifu.learning.sdcd import shares
 from warifu.learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
 from warifu.learning.sdcd.parties import Together
 from warifu.learning.sdcd.swarm import search
@@ -53,19 +54,19 @@ def trained(client, table, target, **settings):
 
 
 def without_a_bus(table, target, count=3, **settings):
-    """The job's settings and rows, and its workers before the first step."""
-    prepared = prepare_divided(table, Choices(target), Options.checked(**settings))
-    worker = jobs.worker_for(prepared.training, jobs.divide_table(prepared.training, prepared.matrix, count))
-    return prepared.training, prepared.matrix, Together(worker)
+    """Return the job's program and rows, and a link to its workers before the first step."""
+    prepared = prepare_sdcd(Train.parse_options(settings | {"target": target}), table, Choices(None))
+    worker = prepared.program.worker(prepared.program.divide(prepared.matrix, count))
+    return prepared.program, prepared.matrix, Together(worker)
 
 
 def start_and_first_record(table, target, count=3, **settings):
-    training, matrix, link = without_a_bus(table, target, count, steps=1, **settings)
-    (server := jobs.server_for(training, link)).start(1)
+    program, matrix, link = without_a_bus(table, target, count, steps=1, **settings)
+    server = program.server(link)
+    server.start(1)
     row = matrix[server.choices.integers(len(matrix), size=1)[0]]
-    return {name: each[..., 0, 0].copy() for name, each in link.worker.parameters.items()}, *np.split(
-        row, [training.features]
-    )
+    start = {name: each[..., 0, 0].copy() for name, each in link.worker.parameters.items()}
+    return start, *np.split(row, [program.learner.features])
 
 
 def gradient(function, point):
@@ -152,13 +153,13 @@ def test_table_viii_on_shares_is_hpso_as_written_out_here():
     ],
 )
 def test_run_over_rabbitmq_equals_the_run_without_a_bus_and_its_model_predicts_alike(cluster, table, target, settings):
-    training, _, link = without_a_bus(table, target, **settings)
-    jobs.serve(training, link, lambda *_: None)
+    program, _, link = without_a_bus(table, target, **settings)
+    program.serve(link, lambda *_: None)
     model = trained(cluster, table, target, test=table, **settings)
-    assert model.parameters == pytest.approx(jobs.parameters(training, link.worker.parameters), rel=1e-8, abs=1e-10)
+    assert model.parameters == pytest.approx(program.parameters(link.worker.parameters), rel=1e-8, abs=1e-10)
     name = next(name for name in ("accuracy", "rmse", "loss") if f"test_{name}" in model.metrics)
     assert model.metrics[f"test_{name}"] == pytest.approx(model.metrics[f"train_{name}"])
-    assert model.report.steps < training.steps or "stop_at" not in settings
+    assert model.report.steps < program.max_steps or "stop_at" not in settings
 
 
 def test_it_never_runs_on_a_stored_table(community):
@@ -168,7 +169,7 @@ def test_it_never_runs_on_a_stored_table(community):
         ann.train(table, "target", protocol="sdcd")
     secure = ann.train(table, learner="kmeans", clusters=2, steps=1)
     job = JobRecord.unpack(secure.signed().content)
-    ann.connection.submit(job.replace(id="1" * 16, training=job.training.replace(divided=True)))
+    ann.connection.submit(job.replace(id="1" * 16, spec=Sdcd(learner=secure.program.learner).spec()))
     assert logged_refusal(ann, "divided for it", "worker-1")
 
 

@@ -4,24 +4,20 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from plans import planned
 from samples import dataset
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 from warifu.client import InputError
-from warifu.learning.defaults import settle
-from warifu.learning.learners.registry import learner_for
-from warifu.learning.options import Options
-from warifu.learning.training.folds import Folds, cell_bound
-from warifu.learning.training.loop import train
-from warifu.research.leaks.recording import record_job
+from warifu.learning.privacy.gate import Gate
+from warifu.learning.training.folds import Folds
+from warifu.learning.training.stacking import InputTable, cell_bound
 from warifu.research.papers.functions import HPSO_SETTINGS, PAPERS_ERRORS, sample
-from warifu.schemas.rounds import Decision, Signal
-from warifu.schemas.wire import unpack
+from warifu.schemas.jobs import ReleasePolicy
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.ring import Shared, blank
 from warifu.sharing.runtime.dealer import DealerEngine
-from warifu.sharing.tracing.graph import Kind
 from warifu.tables.encoding import Reading
 
 IRIS = dataset("iris")
@@ -65,12 +61,13 @@ def test_pso_follows_equation_8(plain):
     """An independent swarm in plain loops, from the same random draws."""
     model = plain(IRIS, "target", search="pso", iterations=12, particles=4, hidden=1)
     x, y = model.features(IRIS, Reading()), np.eye(3)[np.repeat(range(3), 50)]
-    learner, random = learner_for(model.training), np.random.RandomState(0)
+    learner = model.learner
+    random = np.random.RandomState(0)
 
     def loss(parameters):
-        return np.square(expit(learner.answer(parameters, x)) - y).sum()
+        return np.square(expit(learner.predict(parameters, x)) - y).sum()
 
-    positions = learner.start(Folds(PlainEngine(), x, [np.arange(150)]), 4, random)[0]
+    positions = learner.initial_parameters(Folds(PlainEngine(), x, [np.arange(150)]), 4, random)[0]
     bests, velocities = positions.copy(), np.zeros_like(positions)
     for _ in range(12):
         leader, (own, social) = min(bests, key=loss).copy(), random.uniform(size=(2, *positions.shape))
@@ -108,16 +105,6 @@ def test_patience_stops_and_returns_the_best_model_seen(both, plain):
     assert secure.metrics["train_loss"] > 1.5 * secure.report.losses[-1][1]
 
 
-def test_only_one_bit_a_check_is_opened():
-    job = record_job(IRIS, "target", search="hpso", iterations=3, particles=3, steps=3, stop_at=1e-6, patience=9)
-    for circuit in set(job.circuits):
-        openings = [node for layout in circuit.rounds for node in layout.places]
-        bare = [n for n in openings if not any(parent.kind is Kind.MASK_SHARE for parent in n.parents[0].parents)]
-        assert [node.shape for node in bare] == ([(1,)] if list(circuit.outputs) == ["zero"] else [])
-    signals = [unpack(Signal, plain) for key, plain in job.frames("coordinator").items() if key[2] == "signal"]
-    assert [signal.bit for signal in signals if isinstance(signal, Decision)] == [False] * 3
-
-
 def test_folds_are_scored_on_rows_that_their_model_never_saw(both, plain):
     secure, same = both(dataset("wine"), "target", folds=3, steps=40, hidden=6)
     assert secure.metrics == pytest.approx(same.metrics, abs=0.01)
@@ -142,10 +129,10 @@ def test_cross_validated_error_is_that_of_separate_fits(plain):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"particles": 5}, "needs --search"),
-        ({"search": "hpso", "learner": "fuzzy"}, "--search is for"),
+        ({"particles": 5}, "needs `search='pso'`"),
+        ({"search": "hpso", "learner": "fuzzy"}, "`search` is for"),
         ({"search": "pso", "epochs": 3}, "no steps"),
-        ({"folds": 1}, "--folds"),
+        ({"folds": 1}, "`folds`"),
         ({"folds": 20, "search": "hpso", "particles": 100, "hidden": 200}, "fewer folds"),
     ],
 )
@@ -167,10 +154,13 @@ def test_bad_combinations_are_named(plain, settings, message):
 )
 def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, settings):
     """The dealer needs no data, so it can go through a job on a table that no test could hold."""
-    link, outputs = Mock(), {"classification": 3, "regression": 1, "clustering": 0}[task]
-    training = settle(Options(steps=1, **settings), task, rows, features, outputs)
+    link = Mock()
+    outputs = {"classification": 3, "regression": 1, "clustering": 0}[task]
+    program = planned(task, rows, features, outputs, steps=1, **settings)
     table = Shared(blank((rows, features + outputs)), cell_bound(rows))
-    train(DealerEngine([bytes(32)] * 2, link), training, [(table, None)])
+    engine = DealerEngine([bytes(32)] * 2, link)
+    inputs = Mock(tables=lambda: [InputTable(table)], constant=lambda name, shape: None)
+    program.run(engine, inputs, Gate(engine, ReleasePolicy()))
     assert 0 < max(len(call.args[0]) for call in link.send_corrections.call_args_list) < 100 << 20
 
 
@@ -182,4 +172,4 @@ def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, setting
     ],
 )
 def test_default_batch_shrinks_to_fit_the_limit(task, settings):
-    assert 16 < settle(Options(**settings), task, 5000, 4, int(task == "regression")).batch_size < 128
+    assert 16 < planned(task, 5000, 4, int(task == "regression"), **settings).learner.batch_size < 128

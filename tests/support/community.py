@@ -14,7 +14,7 @@ from warifu.local.serving import start_service
 from warifu.local.setup import init_cluster
 from warifu.party.folders import read_folder
 from warifu.party.observing import unobserved
-from warifu.research.leaks.recording import TappedBus
+from warifu.research.leaks.tapping import TappedBus
 
 WAIT_SECONDS = 20
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from parties import ZERO_TEST_ROUNDS, compute, run_parties
 from scipy.special import expit
 
-from warifu.learning.training.folds import assemble
+from warifu.learning.training.stacking import InputTable, stack_tables
 from warifu.schemas.errors import InputError, RangeError
 from warifu.sharing import ops, ring
 
@@ -213,7 +213,7 @@ def test_large_products_compare_exactly(workers, size):
 
 def test_rescaled_table_is_right_or_fails(workers):
     def program(engine, rows, rescaling):
-        engine.release(0, {"rows": assemble(engine, [(rows, rescaling), (rows, None)], 2, np.inf)})
+        engine.release(0, {"rows": stack_tables(engine, [InputTable(rows, rescaling), InputTable(rows)])})
 
     rows = np.array([[1.0, -1], [0.5, 1]])
     run = run_parties(program, [rows, [[0.5, -1], [1, 0], [0, 0]]], [2, 2.0**27], workers)

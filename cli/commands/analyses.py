@@ -1,0 +1,92 @@
+"""Makes the command of any program that users can start on tables, from the options that it declares.
+
+`train` has a command of its own, because it also writes files, and shares the rest of this one.
+"""
+
+import inspect
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...learning.learners.options import RUNNING, TABLE
+from ...learning.programs.base import Analysis
+from ...schemas.errors import InputError
+from ..display import say, show, show_json
+from ..options import Decimal, Json, Worksheet, option, profile_of
+from ..signatures import Command, with_options
+
+if TYPE_CHECKING:
+    from ...client import Job
+
+Tables = Annotated[
+    list[str], typer.Argument(help="CSV, TSV, xlsx or Parquet files, or warifu://SPACE/NAME.", show_default=False)
+]
+Ignore = Annotated[list[str] | None, option(TABLE, "COLUMN", "Leave a column out. Repeatable.")]
+Categorical = Annotated[list[str] | None, option(TABLE, "COLUMN", "Read as categories. Repeatable.")]
+Workers = Annotated[int | None, option(RUNNING, "Q", "Workers of the embedded default, 2 to 10. Default: 3.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Only submit, and print the job's id.", rich_help_panel=RUNNING)]
+
+
+def protocol_option(text: str) -> typer.models.OptionInfo:
+    return option(RUNNING, "NAME", text)
+
+
+def check_detach(detach: bool, profile: str | None, protocol: str) -> None:
+    """Refuse to detach from a job that would end with this command."""
+    if detach and (not profile or protocol == "plain"):
+        raise InputError("--detach needs a job on a cluster. Put --profile DIR before the command.")
+
+
+def announce(job: "Job[Any]", profile: str | None, detach: bool, as_json: bool) -> None:
+    """Say how a new job's tables were read, and how to come back to it."""
+    from ..outcome import say_summary
+
+    say_summary(job.summary)
+    if detach and as_json:
+        show_json({"job": job.id})
+    elif detach:
+        show(job.id)
+    elif profile and job.protocol != "plain":
+        say(f"Submitted. If you leave, the job goes on, and `warifu job wait {job.id}` collects it.")
+
+
+def command_of(analysis: type[Analysis]) -> Command:
+    """Return a command that runs a program on tables, and prints its result."""
+
+    @with_options(analysis.declared_options())
+    def command(
+        context: typer.Context,
+        data: Tables,
+        *,
+        options: dict[str, Any],
+        ignore: Ignore = None,
+        categorical: Categorical = None,
+        decimal: Decimal = None,
+        sheet: Worksheet = None,
+        protocol: Annotated[str, protocol_option("secure (default), or plain floats.")] = "secure",
+        workers: Workers = None,
+        detach: Detach = False,
+        as_json: Json = False,
+    ) -> None:
+        from ...client import connect
+        from ..outcome import collect
+
+        profile = profile_of(context)
+        check_detach(detach, profile, protocol)
+        with connect(profile, workers=workers) as client:
+            job = client.submit(
+                analysis.command,
+                data,
+                protocol=protocol,
+                ignore=ignore or (),
+                categorical=categorical or (),
+                decimal=decimal,
+                sheet=sheet,
+                **options,
+            )
+            announce(job, profile, detach, as_json)
+            if not detach:
+                collect(job, None, None, as_json)
+
+    command.__doc__ = inspect.cleandoc(analysis.__doc__ or "").partition("\n")[0]
+    return command

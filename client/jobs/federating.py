@@ -1,0 +1,120 @@
+"""Starts a federated job: asks the gateways what they offer, agrees on one model, and submits the plan."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...learning.federated import arrays, planning
+from ...learning.federated.options import FederatedOptions
+from ...learning.learners.registry import settings_of
+from ...party import contexts
+from ...schemas import federation
+from ...schemas.control import Done
+from ...schemas.errors import InputError, NotPermittedError, UnreachableError
+from ...schemas.federation import Federation, ModelLayout, Offerings
+from ...schemas.wire import Signed, check_name
+from ...schemas.wording import action, phrase
+from ...tables.columns import Warn
+from ...tables.pooling.offered import OfferCard, agree
+from ...tables.units import shape_of
+from ..connection import Connection, new_job_id
+
+
+def _fetch_offers(connection: Connection, task: str, warn: Warn) -> dict[str, OfferCard]:
+    """Return what each gateway offers this user under a task's name."""
+    keyring = connection.keyring
+    order = connection.order("describe", check_name(task))
+    connection.rpc.refresh()
+    found = connection.ask(federation.DescribeTask(order=order), Offerings)
+    offers = {}
+    for gateway, offering in found.offerings.items():
+        if offering.sealed:
+            card = keyring.unseal(gateway, contexts.offering(order.content), offering.sealed)
+            offers[gateway] = OfferCard.unpack(card)
+        elif offering.trouble:
+            warn(f"{gateway} is left out. {offering.trouble}")
+    silent = ", ".join(found.silent)
+    if silent and not offers:
+        raise UnreachableError(f"No answer from {silent}, and no other gateway offers {task}.")
+    if silent:
+        warn(f"No answer from {silent}, so the job does without.")
+    if not offers:
+        raise InputError(
+            f"No gateway offers {task} to {keyring.name}.",
+            remedy=phrase("An operator does that with {}.", action("offer")),
+        )
+    return offers
+
+
+def _allowing_plain_updates(offers: dict[str, OfferCard], warn: Warn) -> dict[str, OfferCard]:
+    """Return the offers that CO-OP may use."""
+    willing = {gateway: offer for gateway, offer in offers.items() if offer.plain_updates}
+    if len(willing) < len(offers):
+        unwilling = ", ".join(gateway for gateway in offers if gateway not in willing)
+        reason = phrase(
+            "CO-OP shows each update to the coordinator, and {} did not pass {allow_plain_updates}.", unwilling
+        )
+        if len(willing) < 2:
+            raise NotPermittedError(reason, field="strategy", remedy=phrase("Use another {strategy}."))
+        warn(phrase("{} They are left out.", reason))
+    return willing
+
+
+def _common_layout(offers: dict[str, OfferCard], task: str) -> ModelLayout | None:
+    """Return the arrays of the model that all gateways bring, or None if they all offer tables."""
+    first = next(iter(offers))
+    layout = offers[first].layout
+    for gateway, offer in offers.items():
+        if bool(offer.layout) != bool(layout):
+            raise InputError(f"One of {first} and {gateway} offers a table as {task}, and the other a class.")
+        if layout and offer.layout and offer.layout != layout:
+            problem = arrays.difference(layout, offer.layout) or "other arrays are averaged"
+            raise InputError(f"{gateway} has another model than {first}: {problem}.")
+    return layout
+
+
+def submit_federated(
+    connection: Connection, task: str, options: FederatedOptions, ignore: Sequence[str], warn: Warn
+) -> Signed:
+    """Plan a job for the gateways that offer a task, submit it, and return it as it was signed."""
+    keyring = connection.keyring
+    job_id = new_job_id()
+    offers = _fetch_offers(connection, task, warn)
+    if options.strategy == "co-op":
+        offers = _allowing_plain_updates(offers, warn)
+    rows = {gateway: offer.rows for gateway, offer in offers.items()}
+
+    layout = _common_layout(offers, task)
+    settings = None
+    encodings = {}
+    if layout:
+        if options.learner or options.hidden or ignore:
+            raise InputError(
+                f"The gateways bring their own model for {task}.",
+                remedy=phrase("Leave out {learner}, {hidden} and {ignore}."),
+            )
+        plan = planning.plan(options, rows)
+    else:
+        encoding = agree(offers, ignore).encoding
+        learner = planning.table_learner(options, shape_of(encoding, sum(rows.values())))
+        settings = settings_of(learner)
+        layout = arrays.layout_of({name: np.empty(shape) for name, shape in learner.layout.items()})
+        context = contexts.encoding(job_id)
+        encodings = {name: keyring.seal(name, context, encoding.pack()) for name in (*offers, keyring.name)}
+        plan = planning.plan(options, rows, learner.learning_rate)
+
+    if large := [gateway for gateway, count in rows.items() if count > plan.most_rows]:
+        warn(f"{', '.join(large)} will count as {plan.most_rows:,} rows, so that smaller gateways can hide the update.")
+    job = Federation(
+        id=job_id,
+        submitter=keyring.name,
+        task=task,
+        plan=plan,
+        layout=layout,
+        rows=sum(rows.values()),
+        training=settings,
+        encodings=encodings,
+    )
+    signed = keyring.sign(job)
+    connection.ask(federation.SubmitFederation(job=signed), Done)
+    return signed

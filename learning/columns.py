@@ -1,0 +1,77 @@
+"""What a program knows of a table's columns on the submitter's side: their number, their names and their units.
+
+Programs compute on encoded numbers, and the servers see no more than `TableShape`. The rest lets a program choose its
+columns and their scaling, and give its results in the user's own units.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..schemas.jobs import Task
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns of the user's tables a job reads."""
+
+    target: str | None = None
+    task: Task | None = None
+    """How to read the target. None leaves that to its values."""
+    only: tuple[str, ...] | None = None
+    """The columns to use beside the target, or None for all."""
+    leave_out: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TableShape:
+    """The size of a job's encoded table. Each row has its features, and then its outputs."""
+
+    task: Task
+    rows: int
+    features: int
+    outputs: int
+    numeric: bool = True
+    """Whether every feature is a number, with no category and no missing cell."""
+
+
+class Extent(NamedTuple):
+    """How far a standardised column of numbers reaches."""
+
+    low: float
+    high: float
+    widest: float
+    """The standard deviation of the table's widest column, in those of this one."""
+
+
+class Rescaling(NamedTuple):
+    """A change to a standardised column, whose values become (value - shift) / stretch."""
+
+    shift: float = 0.0
+    stretch: float = 1.0
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One encoded column. In the user's units it is `origin` + `unit` * its encoded value."""
+
+    name: str
+    origin: float = 0.0
+    unit: float = 1.0
+    is_number: bool = False
+    """False for the indicator of a category or of a missing cell."""
+    varies: bool = True
+
+    def decode(self, value: float) -> float:
+        """Return an encoded value in the user's units."""
+        return float(self.origin + self.unit * value)
+
+
+@dataclass(frozen=True)
+class Units:
+    """The names and units of an encoded table's columns."""
+
+    features: tuple[Feature, ...]
+    outputs: tuple[str, ...]
+    """The classes, or the target's name."""
+    target: Feature | None
+    """The target, if it is a number."""
