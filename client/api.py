@@ -49,6 +49,13 @@ class Client:
         self._workers = DEFAULT_WORKERS if workers is None else workers
         self._connection: Connection | None = None
 
+    @classmethod
+    def over(cls, connection: Connection) -> Self:
+        """Return a client that acts through a connection which is open already, and closes it at its end."""
+        client = cls()
+        client._connection = connection
+        return client
+
     @property
     def connection(self) -> Connection:
         """The connection, which is made at first use, so that a plain job or a bad file needs no servers."""

@@ -122,7 +122,7 @@ class Connection:
     def trust(self, user: User) -> Member:
         """Take a user's keys from their credential, which leads back to the admin's signature."""
         if user.name != ADMIN:
-            member = self.keyring.holder(user.credential) if user.credential else None
+            member = self.keyring.credential_holder(user.credential) if user.credential else None
             if not member or member.name != user.name:
                 raise BadMessageError(f"The coordinator gave no valid credential for {user.name}.")
             self.keyring.admit(member)

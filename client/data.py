@@ -263,7 +263,7 @@ class DataCatalogue:
             raise BadMessageError(f"The coordinator answered with another item than {path}.")
         item = self._with_plain_checksum(preview.existing)
         if not _agrees(sure, f"Delete {item.path} for good?"):
-            raise InputError(f"{item.path} was not deleted.", field="sure", remedy=phrase("Pass {yes} to delete it."))
+            raise InputError(f"{item.path} was not deleted.", field="sure", remedy=phrase("Pass {sure} to delete it."))
 
         same_content = self._duplicates(item.path, item.size, item.checksum)
         own = [other for other in same_content if other.owner == self._keyring.name]
@@ -323,7 +323,7 @@ class DataCatalogue:
         if view.item.secret and view.item.owner == self._keyring.name:
             stored = StoredTable.of(self._connection, path, view)
             card = stored.card_for(self._keyring, self._connection.user(user).name)
-        self._ask(catalogue.ShareItem(path=path, id=view.item.id, user=user, card=card), Done)
+        self._ask(catalogue.GiveAccess(path=path, id=view.item.id, user=user, card=card), Done)
         return view.item
 
     def unshare(self, path: str, user: str) -> bool:
@@ -338,7 +338,7 @@ class DataCatalogue:
             for grant in grants
             if grant.path == path and grant.consent.user == user
         )
-        request = catalogue.UnshareItem(path=path, user=user, revocations=revocations)
+        request = catalogue.TakeAccess(path=path, user=user, revocations=revocations)
         item = self._preview_deletion(path).existing
         if item and item.secret:
             self._connection.await_workers(request, f"unshared {path}")

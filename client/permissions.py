@@ -10,7 +10,7 @@ from ..learning.privacy.disclosure import MIN_GROUP_ROWS
 from ..learning.programs.registry import program_of
 from ..party.keys import digest, fingerprint, new_id
 from ..schemas import consent
-from ..schemas.catalogue import ShareItem
+from ..schemas.catalogue import GiveAccess
 from ..schemas.cluster import Member
 from ..schemas.consent import Consent, GrantStatus, Terms, request_id
 from ..schemas.control import Done
@@ -153,7 +153,7 @@ class Grants:
         )
         granted = _consent(stored, connection.user(user), terms, jobs, days)
         card = stored.card_for(keyring, user) if stored.table.owner == keyring.name else None
-        connection.ask(ShareItem(path=path, id=stored.table.id, user=user, card=card), Done)
+        connection.ask(GiveAccess(path=path, id=stored.table.id, user=user, card=card), Done)
         connection.ask(consent.Grant(consent=keyring.sign(granted)), Done)
         return granted
 

@@ -200,7 +200,7 @@ class UserRpcClient(RpcClient):
         """Derive the key of the session that a gateway has offered."""
         context = contexts.session(offer.session, public_bytes(private_key), offer.exchange_key)
         session_key = derive(agree(private_key, offer.exchange_key), context)
-        keyring = self.keyring.meeting(self.keyring.member(gateway), session_key)
+        keyring = self.keyring.for_peer(self.keyring.member(gateway), session_key)
         now = time.monotonic()
         return _Session(gateway, offer.session, keyring, offer.idle_seconds, began_at=now, used_at=now)
 

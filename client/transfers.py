@@ -19,7 +19,7 @@ from ..learning.training.stacking import cell_bound
 from ..party import contexts
 from ..party.keys import Context, Keyring, digest, new_id
 from ..schemas import catalogue, control
-from ..schemas.catalogue import PART_BYTES, Item, parts_of
+from ..schemas.catalogue import PART_BYTES, Item, count_parts
 from ..schemas.control import Done
 from ..schemas.errors import InputError, WarifuError
 from ..schemas.jobs import CHUNK_CELLS, Table, TableUse
@@ -130,7 +130,7 @@ def send_file(connection: Connection, file_id: str, file: LocalFile, on_transfer
         connection.ask(catalogue.PutPart(id=file_id, index=index, data=part), Done)
 
     connection.ask(catalogue.BeginFile(id=file_id, size=file.size), Done)
-    _send_all(put, file.pieces(PART_BYTES), parts_of(file.size), on_transfer)
+    _send_all(put, file.pieces(PART_BYTES), count_parts(file.size), on_transfer)
 
 
 def file_pieces(connection: Connection, item: Item, on_transfer: OnTransfer) -> Iterator[bytes]:
@@ -139,7 +139,7 @@ def file_pieces(connection: Connection, item: Item, on_transfer: OnTransfer) -> 
     def get(_: int, index: int) -> bytes:
         return connection.ask(catalogue.GetPart(item=item.id, index=index), catalogue.Part).data
 
-    parts = range(parts_of(item.size))
+    parts = range(count_parts(item.size))
     return _pipelined(get, parts, len(parts), on_transfer)
 
 

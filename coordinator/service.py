@@ -164,9 +164,9 @@ class Coordinator(Service):
         self._models.close()
         self._database.close()
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         job_counts = {f"jobs_{state.name.lower()}": count for state, count in self._jobs.counts().items()}
-        return super().figures() | job_counts
+        return super().metrics() | job_counts
 
     def dispatch(self, request: Request) -> None:
         """Unpack a gateway's batch of users' envelopes. Any other request is handled as it is."""
@@ -181,7 +181,7 @@ class Coordinator(Service):
     def reply(self, request: Request, address: str, body: bytes) -> None:
         """Send a reply back the way that its request came."""
         if request.gateway:
-            self._relayer_to(request.gateway).carry(Relay(envelope=body, to=address))
+            self._relayer_to(request.gateway).send(Relay(envelope=body, to=address))
         else:
             super().reply(request, address, body)
 

@@ -167,11 +167,11 @@ class Offers:
             cached = self._cards.get(task)
             if cached and task != SUGGEST and cached.offer == offer and cached.table_modified_ns == modified_ns:
                 return cached.card
-            card, _ = self.described(task, offer)
+            card, _ = self.describe(task, offer)
             self._cards[task] = _CachedCard(offer, modified_ns, card)
             return card
 
-    def described(self, task: str, offer: Offer) -> "tuple[OfferCard, Summary | None]":
+    def describe(self, task: str, offer: Offer) -> "tuple[OfferCard, Summary | None]":
         """Load what is on offer, and return its card. For a table, also return the summary for its operator."""
         from ..tables.pooling.offered import OfferCard
 

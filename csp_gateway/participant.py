@@ -133,7 +133,7 @@ class Participant:
         trainer, scorer = self._load(self._check_offer())
         if problem := arrays.difference(layout, layout_of(trainer)):
             raise BadUpdateError(f"{problem}.")
-        self._first_model = arrays.to_bytes(layout, arrays.checked(layout, trainer.parameters()))
+        self._first_model = arrays.to_bytes(layout, arrays.validated(layout, trainer.parameters()))
         self._start_thread(partial(self._train, trainer))
         if scorer is not None:
             self._start_thread(partial(self._score, scorer))

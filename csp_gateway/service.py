@@ -44,8 +44,8 @@ class Gateway(OrderFollower):
         super().close()
         self._accesses.close()
 
-    def figures(self) -> dict[str, float]:
-        return super().figures() | {"sessions": len(self._sessions)}
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {"sessions": len(self._sessions)}
 
     def obey(self, order: Order, signer: str) -> None:
         super().obey(order, signer)
@@ -59,8 +59,8 @@ class Gateway(OrderFollower):
         if len(envelope.credential) > _MAX_CREDENTIAL_BYTES:
             raise BadMessageError("A credential is too long.")
         if envelope.credential:
-            user = self.keyring.holder(Signed.unpack(envelope.credential))
-            return self.keyring.meeting(user)
+            user = self.keyring.credential_holder(Signed.unpack(envelope.credential))
+            return self.keyring.for_peer(user)
         return self.keyring
 
     def handle(self, request: Request) -> Message | None:
@@ -103,7 +103,7 @@ class Gateway(OrderFollower):
                 return self._sign_in(user, message)
             case Relay() if session and Envelope.unpack(message.envelope).sender == user.name:
                 self._sessions.note_use(session)
-                self._relayer.carry(message)
+                self._relayer.send(message)
             case Used() if session:
                 if self.folder.settings.learns_from_use:
                     self._accesses.add(user.name, message.item_tag)
@@ -138,7 +138,7 @@ class Gateway(OrderFollower):
     def _enrol(self, user: Member, enrol: Enrol) -> Message:
         """Pass a newcomer's credential on, and return the coordinator's reply."""
         self.roster.check(user)
-        if self.keyring.holder(enrol.credential) != user:
+        if self.keyring.credential_holder(enrol.credential) != user:
             raise NotPermittedError("A newcomer must present their own credential.")
         replies = self.gather({COORDINATOR: enrol}, self.folder.settings.deadline_seconds / 2)
         if COORDINATOR not in replies:

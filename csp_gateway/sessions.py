@@ -51,7 +51,7 @@ class Sessions:
         with self._lock:
             self._make_room(user.name, now)
             load = sum(now - each.used_at < _LOAD_SECONDS for each in self._open.values())
-            self._open[session] = _Session(user.name, self._keyring.meeting(user, secret), now)
+            self._open[session] = _Session(user.name, self._keyring.for_peer(user, secret), now)
         return SignedIn(session=session, exchange_key=public_key, idle_seconds=IDLE_SECONDS, load=load)
 
     def _make_room(self, user: str, now: float) -> None:

@@ -36,7 +36,7 @@ class JsonLines(logging.Formatter):
 
 
 class _Collector:
-    """Hands a service's figures to Prometheus at each scrape."""
+    """Hands a service's metrics to Prometheus at each scrape."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -44,7 +44,7 @@ class _Collector:
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-        for name, value in self._service.figures().items():
+        for name, value in self._service.metrics().items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             yield kind(f"warifu_{name}", name.replace("_", " "), value=value)
 

@@ -25,7 +25,8 @@ from .keys import derive
 
 _POLL_SECONDS = 0.2
 """How long one wait lasts, and so how soon an abandoned attempt notices."""
-_NONCE = struct.Struct("<Q4x")
+NONCE = struct.Struct("<Q4x")
+"""Packs a frame's position as its nonce."""
 _MAX_EARLY_FRAMES = 16
 _KEY_PART_BYTES = 32
 _PAIRWISE_TOPICS: tuple[Topic, ...] = ("key-part", "corrections", "signal", "step")
@@ -45,8 +46,13 @@ class _Stream:
     arrived: deque[bytes] = field(default_factory=deque)
 
 
+def stream_cipher(secret: bytes, label: str) -> AESGCM:
+    """Return the cipher of the stream with this label, under a secret that both of its ends have."""
+    return AESGCM(derive(secret, ("stream", label)))
+
+
 def _stream(secret: bytes, label: str) -> _Stream:
-    return _Stream(AESGCM(derive(secret, ("stream", label))))
+    return _Stream(stream_cipher(secret, label))
 
 
 class Channel:
@@ -95,7 +101,7 @@ class Channel:
         stream = self._outgoing[to, topic]
         position = stream.position
         stream.position += 1
-        sealed = stream.cipher.encrypt(_NONCE.pack(position), payload, None)
+        sealed = stream.cipher.encrypt(NONCE.pack(position), payload, None)
         self._line.send(to, pack(Frame(WIRE_VERSION, self.keys.name, topic, position, sealed)))
 
     def receive(self, senders: Sequence[str], topic: Topic, deadlines: float = 1) -> list[bytes]:
@@ -142,7 +148,7 @@ class Channel:
         if frame.version != WIRE_VERSION or frame.position < stream.position:
             return False
         try:
-            payload = stream.cipher.decrypt(_NONCE.pack(frame.position), frame.sealed, None)
+            payload = stream.cipher.decrypt(NONCE.pack(frame.position), frame.sealed, None)
         except InvalidTag:
             return False
         if frame.position > stream.position:

@@ -99,7 +99,7 @@ def _verified_folder(path: Path, settings: PartySettings, keys: PrivateKeys) -> 
     credential = None
     if (path / _CREDENTIAL).exists():
         credential = Signed.unpack((path / _CREDENTIAL).read_bytes())
-        keyring.admit(keyring.holder(credential))
+        keyring.admit(keyring.credential_holder(credential))
     return Folder(path, settings, keyring, signed, credential)
 
 

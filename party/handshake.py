@@ -27,17 +27,17 @@ class AttemptKeys:
         """The digest of all participants' hellos."""
         self.checkpoint = checkpoint
         """The latest checkpoint that every worker holds."""
-        self._secrets = secrets
+        self.pair_secrets = secrets
 
     def link_key(self, sender: str, recipient: str) -> bytes:
         """Return the key for one direction between this participant and a peer."""
         peer = recipient if sender == self.name else sender
-        return derive(self._secrets[peer], ("link", self.transcript, sender, recipient))
+        return derive(self.pair_secrets[peer], ("link", self.transcript, sender, recipient))
 
     def dealer_seed(self, worker: str) -> bytes:
         """Return the seed of a worker's masks. It and the coordinator both derive it, so it is never sent."""
         peer = worker if self.name == COORDINATOR else COORDINATOR
-        return derive(self._secrets[peer], ("seed", self.transcript))
+        return derive(self.pair_secrets[peer], ("seed", self.transcript))
 
 
 class Handshake:

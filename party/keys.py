@@ -150,7 +150,7 @@ class Keyring:
             raise NotPermittedError("An invitation cannot make another admin, or take a server's name.")
         return invitation
 
-    def holder(self, signed: Signed) -> Member:
+    def credential_holder(self, signed: Signed) -> Member:
         """Return the user whom a credential proves. The caller must check that its invitation is not used up."""
         unverified = Credential.unpack(short(signed).content)
         invitation = self.invitation(unverified.invitation)
@@ -169,7 +169,7 @@ class Keyring:
         if known != user:
             raise NotPermittedError(f"{user.name} is known by other keys.")
 
-    def meeting(self, other: Member, secret: bytes | None = None) -> "Keyring":
+    def for_peer(self, other: Member, secret: bytes | None = None) -> "Keyring":
         """Return a keyring for talking to one other party, admitted or not.
 
         A session's `secret` stands in for the pair's lasting one.

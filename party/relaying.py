@@ -28,7 +28,7 @@ class Relayer:
         self._waiting_bytes = 0
         self._is_sending = False
 
-    def carry(self, relay: Relay) -> None:
+    def send(self, relay: Relay) -> None:
         """Queue an envelope, and send the queue unless another thread is doing so.
 
         An envelope may be dropped here, since its user sends the request again.

@@ -66,7 +66,7 @@ class Roster:
     def obey(self, order: Order, signer: str) -> None:
         """Record an enrolment, a removal or a revocation. Other orders do not concern the roster."""
         if order.action == "enrol" and order.credential:
-            user = self._keyring.holder(order.credential)
+            user = self._keyring.credential_holder(order.credential)
             self._keyring.admit(user)
             self._database.insert("users", "IGNORE", name=user.name, member=user.pack())
         elif order.action in ("remove", "purge"):

@@ -96,7 +96,7 @@ class Service(RpcClient, ABC):
     def report(self, incident: Incident) -> None:
         """Get a refusal into the cluster's log."""
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Return the metrics for Prometheus. They are counts, and say nothing of any data."""
         waiting = self._pool._work_queue.qsize()
         if self._mailbox:
@@ -109,9 +109,9 @@ class Service(RpcClient, ABC):
 
     def pong(self) -> Pong:
         """Return this party's version and health."""
-        figures = self.figures()
-        health = self._health(free_bytes=int(figures["disk_free_bytes"]))
-        return Pong(version=software_version(), queue_depth=int(figures["queue_depth"]), health=health)
+        metrics = self.metrics()
+        health = self._health(free_bytes=int(metrics["disk_free_bytes"]))
+        return Pong(version=software_version(), queue_depth=int(metrics["queue_depth"]), health=health)
 
     def _health(self, free_bytes: int) -> str:
         if free_bytes <= _LOW_DISK_BYTES:

@@ -137,8 +137,8 @@ class Simulation(Generic[Observed]):
         version = self.scheduler.version
         jobs = [self._local_jobs[update.gateway] for update in batch]
         if self._plan.strategy == "co-op":
-            trained = arrays.checked(self._layout, jobs[0].trained)
-            fraction = rules.co_op_share(self._plan, jobs[0].ticket, version)
+            trained = arrays.validated(self._layout, jobs[0].trained)
+            fraction = rules.co_op_fraction(self._plan, jobs[0].ticket, version)
             return arrays.blended(self._layout, self._model, trained, fraction)
         weights = np.array(rules.weights(batch, version, self._plan.strategy == "infemo"))
         total = weights @ [arrays.update_values(self._layout, job.base, job.trained) for job in jobs]

@@ -52,7 +52,7 @@ def _is_safe_name(name: str) -> bool:
     )
 
 
-def parts_of(size: int) -> int:
+def count_parts(size: int) -> int:
     """Return how many parts a file of this size has."""
     return (size + PART_BYTES - 1) // PART_BYTES
 
@@ -302,7 +302,7 @@ class DeleteItem(Message, tag="delete-item"):
 # Access to items.
 
 
-class ShareItem(Message, tag="share-item"):
+class GiveAccess(Message, tag="share-item"):
     """Give a user access to the item at a path, if it still has this id."""
 
     path: Text
@@ -311,7 +311,7 @@ class ShareItem(Message, tag="share-item"):
     card: SealedCard | None
 
 
-class UnshareItem(Message, tag="unshare-item"):
+class TakeAccess(Message, tag="unshare-item"):
     """Take away a user's access to an item. For a secret table the reply is `Ordered`."""
 
     path: Text

@@ -28,13 +28,19 @@ class Reference(NamedTuple):
 
 Part = str | Reference
 
+_FLAGS = {"sure": "yes"}
+"""The options whose flag is not their keyword."""
 _PYTHON_CALLS = {
+    "data get": "client.data.get",
     "data list": "client.data.list",
+    "data publish": "client.data.publish",
+    "data share": "client.data.share",
     "grant list": "client.grants.list",
     "inbox": "client.inbox.list",
     "job list": "client.jobs",
     "space list": "client.spaces.list",
     "status": "client.status",
+    "user invite": "client.users.invite",
     "user list": "client.users.list",
 }
 
@@ -53,7 +59,8 @@ def for_command_line(reference: Reference) -> str:
     """Spell a reference as it is typed in a shell."""
     value = "" if reference.value is None else f" {reference.value}"
     if reference.kind == "option":
-        return f"--{reference.name.replace('_', '-')}{value}"
+        flag = _FLAGS.get(reference.name, reference.name).replace("_", "-")
+        return f"--{flag}{value}"
     return f"`warifu {reference.name}{value}`"
 
 

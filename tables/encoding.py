@@ -86,7 +86,7 @@ def encode(
         matrix[:, start:end] = column.encode(sheet, numbers, warn)
         start = end
         if use_up:
-            numbers.let_go(column.name)
+            numbers.free(column.name)
     return matrix
 
 

@@ -214,7 +214,7 @@ def _check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) ->
     is_far = np.abs(features) > QUERY_BOUND
     if is_far.any():
         feature = int(is_far.any(0).argmax())
-        cell = sheet.first(sheet.find(encoding.features[feature]), is_far[:, feature])
+        cell = sheet.describe_first(sheet.find(encoding.features[feature]), is_far[:, feature])
         raise InputError(
             f"{cell} is over {QUERY_BOUND:g} standard deviations from the training rows, too far for a model in "
             "shares.",

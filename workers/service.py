@@ -28,9 +28,9 @@ class Worker(OrderFollower):
         self._sums = Sums(self.keyring)
         self._attempts: dict[str, Attempt] = {}
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         running = sum(attempt.thread.is_alive() for attempt in self._attempts.values())
-        return super().figures() | {"attempts": running}
+        return super().metrics() | {"attempts": running}
 
     def close(self) -> None:
         super().close()

@@ -73,7 +73,7 @@ def offer(
 
     # It is tried now, so that the operator sees what is wrong with it. Users would not be told.
     try:
-        card, summary = offers.described(check_name(task), new_offer)
+        card, summary = offers.describe(check_name(task), new_offer)
     except WarifuError as error:
         raise InputError(error.cause, field=error.field, remedy=error.remedy) from None
     except Exception as error:

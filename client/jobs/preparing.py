@@ -20,7 +20,7 @@ from ...sharing.ring import encode
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
 from ...tables.pooling.carding import CardedTable, Choices, card_table
 from ...tables.pooling.cards import Gaps
-from ...tables.pooling.pool import Mapping, Pool
+from ...tables.pooling.pool import ColumnMap, Pool
 from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
@@ -34,7 +34,7 @@ class StoredInput(NamedTuple):
     """A table that the workers hold already, and how a job reads it."""
 
     stored: StoredTable
-    mapping: Mapping
+    mapping: ColumnMap
     without_target: Gaps
 
 
@@ -180,7 +180,7 @@ def _prepare_pooled(
     )
 
 
-def _in_pool(table: CardedTable, mapping: Mapping, without_target: Gaps) -> np.ndarray:
+def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np.ndarray:
     """Return a local table's rows in the pool's encoding, less those without a target."""
     row_numbers = np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER)
     rows = np.delete(table.matrix[:, mapping.columns], row_numbers, axis=0)

@@ -1,7 +1,7 @@
 """Requests that change who has access to an item."""
 
 from ...party.keys import Keyring
-from ...schemas.catalogue import AskForColumns, Confirm, Publish, ShareItem, UnshareItem
+from ...schemas.catalogue import AskForColumns, Confirm, GiveAccess, Publish, TakeAccess
 from ...schemas.errors import InputError
 from ...schemas.people import Ordered
 from ...schemas.wording import action, phrase
@@ -48,7 +48,7 @@ class AccessHandler:
             self._inboxes.post(item.owner, "columns", sender=user, subject=item.path, text=text, about=item.id)
 
     @recorded("share")
-    def give_access(self, request: UserRequest, message: ShareItem) -> None:
+    def give_access(self, request: UserRequest, message: GiveAccess) -> None:
         """Give one user access to an item. That also answers their request to see its columns."""
         owner = request.user.name
         item = self._lookup.find(request, message.path, Access.OWN)
@@ -66,7 +66,7 @@ class AccessHandler:
             self._inboxes.notify(reader, owner, item.path, f"{owner} shared {item.path}. You can {use}.")
 
     @recorded("unshare")
-    def take_access(self, request: UserRequest, message: UnshareItem) -> Ordered | None:
+    def take_access(self, request: UserRequest, message: TakeAccess) -> Ordered | None:
         """Take away one user's access to an item, revoke their consents, and stop the jobs that needed either."""
         owner = request.user.name
         item = self._lookup.find(request, message.path, Access.OWN)

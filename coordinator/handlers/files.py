@@ -1,6 +1,6 @@
 """Requests to upload and to download the parts of a file."""
 
-from ...schemas.catalogue import BeginFile, DropFile, GetPart, Part, PutPart, parts_of
+from ...schemas.catalogue import BeginFile, DropFile, GetPart, Part, PutPart, count_parts
 from ...schemas.errors import NotPermittedError
 from ..rights import Access
 from ..stores.files import FileStore
@@ -34,6 +34,6 @@ class FileHandler:
         item = self._items.by_id(request.user.name, message.item)
         if item and not item.secret:
             log_download(request, item)
-            if item.access >= Access.VIEW and message.index < parts_of(item.size):
+            if item.access >= Access.VIEW and message.index < count_parts(item.size):
                 return Part(data=self._files.read_part(item.content, message.index))
         raise NotPermittedError("The file has been deleted or replaced, or you have no access to it.")

@@ -59,11 +59,11 @@ class UserLifecycle:
             self._spaces.create_personal(ADMIN)
         for user in self._users.all():
             if user.credential:
-                self._keyring.admit(self._keyring.holder(user.credential))
+                self._keyring.admit(self._keyring.credential_holder(user.credential))
 
     def enrol(self, credential: Signed) -> None:
         """Let in a newcomer who presents a credential. Presenting the same one again changes nothing."""
-        newcomer = self._keyring.holder(credential)
+        newcomer = self._keyring.credential_holder(credential)
         name = newcomer.name
         with self._transactions.transaction():
             known = self._users.get(name)
@@ -89,7 +89,7 @@ class UserLifecycle:
 
     def restore(self, credential: Signed) -> None:
         """Let in again a user who joined after the backup that the coordinator was restored from."""
-        user = self._keyring.holder(credential)
+        user = self._keyring.credential_holder(credential)
         self._keyring.admit(user)
         self._users.restore(user, credential)
         self._spaces.create_personal(user.name)

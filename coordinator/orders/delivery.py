@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection
 
-from ...party.rpc_client import RpcClient, no_answer
+from ...party.rpc_client import RpcClient
 from ...party.service import log_unexpected
 from ...schemas.errors import UnreachableError
 from ...schemas.people import ListOrders, OrderList, OrdersTaken, TakeOrders
@@ -84,7 +84,7 @@ class OrderDelivery:
         """Wait for every worker to acknowledge all that has been ordered so far, or raise `UnreachableError`."""
         lagging = self.wait_for(self._keyring.workers, timeout_seconds)
         if lagging:
-            raise no_answer(" and ".join(lagging), timeout_seconds)
+            raise self._rpc.explain_silence(lagging, timeout_seconds)
 
     def _servers(self) -> tuple[str, ...]:
         return *self._keyring.workers, *self._keyring.membership.names("gateway")

@@ -70,5 +70,5 @@ class Merger:
             data = joined(pieces, arrays.byte_size(self._layout))
         if not data or ticket is None:
             raise UnreachableError(f"Part of {update.gateway}'s update was lost.")
-        fraction = rules.co_op_share(self._job.plan, ticket, version)
+        fraction = rules.co_op_fraction(self._job.plan, ticket, version)
         return arrays.blended(self._layout, model, arrays.from_bytes(self._layout, data), fraction)

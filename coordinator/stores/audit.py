@@ -9,7 +9,7 @@ from ...schemas.cluster import ADMIN, COORDINATOR
 from ...schemas.log import Event, Head, next_link
 from ...schemas.wording import for_command_line, worded
 
-_EVENTS_A_PAGE = 2000
+_EVENTS_PER_PAGE = 2000
 _END_OF_CHAIN = 2**62
 
 
@@ -59,7 +59,7 @@ class AuditLog:
         with self._database.transaction():
             head = self._head(user)
             after = min(after, head.count)
-            events = self._database.column(statement, user, after, _EVENTS_A_PAGE)
+            events = self._database.column(statement, user, after, _EVENTS_PER_PAGE)
             return ChainPage(self._head(user, after).link, tuple(events), head)
 
     def _head(self, user: str, through: int = _END_OF_CHAIN) -> Head:

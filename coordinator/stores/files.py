@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...party.database import Database
 from ...party.folders import Folder
-from ...schemas.catalogue import PART_BYTES, parts_of
+from ...schemas.catalogue import PART_BYTES, count_parts
 from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import InputError, WarifuError
 from ...tables.files import write_whole
@@ -51,7 +51,7 @@ class FileStore:
         """Seal and store one part of an open upload."""
         upload = self._open_upload(owner, file_id)
         expected_bytes = min(PART_BYTES, upload.size - index * PART_BYTES)
-        if index >= parts_of(upload.size) or len(data) != expected_bytes:
+        if index >= count_parts(upload.size) or len(data) != expected_bytes:
             raise InputError("A part of the file has the wrong length.")
         if time.time() - upload.active_at > _TOUCH_SECONDS:
             self._database.query("UPDATE files SET open_since = ? WHERE id = ? AND open_since", time.time(), file_id)
@@ -67,7 +67,7 @@ class FileStore:
         size = self._open_upload(owner, file_id).size
         folder = self._root / file_id
         arrived = sum(path.name.isdigit() for path in folder.iterdir())
-        if arrived != parts_of(size):
+        if arrived != count_parts(size):
             raise InputError("Part of the file has not arrived.", remedy="Add it again.")
         _sync_folder(folder)
         _sync_folder(self._root)

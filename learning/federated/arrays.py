@@ -55,7 +55,7 @@ def _types_by_name(layout: ModelLayout) -> dict[str, str]:
     return {slot.name: f"{slot.dtype}{list(slot.shape)}" for slot in layout}
 
 
-def checked(layout: ModelLayout, arrays: Arrays) -> Arrays:
+def validated(layout: ModelLayout, arrays: Arrays) -> Arrays:
     """Return what a trainer gave, or refuse it unless it has this layout and is finite."""
     if problem := difference(layout, layout_of(arrays)):
         raise BadUpdateError(f"{problem}.")
@@ -133,7 +133,7 @@ def update_values(layout: ModelLayout, base: Arrays, trained: Arrays) -> np.ndar
 
     An update that is too large to sum is refused, never clipped.
     """
-    trained = checked(layout, trained)
+    trained = validated(layout, trained)
     values = np.empty(sum(slot.size for slot in layout))
     for slot, span, unit in _segments(layout):
         new = np.ravel(trained[slot.name])

@@ -59,7 +59,7 @@ def whole_weights(updates: Sequence[Update], version: int, corrects_steps: bool)
     return [max(1, round(math.ldexp(weight, WEIGHT_BITS))) for weight in weights(updates, version, corrects_steps)]
 
 
-def co_op_share(plan: FederatedPlan, ticket: Ticket, version: int) -> float:
+def co_op_fraction(plan: FederatedPlan, ticket: Ticket, version: int) -> float:
     """Return the fraction of the next model that comes from the gateway's own, as in Algorithm 2."""
     age = plan.least_age + max(0, version - ticket.eligible_at)
     return 1 / math.sqrt(1 + age)

@@ -173,14 +173,16 @@ class Sdcd(Program, tag="sdcd/1"):
         learner = self.learner
         if isinstance(learner, KMeans):
             is_gas = isinstance(learner, NeuralGas)
-            return neural_gas.NeuralGas(
+            return neural_gas.NeuralGasServer(
                 link, learner.rows, 1, learner.seed, learner.clusters, is_gas, learner.learning_rate
             )
         if isinstance(learner, Network):
             shape = (learner.features, learner.hidden[0], learner.outputs)
-            return back_propagation.BackPropagation(link, learner.rows, 1, learner.seed, shape, learner.learning_rate)
+            return back_propagation.BackPropagationServer(
+                link, learner.rows, 1, learner.seed, shape, learner.learning_rate
+            )
         domains = np.array([-1.0, 1.0])[:, None, None].repeat(learner.features, 1)
-        return fuzzy.Fuzzy(link, learner.rows, learner.seed, domains, learner.learning_rate)
+        return fuzzy.FuzzyServer(link, learner.rows, learner.seed, domains, learner.learning_rate)
 
     def serve(self, link: Link, on_report: OnReport) -> None:
         """Play Server 0. Report the mean error on the way, and at the end all of `SdcdServer.means`."""

@@ -50,7 +50,7 @@ class BackPropagationWorker(SdcdWorker):
         self.parameters["v"] += p2 / self.parameters["v"]
 
 
-class BackPropagation(SdcdServer):
+class BackPropagationServer(SdcdServer):
     """Server 0's column of Table V."""
 
     def __init__(

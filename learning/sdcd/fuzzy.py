@@ -67,7 +67,7 @@ def grid(domains: np.ndarray) -> np.ndarray:
     return domains[0] + places[..., None] * (domains[1] - domains[0])
 
 
-class Fuzzy(SdcdServer):
+class FuzzyServer(SdcdServer):
     """Server 0's column of Table II."""
 
     def __init__(

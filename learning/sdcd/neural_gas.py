@@ -26,7 +26,7 @@ class NeuralGasWorker(SdcdWorker):
         self.parameters["w"] += change
 
 
-class NeuralGas(SdcdServer):
+class NeuralGasServer(SdcdServer):
     """Server 0's column of Table VI."""
 
     def __init__(

@@ -39,9 +39,7 @@ OnEvent = Callable[[Folder, Event], None]
 
 def client_on(cluster: EmbeddedCluster) -> Client:
     """Return a client that acts as the cluster's admin."""
-    client = Client()
-    client._connection = Connection(cluster.admin, cluster.bus)
-    return client
+    return Client.over(Connection(cluster.admin, cluster.bus))
 
 
 @dataclass

@@ -13,7 +13,7 @@ from ...learning.learners.kmeans import KMeans
 from ...learning.learners.mlp import Network
 from ...learning.programs.sdcd import Sdcd
 from ...learning.sdcd import fuzzy
-from ...learning.sdcd.neural_gas import NeuralGas
+from ...learning.sdcd.neural_gas import NeuralGasServer
 from ...learning.sdcd.parties import Link
 from ...schemas.cluster import COORDINATOR
 from ...schemas.rounds import SdcdReply, SdcdStep
@@ -157,7 +157,7 @@ def _gaps(view: _View) -> list[_Gap]:
     """Follow the reference vectors' movements, and take them off each difference that a message shows."""
     learner = cast(KMeans, view.learner)
     # Only its public rates and pulls are used, so it needs no link.
-    server = cast(NeuralGas, Sdcd(learner=learner).server(cast(Link, None)))
+    server = cast(NeuralGasServer, Sdcd(learner=learner).server(cast(Link, None)))
     start_rows = view.exchanges[0].sent[0].astype(int)
     moved = np.zeros((learner.clusters, learner.features))
     steps_done = 0

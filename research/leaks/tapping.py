@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ...brokers.bus import Line, Mailbox
 from ...brokers.embedded import EmbeddedBus
+from ...party.channel import NONCE, stream_cipher
 from ...party.handshake import AttemptKeys
 from ...party.keys import Keyring, derive
 from ...party.letters import open_letter
@@ -18,7 +19,6 @@ from ...schemas.letters import Envelope
 from ...schemas.rounds import Frame
 from ...schemas.wire import Message, unpack
 
-_NONCE_BYTES = 12
 _PAIRWISE_TOPICS = ("key-part", "corrections", "signal", "step")
 
 Send = Callable[[str, bytes], None]
@@ -115,7 +115,7 @@ def readable_frames(keys: AttemptKeys, workers: Sequence[str], sealed: Frames) -
 
 def attempt_secrets(keys: AttemptKeys, workers: Sequence[str]) -> list[bytes]:
     """Return what a party has from the handshake: its secret with each peer, its link keys and its seeds."""
-    secrets = list(keys._secrets.values())  # the keys offer only what is derived from these
+    secrets = list(keys.pair_secrets.values())
     for peer in keys.peers:
         secrets += [keys.link_key(keys.name, peer), keys.link_key(peer, keys.name)]
     return [*secrets, *map(keys.dealer_seed, workers)]
@@ -129,13 +129,13 @@ def workers_secret(keys: AttemptKeys, opened: Mapping[FrameKey, bytes]) -> bytes
 
 def _open_frames(sealed: Frames, secrets: Iterable[bytes], labels: Sequence[str]) -> Frames:
     """Try each secret with each label as a stream's key. A stream has one key, so its first frame tells which."""
-    ciphers = [AESGCM(derive(secret, ("stream", label))) for secret in secrets for label in labels]
+    ciphers = [stream_cipher(secret, label) for secret in secrets for label in labels]
     fitting: dict[tuple[str, str, str], list[AESGCM]] = {}
     opened = {}
     for key, ciphertext in sealed.items():
         stream = (key.sender, key.recipient, key.topic)
         candidates = ciphers if key.position == 0 else fitting.get(stream, [])
-        nonce = key.position.to_bytes(_NONCE_BYTES, "little")
+        nonce = NONCE.pack(key.position)
         for cipher in candidates:
             with suppress(InvalidTag):
                 opened[key] = cipher.decrypt(nonce, ciphertext, None)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ...learning.sdcd.fuzzy import Fuzzy, FuzzyWorker
+from ...learning.sdcd.fuzzy import FuzzyServer, FuzzyWorker
 from ...learning.sdcd.parties import Together, opened
 from ...learning.sdcd.shares import in_sum
 from . import obstacles
@@ -61,7 +61,7 @@ def _train(
     """Train a fuzzy system for each problem, and return the opened parameters."""
     random = np.random.default_rng(0)
     worker = FuzzyWorker(in_sum(rows.inputs, servers, random), in_sum(rows.targets, servers, random))
-    server = Fuzzy(Together(worker), rows.length, 0, domains, **rates)
+    server = FuzzyServer(Together(worker), rows.length, 0, domains, **rates)
     server.start(1)
     server.train(epochs * rows.length, threshold)
     return opened(FuzzyWorker, worker.parameters)

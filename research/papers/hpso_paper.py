@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...learning.sdcd.back_propagation import BackPropagation, BackPropagationWorker
-from ...learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
+from ...learning.sdcd.back_propagation import BackPropagationServer, BackPropagationWorker
+from ...learning.sdcd.neural_gas import NeuralGasServer, NeuralGasWorker
 from ...learning.sdcd.parties import SdcdServer, Together, opened
 from ...learning.sdcd.shares import in_product, in_sum
 from ...learning.sdcd.swarm import search
@@ -59,7 +59,7 @@ def clusters(data: DataSet, gas: bool, method: Method, budget: Budget) -> Result
     shares = in_sum(x, method.servers, random)
     no_targets = shares[:, :, :0]
     worker = NeuralGasWorker(shares, no_targets)
-    server = NeuralGas(Together(worker), len(x), budget.trials, 0, data.classes, gas)
+    server = NeuralGasServer(Together(worker), len(x), budget.trials, 0, data.classes, gas)
     samples = budget.steps(10_000, CLUSTERING_SAMPLES[data.name])
     if method.swarm:
         samples = max(1, samples // ITERATIONS)
@@ -113,8 +113,8 @@ def _train_networks(
     shape = (learn.inputs.shape[1], HIDDEN, learn.targets.shape[1])
     rate = 0.5 if method.servers == 1 else 0.1
 
-    def server_of(worker: BackPropagationWorker, length: int) -> BackPropagation:
-        return BackPropagation(Together(worker), length, data_sets=learn.problems, seed=0, shape=shape, rate=rate)
+    def server_of(worker: BackPropagationWorker, length: int) -> BackPropagationServer:
+        return BackPropagationServer(Together(worker), length, data_sets=learn.problems, seed=0, shape=shape, rate=rate)
 
     random = np.random.default_rng(0)
     input_shares = in_product(_with_constant(learn.inputs), method.servers, random)

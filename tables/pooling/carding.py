@@ -20,7 +20,7 @@ from ..reading.inference import LeftOut, are_codes, in_order, infer_input, label
 from ..reading.numbers import NumberReader
 from ..reading.sheet import Sheet, loose, present
 from ..reading.sources import Source, read_sheet
-from .cards import Card, Categories, Gaps, Numbers, Offered
+from .cards import Card, CardColumn, Categories, Gaps, Numbers
 
 SealRows = Callable[[bytes], dict[str, bytes]]
 """Seals packed row numbers to each worker."""
@@ -76,14 +76,14 @@ def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: 
     # Others do not even see the name of an ignored column.
     names = [name for name in sheet.columns if not (discreet and name in ignored)]
     builder = _CardBuilder(sheet, numbers, seal_rows, discreet)
-    offered: dict[str, Offered] = {}
+    offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, target):
         if name in ignored:
-            offered[name] = Offered(name=name, left_out=True)
+            offered[name] = CardColumn(name=name, left_out=True)
             continue
         min_rows = MIN_GROUP_ROWS if discreet and name not in rare_allowed else 1
         offered[name] = builder.add(name, min_rows, categorical=name in as_text, is_target=name == target)
-        numbers.let_go(name)
+        numbers.free(name)
     if not builder.width:
         raise InputError(f"{sheet.source} has no column to learn from: each is empty, ignored or an identifier.")
 
@@ -129,7 +129,7 @@ class _CardBuilder:
             end = start
         return matrix
 
-    def add(self, name: str, min_rows: int, categorical: bool, is_target: bool) -> Offered:
+    def add(self, name: str, min_rows: int, categorical: bool, is_target: bool) -> CardColumn:
         """Encode a column, and return its entry in the card. What fewer than `min_rows` rows have is withheld."""
         kind = infer_input(self._sheet, self._numbers, name, categorical)
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
@@ -148,12 +148,12 @@ class _CardBuilder:
             kind = LeftOut(f"{reason}. {flag} keeps it")
         self.notes[name] = "constant" if isinstance(kind, Constant) else describe(kind, self._sheet, name)
         if isinstance(kind, LeftOut):
-            return Offered(name=name, left_out=True)
+            return CardColumn(name=name, left_out=True)
         if present(self._sheet.columns[name]).sum() < min_rows:
             self.notes[name] = "too few values, so it counts as empty"
-            return Offered(name=name)
+            return CardColumn(name=name)
         if known is None:
-            return Offered(name=name, categories=self._add_categories(name, min_rows, note_rare=True))
+            return CardColumn(name=name, categories=self._add_categories(name, min_rows, note_rare=True))
 
         numbers = self._add_numbers(name, min_rows)
         coded = are_codes(known)
@@ -161,7 +161,7 @@ class _CardBuilder:
         if coded and distinct <= self._codes_left:  # a job may want them as classes
             self._codes_left -= distinct
             categories = self._add_categories(name, min_rows, note_rare=is_target)
-        return Offered(name=name, numbers=numbers, categories=categories, coded=coded)
+        return CardColumn(name=name, numbers=numbers, categories=categories, coded=coded)
 
     def _known_numbers(self, name: str) -> np.ndarray:
         values = self._numbers.read(name)

@@ -41,7 +41,7 @@ class Categories(Record):
     gaps: Gaps
 
 
-class Offered(Record):
+class CardColumn(Record):
     """One column of a card. An empty one has neither numbers nor categories, and one of codes can have both."""
 
     name: str
@@ -82,4 +82,4 @@ class Card(Record):
     """What others may know of a table."""
 
     rows: int
-    columns: tuple[Offered, ...]
+    columns: tuple[CardColumn, ...]

@@ -14,7 +14,7 @@ from ...schemas.wording import phrase
 from ..columns import Category, LabelType, Number, category_key, likeness_key
 from ..reading.inference import in_order
 from ..reading.sheet import find_column, quoted
-from .cards import Card, Categories, Numbers, Offered
+from .cards import Card, CardColumn, Categories, Numbers
 
 _BIASING_ONE_IN = 10
 """Withheld rows bias a model if they could be more than one in this many of a class."""
@@ -24,7 +24,7 @@ class IndexedCard(NamedTuple):
     """A card whose columns can be looked up by name."""
 
     rows: int
-    entries: dict[str, Offered]
+    entries: dict[str, CardColumn]
 
     @classmethod
     def of(cls, card: Card) -> Self:

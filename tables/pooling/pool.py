@@ -13,14 +13,14 @@ from ..columns import Category, Constant, Number
 from ..encoding import Encoding, Summary, describe_kind
 from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES
 from ..reading.sheet import loose, quoted
-from .cards import Card, Gaps, Numbers, Offered
+from .cards import Card, CardColumn, Gaps, Numbers
 from .matched import IndexedCard, MatchedColumn, rescaling
 
 _ANOTHER_TARGET = phrase("Choose another {target}.")
 
 
 @dataclass(frozen=True)
-class Mapping:
+class ColumnMap:
     """How the workers turn a table's matrix into a job's.
 
     Each of the job's columns is one of the table's `columns` times a factor, plus a shift, plus a multiple of the next
@@ -34,7 +34,7 @@ class Mapping:
 
 
 class _Move(NamedTuple):
-    """One column of a `Mapping`."""
+    """One column of a `ColumnMap`."""
 
     place: int
     factor: float
@@ -188,7 +188,7 @@ class Pool:
             ends += [numbers.low * factor + shift, numbers.high * factor + shift]
         return min(ends), max(ends)
 
-    def mapping(self, table: str, encoding: Encoding) -> Mapping:
+    def mapping(self, table: str, encoding: Encoding) -> ColumnMap:
         """Return the map from a table's matrix into `encoding`, which is the pool's, perhaps in another scaling."""
         input_places = [place for kind in encoding.inputs for place in self._columns[kind.name].entries[table].places]
         moves: list[_Move] = []
@@ -207,10 +207,10 @@ class Pool:
         factors = [move.factor for move in moves]
         shifts = [move.shift for move in moves]
         flag_factors = [-move.shift if move.flag_follows else 0 for move in moves]
-        return Mapping(tuple(move.place for move in moves), np.array([factors, shifts, flag_factors], float))
+        return ColumnMap(tuple(move.place for move in moves), np.array([factors, shifts, flag_factors], float))
 
 
-def _why_no_target(entry: Offered, task: Task | None) -> str | None:
+def _why_no_target(entry: CardColumn, task: Task | None) -> str | None:
     """Return why a table's column cannot be predicted, or None if it can."""
     if entry.numbers:
         return None

@@ -128,7 +128,7 @@ def _refuse_units(sheet: Sheet, name: str, texts: Texts) -> None:
     has_unit = np.array([bool(_WITH_UNIT.fullmatch(text)) for text in texts.spellings[:_SAMPLED_SPELLINGS]])
     if len(texts.spellings) > _FEW and has_unit.mean() > 0.5:
         raise InputError(
-            f"{sheet.first(name, texts.codes == has_unit.argmax())} is a number with a unit.",
+            f"{sheet.describe_first(name, texts.codes == has_unit.argmax())} is a number with a unit.",
             field="categorical",
             remedy=phrase("Remove the units, or name the column in {categorical} or {ignore}."),
         )
@@ -141,7 +141,7 @@ def _refuse_look_alikes(sheet: Sheet, name: str, texts: Texts) -> None:
         earlier = first_spellings.setdefault(likeness_key(text), text)
         if earlier != text:
             raise InputError(
-                f"{sheet.first(name, texts.codes == code)} looks like another spelling of {quoted(earlier)}.",
+                f"{sheet.describe_first(name, texts.codes == code)} looks like another spelling of {quoted(earlier)}.",
                 field="categorical",
                 remedy=phrase("Spell them alike, or name the column in {categorical} if they do differ."),
             )

@@ -74,7 +74,9 @@ class NumberReader:
         values = self._from_text(name, cells) if cells.type == pa.string() else _floats(cells)
         infinite = np.isinf(values)
         if infinite.any():
-            raise InputError(f"{self._sheet.first(name, infinite)} is not finite.", remedy="Correct or empty the cell.")
+            raise InputError(
+                f"{self._sheet.describe_first(name, infinite)} is not finite.", remedy="Correct or empty the cell."
+            )
         self._last_read = {name: values}
         return values
 
@@ -83,10 +85,10 @@ class NumberReader:
         values = self.read(name)
         stray = np.isnan(values) & present(self._sheet.columns[name])
         if stray.any():
-            raise InputError(f"{self._sheet.first(name, stray)} is not a number.", field=field, remedy=remedy)
+            raise InputError(f"{self._sheet.describe_first(name, stray)} is not a number.", field=field, remedy=remedy)
         return values
 
-    def let_go(self, name: str) -> None:
+    def free(self, name: str) -> None:
         """Free a column's text, which takes up to three times the memory of its numbers."""
         self._sheet.columns[name] = None
         pa.default_memory_pool().release_unused()
@@ -135,7 +137,7 @@ class NumberReader:
         if not marks and not self._sheet.semicolons and not _matches(self._sheet.columns[name], ",").any():
             return "."
         raise InputError(
-            f"{self._sheet.first(name, unclear)} may have a decimal mark or a thousands separator.",
+            f"{self._sheet.describe_first(name, unclear)} may have a decimal mark or a thousands separator.",
             field="decimal",
             remedy=phrase(
                 "Say which mark decimals have, with {} or {}", option("decimal", "."), option("decimal", ",")
@@ -152,6 +154,7 @@ class NumberReader:
         if len(rivals) > 1:
             odd = needs_unit & (units == rivals[1])
             raise InputError(
-                f"{self._sheet.first(name, odd)} is in another unit than the cells above.", remedy="Use one unit."
+                f"{self._sheet.describe_first(name, odd)} is in another unit than the cells above.",
+                remedy="Use one unit.",
             )
         return values / 100 if used == ["%"] else values

@@ -139,7 +139,7 @@ class Sheet:
         """Refuse the sheet if it would be too large as a matrix of this width."""
         check_size(f"{self.source}, once encoded,", len(self), width)
 
-    def first(self, name: str, faulty: np.ndarray) -> str:
+    def describe_first(self, name: str, faulty: np.ndarray) -> str:
         """Return the start of a sentence about the first faulty cell of a column: where it is, and what it holds."""
         index = int(np.argmax(faulty))
         value = quoted(self.columns[name][index].as_py())

@@ -85,7 +85,7 @@ def test_workers_resume_from_the_last_checkpoint_that_all_have(community):
     job = ann.train(table, "target", steps=200, hidden=4)
     wait_until(lambda: job.status().step > 30)
     community.stop("coordinator")
-    wait_until(lambda: not community.services["worker-1"].figures()["attempts"])
+    wait_until(lambda: not community.services["worker-1"].metrics()["attempts"])
     query_store(
         community.directory / "worker-1", "DELETE FROM checkpoints WHERE rowid = (SELECT max(rowid) FROM checkpoints)"
     )

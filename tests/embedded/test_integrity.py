@@ -25,7 +25,7 @@ from warifu.party import letters
 from warifu.party.channel import Channel
 from warifu.party.folders import read_folder
 from warifu.party.handshake import AttemptKeys, Handshake
-from warifu.party.keys import Keyring, PrivateKeys, new_id
+from warifu.party.keys import Keyring, PrivateKeys, digest, new_id
 from warifu.party.rpc_client import RpcClient
 from warifu.party.service import Service
 from warifu.research.leaks.recording import client_on, record_job
@@ -232,7 +232,7 @@ def test_shares_of_different_releases_are_not_added_up(cluster):
         first, second, _ = report.releases
         mixed = first.replace(shares=first.shares | {"worker-2": second.shares["worker-2"]})
         with pytest.raises(BadMessageError):
-            open_release(cluster.admin.keyring, job._follower.digest, mixed)
+            open_release(cluster.admin.keyring, digest(job.signed().content), mixed)
 
 
 def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):

@@ -13,7 +13,7 @@ from warifu.client.jobs.sdcd import prepare_sdcd
 from warifu.learning.programs.sdcd import Sdcd
 from warifu.learning.programs.train import Train
 from warifu.learning.sdcd import shares
-from warifu.learning.sdcd.neural_gas import NeuralGas, NeuralGasWorker
+from warifu.learning.sdcd.neural_gas import NeuralGasServer, NeuralGasWorker
 from warifu.learning.sdcd.parties import Together
 from warifu.learning.sdcd.swarm import search
 from warifu.schemas.jobs import JobRecord
@@ -137,7 +137,7 @@ def test_table_viii_on_shares_is_hpso_as_written_out_here():
         locally([*here, *bests])
         bests = np.array([min(pair, key=energy) for pair in zip(bests, here, strict=True)])
     worker = NeuralGasWorker(table := shares.in_sum(x[..., None], 3, random), table[:, :, :0])
-    search(NeuralGas(Together(worker), len(x), 1, 5, 3, gas=False), 4, 3, 7)
+    search(NeuralGasServer(Together(worker), len(x), 1, 5, 3, gas=False), 4, 3, 7)
     assert worker.parameters["w"].sum(0)[..., 0, 0] == pytest.approx(min(bests, key=energy), abs=1e-12)
 
 

@@ -241,7 +241,7 @@ def test_clients_spread_by_load_and_keep_to_gateways_that_serve_their_role(three
     opened = []
 
     def open_sessions():
-        return sum(community.services[f"gateway-{number}"].figures()["sessions"] for number in (1, 2, 3))
+        return sum(community.services[f"gateway-{number}"].metrics()["sessions"] for number in (1, 2, 3))
 
     def signed_in(name):
         """Connect anew, and return the gateway once the sessions at the other candidates have ended."""
@@ -281,7 +281,7 @@ def summary(event):
 
 
 def test_log_shows_each_user_what_concerns_them(community, monkeypatch):
-    monkeypatch.setattr(audit, "_EVENTS_A_PAGE", 2)
+    monkeypatch.setattr(audit, "_EVENTS_PER_PAGE", 2)
     ann, bob, eve = (community.user(name=name) for name in ("ann", "bob", "eve"))
     ann.data.add(community.file(b"x"), "ann/x")
     ann.data.share("ann/x", "bob")

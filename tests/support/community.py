@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from servers import wait_until
 
-from warifu.client import connect, join
+from warifu.client import Client, join
 from warifu.client.connection import Connection
 from warifu.csp_gateway.offers import Offer, Offers
 from warifu.local.backups import back_up
@@ -88,8 +88,8 @@ class Community:
 
     def connect(self, name):
         """Return a new client for a user who has joined."""
-        client = self._clients.enter_context(connect())
-        client._connection = Connection(read_folder(self.directory / name), self.bus)
+        connection = Connection(read_folder(self.directory / name), self.bus)
+        client = self._clients.enter_context(Client.over(connection))
         client.name = name
         return client
 
