@@ -66,7 +66,7 @@ class Run:
         return self._mean_at_the_end(self.slow_recalls) if self.slow_recalls else None
 
     @property
-    def slow_share(self) -> float:
+    def slow_fraction(self) -> float:
         """The fraction of all merged updates that came from slow gateways."""
         return self.slow_uploads[-1] / self.uploads[-1]
 

@@ -169,9 +169,8 @@ class Category(Record):
         codes = _recoded(texts.codes, [code_of(spelling) for spelling in texts.spellings])
         unknown = (codes == _NO_CODE) & (texts.codes != _NO_CODE)
         if unknown.any():
-            warn(
-                f"{sheet.describe_first(name, unknown)} did not occur in training. {unknown.sum():,} rows have such a value."
-            )
+            cell = sheet.describe_first(name, unknown)
+            warn(f"{cell} did not occur in training. {unknown.sum():,} rows have such a value.")
         return codes
 
     def encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:

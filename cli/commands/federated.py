@@ -174,7 +174,7 @@ def _run_record(run: "Run", score_name: str) -> dict[str, object]:
         "merges": len(run.times),
         "updates": run.uploads[-1],
         "time": run.times[-1],
-        "slow_share": run.slow_share,
+        "slow_share": run.slow_fraction,
         "slow_recall": run.slow_recall,
         "times": run.times,
         "scores": run.scores,

@@ -167,6 +167,6 @@ def test_infemo_reaches_its_targets_with_stragglers(split, target, early):
     run = scenario.run(FederatedOptions.checked())
     assert run.score >= target
     assert run.time_to(early) < 10
-    assert run.slow_share >= 0.15
+    assert run.slow_fraction >= 0.15
     if split == "two-classes":
         assert run.slow_recall >= 0.85

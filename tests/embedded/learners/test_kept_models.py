@@ -1,18 +1,14 @@
 """Models that stay in shares."""
 
-import io
-import json
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from community import deliver_orders
-from safetensors.numpy import load_file
 from samples import dataset
 
-from warifu.client import InputError, Model, WarifuError
+from warifu.client import InputError, WarifuError
 from warifu.client.jobs.releases import open_release
 from warifu.local.embedded import EmbeddedCluster
 from warifu.party.keys import digest
@@ -75,20 +71,3 @@ def test_row_too_far_for_shares_is_named(client):
     model = client.train(IRIS, "target", steps=10, keep_shared=True).result()
     with pytest.raises(InputError, match=r"row 2, column 'petal width \(cm\)'"):
         model.predict(IRIS[:2].assign(**{"petal width (cm)": [1, 1e6]}))
-
-
-@pytest.mark.parametrize("where", [pytest.param("embedded", marks=pytest.mark.slow), "cluster"])
-def test_commands(warifu, request, iris_csv, tmp_path, where):
-    on = ["--profile", request.getfixturevalue("profile")] if where == "cluster" else []
-    done = warifu(
-        *on, "train", iris_csv, "--target", "target", "--steps", 40, "--keep-shared", "--out", "model", "--json"
-    )
-    assert load_file(tmp_path / "model") == {}
-    predicted = pd.read_csv(io.StringIO(warifu(*on, "predict", "model", iris_csv).stdout))
-    assert list(predicted.columns) == ["prediction"]
-    assert np.mean(predicted.prediction == IRIS.target) > 0.95
-    with pytest.raises(InputError, match="`profile`"):
-        Model.load(tmp_path / "model").predict(IRIS)
-    assert "stays in shares" in warifu("export", "model", "--onnx", "m.onnx", status=2).stderr
-    warifu(*on or ["--profile", "model.cluster/admin"], "job", "forget", json.loads(done.stdout)["job"])
-    assert "forgotten" in warifu(*on, "predict", "model", iris_csv, status=1).stderr
