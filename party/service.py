@@ -132,7 +132,7 @@ class Service(RpcClient, ABC):
         try:
             envelope = Envelope.unpack(body)
             claimed = envelope.sender
-            self._check_version(envelope)
+            self._check_version(envelope, is_relayed=gateway is not None)
             keyring = self.keyring_for(envelope)
             letter = open_letter(keyring, envelope)
         except (BadMessageError, NotPermittedError) as error:
@@ -148,7 +148,7 @@ class Service(RpcClient, ABC):
         """Return the keyring that should open an envelope."""
         return self.keyring
 
-    def _check_version(self, envelope: Envelope) -> None:
+    def _check_version(self, envelope: Envelope, is_relayed: bool) -> None:
         """Refuse an envelope of another wire version, and see to it that both sides can tell why."""
         if envelope.version == WIRE_VERSION:
             return
@@ -160,7 +160,8 @@ class Service(RpcClient, ABC):
                 remedy=f"{envelope.sender} must upgrade to warifu {software_version()}, if it has not yet.",
             )
         error = version_error(envelope)
-        if not self._is_flooded():
+        # The sender of a relayed envelope has signed in at a gateway, and so knows the version already.
+        if not is_relayed and not self._is_flooded():
             self._in_background(partial(self._announce_mismatch, envelope, error))
         raise error
 
@@ -169,6 +170,8 @@ class Service(RpcClient, ABC):
         with suppress(WarifuError):
             keyring = self.keyring_for(envelope)
             reply_to = open_any_version(keyring, envelope).reply_to
+            if not self._replays.is_new(envelope):
+                return
             if keyring.member(envelope.sender).role != "user":
                 self._mismatches[envelope.sender] = error
             if reply_to:

@@ -199,6 +199,16 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         return min_training_rows(self.rows, self.folds, self.patience)
 
     @property
+    def min_batch_rows(self) -> int:
+        """The rows that a step really takes, which a small table, folds or held-out rows can put below `batch_size`."""
+        return min(self.batch_size, self.min_training_rows)
+
+    @property
+    def is_sdcd_variant(self) -> bool:
+        """Whether it predicts as the papers' own protocol does, in a way that its steps here do not train."""
+        return False
+
+    @property
     def centre_count(self) -> int:
         """How many of the parameters' vectors start on a row, and so could give that row away."""
         return 0
@@ -222,6 +232,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Refuse settings that cannot work, or that no server should be asked to hold. A subclass adds its own."""
         if (self.task != "clustering") != self.needs_target:
             raise InputError("The job's settings do not fit its learner.")
+        if self.steps % self.iterations:  # or a swarm could fly for longer than its steps say
+            raise InputError("The job's steps are not a multiple of its iterations.")
         parameters = self.models * self.stages()[-1].size
         if parameters > MAX_PARAMETERS:
             raise InputError(
@@ -248,7 +260,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
 
     def check_disclosure(self) -> None:
         """Refuse settings under which a result would rest on too few of other people's rows."""
-        if min(self.batch_size, self.min_training_rows) < MIN_BATCH_ROWS:
+        if self.min_batch_rows < MIN_BATCH_ROWS:
             raise limit_broken(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
         if self.rows // (self.folds or 1) < MIN_BATCH_ROWS:
             raise limit_broken(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")

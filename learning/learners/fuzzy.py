@@ -206,6 +206,10 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
         if not self.starts_on_means:
             raise limit_broken("Rules must not start on single rows")
 
+    @property
+    def is_sdcd_variant(self) -> bool:
+        return self.from_sdcd
+
     def describe(self) -> str:
         return f"rules {list(self.rules)}"
 

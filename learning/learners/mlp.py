@@ -56,6 +56,10 @@ class Network(Layers[NetworkOptions, DescentState]):
         # The loss curves more sharply the more units feed an output.
         return rate * self.small_batch_factor * min(1.0, 32 / max(self.hidden))
 
+    @property
+    def is_sdcd_variant(self) -> bool:
+        return self.from_sdcd
+
     def describe(self) -> str:
         return f"hidden layers {list(self.hidden)}"
 

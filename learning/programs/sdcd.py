@@ -137,7 +137,8 @@ class Sdcd(Program, tag="sdcd/1"):
     def check(self, job: JobRecord) -> None:
         learner = self.learner
         has_other_layers = isinstance(learner, Network) and len(learner.hidden) != 1
-        if type(learner) not in _USUAL_STEPS or has_other_layers or len(job.inputs.tables) > 1 or job.release.limited:
+        is_in_the_papers = type(learner) in _USUAL_STEPS and (learner.is_sdcd_variant or isinstance(learner, KMeans))
+        if not is_in_the_papers or has_other_layers or len(job.inputs.tables) > 1 or job.release.limited:
             raise InputError("The papers' protocol trains its own learners, on one file.")
         check_rows(job, learner)
         learner.check()

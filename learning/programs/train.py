@@ -44,7 +44,7 @@ def check_rows(job: JobRecord, learner: Learner) -> None:
 
 def describe_training(learner: Learner) -> dict[str, str]:
     """Return what an owner reads about a learner and its settings."""
-    settings = [f"{learner.max_steps:,} steps of {learner.batch_size:,} rows at rate {learner.learning_rate:.3g}"]
+    settings = [f"{learner.max_steps:,} steps of {learner.min_batch_rows:,} rows at rate {learner.learning_rate:.3g}"]
     if learner.search:
         settings.append(f"search {learner.search}")
     if learner.copies > 1:
@@ -129,6 +129,8 @@ class Train(Analysis, tag="train/1"):
         return self.learner.features + self.learner.outputs
 
     def check(self, job: JobRecord) -> None:
+        if self.learner.is_sdcd_variant:
+            raise InputError("Only the papers' protocol can train the papers' own models.")
         check_rows(job, self.learner)
         self.learner.check()
 
@@ -139,7 +141,7 @@ class Train(Analysis, tag="train/1"):
         return (
             (not terms.learners or self.learner.name in terms.learners)
             and self.learner.max_steps <= terms.most_steps
-            and self.learner.batch_size >= terms.least_batch_size
+            and self.learner.min_batch_rows >= terms.least_batch_size
             and (policy.keep_shared or not terms.only_kept)
         )
 

@@ -63,12 +63,12 @@ class SecureEngine(ABC):
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> Values:
         circuit, inputs, secrets = circuit_for(function, arguments)
         if self._resumer.skipping:
-            return self._resumer.skip(circuit)
+            return dict(self._resumer.skip(circuit))
         check_known(secrets)
         with np.errstate(over="ignore"):
             outputs = self._execute(circuit, [self._fault_word, *inputs])
         self._fault_word = outputs.pop(FAULT_WORD)
-        return self._resumer.ran(circuit, outputs)
+        return dict(self._resumer.ran(circuit, outputs))
 
     def join(self, parts: Sequence[Shared | Masked], axis: int, bound: float | None = None) -> Shared:
         shared = [self._as_shared(part) if isinstance(part, Masked) else part for part in parts]

@@ -46,6 +46,24 @@ def test_old_client_is_answered_and_logged(community):
     assert logged_refusal(community.admin, advice).witness == "gateway-1"
 
 
+def test_replayed_old_letter_is_not_answered_again(community):
+    keyring = keyring_of(community, "admin")
+    first, second = (foreign_envelope(keyring, "gateway-1", OLDER, reply_to="user-1") for _ in range(2))
+    inbox = queue.SimpleQueue()
+
+    def next_answered():
+        return letters.open_letter(keyring, Envelope.unpack(inbox.get(timeout=20))).answers
+
+    with closing(community.bus.mailbox("user-1", USERS, ["gateway-1"], inbox.put, lasting=False)) as mailbox:
+        mailbox.send("gateway-1", first.pack())
+        assert next_answered() == first.id
+        mailbox.send("gateway-1", first.pack())
+        mailbox.send("gateway-1", second.pack())
+        assert next_answered() == second.id
+        community.stop("gateway-1")  # its handlers have ended now
+    assert inbox.empty()
+
+
 def test_client_learns_that_it_must_upgrade(community):
     community.stop("gateway-1")
     keyring = keyring_of(community, "gateway-1")
