@@ -6,19 +6,19 @@ from typing import Protocol
 USERS = "users"
 """The name that all users send under."""
 ALL_WORKERS = "workers"
-"""The address, on a line, of every worker but the sender."""
+"""On a `Line`, the address of every worker but the sender."""
 
 Receiver = Callable[[bytes], None]
 """Takes each message of a mailbox. It raises `BadMessageError` to have one set aside."""
 
 
 def transient_address(name: str) -> str:
-    """Return a lasting mailbox's second address. What is sent there is never written to disk, and may be lost."""
+    """Return a durable mailbox's second address. What is sent there is never written to disk, and may be lost."""
     return f"{name}-fleeting"
 
 
 class Mailbox(Protocol):
-    """One party's end of the control traffic. A lasting one keeps messages while its owner or the broker is down."""
+    """One party's end of the control traffic. A durable one keeps messages while its owner or the broker is down."""
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         """Send a message, or raise `UnreachableError`. With `confirm`, wait until the bus has it safe."""
@@ -59,9 +59,9 @@ class Bus(Protocol):
     """Opens mailboxes and lines for the parties of one cluster."""
 
     def mailbox(
-        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool = True
     ) -> Mailbox:
-        """Open a mailbox. Without `lasting` it exists only while it is open, and costs the broker no disk."""
+        """Open a mailbox. Without `durable` it exists only while it is open, and costs the broker no disk."""
         ...
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:

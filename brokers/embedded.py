@@ -37,9 +37,9 @@ class EmbeddedBus:
         self.set_aside: deque[bytes] = deque(maxlen=_MAX_SET_ASIDE)
 
     def mailbox(
-        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool = True
     ) -> Mailbox:
-        return _Mailbox(self, name, sends_as, hears_from, receiver, lasting)
+        return _Mailbox(self, name, sends_as, hears_from, receiver, durable)
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
         return _Line(self, attempt, name, hears_from)
@@ -49,14 +49,14 @@ class _Mailbox:
     connected = True
 
     def __init__(
-        self, bus: EmbeddedBus, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool
+        self, bus: EmbeddedBus, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool
     ) -> None:
         self._bus = bus
         self._name = name
         self._sends_as = sends_as
         self._inbox = bus.mailboxes.setdefault(name, _Inbox(hears_from))
-        # This address ends when the mailbox closes. A lasting mailbox's own name goes on collecting messages.
-        self._transient_address = transient_address(name) if lasting else name
+        # This address ends when the mailbox closes. A durable mailbox's own name goes on collecting messages.
+        self._transient_address = transient_address(name) if durable else name
         bus.mailboxes[self._transient_address] = self._inbox
         self._thread = threading.Thread(target=self._deliver, args=(receiver,), name=name, daemon=True)
         self._thread.start()

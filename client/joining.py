@@ -63,7 +63,7 @@ def _read_token(text: str) -> tuple[Token, Invitation]:
 
 def _fingerprint(membership: Membership) -> bytes:
     """Return a digest of the part of a membership that stays when gateways come and go."""
-    return digest(membership.lasting().pack())
+    return digest(membership.without_gateways().pack())
 
 
 def join(directory: str | os.PathLike[str], token: str, bus: Bus | None = None) -> User:

@@ -63,7 +63,7 @@ class Coordinator(Service):
         """Build the parts from the bottom up. Each is given all that it needs, and none knows those built after it."""
         super().__init__(folder, bus)
         keyring = self.keyring
-        # Well inside the user's own deadline, so that they hear which worker is missing.
+        # Give up on a worker well before the user's request times out, so that they hear which one is missing.
         patience_seconds = folder.settings.deadline_seconds / 4
         self._relayer_to = cache(partial(Relayer, self))
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from ..schemas.cluster import ADMIN, Member, Membership, Role, UserRole, check_membership
 from ..schemas.errors import BadMessageError, NotPermittedError
 from ..schemas.people import Credential, Invitation
-from ..schemas.wire import Record, Signed, pack, short
+from ..schemas.wire import Record, Signed, pack, refuse_if_padded
 
 R = TypeVar("R", bound=Record)
 Context = tuple[str | int | float | bytes, ...]
@@ -62,7 +62,7 @@ def public_bytes(key: Ed25519PrivateKey | X25519PrivateKey) -> bytes:
 
 @dataclass(frozen=True)
 class PrivateKeys:
-    """A party's lasting keys: one to sign with, and one to agree on secrets with."""
+    """A party's long-term keys: one to sign with, and one to agree on secrets with."""
 
     signing: Ed25519PrivateKey
     exchange: X25519PrivateKey
@@ -134,7 +134,7 @@ class Keyring:
         if membership.serial <= self.membership.serial:
             return False
         check_membership(membership)
-        if membership.lasting() != self.membership.lasting():
+        if membership.without_gateways() != self.membership.without_gateways():
             raise NotPermittedError("A new membership may differ only in its gateways.")
         self._members = {member.name: member for member in membership.members}
         self._pair_secrets = {}
@@ -152,7 +152,7 @@ class Keyring:
 
     def credential_holder(self, signed: Signed) -> Member:
         """Return the user whom a credential proves. The caller must check that its invitation is not used up."""
-        unverified = Credential.unpack(short(signed).content)
+        unverified = Credential.unpack(refuse_if_padded(signed).content)
         invitation = self.invitation(unverified.invitation)
         credential = verify(Credential, signed.replace(signer=invitation.name), self.cluster, invitation.key)
         return Member(
@@ -172,7 +172,7 @@ class Keyring:
     def for_peer(self, other: Member, secret: bytes | None = None) -> "Keyring":
         """Return a keyring for talking to one other party, admitted or not.
 
-        A session's `secret` stands in for the pair's lasting one.
+        A session's `secret` stands in for the pair's long-term one.
         """
         keyring = copy.copy(self)
         keyring._users = {other.name: other}

@@ -90,8 +90,8 @@ class RpcClient:
         role = self.folder.role
         sends_as = USERS if role == "user" else self.address
         # What was sent to a user or a gateway is of no use to them after a restart, when their sessions are gone.
-        lasting = role in ("coordinator", "worker")
-        self._mailbox = self.bus.mailbox(self.address, sends_as, self._senders(), self.receive, lasting)
+        durable = role in ("coordinator", "worker")
+        self._mailbox = self.bus.mailbox(self.address, sends_as, self._senders(), self.receive, durable)
 
     def close(self) -> None:
         """Close the mailbox, and end every wait for a reply."""

@@ -153,7 +153,7 @@ class Service(RpcClient, ABC):
         if envelope.version == WIRE_VERSION:
             return
         if envelope.version < WIRE_VERSION and envelope.sent_at < self._created_at:
-            # It waited in a lasting mailbox, and its sender may have been upgraded since.
+            # It waited in a durable mailbox, and its sender may have been upgraded since.
             raise BadMessageError(
                 f"A message that {envelope.sender} sent before {self.keyring.name} started has wire format "
                 f"{envelope.version}, not {WIRE_VERSION}, and was dropped.",

@@ -36,7 +36,7 @@ class Member(Record):
 class Membership(Record, tag="Membership"):
     """The list of a cluster's servers and its admin, who signs it. Other users each have a `Credential`.
 
-    A token holds a digest of `lasting().pack()`, so its fields must not change.
+    A token holds a digest of `without_gateways().pack()`, so its fields must not change.
     """
 
     cluster: Id
@@ -44,7 +44,7 @@ class Membership(Record, tag="Membership"):
     serial: int = 0
     """A number that rises when a gateway is added or removed."""
 
-    def lasting(self) -> "Membership":
+    def without_gateways(self) -> "Membership":
         """Return the part that never changes, which is all but the gateways."""
         members = tuple(member for member in self.members if member.role != "gateway")
         return self.replace(serial=0, members=members)

@@ -153,7 +153,7 @@ class Signed(Record):
     signature: bytes
 
 
-def short(signed: Signed) -> Signed:
+def refuse_if_padded(signed: Signed) -> Signed:
     """Refuse a padded order, consent or credential. Many servers keep these, and msgpack allows any padding."""
     if len(signed.content) > _MAX_SHORT_RECORD_BYTES:
         raise BadMessageError("A signed record is longer than its kind can be.")

@@ -22,9 +22,9 @@ class RabbitBus:
         self.broker = Broker(url, cluster, deadline_seconds, authority, has_definitions)
 
     def mailbox(
-        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool = True
+        self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool = True
     ) -> Mailbox:
-        return RabbitMailbox(self.broker, name, sends_as, hears_from, receiver, lasting)
+        return RabbitMailbox(self.broker, name, sends_as, hears_from, receiver, durable)
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
         return RabbitLine(self.broker, attempt, name, hears_from)

@@ -90,15 +90,15 @@ class RabbitMailbox:
     """A `Mailbox` that connects again by itself whenever it loses the broker."""
 
     def __init__(
-        self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, lasting: bool
+        self, broker: Broker, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool
     ) -> None:
         self._broker = broker
         self._name = name
         self._sends_as = sends_as
         self._hears_from = hears_from
         self._receiver = receiver
-        self._lasting = lasting
-        self._addresses = [name, transient_address(name)] if lasting else [name]
+        self._lasting = durable
+        self._addresses = [name, transient_address(name)] if durable else [name]
         self._joiner = Joiner()
         self._unbound: set[str] = set()
         """The senders whose exchanges are not bound to the queues yet."""

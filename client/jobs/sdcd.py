@@ -30,7 +30,7 @@ class PreparedSdcdJob(PreparedJob):
 
     def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
         keyring = connection.keyring
-        columns = self.program.columns
+        columns = self.program.column_count
         table = Table(
             id=new_id(),
             owner=keyring.name,

@@ -87,6 +87,6 @@ class MemberHandler:
         return Ordered()
 
     def _adopt(self, membership: Signed) -> bool:
-        """Adopt a later membership, and return whether this one is now in force."""
+        """Adopt a newer signed list of the servers, and return whether it is now in force."""
         # It is in force already if the request comes again after a crash between writing the file and the commit.
         return self._rpc.adopt(membership) or membership == self._rpc.membership

@@ -53,7 +53,10 @@ class _Route(NamedTuple):
 
 
 def recorded(action: str) -> Callable[[Method], Method]:
-    """Mark a method that runs once for a request, in one transaction with its entry in the log. It must not wait."""
+    """Mark a method that runs once for a request, in one transaction with its entry in the log.
+
+    It holds the database meanwhile, so it must not wait for another party.
+    """
     return _marker(_Mark(action, recorded=True))
 
 

@@ -11,7 +11,7 @@ from ...party.keys import Keyring, digest
 from ...schemas.consent import Consent, request_id
 from ...schemas.errors import NotPermittedError
 from ...schemas.jobs import JobRecord, JobState, TableUse
-from ...schemas.wire import Signed, short
+from ...schemas.wire import Signed, refuse_if_padded
 from ..rights import Access
 from ..stores import retention
 from ..stores.consents import ConsentStore
@@ -42,7 +42,7 @@ class ConsentSettler:
 
     def add(self, owner: str, signed: Signed) -> Consent:
         """Record and return a consent, or refuse unless this user signed it and owns its table."""
-        consent = self._keyring.verify(Consent, short(signed))
+        consent = self._keyring.verify(Consent, refuse_if_padded(signed))
         table = self._items.secret_table(owner, consent.table)
         if signed.signer != owner or table is None or table.owner != owner:
             raise NotPermittedError("Only its owner can consent to training on a table.")

@@ -108,7 +108,7 @@ class InboxStore:
         self._database.query("DELETE FROM inbox WHERE user = ?1 OR (sender = ?1 AND kind = 'columns')", user)
 
     def expire(self) -> None:
-        """Delete old entries. A question about a job or an addition goes only when that does."""
+        """Delete old entries. A question about a job or an addition is deleted only with that job or addition."""
         kept_days = {"copy": retention.COPY_DAYS, "columns": retention.QUESTION_DAYS, "notice": retention.QUESTION_DAYS}
         for kind, days in kept_days.items():
             self._database.query("DELETE FROM inbox WHERE kind = ? AND created_at < ?", kind, retention.days_ago(days))

@@ -31,7 +31,7 @@ from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...sharing.ring import Shape
 from ..columns import Extent, Rescaling, TableShape, Units
-from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, limit_broken
+from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, disclosure_error
 from ..training.folds import Folds, min_training_rows
 from .options import Copies, FoldCount, LearnerOptions, Search
 
@@ -261,11 +261,11 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def check_disclosure(self) -> None:
         """Refuse settings under which a result would rest on too few of other people's rows."""
         if self.min_batch_rows < MIN_BATCH_ROWS:
-            raise limit_broken(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
+            raise disclosure_error(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
         if self.rows // (self.folds or 1) < MIN_BATCH_ROWS:
-            raise limit_broken(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")
+            raise disclosure_error(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")
         if max(1, self.centre_count) * MIN_GROUP_ROWS > self.min_training_rows:
-            raise limit_broken(
+            raise disclosure_error(
                 phrase("There must be at least {} rows for each of the {clusters} or {rules}", MIN_GROUP_ROWS)
             )
 

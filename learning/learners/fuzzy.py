@@ -24,7 +24,7 @@ from ...sharing.ops import Array, PublicArray, squared_length
 from ...sharing.ring import Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.cluster_means import means_of_clusters
-from ..privacy.disclosure import MIN_GROUP_ROWS, limit_broken
+from ..privacy.disclosure import MIN_GROUP_ROWS, disclosure_error
 from ..training.folds import Folds, min_training_rows
 from .base import Explanation, Fit, RowScores
 from .descent import Descent, DescentState, Gradient
@@ -204,7 +204,7 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
     def check_disclosure(self) -> None:
         super().check_disclosure()
         if not self.starts_on_means:
-            raise limit_broken("Rules must not start on single rows")
+            raise disclosure_error("Rules must not start on single rows")
 
     @property
     def is_sdcd_variant(self) -> bool:

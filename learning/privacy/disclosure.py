@@ -12,6 +12,6 @@ MIN_BATCH_ROWS = 10
 MIN_TABLE_ROWS = 20
 
 
-def limit_broken(rule: str, field: str | None = None) -> NotPermittedError:
+def disclosure_error(rule: str, field: str | None = None) -> NotPermittedError:
     """Return the error for a job that breaks a rule, which is given without its full stop."""
     return NotPermittedError(phrase("{}, where other people's tables are used.", rule), field=field)

@@ -6,7 +6,7 @@ from ...schemas.cluster import Member
 from ...schemas.consent import Consent, Terms
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, JobRecord, TableUse
-from ..privacy.disclosure import MIN_TABLE_ROWS, limit_broken
+from ..privacy.disclosure import MIN_TABLE_ROWS, disclosure_error
 from .base import Program
 from .registry import program_of
 
@@ -22,13 +22,13 @@ def check_job(job: JobRecord, foreign: Sequence[TableUse]) -> Program:
         raise InputError("A job names one table twice.")
     if foreign:
         if not job.release.limited:
-            raise limit_broken("A job must keep to the disclosure limits")
+            raise disclosure_error("A job must keep to the disclosure limits")
         if min(use.rows for use in foreign) < MIN_TABLE_ROWS:
-            raise limit_broken(f"Each table must give at least {MIN_TABLE_ROWS} rows")
+            raise disclosure_error(f"Each table must give at least {MIN_TABLE_ROWS} rows")
         program.check_disclosure(job)
-    if any(len(use.columns) != program.columns for use in tables):
+    if any(len(use.columns) != program.column_count for use in tables):
         raise InputError("The job's tables do not have the size that its settings need.")
-    if job.rows * program.columns > MAX_CELLS:
+    if job.rows * program.column_count > MAX_CELLS:
         raise InputError(f"A job's tables may hold {MAX_CELLS:,} numbers in all.")
     program.check(job)
     return program

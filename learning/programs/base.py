@@ -23,7 +23,7 @@ from ...schemas.wire import Record
 from ...sharing.engine import Engine
 from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit
-from ..privacy.disclosure import limit_broken
+from ..privacy.disclosure import disclosure_error
 from ..privacy.gate import Gate
 from .inputs import Inputs
 
@@ -90,7 +90,7 @@ class Program(Record, ABC):
 
     @property
     @abstractmethod
-    def columns(self) -> int:
+    def column_count(self) -> int:
         """How many columns it reads of each table."""
 
     @abstractmethod
@@ -98,11 +98,11 @@ class Program(Record, ABC):
         """Refuse a job that cannot work or is too large. The submitter's client may have been altered."""
 
     def check_disclosure(self, job: JobRecord) -> None:
-        """Refuse a job that would say too much about other people's rows. Unless overridden, it refuses all."""
-        raise limit_broken(f"A {self.label} job cannot run")
+        """Refuse a job that would say too much about other people's rows. By default, no job may use them."""
+        raise disclosure_error(f"A {self.label} job cannot run")
 
     def is_granted(self, terms: Terms, policy: ReleasePolicy) -> bool:
-        """Return whether a standing grant covers the job. Unless overridden, each job needs its own approval."""
+        """Return whether a standing grant covers the job. By default, each job needs its own approval."""
         return False
 
     @abstractmethod

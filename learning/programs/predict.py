@@ -52,7 +52,7 @@ class Predict(SecureProgram, tag="predict/1"):
     """The model's learner, which the dealer needs. Each worker checks it against the one that it stored."""
 
     @property
-    def columns(self) -> int:
+    def column_count(self) -> int:
         return self.learner.features
 
     def check(self, job: JobRecord) -> None:

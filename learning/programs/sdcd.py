@@ -130,7 +130,7 @@ class Sdcd(Program, tag="sdcd/1"):
         return self.learner.max_steps
 
     @property
-    def columns(self) -> int:
+    def column_count(self) -> int:
         constant_inputs = 1 if isinstance(self.learner, Network) else 0
         return constant_inputs + self.learner.features + self.learner.outputs
 

@@ -29,7 +29,7 @@ class JobRecordV1(Record, tag="Job"):
     description: bytes
 
     def upgraded(self) -> JobRecord:
-        """Return the same job in today's format. Its results stay bound to the digest of the old bytes."""
+        """Return the same job in today's format. Opening its results still needs the old bytes' digest."""
         return JobRecord(
             id=self.id,
             submitter=self.submitter,

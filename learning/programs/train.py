@@ -125,7 +125,7 @@ class Train(Analysis, tag="train/1"):
         return self.learner.max_steps
 
     @property
-    def columns(self) -> int:
+    def column_count(self) -> int:
         return self.learner.features + self.learner.outputs
 
     def check(self, job: JobRecord) -> None:

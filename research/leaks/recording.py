@@ -27,7 +27,7 @@ from ...schemas.letters import Envelope
 from ...schemas.wire import Message
 from ...sharing.ring import Stream, expand
 from ...sharing.runtime.observer import CircuitBegan, Event, Observer, OpenedArray, Outline
-from .tapping import FrameKey, Frames, Meddle, TappedBus, readable, readable_frames, sealed_frames
+from .tapping import FrameKey, Frames, Meddle, TappedBus, readable_frames, readable_messages, sealed_frames
 
 GATEWAY = "gateway-1"
 _WORKERS = 3
@@ -94,7 +94,7 @@ class Recording:
     def letters(self, party: str) -> list[Message]:
         """Return every control message that the party can open."""
         sessions = self.sessions if party == GATEWAY else {}
-        return readable(lambda envelope: sessions.get(envelope.session, self.keyrings[party]), self.bus)
+        return readable_messages(lambda envelope: sessions.get(envelope.session, self.keyrings[party]), self.bus)
 
     def chunks(self, party: str) -> list[np.ndarray]:
         """Return every share of the table's first chunk that the party is sent and can open."""

@@ -80,7 +80,7 @@ class _Tap:
         return getattr(self._tapped, name)
 
 
-def readable(keyring_for: Callable[[Envelope], Keyring], bus: TappedBus) -> list[Message]:
+def readable_messages(keyring_for: Callable[[Envelope], Keyring], bus: TappedBus) -> list[Message]:
     """Return every control message on the broker that opens with a party's keys, relayed ones included."""
     opened = []
     pending = [body for _, body in bus.letters]
@@ -122,7 +122,7 @@ def attempt_secrets(keys: AttemptKeys, workers: Sequence[str]) -> list[bytes]:
 
 
 def workers_secret(keys: AttemptKeys, opened: Mapping[FrameKey, bytes]) -> bytes:
-    """Return the secret that keys the openings, or a wrong one if these frames lack a part of it."""
+    """Return the secret that encrypts the workers' rounds, or a wrong one if these frames lack a part of it."""
     parts = {key.sender: part for key, part in opened.items() if key.topic == "key-part"}
     return derive(b"".join(parts[name] for name in sorted(parts)), ("workers", keys.transcript))
 

@@ -41,7 +41,7 @@ def open_mailbox(stack, bus, name, hears_from=("a", "b"), sends_as=None):
             raise BadMessageError("no")
         inbox.put(body)
 
-    mailbox = bus.mailbox(name, sends_as or name, hears_from, receive, lasting=sends_as is None)
+    mailbox = bus.mailbox(name, sends_as or name, hears_from, receive, durable=sends_as is None)
     return stack.enter_context(closing(mailbox)), inbox
 
 

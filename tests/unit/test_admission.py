@@ -14,7 +14,7 @@ ROWS = 200
 
 
 def job_of(program):
-    use = TableUse(table=new_id(), version=b"", rows=ROWS, bound=16.0, columns=tuple(range(program.columns)))
+    use = TableUse(table=new_id(), version=b"", rows=ROWS, bound=16.0, columns=tuple(range(program.column_count)))
     return JobRecord(
         id=new_id(),
         submitter="rex",

@@ -76,7 +76,9 @@ def test_renaming_a_class_changes_no_letter_signature_or_log_entry():
     [
         pytest.param(ADMIN, "b75d 607c 99b0 bb32 bd2b b7db c043 49d5", id="operators compare a member's digest"),
         pytest.param(
-            MEMBERSHIP.lasting(), "e18f c7df 0fbc 6c87 6380 f16d bb72 cac3", id="a token holds a membership's digest"
+            MEMBERSHIP.without_gateways(),
+            "e18f c7df 0fbc 6c87 6380 f16d bb72 cac3",
+            id="a token holds a membership's digest",
         ),
         pytest.param(
             Version(number=1, at=2.0, ages={"gateway-1": 3}),

@@ -105,8 +105,7 @@ def test_rules_command(warifu, iris_csv, tmp_path):
 @pytest.mark.slow
 def test_obstacle_avoidance_example(repository, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["example", "--plot", str(tmp_path / "paths.png")])
-    with pytest.raises(SystemExit) as ending:
-        runpy.run_path(repository / "examples" / "obstacle_avoidance.py", run_name="__main__")
+    runpy.run_path(repository / "examples" / "obstacle_avoidance.py", run_name="__main__")
     output = capsys.readouterr().out
-    assert (ending.value.code, output.count(": success"), output.count("If obstacle distance is")) == (0, 3, 8)
+    assert (output.count(": success"), output.count("If obstacle distance is")) == (3, 8)
     assert (tmp_path / "paths.png").exists()

@@ -14,7 +14,7 @@ from samples import dataset
 from warifu.party import reputation
 from warifu.party.keys import new_id
 from warifu.party.letters import seal_letter
-from warifu.research.leaks.tapping import readable
+from warifu.research.leaks.tapping import readable_messages
 from warifu.schemas.control import Ping, Relay, Relays
 from warifu.schemas.errors import WarifuError
 from warifu.schemas.letters import PackedLetter
@@ -90,7 +90,7 @@ def do_a_days_work(world):
         community.offer(number, "task", client=f"trainers:small{number}")
     community.admin.federate("task", merges=1).result()
     for name, service in community.services.items():
-        by_tag = {message.tag: message for message in readable(service.keyring_for, community.bus)}
+        by_tag = {message.tag: message for message in readable_messages(service.keyring_for, community.bus)}
         by_tag.pop(SignOut.tag, None)
         world.heard[name] = [by_tag[tag] for tag in sorted(by_tag)]
 

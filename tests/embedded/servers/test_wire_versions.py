@@ -37,7 +37,7 @@ def test_old_client_is_answered_and_logged(community):
     keyring = keyring_of(community, "admin")
     request = foreign_envelope(keyring, "gateway-1", OLDER, reply_to="user-1")
     inbox = queue.SimpleQueue()
-    with closing(community.bus.mailbox("user-1", USERS, ["gateway-1"], inbox.put, lasting=False)) as mailbox:
+    with closing(community.bus.mailbox("user-1", USERS, ["gateway-1"], inbox.put, durable=False)) as mailbox:
         mailbox.send("gateway-1", request.pack())
         reply = letters.open_letter(keyring, Envelope.unpack(inbox.get(timeout=20)))
     advice = f"admin must upgrade to warifu {software_version()}"
@@ -54,7 +54,7 @@ def test_replayed_old_letter_is_not_answered_again(community):
     def next_answered():
         return letters.open_letter(keyring, Envelope.unpack(inbox.get(timeout=20))).answers
 
-    with closing(community.bus.mailbox("user-1", USERS, ["gateway-1"], inbox.put, lasting=False)) as mailbox:
+    with closing(community.bus.mailbox("user-1", USERS, ["gateway-1"], inbox.put, durable=False)) as mailbox:
         mailbox.send("gateway-1", first.pack())
         assert next_answered() == first.id
         mailbox.send("gateway-1", first.pack())
@@ -74,7 +74,7 @@ def test_client_learns_that_it_must_upgrade(community):
             mailbox.send(reply_to, foreign_envelope(keyring, "admin", NEWER, answers=request.id).pack())
 
     with (
-        closing(community.bus.mailbox("gateway-1", "gateway-1", [USERS], answer_as_newer, lasting=False)) as mailbox,
+        closing(community.bus.mailbox("gateway-1", "gateway-1", [USERS], answer_as_newer, durable=False)) as mailbox,
         pytest.raises(WarifuError, match=r"gateway-1 runs a newer warifu .* admin must upgrade"),
     ):
         community.admin.connection.rpc.request("gateway-1", Ping(), Pong, 20)

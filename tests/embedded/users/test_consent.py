@@ -15,7 +15,7 @@ from warifu.client import NotPermittedError, WarifuError
 from warifu.client.stored import StoredTable
 from warifu.party import contexts
 from warifu.party.keys import digest, new_id
-from warifu.research.leaks.tapping import readable
+from warifu.research.leaks.tapping import readable_messages
 from warifu.schemas import control
 from warifu.schemas.consent import Consent, Revoke
 from warifu.schemas.errors import BadMessageError
@@ -261,11 +261,13 @@ def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community,
     ]
     assert "is done" in caplog.text
     for name, service in community.services.items():
-        opened = readable(service.keyring_for, community.bus)
+        opened = readable_messages(service.keyring_for, community.bus)
         assert opened
         view = b"".join([*(message.pack() for message in opened), community.disk(name), caplog.text.encode()])
         assert not [telltale for telltale in telltales if telltale in view]
-    own_view = b"".join(message.pack() for message in readable(lambda _: rex.connection.keyring, community.bus))
+    own_view = b"".join(
+        message.pack() for message in readable_messages(lambda _: rex.connection.keyring, community.bus)
+    )
     assert not [line for line in content.splitlines() if line in own_view]
 
 

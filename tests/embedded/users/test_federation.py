@@ -16,7 +16,7 @@ from warifu.client import InputError, Model, NotPermittedError, WarifuError
 from warifu.csp_gateway.offers import Offers
 from warifu.learning.federated.arrays import update_words
 from warifu.learning.federated.suggestions import FIRST_WEIGHTS
-from warifu.research.leaks.tapping import readable
+from warifu.research.leaks.tapping import readable_messages
 from warifu.schemas import federation
 from warifu.schemas.control import Done
 
@@ -45,7 +45,7 @@ def layout(arrays):
 
 def messages_opened_by(community, server, kind):
     """Return the messages of one kind on the bus that a server can open."""
-    opened = readable(community.services[server].keyring_for, community.bus)
+    opened = readable_messages(community.services[server].keyring_for, community.bus)
     return [message for message in opened if isinstance(message, kind)]
 
 
@@ -73,7 +73,7 @@ def test_secure_fedavg_is_the_weighted_mean_and_keeps_shapes_and_types(four, cap
     moves = [Mover(number, trainers.SIZE).move().ravel()[:4] for number in range(1, 5)]
     telltales = [form.tobytes() for move in moves for form in (move, update_words(move))]
     for name in ("coordinator", "worker-1", "worker-3"):
-        opened = readable(four.services[name].keyring_for, four.bus)
+        opened = readable_messages(four.services[name].keyring_for, four.bus)
         assert any(isinstance(message, federation.PutShare) for message in opened) == name.startswith("worker")
         view = b"".join([*(message.pack() for message in opened), four.disk(name), caplog.text.encode()])
         assert not [telltale for telltale in telltales if telltale in view]

@@ -33,7 +33,7 @@ class Mean(Analysis, tag="mean/1"):
         return cls(features=shape.features)
 
     @property
-    def columns(self):
+    def column_count(self):
         return self.features
 
     def check(self, job):
