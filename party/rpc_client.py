@@ -214,8 +214,8 @@ class RpcClient:
 
     def _address(self, name: str, message: Message) -> str:
         """Return which of a party's addresses a message, or its reply, goes to."""
-        has_lasting_mailbox = name == COORDINATOR or name in self.keyring.workers
-        return transient_address(name) if has_lasting_mailbox and message.transient else name
+        has_durable_mailbox = name == COORDINATOR or name in self.keyring.workers
+        return transient_address(name) if has_durable_mailbox and message.transient else name
 
     def send_copy(self, call: Call) -> None:
         """Send a call's request once more."""

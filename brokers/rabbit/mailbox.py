@@ -97,7 +97,7 @@ class RabbitMailbox:
         self._sends_as = sends_as
         self._hears_from = hears_from
         self._receiver = receiver
-        self._lasting = durable
+        self._durable = durable
         self._addresses = [name, transient_address(name)] if durable else [name]
         self._joiner = Joiner()
         self._unbound: set[str] = set()
@@ -191,10 +191,10 @@ class RabbitMailbox:
         channel = self._channel
         if not broker.has_definitions:
             channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
-        if self._lasting:
+        if self._durable:
             arguments = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
             channel.queue_declare(broker.queue(self._name), durable=True, arguments=arguments)
-        transient = transient_address(self._name) if self._lasting else self._name
+        transient = transient_address(self._name) if self._durable else self._name
         channel.queue_declare(broker.queue(transient), exclusive=True)
         if self._sends_as != USERS and not broker.has_definitions:
             channel.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
