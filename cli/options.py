@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..schemas.errors import InputError
+from ..tables.reading.options import Reading
+from .signatures import with_options
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -13,9 +15,10 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
 Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps.")]
-Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where 1,234 is ambiguous.")]
 ItemPath = Annotated[str, typer.Argument(metavar="SPACE/NAME", show_default=False)]
-Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
+
+with_reading = with_options(Reading.model_fields, into="reading")
+"""Gives a command the flags for reading a table, in place of its parameter `reading`."""
 
 
 def option(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:

@@ -15,8 +15,8 @@ from ..schemas.wording import for_command_line, option
 Command = Callable[..., None]
 
 
-def with_options(declared: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
-    """Replace a command's parameter `options` by the declared flags. It then receives those that were typed, as a dict.
+def with_options(declared: Mapping[str, FieldInfo], into: str = "options") -> Callable[[Command], Command]:
+    """Replace a command's parameter `into` by the declared flags. It then receives those that were typed, as a dict.
 
     `declared` is a model's `model_fields`, or a part of them. The model, not the command, validates the values.
     """
@@ -25,11 +25,11 @@ def with_options(declared: Mapping[str, FieldInfo]) -> Callable[[Command], Comma
         @functools.wraps(command)
         def with_flags(**arguments: Any) -> None:
             options = {name: arguments.pop(name) for name in declared}
-            command(**arguments, options=given(options))
+            command(**arguments, **{into: given(options)})
 
         parameters = []
         for parameter in inspect.signature(command).parameters.values():
-            if parameter.name == "options":
+            if parameter.name == into:
                 parameters += [_flag(name, field) for name, field in declared.items()]
             else:
                 parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
@@ -49,7 +49,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
         rich_help_panel=presentation.group or None,
         show_default=False,
     )
-    kind = _type_to_parse(field.annotation)
+    kind: Any = list[str] if presentation.repeats else _type_to_parse(field.annotation)
     if kind is bool:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, flag])
     return inspect.Parameter(

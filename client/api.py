@@ -16,9 +16,9 @@ from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
 from ..schemas.wording import action, option, phrase
 from ..tables.columns import Warn
-from ..tables.encoding import Reading
 from ..tables.model import Model, TestRows, python_warning
 from ..tables.pooling.carding import Choices
+from ..tables.reading.options import Reading
 from ..tables.reading.sources import Source
 from .connection import Connection
 from .data import DataCatalogue
@@ -115,21 +115,20 @@ class Client:
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         test: Source | None = None,
-        decimal: str | None = None,
-        sheet: str | None = None,
         warn: Warn = python_warning,
         **settings: Any,
     ) -> Job[Model]:
         """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
-        Rows from this machine are uploaded as shares. `settings` are `learner` and that learner's options.
+        Rows from this machine are uploaded as shares. `settings` are `learner`, that learner's options, and
+        those of `Reading`.
         """
+        choices = _choices(ignore, categorical, Reading.taken_from(settings))
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
         sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
-        choices = _choices(ignore, categorical, decimal, sheet)
         if protocol == "sdcd":
             prepared = prepare_sdcd(options, sources[0], choices)
             warn(WHAT_SERVERS_LEARN)
@@ -156,17 +155,15 @@ class Client:
         protocol: str = "secure",
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
-        decimal: str | None = None,
-        sheet: str | None = None,
         **settings: Any,
     ) -> Job[Any]:
         """Start any kind of job on tables, by the name of its command. `settings` are that command's own options."""
         if command not in analyses():
             raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {', '.join(analyses())}.")
         analysis = analyses()[command]
+        choices = _choices(ignore, categorical, Reading.taken_from(settings))
         options = analysis.parse_options(settings)
         sources = self._sources(data, protocol, ("secure", "plain"))
-        choices = _choices(ignore, categorical, decimal, sheet)
         return self._start(prepare(analysis, options, sources, choices, lambda: self.connection), protocol)
 
     def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
@@ -230,8 +227,8 @@ class Client:
         return list(self.connection.status().parties)
 
 
-def _choices(ignore: Sequence[str], categorical: Sequence[str], decimal: str | None, sheet: str | None) -> Choices:
-    return Choices(None, _names(ignore), _names(categorical), (), Reading(decimal, sheet))
+def _choices(ignore: Sequence[str], categorical: Sequence[str], reading: Reading) -> Choices:
+    return Choices(None, _names(ignore), _names(categorical), (), reading)
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

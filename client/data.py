@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..learning.training.stacking import cell_bound
 from ..party import contexts
@@ -16,10 +17,11 @@ from ..schemas.errors import BadMessageError, InputError
 from ..schemas.people import Ordered, User
 from ..schemas.wire import Signed
 from ..schemas.wording import phrase
-from ..tables.encoding import Reading, Summary
+from ..tables.encoding import Summary
 from ..tables.files import check_writable, whole_file
 from ..tables.pooling.carding import Choices, card_table
 from ..tables.pooling.cards import Card
+from ..tables.reading.options import Reading
 from . import transfers
 from .connection import Connection
 from .stored import StoredTable, cards_of, full_path
@@ -132,15 +134,14 @@ class DataCatalogue:
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         allow_rare: Sequence[str] = (),
-        decimal: str | None = None,
-        sheet: str | None = None,
         on_transfer: OnTransfer = unwatched,
+        **reading: Any,
     ) -> Addition:
         """Store a repository file, or with `secret` a table that the workers hold as shares.
 
         `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
         """
-        choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading(decimal, sheet))
+        choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading))
         if not secret and choices != Choices():
             raise InputError(
                 phrase("Options for reading a table need {secret}. A repository file is stored as it is."),

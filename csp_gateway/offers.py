@@ -44,6 +44,11 @@ class Offer(Record):
     allow_rare: tuple[str, ...] = ()
     decimal: str | None = None
     sheet: str | None = None
+    columns: tuple[str, ...] | None = None
+    missing: tuple[str, ...] = ()
+    codebook: tuple[str, ...] = ()
+    encoding: str | None = None
+    no_header: bool = False
     client: str | None = None
     """The function that makes the operator's trainer, as MODULE:FACTORY."""
     directory: str | None = None
@@ -51,11 +56,11 @@ class Offer(Record):
 
     def table(self) -> "LocalTable":
         """Return the table on offer, to be read as the operator chose."""
-        from ..tables.encoding import Reading
         from ..tables.pooling.carding import Choices
         from ..tables.pooling.offered import LocalTable
+        from ..tables.reading.options import Reading
 
-        reading = Reading(self.decimal, self.sheet)
+        reading = Reading.taken_from(self.model_dump())
         choices = Choices(self.target, self.ignore, self.categorical, self.allow_rare, reading)
         return LocalTable(Path(self.data or ""), choices)
 

@@ -25,6 +25,8 @@ class Help:
     metavar: str | None
     """What stands for its value, or None for a switch."""
     text: str
+    repeats: bool = False
+    """Whether its flag may be given several times, for a list of values."""
 
 
 def help_of(field: FieldInfo) -> Help:

@@ -12,18 +12,11 @@ from ..schemas.wording import phrase
 from .columns import Category, Column, Constant, Number, Warn
 from .reading.inference import LeftOut, infer_input, infer_target
 from .reading.numbers import NumberReader
+from .reading.options import DEFAULT_READING, Reading
 from .reading.sheet import Sheet, present, quoted
 from .reading.sources import Source, read_sheet
 
 _MAX_SHOWN_CATEGORIES = 4
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a user can say about a file where it is ambiguous."""
-
-    decimal: str | None = None
-    sheet: str | None = None
 
 
 class Encoding(Record):
@@ -129,7 +122,7 @@ def encode_table(
     task: Task | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    reading: Reading = Reading(),
+    reading: Reading = DEFAULT_READING,
 ) -> EncodedTable:
     """Read a table, decide what each column is, and encode it."""
     sheet = read_sheet(source, expected_names(target, ignore, categorical), reading.sheet)

@@ -21,9 +21,10 @@ from ..schemas.jobs import LearnerSettings
 from ..schemas.wire import Id, Record
 from ..schemas.wording import phrase
 from .columns import Category, Number, Warn
-from .encoding import Encoding, Reading, drop_rows_without, encode
+from .encoding import Encoding, drop_rows_without, encode
 from .files import write_whole
 from .reading.numbers import NumberReader
+from .reading.options import Reading
 from .reading.sheet import Sheet
 from .reading.sources import Source
 from .units import units_of
@@ -106,9 +107,9 @@ class Model:
         fit = Fit(self.learner, self.parameters, self.metrics, self.report.shares)
         return self.learner.explain(fit, units_of(self.encoding))
 
-    def predict(self, rows: Source, *, decimal: str | None = None, sheet: str | None = None) -> np.ndarray:
+    def predict(self, rows: Source, **reading: Any) -> np.ndarray:
         """Return a label, a value or a cluster's number for each row of a file or a DataFrame. Columns go by name."""
-        decided = self.decide(self.features(rows, Reading(decimal, sheet)))
+        decided = self.decide(self.features(rows, Reading.checked(**reading)))
         match self.encoding.target:
             case Number() as target:
                 return target.decode(decided)
@@ -117,9 +118,9 @@ class Model:
             case None:
                 return decided
 
-    def predict_proba(self, rows: Source, *, decimal: str | None = None, sheet: str | None = None) -> np.ndarray:
+    def predict_proba(self, rows: Source, **reading: Any) -> np.ndarray:
         """Return each row's probability of each of `classes`."""
-        return self.probabilities(self.features(rows, Reading(decimal, sheet)))
+        return self.probabilities(self.features(rows, Reading.checked(**reading)))
 
     def features(self, rows: Source, reading: Reading, warn: Warn = python_warning) -> np.ndarray:
         """Read and encode a user's rows, for the methods below."""

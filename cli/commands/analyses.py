@@ -12,7 +12,7 @@ from ...learning.learners.options import RUNNING, TABLE
 from ...learning.programs.base import Analysis
 from ...schemas.errors import InputError
 from ..display import say, show, show_json
-from ..options import Decimal, Json, Worksheet, option, profile_of
+from ..options import Json, option, profile_of, with_reading
 from ..signatures import Command, with_options
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def command_of(analysis: type[Analysis]) -> Command:
     """Return a command that runs a program on tables, and prints its result."""
 
     @with_options(analysis.declared_options())
+    @with_reading
     def command(
         context: typer.Context,
         data: Tables,
@@ -61,8 +62,7 @@ def command_of(analysis: type[Analysis]) -> Command:
         options: dict[str, Any],
         ignore: Ignore = None,
         categorical: Categorical = None,
-        decimal: Decimal = None,
-        sheet: Worksheet = None,
+        reading: dict[str, Any],
         protocol: Annotated[str, protocol_option("secure (default), or plain floats.")] = "secure",
         workers: Workers = None,
         detach: Detach = False,
@@ -80,8 +80,7 @@ def command_of(analysis: type[Analysis]) -> Command:
                 protocol=protocol,
                 ignore=ignore or (),
                 categorical=categorical or (),
-                decimal=decimal,
-                sheet=sheet,
+                **reading,
                 **options,
             )
             announce(job, profile, detach, as_json)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..display import ask, in_words, say, show_json, show_records, show_table, transfer_bar, when
-from ..options import Decimal, ItemPath, Json, Worksheet, cluster_client
+from ..options import ItemPath, Json, cluster_client, with_reading
 
 if TYPE_CHECKING:
     from ...client.data import Addition
@@ -60,9 +60,11 @@ def _say_addition(added: "Addition") -> None:
 
 
 @app.command()
+@with_reading
 def add(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(show_default=False)],
+    *,
     path: Annotated[str, typer.Option("--as", metavar="SPACE/NAME", show_default=False)],
     secret: Annotated[
         bool, typer.Option("--secret", help="Store a table as shares, which no server can read.")
@@ -81,8 +83,7 @@ def add(
     allow_rare: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Withhold none of its values.", rich_help_panel=_SECRET)
     ] = None,
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
+    reading: dict[str, Any],
     as_json: Json = False,
 ) -> None:
     """Add a repository file, which the coordinator can read, or with --secret a table to train on."""
@@ -97,9 +98,8 @@ def add(
             ignore=ignore or (),
             categorical=categorical or (),
             allow_rare=allow_rare or (),
-            decimal=decimal,
-            sheet=sheet,
             on_transfer=on_transfer,
+            **reading,
         )
     _say_addition(added)
     if as_json:

@@ -7,8 +7,9 @@ import typer
 
 from ...learning.federated.options import MERGING, FederatedOptions
 from ...schemas.errors import InputError, WarifuError
+from ...tables.reading.options import Reading
 from ..display import say, show, show_json, show_records
-from ..options import Decimal, Json, ModelOut, Worksheet, cluster_client
+from ..options import Json, ModelOut, cluster_client, with_reading
 from ..signatures import with_options
 
 if TYPE_CHECKING:
@@ -25,9 +26,16 @@ _ALL_BUT_STRATEGY = {name: field for name, field in FederatedOptions.model_field
 _DEFAULT_SIMULATED_TIME = 60.0
 
 
+def _for_later(reading: Reading) -> Reading:
+    """Return options that mean the same in a gateway's own working directory."""
+    return reading.model_copy(update={"codebook": tuple(str(Path(each).resolve()) for each in reading.codebook)})
+
+
+@with_reading
 def offer(
     gateway: Annotated[Path, typer.Argument(metavar="DIR/GATEWAY", show_default=False)],
     task: Task,
+    *,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="A table, which stays here.")] = None,
     target: Target = None,
     client: Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your own trainer.")] = None,
@@ -38,8 +46,7 @@ def offer(
     ignore: Ignore = None,
     categorical: Categorical = None,
     allow_rare: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Name even its rare values.")] = None,
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
+    reading: dict[str, Any],
     withdraw: Annotated[bool, typer.Option("--withdraw", help="End the offer, also for running jobs.")] = False,
 ) -> None:
     """As a gateway's operator, offer a table or your own trainer for federated training."""
@@ -62,8 +69,7 @@ def offer(
         plain_updates=allow_plain_updates,
         data=str(data.resolve()) if data else None,
         target=target,
-        decimal=decimal,
-        sheet=sheet,
+        **_for_later(Reading.checked(**reading)).model_dump(),
         ignore=tuple(ignore or ()),
         categorical=tuple(categorical or ()),
         allow_rare=tuple(allow_rare or ()),
@@ -117,6 +123,7 @@ def federate(
 
 
 @with_options(_ALL_BUT_STRATEGY)
+@with_reading
 def simulate(
     data: Annotated[Path, typer.Argument(show_default=False)],
     *,
@@ -135,14 +142,13 @@ def simulate(
         typer.Option(metavar="NAME", help="infemo, fedavg or co-op. Default: all three.", rich_help_panel=MERGING),
     ] = None,
     options: dict[str, Any],
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
+    reading: dict[str, Any],
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Split one table among imagined gateways, and run the real merge rules on a virtual clock."""
     from ...research.comparison import Scenario, plot_runs
-    from ...tables.encoding import Reading, encode_table
+    from ...tables.encoding import encode_table
     from ...tables.files import check_writable
 
     if not target:
@@ -151,7 +157,7 @@ def simulate(
         check_writable(plot, data)
     if time is None and not options.get("merges"):
         time = _DEFAULT_SIMULATED_TIME
-    table = encode_table(data, target, None, ignore or (), categorical or (), Reading(decimal, sheet))
+    table = encode_table(data, target, None, ignore or (), categorical or (), Reading.checked(**reading))
     scenario = Scenario(table, gateways, split, stragglers, time)
     settings = options | {"strategy": strategy}
     runs = scenario.sweep(settings) if sweep else scenario.compare(settings)

@@ -12,7 +12,7 @@ import typer
 from ...schemas.cluster import ADMIN
 from ...schemas.errors import InputError
 from ..display import printable, say, show, show_json, spreadsheet_text
-from ..options import Decimal, Json, Worksheet, cluster_beside, profile_of
+from ..options import Json, cluster_beside, profile_of, with_reading
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,19 +52,20 @@ def _as_csv(columns: dict[str, list[Any]], on_terminal: bool) -> str:
     return text.getvalue()
 
 
+@with_reading
 def predict(
     context: typer.Context,
     model: ModelFile,
     data: Annotated[Path, typer.Argument(help="Rows with the columns that the model knows.", show_default=False)],
+    *,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, not to standard output.")] = None,
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
+    reading: dict[str, Any],
     as_json: Json = False,
 ) -> None:
     """Label new rows: one line of CSV for each, in order."""
     from ...client import connect
-    from ...tables.encoding import Reading
     from ...tables.files import check_writable, write_whole
+    from ...tables.reading.options import Reading
 
     if out:
         check_writable(out, model, data)
@@ -74,7 +75,7 @@ def predict(
         profile = embedded_profile
     with connect(profile) as client:
         loaded = client.load(model)
-        features = loaded.features(data, Reading(decimal, sheet), say)
+        features = loaded.features(data, Reading.checked(**reading), say)
         columns = _predictions(loaded, features)
     if out:
         write_whole(out, _as_csv(columns, on_terminal=False).encode())

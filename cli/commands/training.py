@@ -9,7 +9,7 @@ from ...learning.learners.options import TABLE, TESTING
 from ...learning.programs.train import Train
 from ...schemas.errors import InputError
 from ..display import progress_bar, say, show, show_json, show_table
-from ..options import Decimal, Json, ModelOut, Plot, Worksheet, cluster_beside, option, profile_of
+from ..options import Json, ModelOut, Plot, cluster_beside, option, profile_of, with_reading
 from ..signatures import with_options
 from .analyses import Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
 
@@ -33,6 +33,7 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
 
 
 @with_options(Train.declared_options())
+@with_reading
 def train(
     context: typer.Context,
     data: Tables,
@@ -40,8 +41,7 @@ def train(
     target: Annotated[str | None, option(TABLE, "COLUMN", "The column to predict.")] = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
-    decimal: Decimal = None,
-    sheet: Worksheet = None,
+    reading: dict[str, Any],
     options: dict[str, Any],
     test: Annotated[Path | None, option(TESTING, "FILE", "Score the model on these rows.")] = None,
     protocol: Annotated[str, protocol_option("secure (default), plain floats, or the papers' leaky sdcd.")] = "secure",
@@ -76,9 +76,8 @@ def train(
             ignore=ignore or (),
             categorical=categorical or (),
             test=test,
-            decimal=decimal,
-            sheet=sheet,
             warn=say,
+            **reading,
             **options,
         )
         announce(job, profile, detach, as_json)

@@ -14,9 +14,9 @@ parameters are [folds, copies, count].
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Generic, NotRequired, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NotRequired, Self, TypedDict, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -34,6 +34,9 @@ from ..columns import Extent, Rescaling, TableShape, Units
 from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, disclosure_error
 from ..training.folds import Folds, min_training_rows
 from .options import Copies, FoldCount, LearnerOptions, Search
+
+if TYPE_CHECKING:
+    from ..training.stepping import Stepper
 
 MAX_PARAMETERS = 2_000_000
 MAX_UNITS_PER_STEP = 600_000
@@ -78,6 +81,8 @@ class Fit:
     metrics: dict[str, Any]
     fractions: tuple[float, ...] = ()
     """The fraction of the training rows that each cluster or rule answers for."""
+    warnings: tuple[str, ...] = ()
+    """What the user must know before they read the model, such as that a slope has no finite estimate."""
 
 
 @dataclass(frozen=True)
@@ -291,6 +296,11 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def step(self, state: StateT, rows: Array, schedule: Schedule) -> tuple[StateT, Array]:
         """Return the next state, and the batch's summed loss."""
 
+    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+        """Return the trained "parameters", and any further values to release, which `amend` then reads."""
+        initial = self.initial_parameters(stepper.data, self.copies, stepper.random)
+        return {"parameters": stepper.train(self, initial, should_stop)}
+
     @abstractmethod
     def predict(self, parameters: Array, x: Array) -> Array:
         """Return each row's value, or a score for each class or cluster, of which the highest wins."""
@@ -340,8 +350,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
 
     # The trained model, on the submitter's side.
 
-    def amend(self, fit: Fit, released: Mapping[str, np.ndarray]) -> Fit:
-        """Return a fit after taking in the further values that `limit_disclosure` released."""
+    def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
+        """Return a fit after taking in what `optimise` and `limit_disclosure` released, or refuse it."""
         return fit
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:

@@ -165,7 +165,7 @@ class KMeans(Learner[ClusterOptions, State]):
         limited = data.engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
         return {"parameters": limited, "withheld": means["withheld"][0, 0]}
 
-    def amend(self, fit: Fit, released: Mapping[str, np.ndarray]) -> Fit:
+    def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         """Drop the withheld clusters. Each one's centre is a copy of the largest one's, so predictions stay alike."""
         if "withheld" not in released:
             return fit

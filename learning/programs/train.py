@@ -1,6 +1,7 @@
 """The job that trains one of the learners on one or several tables."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -160,6 +161,6 @@ class Train(Analysis, tag="train/1"):
 
     def read(self, released: Released, units: Units) -> Fit:
         learner = self.learner.stages()[round(released["stage"].item())]
-        metrics = checked_metrics(released, learner, units)
-        fit = Fit(learner, released.get("parameters"), metrics, row_fractions(released))
-        return learner.amend(fit, released)
+        # The learner goes first, because it knows better than the metrics why a fit is useless.
+        fit = learner.amend(Fit(learner, released.get("parameters"), {}, row_fractions(released)), released, units)
+        return replace(fit, metrics=checked_metrics(released, learner, units) | fit.metrics)

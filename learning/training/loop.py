@@ -36,6 +36,8 @@ class _Trained(NamedTuple):
     learner: Learner
     parameters: Stored
     """One model for each fold."""
+    findings: Values
+    """The further values that the learner releases."""
 
 
 def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
@@ -60,8 +62,8 @@ def train(engine: Engine, gate: Gate, learner: Learner, table: Stored, threshold
         held_out, data = data.split(HELD_OUT_FRACTION, COMPARED_ROWS, random)
 
     stepper = Stepper(data, random, gate)
-    stage, learner, parameters = _train_stages(learner, stepper, held_out, threshold)
-    result: Values = {"stage": engine.constant(np.array([stage]))}
+    stage, learner, parameters, findings = _train_stages(learner, stepper, held_out, threshold)
+    result = findings | {"stage": engine.constant(np.array([stage]))}
     if gate.policy.limited:
         result |= learner.limit_disclosure(data, parameters, random)
         parameters = result.pop("parameters")
@@ -83,10 +85,10 @@ def _train_stages(learner: Learner, stepper: Stepper, held_out: Folds | None, th
         stage = stages[number]
         stopper = Stopper(stage, sample, held_out, threshold)
         if stage.search:
-            parameters = search(stage, stepper, sample, stopper)
+            findings = {"parameters": search(stage, stepper, sample, stopper)}
         else:
-            initial = stage.initial_parameters(stepper.data, stage.copies, stepper.random)
-            parameters = stepper.train(stage, initial, stopper.should_stop)
+            findings = stage.optimise(stepper, stopper.should_stop)
+        parameters = findings.pop("parameters")
         if number == len(stages) - 1 or stopper.reached_threshold(parameters):
-            return _Trained(number, stage, stopper.choose(parameters))
+            return _Trained(number, stage, stopper.choose(parameters), findings)
         number += 1

@@ -14,10 +14,11 @@ from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER
 from ..columns import Category, Constant, Number, Texts
-from ..encoding import Reading, Summary, describe, drop_rows_without, expected_names
+from ..encoding import Summary, describe, drop_rows_without, expected_names
 from ..reading.identifiers import why_withheld
 from ..reading.inference import LeftOut, are_codes, in_order, infer_input, label_type
 from ..reading.numbers import NumberReader
+from ..reading.options import Reading
 from ..reading.sheet import Sheet, loose, present
 from ..reading.sources import Source, read_sheet
 from .cards import Card, CardColumn, Categories, Gaps, Numbers

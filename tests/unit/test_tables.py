@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from warifu.schemas.errors import InputError
 from warifu.schemas.wording import for_command_line, worded
-from warifu.tables.encoding import Reading, encode_table
+from warifu.tables.encoding import encode_table
 from warifu.tables.reading import grids, sheet, sources
+from warifu.tables.reading.options import Reading
 
 CLEAN = "dose,ward,outcome\n1.5,east,ill\n2.25,west,well\n,east,well\n-1200.5,west,ill\n"
 
@@ -117,7 +118,7 @@ def test_workbook_with_two_fitting_sheets_needs_a_choice(tmp_path):
     ],
 )
 def test_numbers_as_people_write_them(read, cells, decimal, expected):
-    assert values_of(read(column_of(cells), reading=Reading(decimal))) == pytest.approx(expected)
+    assert values_of(read(column_of(cells), reading=Reading(decimal=decimal))) == pytest.approx(expected)
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=20, unique=True))

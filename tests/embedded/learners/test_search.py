@@ -18,7 +18,7 @@ from warifu.schemas.jobs import ReleasePolicy
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.ring import Shared, blank
 from warifu.sharing.runtime.dealer import DealerEngine
-from warifu.tables.encoding import Reading
+from warifu.tables.reading.options import Reading
 
 IRIS = dataset("iris")
 

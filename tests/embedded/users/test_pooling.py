@@ -12,7 +12,7 @@ from warifu.client import InputError
 from warifu.client.jobs.releases import open_release
 from warifu.party.keys import digest
 from warifu.schemas import control
-from warifu.tables.encoding import Reading
+from warifu.tables.reading.options import Reading
 
 
 @pytest.fixture(scope="module")
