@@ -87,6 +87,8 @@ class Number(Record):
     spread: Annotated[float, Field(ge=0)]
     flags_missing: bool
     """A missing cell counts as the mean. With this, a second feature says that it was missing."""
+    unit_name: str | None = None
+    """The unit that a codebook declared, such as "mmol/L"."""
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray) -> Self:

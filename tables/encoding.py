@@ -14,7 +14,8 @@ from .reading.inference import LeftOut, infer_input, infer_target
 from .reading.numbers import NumberReader
 from .reading.options import DEFAULT_READING, Reading
 from .reading.sheet import Sheet, present, quoted
-from .reading.sources import Source, read_sheet
+from .reading.sources import Source
+from .road import read_table
 
 _MAX_SHOWN_CATEGORIES = 4
 
@@ -52,9 +53,9 @@ class Encoding(Record):
         """Whether every input is a number with no flag for missing cells, so that each is one feature."""
         return all(isinstance(column, Number) and not column.flags_missing for column in self.inputs)
 
-    def read(self, source: Source, reading: Reading) -> tuple[Sheet, NumberReader]:
-        """Read a table that is to be encoded this way."""
-        sheet = read_sheet(source, [column.name for column in self.inputs], reading.sheet)
+    def read(self, source: Source, reading: Reading, keep: Sequence[str] = ()) -> tuple[Sheet, NumberReader]:
+        """Read every row of a table that is to be encoded this way. `keep` is for the sheet's `original_text`."""
+        sheet = read_table(source, reading, [column.name for column in self.inputs], keep)
         sheet.check_encoded_size(len(self.features))
         return sheet, NumberReader(sheet, reading.decimal)
 
@@ -125,7 +126,7 @@ def encode_table(
     reading: Reading = DEFAULT_READING,
 ) -> EncodedTable:
     """Read a table, decide what each column is, and encode it."""
-    sheet = read_sheet(source, expected_names(target, ignore, categorical), reading.sheet)
+    sheet = read_table(source, reading, expected_names(target, ignore, categorical))
     if target:
         target = sheet.find(target)
     ignored = set(map(sheet.find, ignore))

@@ -20,7 +20,8 @@ from ..reading.inference import LeftOut, are_codes, in_order, infer_input, label
 from ..reading.numbers import NumberReader
 from ..reading.options import Reading
 from ..reading.sheet import Sheet, loose, present
-from ..reading.sources import Source, read_sheet
+from ..reading.sources import Source
+from ..road import read_table
 from .cards import Card, CardColumn, Categories, Gaps, Numbers
 
 SealRows = Callable[[bytes], dict[str, bytes]]
@@ -64,7 +65,7 @@ def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: 
     If a target is named, the rows without one are left out now.
     """
     expected = expected_names(choices.target, choices.ignore, choices.categorical)
-    sheet = read_sheet(source, expected, choices.reading.sheet)
+    sheet = read_table(source, choices.reading, expected)
     # In a pool, a column to ignore need not be in every file.
     in_file = set(map(loose, sheet.columns))
     ignored = {sheet.find(name) for name in choices.ignore if discreet or loose(name) in in_file}

@@ -36,7 +36,14 @@ def infer_input(
     sheet: Sheet, numbers: NumberReader, name: str, categorical: bool
 ) -> Number | Category | Constant | LeftOut:
     """Decide how to encode a column that a model learns from. With `categorical`, it is read as categories."""
-    filled = present(sheet.columns[name])
+    filled = present(sheet.cells(name))
+    if (declared := sheet.declared.get(name)) and not categorical:
+        if declared.kind == "number" and filled.any():
+            return Number.fit(name, numbers.strictly(name)).replace(unit_name=declared.unit)
+        if declared.kind == "category":
+            return Category(name=name, categories=declared.levels or in_order(Texts.of(sheet.cells(name)).spellings))
+        if declared.kind != "number":
+            return LeftOut(declared.note or declared.kind)
     if not filled.any():
         return Constant(name=name)
     if not categorical and _is_numeric(sheet, numbers, name):

@@ -62,7 +62,7 @@ class NumberReader:
         if decimal not in (None, ".", ","):
             raise InputError(phrase("{decimal} must be . or ,"), field="decimal")
         self._sheet = sheet
-        self._decimal = decimal
+        self._decimal = decimal or sheet.decimal
         self._last_read: dict[str, np.ndarray] = {}  # only one column, to save memory
         self._sheet_marks = self._marks_near_the_top()
 

@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -108,9 +108,25 @@ def _hint(names: list[str], wanted: str) -> str:
     return f"Its columns are {listed}."
 
 
+@dataclass(frozen=True)
+class Declared:
+    """What a codebook, or a file with types of its own, says that a column is. Typing obeys it without guessing."""
+
+    kind: Literal["number", "category", "date", "left out"]
+    """A number's cells should be Arrow numbers, and a category's text. An identifier is "left out"."""
+    levels: tuple[str, ...] = ()
+    """All of a category's levels in their order, even those that no row has. Without any, the cells give them."""
+    unit: str | None = None
+    """A number's unit, such as "mmol/L"."""
+    note: str = ""
+    """For the summary: why the column is left out, or what was done to it."""
+    agreed: bool = True
+    """Whether a person wrote this down, as in a codebook. A file's own types do not vouch for what its values mean."""
+
+
 @dataclass
 class Sheet:
-    """A table whose cells have been read, but not yet typed."""
+    """A table whose cells have been read, but not yet typed. Its dicts are keyed by the columns' names."""
 
     source: str
     """What messages call it, such as a file's path."""
@@ -121,6 +137,16 @@ class Sheet:
     """Whether semicolons separate the cells, a sign that the file comes from where decimals have a comma."""
     typed: bool = False
     """Whether the source tells numbers from text itself."""
+    decimal: str | None = None
+    """The decimal mark that the user gave for numbers that are written as text."""
+    declared: dict[str, Declared] = field(default_factory=dict)
+    """The columns whose type is known. The others are judged by their values."""
+    faults: dict[str, InputError] = field(default_factory=dict)
+    """The columns that cannot be read, which is an error only once `cells` asks for them."""
+    written: dict[str, Cells] = field(default_factory=dict)
+    """The columns that were asked for as they are written."""
+    notes: list[str] = field(default_factory=list)
+    """For the summary: what was done to the table as a whole, such as a row that was left out."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -129,10 +155,29 @@ class Sheet:
         """Return the sheet's own spelling of a column's name."""
         return find_column(self.source, self.columns, name)
 
+    def cells(self, name: str) -> Cells:
+        """Return a column's cells, or refuse a column that could not be read."""
+        if name in self.faults:
+            raise self.faults[name]
+        return self.columns[name]
+
+    def declare(self, name: str, declared: Declared, cells: Cells = None) -> None:
+        """Say what a column is, and with `cells` also replace or add its cells."""
+        self.declared[name] = declared
+        if cells is not None:
+            self.columns[name] = cells
+
+    def original_text(self, name: str) -> list[str]:
+        """Return the cells, as they were written, of a column that was named in `keep` when the table was read."""
+        cells = self.written[find_column(self.source, self.written, name)]
+        return [text or "" for text in cells.cast(pa.string()).to_pylist()]
+
     def keep_rows(self, keep: np.ndarray) -> None:
         """Drop the other rows, in place and a column at a time, so that a large sheet is never held twice."""
-        for name in self.columns:
-            self.columns[name] = self.columns[name].filter(pa.array(keep))
+        mask = pa.array(keep)
+        for columns in (self.columns, self.written):
+            for name in columns:
+                columns[name] = columns[name].filter(mask)
         self.row_numbers = self.row_numbers[keep]
 
     def check_encoded_size(self, width: int) -> None:
