@@ -16,16 +16,17 @@ from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
 from ..schemas.wording import action, option, phrase
 from ..tables.columns import Warn
-from ..tables.model import Model, TestRows, python_warning
+from ..tables.model import Model, python_warning
 from ..tables.pooling.carding import Choices
 from ..tables.reading.options import Reading
 from ..tables.reading.sources import Source
+from ..tables.scoring import TestRows
 from .connection import Connection
 from .data import DataCatalogue
 from .inbox import Inbox
 from .jobs.federated import FederatedJob
 from .jobs.federating import submit_federated
-from .jobs.following import Job, PlainJob, SecureJob
+from .jobs.following import USUAL_REPORTING, Job, PlainJob, Reporting, SecureJob
 from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
 from .jobs.preparing import PreparedJob, is_stored, prepare
@@ -145,7 +146,7 @@ class Client:
                 )
             learner = prepared.program.learner
             test_rows = TestRows.read(test, learner, prepared.encoding, choices.reading, warn, keep_shared)
-        return self._start(prepared, protocol, test_rows)
+        return self._start(prepared, protocol, Reporting(test_rows, options.positive, warn))
 
     def submit(
         self,
@@ -185,10 +186,10 @@ class Client:
             )
         return sources
 
-    def _start(self, prepared: PreparedJob, protocol: str, test: TestRows | None = None) -> Job[Any]:
+    def _start(self, prepared: PreparedJob, protocol: str, reporting: Reporting = USUAL_REPORTING) -> Job[Any]:
         if protocol == "plain":
-            return PlainJob(prepared, test)
-        return SecureJob.submit(self.connection, prepared, test)
+            return PlainJob(prepared, reporting)
+        return SecureJob.submit(self.connection, prepared, reporting)
 
     def federate(
         self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any

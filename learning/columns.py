@@ -75,3 +75,10 @@ class Units:
     """The classes, or the target's name."""
     target: Feature | None
     """The target, if it is a number."""
+    positive: str | None = None
+    """Of two classes, the event. None stands for the later one."""
+
+    @property
+    def event(self) -> int:
+        """The event's place among two classes."""
+        return 1 if self.positive is None else self.outputs.index(self.positive)

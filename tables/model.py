@@ -15,13 +15,12 @@ from safetensors.numpy import save
 from ..learning.learners.base import Explanation, Fit, Learner
 from ..learning.learners.registry import read_learner, settings_of
 from ..learning.programs.predict import QUERY_BOUND, decisions
-from ..learning.training.metrics import regression_metrics
 from ..schemas.errors import InputError
 from ..schemas.jobs import LearnerSettings
 from ..schemas.wire import Id, Record
 from ..schemas.wording import phrase
 from .columns import Category, Number, Warn
-from .encoding import Encoding, drop_rows_without, encode
+from .encoding import Encoding, encode
 from .files import write_whole
 from .reading.numbers import NumberReader
 from .reading.options import Reading
@@ -47,6 +46,10 @@ class Report(Record):
     """Steps, each with the mean loss on the batches before it."""
     shares: tuple[float, ...] = ()
     """The fraction of the training rows that each cluster or rule answers for."""
+    positive: str | None = None
+    """Of two classes, the label of the event, to which recall and precision refer."""
+    warnings: tuple[str, ...] = ()
+    """What the user must know before they read the model."""
 
 
 class _Metadata(Record):
@@ -125,9 +128,9 @@ class Model:
     def features(self, rows: Source, reading: Reading, warn: Warn = python_warning) -> np.ndarray:
         """Read and encode a user's rows, for the methods below."""
         sheet, numbers = self.encoding.read(rows, reading)
-        features = _encode_features(self.learner, self.encoding, sheet, numbers, warn)
+        features = encode_features(self.learner, self.encoding, sheet, numbers, warn)
         if self.kept_as:
-            _check_for_shares(features, self.encoding, sheet)
+            check_for_shares(features, self.encoding, sheet)
         return features
 
     def scores(self, features: np.ndarray) -> np.ndarray:
@@ -151,18 +154,6 @@ class Model:
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         """Return each encoded row's probability of each class."""
         return self.learner.probabilities(self.scores(features).reshape(-1, len(self.classes)))
-
-    def score(self, test: "TestRows") -> dict[str, float]:
-        """Return the model's metrics on other rows."""
-        target = self.encoding.target
-        if not target:
-            squared_distances = np.square(test.features).sum(1) - self.scores(test.features).max(1)
-            return {"loss": float(squared_distances.mean())}
-        decided = self.decide(test.features)
-        if isinstance(target, Number):
-            squared_error = np.square(decided - test.targets[:, 0]).mean()
-            return regression_metrics(squared_error, test.targets.var(), target.unit)
-        return {"accuracy": float(test.targets[np.arange(len(decided)), decided].mean())}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a safetensors file."""
@@ -204,13 +195,14 @@ class Model:
         return cls(learner, encoding, facts.report, parameters, facts.kept_as)
 
 
-def _encode_features(
+def encode_features(
     learner: Learner, encoding: Encoding, sheet: Sheet, numbers: NumberReader, warn: Warn
 ) -> np.ndarray:
+    """Return a sheet's rows as the learner takes them."""
     return encode(encoding.inputs, sheet, numbers, warn).clip(-learner.input_limit, learner.input_limit)
 
 
-def _check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) -> None:
+def check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) -> None:
     """Refuse rows that are too far out for a model in shares, naming the first such cell."""
     is_far = np.abs(features) > QUERY_BOUND
     if is_far.any():
@@ -221,25 +213,3 @@ def _check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) ->
             "shares.",
             remedy="Correct or remove the row.",
         )
-
-
-@dataclass(frozen=True)
-class TestRows:
-    """Encoded rows to score a model on."""
-
-    features: np.ndarray
-    targets: np.ndarray
-
-    @classmethod
-    def read(
-        cls, source: Source, learner: Learner, encoding: Encoding, reading: Reading, warn: Warn, for_shares: bool
-    ) -> Self:
-        """Read the rows that have a target. `for_shares` says that the model will stay in shares."""
-        sheet, _ = encoding.read(source, reading)
-        if encoding.target:
-            drop_rows_without(sheet, encoding.target.name)
-        numbers = NumberReader(sheet, reading.decimal)
-        features = _encode_features(learner, encoding, sheet, numbers, warn)
-        if for_shares:
-            _check_for_shares(features, encoding, sheet)
-        return cls(features, encode([encoding.target] if encoding.target else [], sheet, numbers, warn))

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -20,8 +20,10 @@ from ...schemas.jobs import JobRecord, JobStatus
 from ...schemas.wire import Record, Signed
 from ...schemas.wording import action, phrase
 from ...sharing.engine import PlainEngine
+from ...tables.columns import Warn
 from ...tables.encoding import Encoding, Summary
-from ...tables.model import Model, Report, TestRows
+from ...tables.model import Model, Report, python_warning
+from ...tables.scoring import TestRows, event_label, score
 from ...tables.units import units_of
 from ..connection import Connection, new_job_id
 from .handles import JobHandle, OnProgress, Progress, verified_job
@@ -40,17 +42,39 @@ class TableDescription(Record):
 
     encoding: Encoding
     summary: Summary
+    positive: str | None = None
+    """The class that the user named as the event."""
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """What the caller asks of a job's report."""
+
+    test: TestRows | None = None
+    positive: str | None = None
+    """The class that the user named as the event."""
+    warn: Warn = python_warning
+    """Is given the model's warnings."""
+
+    def description(self, prepared: PreparedJob) -> TableDescription:
+        """Return what is needed to read a job's result. It refuses an event that is none of the classes."""
+        positive = event_label(prepared.encoding, self.positive)
+        return TableDescription(encoding=prepared.encoding, summary=prepared.summary, positive=positive)
+
+
+USUAL_REPORTING = Reporting()
 
 
 class Job(ABC, Generic[ResultT]):
     """A job whose result can be waited for. `summary` says how its columns were read."""
 
-    def __init__(self, job_id: str, program: Program, description: TableDescription, test: TestRows | None) -> None:
+    def __init__(self, job_id: str, program: Program, description: TableDescription, reporting: Reporting) -> None:
         self.id = job_id
         self.program = program
         self.summary = description.summary
         self._encoding = description.encoding
-        self._test = test
+        self._positive = event_label(description.encoding, description.positive)
+        self._reporting = reporting
         self._losses: dict[int, float] = {}
         self._result: Model | Figures | None = None
 
@@ -58,8 +82,12 @@ class Job(ABC, Generic[ResultT]):
         """Wait for the model or the figures. After a `TimeoutError` the job goes on, and this can be called again."""
         if self._result is None:
             final, seconds = self._wait(timeout, on_progress or (lambda _: None))
-            outcome = self.program.read(final.values, units_of(self._encoding))
-            self._result = self._tested(self._model(outcome, final, seconds)) if isinstance(outcome, Fit) else outcome
+            outcome = self.program.read(final.values, replace(units_of(self._encoding), positive=self._positive))
+            if isinstance(outcome, Fit):
+                for warning in outcome.warnings:
+                    self._reporting.warn(warning)
+                outcome = self._tested(self._model(outcome, final, seconds))
+            self._result = outcome
         return cast(ResultT, self._result)
 
     @property
@@ -88,25 +116,26 @@ class Job(ABC, Generic[ResultT]):
             metrics=fit.metrics,
             losses=tuple(self._losses.items()),
             shares=fit.fractions,
+            positive=self._positive,
+            warnings=fit.warnings,
         )
         return Model(fit.learner, self._encoding, report, fit.parameters)
 
     def _tested(self, model: Model) -> Model:
         """Return the model with its metrics on the test rows, if the user gave any."""
-        if self._test is None:
+        if self._reporting.test is None:
             return model
-        metrics = model.metrics | prefixed("test", model.score(self._test))
+        metrics = model.metrics | prefixed("test", score(model, self._reporting.test))
         return replace(model, report=model.report.replace(metrics=metrics))
 
 
 class PlainJob(Job[ResultT]):
     """A job that runs in floating point in this process, when its result is asked for."""
 
-    def __init__(self, prepared: PreparedJob, test: TestRows | None = None) -> None:
+    def __init__(self, prepared: PreparedJob, reporting: Reporting = USUAL_REPORTING) -> None:
         if prepared.matrix is None or prepared.stored or not isinstance(prepared.program, SecureProgram):
             raise InputError("Only a job on this machine's own tables can run in floats.")
-        description = TableDescription(encoding=prepared.encoding, summary=prepared.summary)
-        super().__init__(new_job_id(), prepared.program, description, test)
+        super().__init__(new_job_id(), prepared.program, reporting.description(prepared), reporting)
         self._run = prepared.program.run
         self._policy = prepared.policy
         self._inputs = PlainInputs(prepared.matrix, prepared.constants)
@@ -133,7 +162,7 @@ class PlainJob(Job[ResultT]):
 class SecureJob(Job[ResultT], JobHandle):
     """A job that the workers run on shares."""
 
-    def __init__(self, connection: Connection, signed: Signed, test: TestRows | None = None) -> None:
+    def __init__(self, connection: Connection, signed: Signed, reporting: Reporting = USUAL_REPORTING) -> None:
         keyring = connection.keyring
         job = verified_job(keyring, signed)
         program = program_of(job.spec)
@@ -142,16 +171,16 @@ class SecureJob(Job[ResultT], JobHandle):
                 f"Job {job.id} made predictions, not a model.", remedy=phrase("Run {} again.", action("predict"))
             )
         description = keyring.unseal(keyring.name, contexts.description(job.id), job.description)
-        Job.__init__(self, job.id, program, TableDescription.unpack(description), test)
+        Job.__init__(self, job.id, program, TableDescription.unpack(description), reporting)
         JobHandle.__init__(self, connection, job.id)
         self._follower = Follower(connection, job.id, signed)
 
     @classmethod
-    def submit(cls, connection: Connection, prepared: PreparedJob, test: TestRows | None = None) -> Self:
+    def submit(cls, connection: Connection, prepared: PreparedJob, reporting: Reporting = USUAL_REPORTING) -> Self:
         """Upload a job's rows as shares, sign the job, and hand it to the coordinator."""
         keyring = connection.keyring
         job_id = new_job_id()
-        description = TableDescription(encoding=prepared.encoding, summary=prepared.summary)
+        description = reporting.description(prepared)
         job = JobRecord(
             id=job_id,
             submitter=keyring.name,
@@ -163,7 +192,7 @@ class SecureJob(Job[ResultT], JobHandle):
         signed = connection.submit(job)
         for each in prepared.stored:
             connection.note_use(each.stored.path)
-        return cls(connection, signed, test)
+        return cls(connection, signed, reporting)
 
     @property
     def protocol(self) -> str:

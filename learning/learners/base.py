@@ -125,6 +125,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     patience: Annotated[int, Field(ge=0, le=jobs.MAX_STEPS)] = 0
     folds: FoldCount | None = None
     seed: jobs.Seed = 0
+    balanced: bool = False
+    """Whether each class weighs as much in training as any other. `training/class_weights.py` gives the weights."""
 
     # Planning. `training/planning.py` calls these in this order, each on the settings that are known by then.
 
@@ -237,6 +239,10 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Refuse settings that cannot work, or that no server should be asked to hold. A subclass adds its own."""
         if (self.task != "clustering") != self.needs_target:
             raise InputError("The job's settings do not fit its learner.")
+        if self.balanced and self.task != "classification":
+            raise InputError(
+                phrase("{class_weight} needs a target of classes."), field="class_weight", remedy="Leave it out."
+            )
         if self.steps % self.iterations:  # or a swarm could fly for longer than its steps say
             raise InputError("The job's steps are not a multiple of its iterations.")
         parameters = self.models * self.stages()[-1].size

@@ -52,6 +52,17 @@ class TargetOptions(LearnerOptions):
         Literal["classification", "regression"] | None,
         Help(TABLE, "TASK", "classification or regression. Default: by the target."),
     ] = None
+    positive: Annotated[
+        str | None, Help(TESTING, "LABEL", "Which of two classes is the event. Default: the later in sorted order.")
+    ] = None
+
+
+class ClassWeightOptions(TargetOptions):
+    """The options of a learner that can weight its rows by their class."""
+
+    class_weight: Annotated[
+        Literal["balanced"] | None, Help(LEARNING, "balanced", "Let each class weigh as much as any other.")
+    ] = None
 
 
 class DescentOptions(TargetOptions):

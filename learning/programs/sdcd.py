@@ -41,6 +41,7 @@ MAX_FUZZY_INPUTS = 6
 
 _OPTIONS = {
     "task",
+    "positive",
     "hidden",
     "clusters",
     "search",

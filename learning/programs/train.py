@@ -36,6 +36,11 @@ class TrainOptions(NamedTuple):
     target: str | None
     of_learner: LearnerOptions
 
+    @property
+    def positive(self) -> str | None:
+        """The label that the user named as the event. It stays out of the spec."""
+        return self.of_learner.positive if isinstance(self.of_learner, TargetOptions) else None
+
 
 def check_rows(job: JobRecord, learner: Learner) -> None:
     """Refuse a job whose learner was planned for another number of rows."""
@@ -52,6 +57,8 @@ def describe_training(learner: Learner) -> dict[str, str]:
         settings.append(f"copies {learner.copies}")
     if learner.folds:
         settings.append(f"folds {learner.folds}")
+    if learner.balanced:
+        settings.append("balanced classes")
     return {"model": f"{learner.name}, {learner.describe()}", "training": ", ".join(settings)}
 
 
@@ -74,6 +81,8 @@ class Train(Analysis, tag="train/1"):
 
     @classmethod
     def parse_options(cls, keywords: dict[str, Any]) -> TrainOptions:
+        if keywords.get("positive") is not None:  # a label may be a number, or False
+            keywords = keywords | {"positive": str(keywords["positive"])}
         keywords = given(keywords)
         target = keywords.pop("target", None)
         kind = learner_named(keywords.pop("learner", next(iter(learners()))))

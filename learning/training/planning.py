@@ -5,7 +5,7 @@ from ...schemas.jobs import MAX_STEPS, ReleasePolicy
 from ...schemas.wording import phrase
 from ..columns import TableShape
 from ..learners.base import MAX_UNITS_PER_STEP, Learner
-from ..learners.options import LearnerOptions, RestartOptions, SearchOptions
+from ..learners.options import ClassWeightOptions, LearnerOptions, RestartOptions, SearchOptions
 
 USUAL_PARTICLES = 10
 USUAL_ITERATIONS = {"pso": 200, "hpso": 10}
@@ -22,6 +22,7 @@ def plan_learner(kind: type[Learner], options: LearnerOptions, shape: TableShape
         patience=options.patience or 0,
         folds=options.folds,
         seed=options.seed,
+        balanced=isinstance(options, ClassWeightOptions) and options.class_weight == "balanced",
         **kind.own_settings(options, shape, policy),
     )
     learner = with_copies(learner, options)

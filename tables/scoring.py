@@ -1,0 +1,73 @@
+"""Scores a trained model on rows that it has not seen."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..learning.learners.base import Learner
+from ..learning.training.metrics import regression_metrics
+from ..schemas.errors import InputError
+from ..schemas.wording import phrase
+from .columns import Category, Number, Warn, category_key, likeness_key
+from .encoding import Encoding, drop_rows_without, encode
+from .model import Model, check_for_shares, encode_features
+from .reading.numbers import NumberReader
+from .reading.options import Reading
+from .reading.sheet import quoted
+from .reading.sources import Source
+
+
+def event_label(encoding: Encoding, positive: str | None) -> str | None:
+    """Return which of two classes is the event: the one that the user named, or else the later. Otherwise None."""
+    target = encoding.target
+    if not isinstance(target, Category) or len(target.categories) != 2:
+        if positive is None:
+            return None
+        raise InputError(phrase("{positive} needs a target of two classes."), field="positive", remedy="Leave it out.")
+    if positive is None:
+        return target.categories[1]
+    for key in (category_key, likeness_key):
+        named = [label for label in target.categories if key(label) == key(positive)]
+        if len(named) == 1:
+            return named[0]
+    raise InputError(
+        f"{quoted(target.name)} has no class {quoted(positive)}.",
+        field="positive",
+        remedy=phrase("Give {positive} as {} or {}.", *map(quoted, target.categories)),
+    )
+
+
+@dataclass(frozen=True)
+class TestRows:
+    """Encoded rows to score a model on."""
+
+    features: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def read(
+        cls, source: Source, learner: Learner, encoding: Encoding, reading: Reading, warn: Warn, for_shares: bool
+    ) -> Self:
+        """Read the rows that have a target. `for_shares` says that the model will stay in shares."""
+        sheet, _ = encoding.read(source, reading)
+        if encoding.target:
+            drop_rows_without(sheet, encoding.target.name)
+        numbers = NumberReader(sheet, reading.decimal)
+        features = encode_features(learner, encoding, sheet, numbers, warn)
+        if for_shares:
+            check_for_shares(features, encoding, sheet)
+        return cls(features, encode([encoding.target] if encoding.target else [], sheet, numbers, warn))
+
+
+def score(model: Model, test: TestRows) -> dict[str, float]:
+    """Return a model's metrics on other rows."""
+    target = model.encoding.target
+    if not target:
+        squared_distances = np.square(test.features).sum(1) - model.scores(test.features).max(1)
+        return {"loss": float(squared_distances.mean())}
+    decided = model.decide(test.features)
+    if isinstance(target, Number):
+        squared_error = np.square(decided - test.targets[:, 0]).mean()
+        return regression_metrics(squared_error, test.targets.var(), target.unit)
+    return {"accuracy": float(test.targets[np.arange(len(decided)), decided].mean())}
