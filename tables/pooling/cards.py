@@ -39,6 +39,8 @@ class Categories(Record):
     """The first category's column in the matrix."""
     spelled_as: LabelType
     gaps: Gaps
+    declared: tuple[str, ...] = ()
+    """All the levels that a codebook lists, in its order. A pool then knows that the table merely lacks the others."""
 
 
 class CardColumn(Record):
@@ -50,6 +52,8 @@ class CardColumn(Record):
     coded: bool = False
     """Whether its numbers look like codes for classes, such as 0 and 1."""
     left_out: bool = False
+    why_left_out: str = ""
+    """The reason, for those who pool the table. It must quote no cell."""
 
     @property
     def holds_text(self) -> bool:
