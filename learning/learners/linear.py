@@ -13,7 +13,7 @@ import numpy as np
 from ...schemas.errors import InputError
 from ...schemas.jobs import ReleasePolicy, Task
 from ...schemas.wording import phrase
-from ...sharing import ops
+from ...sharing import logistic, ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, PublicArray
 from ..columns import TableShape, Units
@@ -71,6 +71,9 @@ class Linear(Layers[DecayOptions, LinearStateT], Generic[LinearStateT]):
 
     name = "linear"
     options = DecayOptions
+
+    multinomial: bool = False
+    """Whether the classes' scores go through one softmax. Otherwise each is a class's log-odds against the rest."""
 
     @classmethod
     def for_task(cls, task: Task) -> type[Learner]:
@@ -134,6 +137,9 @@ class Linear(Layers[DecayOptions, LinearStateT], Generic[LinearStateT]):
         shrunk = self._by_column(gradient) * np.array(1 / shrink)
         inverse = ops.within(state["inverse"], 2 / _RIDGE)
         return (inverse @ shrunk * shrink).reshape(*gradient.shape)
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return logistic.softmax(scores) if self.multinomial else super().probabilities(scores)
 
     def coefficients(self, parameters: np.ndarray, units: Units) -> dict[str, Coefficients]:
         """Return the model of the target, or of each class's log-odds against the rest."""

@@ -1,0 +1,61 @@
+"""Probabilities from scores, exact enough for a rare outcome. Both functions work on floats and on secrets.
+
+`ops.sigmoid` is quicker, but its error of 7e-4 is as large as a rare event's probability, and has a bias. Here every
+probability is a product of exponentials and a reciprocal, so a small one is off by little more than its own rounding.
+They are made of the operations in `ops`, and open nothing else.
+"""
+
+from typing import cast
+
+import numpy as np
+
+from . import ops
+from .ops import Array, ArrayT
+
+SCORE_LIMIT = 2.0**20
+"""The job fails on scores far beyond this."""
+
+_MAX_GAP = 32  # a score this far behind has a probability of zero, and a larger gap could leave the range of `exp`
+
+
+def probability(log_odds: Array) -> Array:
+    """Return 1 / (1 + exp(-x)). On shares it lies in [0, 1], and its distance from the nearer end has no bias."""
+    if isinstance(log_odds, np.ndarray):
+        return np.exp(-np.logaddexp(0, -log_odds))
+    x = ops.within(log_odds, SCORE_LIMIT)
+    below = ops.negative(x[..., None] - np.array([-_MAX_GAP, 0, _MAX_GAP]))
+    far_below, is_negative, not_far_above = below[..., 0], below[..., 1], below[..., 2]
+    sign = not_far_above - 2 * is_negative + far_below
+    odds = _exp_of_minus(sign * x + _MAX_GAP * (far_below + 1 - not_far_above))
+    # The line is within 1/17 of 1 / (1 + odds), and each further factor squares that error.
+    guess = (16 - 8 * odds) * np.array(1 / 17)
+    error = 1 - guess * (1 + odds)
+    smaller = odds * guess * (1 + error) * (1 + error * error)
+    smaller = ops.within(smaller, 1)
+    return ops.where(is_negative, smaller, 1 - smaller)
+
+
+def softmax(scores: ArrayT) -> ArrayT:
+    """Return exp(scores) divided by its sum over the last axis. On shares the result adds up to 1 within 1e-4."""
+    if isinstance(scores, np.ndarray):
+        odds = np.exp(scores - scores.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
+    gaps = _highest(ops.within(scores, SCORE_LIMIT)) - scores
+    excess = _MAX_GAP - gaps
+    odds = _exp_of_minus(gaps + ops.negative(excess) * excess)
+    total = odds.sum(-1, keepdims=True)
+    return cast(ArrayT, ops.within(odds * ops.reciprocal(total, 1, scores.shape[-1]), 2))
+
+
+def _exp_of_minus(gap: Array) -> Array:
+    """Return exp(-gap) as a square, because `exp` itself falls to zero from -11, which would add up over many rows."""
+    root = ops.within(ops.exp(gap * -0.5), 2)
+    return ops.within(root * root, 2)
+
+
+def _highest(scores: Array) -> Array:
+    """Return the maximum of the last axis, which is kept. Each level of the knockout halves the candidates."""
+    while (count := scores.shape[-1]) > 1:
+        half = (count + 1) // 2  # of an odd number, the middle one plays twice
+        scores = -ops.minimum(-scores[..., :half], -scores[..., -half:])
+    return scores
