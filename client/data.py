@@ -21,7 +21,9 @@ from ..tables.encoding import Summary
 from ..tables.files import check_writable, whole_file
 from ..tables.pooling.carding import Choices, card_table
 from ..tables.pooling.cards import Card
+from ..tables.reading.frames import as_parquet
 from ..tables.reading.options import Reading
+from ..tables.reading.sources import Source
 from . import transfers
 from .connection import Connection
 from .stored import StoredTable, cards_of, full_path
@@ -124,7 +126,7 @@ class DataCatalogue:
 
     def add(
         self,
-        file: str | os.PathLike[str],
+        file: Source,
         path: str,
         *,
         secret: bool = False,
@@ -139,6 +141,7 @@ class DataCatalogue:
     ) -> Addition:
         """Store a repository file, or with `secret` a table that the workers hold as shares.
 
+        A DataFrame in place of a file is stored as Parquet, which `get` gives back.
         `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
         """
         choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading))
@@ -148,7 +151,8 @@ class DataCatalogue:
                 field="secret",
             )
         preview = self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
-        local = LocalFile.measure(Path(file), MAX_FILE_BYTES)
+        is_path = isinstance(file, str | os.PathLike)
+        local = LocalFile.measure(Path(file), MAX_FILE_BYTES) if is_path else LocalFile.of_bytes(as_parquet(file))
         old = self._with_plain_checksum(preview.existing) if preview.existing else None
         if old:
             self._check_replacement(preview, old, local.checksum, replace)
@@ -167,7 +171,7 @@ class DataCatalogue:
         summary = None
         with transfers.undone_on_failure(self._connection, undo):
             if secret:
-                request, summary = self._send_table(request, preview.others, local, choices, on_transfer)
+                request, summary = self._send_table(request, preview.others, file, local, choices, on_transfer)
             else:
                 transfers.send_file(self._connection, request.id, local, on_transfer)
             added = self._ask(request, catalogue.Added)
@@ -199,7 +203,13 @@ class DataCatalogue:
             raise InputError(situation, field="replace", remedy=phrase("Pass {replace}, or choose another name."))
 
     def _send_table(
-        self, request: AddItem, others: Sequence[User], file: LocalFile, choices: Choices, on_transfer: OnTransfer
+        self,
+        request: AddItem,
+        others: Sequence[User],
+        source: Source,
+        file: LocalFile,
+        choices: Choices,
+        on_transfer: OnTransfer,
     ) -> tuple[AddItem, Summary]:
         """Upload a table and its file as shares. Return the request that makes an item of it, and how it was read."""
         keyring = self._keyring
@@ -208,7 +218,7 @@ class DataCatalogue:
             context = contexts.rows_without_target(request.id)
             return {worker: keyring.seal(worker, context, row_numbers) for worker in keyring.workers}
 
-        carded = card_table(file.path, choices, seal_to_workers, discreet=True)
+        carded = card_table(source, choices, seal_to_workers, discreet=True)
         bound = cell_bound(math.ceil(_ROUNDING_MARGIN * carded.card.rows) + 1)
         table = transfers.describe_table(keyring, carded.matrix, bound, request.id)
         table = table.replace(path=request.path, file_bytes=file.size)

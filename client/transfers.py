@@ -5,6 +5,7 @@ rows, and then, if it is to be stored, the bytes of the file that it was read fr
 """
 
 import hashlib
+import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -79,7 +80,8 @@ def undone_on_failure(connection: Connection, undo: Message) -> Iterator[None]:
 class LocalFile:
     """A file on this machine, with the size and SHA-256 that it had when it was measured."""
 
-    path: Path
+    origin: Path | bytes
+    """Its path, or its content if it was made in memory."""
     size: int
     checksum: bytes
 
@@ -96,17 +98,22 @@ class LocalFile:
         with path.open("rb") as file:
             return cls(path, size, hashlib.file_digest(file, "sha256").digest())
 
+    @classmethod
+    def of_bytes(cls, content: bytes) -> Self:
+        """Return a file that is never written to this machine's disk."""
+        return cls(content, len(content), hashlib.sha256(content).digest())
+
     def pieces(self, piece_bytes: int) -> Iterator[bytes]:
         """Yield the content. If it has changed, fail before the last piece, so that the upload stays incomplete."""
         hashed = hashlib.sha256()
-        with self.path.open("rb") as file:
+        with io.BytesIO(self.origin) if isinstance(self.origin, bytes) else self.origin.open("rb") as file:
             for start in range(0, self.size, piece_bytes):
                 end = min(start + piece_bytes, self.size)
                 piece = file.read(end - start)
                 hashed.update(piece)
                 has_shrunk = len(piece) < end - start
                 if has_shrunk or (end == self.size and hashed.digest() != self.checksum):
-                    raise InputError(f"{self.path} changed while it was read.", remedy="Add it again.")
+                    raise InputError(f"{self.origin} changed while it was read.", remedy="Add it again.")
                 yield piece
 
 

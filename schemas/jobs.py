@@ -15,7 +15,10 @@ from .refusals import Refusal
 from .wire import Id, Index, Name, Record, Text
 
 MAX_ROWS = 10_000_000
-MAX_COLUMNS = 5_000
+MAX_READ_COLUMNS = 25_000
+"""The columns of a user's table. That is room for every human gene that codes for a protein."""
+MAX_COLUMNS = 2 * MAX_READ_COLUMNS
+"""The columns of an encoded table, in which a number with gaps takes two."""
 MAX_CELLS = 250_000_000
 MAX_TABLES = 100
 CHUNK_CELLS = 1 << 19

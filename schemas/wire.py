@@ -23,7 +23,7 @@ Text = Annotated[str, StringConstraints(max_length=1000)]
 """Text as a user typed it. The coordinator checks it, so that a refusal reaches the log."""
 
 T = TypeVar("T")
-_LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 13, "max_ext_len": 0}
+_LIMITS: dict[str, Any] = {"max_array_len": 1 << 16, "max_map_len": 1 << 15, "max_ext_len": 0}
 
 
 @cache

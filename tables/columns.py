@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from ..schemas.errors import InputError
 from ..schemas.wire import Record
-from .reading.numbers import NumberReader
+from .reading.numbers import NumberReader, known
 from .reading.sheet import Cells, Sheet, compute, tidy
 
 Warn = Callable[[str], None]
@@ -21,6 +22,7 @@ LabelType = Literal["text", "integer", "float", "boolean"]
 FARTHEST = 1e30
 """Standardised values are clipped here, which keeps the squares of absurd rows finite."""
 
+_USUAL_SPREADS = 4
 _NO_CODE = -1
 _LABEL_PARSERS: dict[LabelType, Callable[[str], object]] = {
     "text": str,
@@ -32,12 +34,17 @@ _LABEL_PARSERS: dict[LabelType, Callable[[str], object]] = {
 
 def category_key(text: str) -> str:
     """Return a key that is equal for texts that are one category. A spreadsheet may write the code 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", tidy(text))
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", tidy(text)).removesuffix(" 00:00:00")  # and a day with its midnight
 
 
 def likeness_key(text: str) -> str:
     """Return a key that is equal for categories that are probably one, typed in two ways."""
     return category_key(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
+
+
+def _times_power_of_two(values: np.ndarray, exponent: int) -> np.ndarray:
+    """Return what `np.ldexp` does. A product is several times faster, where the power is itself a float."""
+    return values * 2.0**exponent if abs(exponent) < 1000 else np.ldexp(values, exponent)
 
 
 def _recoded(codes: np.ndarray, new_codes: list[int]) -> np.ndarray:
@@ -89,16 +96,20 @@ class Number(Record):
     """A missing cell counts as the mean. With this, a second feature says that it was missing."""
     unit_name: str | None = None
     """The unit that a codebook declared, such as "mmol/L"."""
+    percent: bool | None = None
+    """Whether training saw it written like 25%, which is 0.25. None if that is not known."""
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray) -> Self:
         """Return the scaling that gives these values mean 0 and variance 1. NaN stands for a missing one."""
-        known = values[~np.isnan(values)]
-        _, exponent = math.frexp(np.abs(known).max())
-        scaled = np.ldexp(known, -exponent)
+        numbers = known(values)
+        low, high = float(numbers.min()), float(numbers.max())
+        _, exponent = math.frexp(max(-low, high))
+        scaled = _times_power_of_two(numbers, -exponent)
         centre = float(scaled.mean())
-        spread = math.sqrt(np.square(scaled - centre).mean()) if np.ptp(scaled) else 0.0
-        return cls(name=name, exponent=exponent, centre=centre, spread=spread, flags_missing=len(known) < len(values))
+        scaled -= centre
+        spread = math.sqrt(np.square(scaled, out=scaled).mean()) if low < high else 0.0
+        return cls(name=name, exponent=exponent, centre=centre, spread=spread, flags_missing=len(numbers) < len(values))
 
     @property
     def features(self) -> list[str]:
@@ -118,14 +129,33 @@ class Number(Record):
             warn(f"{self.name!r} is missing in {missing.sum():,} rows, first in row {row}. A middle value was used.")
         return self.standardise(values)
 
+    def check_notation(self, sheet: Sheet, numbers: NumberReader) -> None:
+        """Refuse new rows that add or drop training's percent sign, unless their size shows them to be fractions."""
+        name = sheet.find(self.name)
+        if self.percent is None or self.percent == numbers.has_percentages(name):
+            return
+        values = numbers.strictly(name)
+        if self.percent:
+            is_unclear = np.abs(values) > abs(self.origin) + _USUAL_SPREADS * self.unit
+            problem = "has no percent sign, and in training this column had one"
+            remedy = "Write 25 percent as 25% or as 0.25."
+        else:
+            is_unclear = (np.abs(values) > 0) & (abs(self.origin) + self.unit > 1.5)
+            problem = "has a percent sign, and in training this column had none"
+            remedy = "Write it as it was in training."
+        if is_unclear.any():
+            raise InputError(f"{sheet.describe_first(name, is_unclear)} {problem}.", remedy=remedy)
+
     def standardise(self, values: np.ndarray) -> np.ndarray:
         """Return the features of values in the user's units, a row for each."""
         missing = np.isnan(values)
         with np.errstate(over="ignore"):
-            scaled = (np.ldexp(values, -self.exponent) - self.centre) / (self.spread or 1)
-        at_centre = missing | (self.spread == 0)
-        scaled = np.where(at_centre, 0, scaled.clip(-FARTHEST, FARTHEST))
-        return np.column_stack([scaled, missing] if self.flags_missing else [scaled])
+            scaled = _times_power_of_two(values, -self.exponent)
+            scaled -= self.centre
+            scaled /= self.spread or 1
+        scaled.clip(-FARTHEST, FARTHEST, out=scaled)
+        scaled[missing | (self.spread == 0)] = 0
+        return np.array([scaled, missing]).T if self.flags_missing else scaled[:, None]
 
     def decode(self, scaled: np.ndarray) -> np.ndarray:
         """Return standardised values in the user's units."""
@@ -158,7 +188,7 @@ class Category(Record):
     def codes(self, sheet: Sheet, warn: Warn) -> np.ndarray:
         """Return each cell's index in `categories`, or -1. Warn of values that are not among them."""
         name = sheet.find(self.name)
-        texts = Texts.of(sheet.columns[name])
+        texts = Texts.of(sheet.cells(name))
         exact = {category_key(category): code for code, category in enumerate(self.categories)}
         alike = {likeness_key(key): code for key, code in exact.items()}
         if len(alike) < len(exact):  # some categories differ only in case, so a near match would be a guess
@@ -177,7 +207,7 @@ class Category(Record):
 
     def encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:
         """Return the one-hot features of a sheet's column."""
-        return self.codes(sheet, warn)[:, None] == np.arange(len(self.categories))
+        return (self.codes(sheet, warn) == np.arange(len(self.categories))[:, None]).T
 
     def labels(self) -> np.ndarray:
         """Return the categories in the type that the user's table had them in."""

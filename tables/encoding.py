@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from ..schemas.errors import InputError
 from ..schemas.jobs import Task
 from ..schemas.wire import Record
-from ..schemas.wording import phrase
 from .columns import Category, Column, Constant, Number, Warn
-from .reading.inference import LeftOut, infer_input, infer_target
+from .reading.dates import DAYS, convert_to_days
+from .reading.inference import Kind, LeftOut, infer_target
 from .reading.numbers import NumberReader
 from .reading.options import DEFAULT_READING, Reading
-from .reading.sheet import Sheet, present, quoted
+from .reading.sheet import Sheet, quoted
 from .reading.sources import Source
-from .road import read_table
+from .road import Choices, TypedTable, read_table, type_table
+from .road import drop_rows_without as drop_rows_without
 
 _MAX_SHOWN_CATEGORIES = 4
+_MAX_SHOWN_COLUMNS = 4
 
 
 class Encoding(Record):
@@ -25,6 +28,10 @@ class Encoding(Record):
 
     inputs: tuple[Column, ...]
     target: Number | Category | None
+    decimal: str | None = None
+    """The decimal mark that training was given, or that its table proved."""
+    missing: tuple[str, ...] = ()
+    """The further marks of a missing cell that training was given."""
 
     @property
     def columns(self) -> tuple[Number | Category | Constant, ...]:
@@ -55,9 +62,23 @@ class Encoding(Record):
 
     def read(self, source: Source, reading: Reading, keep: Sequence[str] = ()) -> tuple[Sheet, NumberReader]:
         """Read every row of a table that is to be encoded this way. `keep` is for the sheet's `original_text`."""
-        sheet = read_table(source, reading, [column.name for column in self.inputs], keep)
+        reading = reading.model_copy(update={"missing": (*self.missing, *reading.missing)})
+        names = [column.name for column in self.inputs]
+        levels = {column.name: column.categories for column in self.columns if isinstance(column, Category)}
+        sheet = read_table(source, reading, names, keep, every_row=True, levels=levels)
+        sheet.usual_decimal = self.decimal
         sheet.check_encoded_size(len(self.features))
-        return sheet, NumberReader(sheet, reading.decimal)
+        numbers = NumberReader(sheet)
+        for column in self.inputs:
+            if isinstance(column, Number):
+                if column.unit_name == DAYS:
+                    convert_to_days(sheet, sheet.find(column.name))
+                column.check_notation(sheet, numbers)
+        return sheet, numbers
+
+    def remembering(self, reading: Reading) -> Self:
+        """Return the encoding with the user's options that new rows must be read with too."""
+        return self.replace(decimal=reading.decimal or self.decimal, missing=reading.missing)
 
 
 def encode(
@@ -91,6 +112,8 @@ class Summary(Record):
     rows_without_target: int
     columns: dict[str, str]
     """A note on each column, such as "number, 3 missing"."""
+    notes: tuple[str, ...] = ()
+    """Sentences on the table as a whole, such as that a row of totals is left out."""
 
 
 @dataclass(frozen=True)
@@ -103,20 +126,6 @@ class EncodedTable:
     summary: Summary
 
 
-def drop_rows_without(sheet: Sheet, target: str) -> int:
-    """Drop the rows that lack a target, and return how many there were."""
-    has_target = present(sheet.columns[sheet.find(target)])
-    if not has_target.any():
-        raise InputError(
-            f"{sheet.source}, column {quoted(target)} is empty.",
-            field="target",
-            remedy=phrase("Choose another {target}."),
-        )
-    if not has_target.all():
-        sheet.keep_rows(has_target)
-    return len(has_target) - len(sheet)
-
-
 def encode_table(
     source: Source,
     target: str | None,
@@ -126,52 +135,55 @@ def encode_table(
     reading: Reading = DEFAULT_READING,
 ) -> EncodedTable:
     """Read a table, decide what each column is, and encode it."""
-    sheet = read_table(source, reading, expected_names(target, ignore, categorical))
-    if target:
-        target = sheet.find(target)
-    ignored = set(map(sheet.find, ignore))
-    as_text = set(map(sheet.find, categorical))
-    if target in ignored:
-        raise InputError(f"{quoted(target)} is the target, so it cannot be ignored.", field="ignore")
-    without_target = drop_rows_without(sheet, target) if target else 0
-
-    numbers = NumberReader(sheet, reading.decimal)
-    kinds = {
-        name: LeftOut("ignored") if name in ignored else infer_input(sheet, numbers, name, name in as_text)
-        for name in sheet.columns
-        if name != target
-    }
-    inputs = tuple(kind for kind in kinds.values() if not isinstance(kind, LeftOut))
-    target_column = infer_target(sheet, numbers, target, task, target in as_text) if target else None
+    table = type_table(source, Choices(target, ignore, categorical, reading=reading), type_target=False)
+    sheet, numbers = table.sheet, table.numbers
+    inputs = tuple(kind for kind in table.kinds.values() if not isinstance(kind, LeftOut))
+    target_column = None
+    if table.target:
+        target_column = infer_target(sheet, numbers, table.target, task, table.target in table.categorical)
+    notes = {name: describe(kind, table, name) for name, kind in table.kinds.items()}
     if all(isinstance(column, Constant) for column in inputs):
-        raise InputError(f"{sheet.source} has no column to learn from: each is constant, ignored or an identifier.")
-    encoding = Encoding(inputs=inputs, target=target_column)
+        raise nothing_to_learn(sheet.source, notes)
+    encoding = Encoding(inputs=inputs, target=target_column, decimal=numbers.decimal).remembering(reading)
     sheet.check_encoded_size(len(encoding.features) + len(encoding.outputs))
 
-    notes = {name: describe(kind, sheet, name) for name, kind in kinds.items()}
     if target_column:
-        notes[target_column.name] = f"target ({encoding.task}): {describe(target_column, sheet, target_column.name)}"
-    summary = Summary(rows=len(sheet), rows_without_target=without_target, columns=notes)
+        notes[target_column.name] = f"target ({encoding.task}): {describe(target_column, table, target_column.name)}"
     matrix = encode(encoding.columns, sheet, numbers, warn=lambda _: None, use_up=True)
-    return EncodedTable(encoding, matrix, summary)
+    return EncodedTable(encoding, matrix, summary_of(table, notes))
 
 
-def expected_names(target: str | None, ignore: Sequence[str], categorical: Sequence[str]) -> list[str]:
-    """Return the columns that a user has named, by which the header can be found."""
-    names = [*ignore, *categorical]
-    return [target, *names] if target else names
+def summary_of(table: TypedTable, notes: dict[str, str]) -> Summary:
+    """Return a table's summary, given the note on each column."""
+    sheet = table.sheet
+    return Summary(
+        rows=len(sheet), rows_without_target=table.rows_without_target, columns=notes, notes=tuple(sheet.notes)
+    )
 
 
-def describe(kind: Number | Category | Constant | LeftOut, sheet: Sheet, name: str) -> str:
-    """Return a summary's note on a sheet's column: its kind, and how many cells it lacks."""
+def nothing_to_learn(source: str, notes: dict[str, str]) -> InputError:
+    """Return the error for a table that has no column to use, with the notes on the first few."""
+    shown = [f" {quoted(name)} is {note}." for name, note in list(notes.items())[:_MAX_SHOWN_COLUMNS]]
+    return InputError(f"{source} has no column to learn from.{''.join(shown)}")
+
+
+def describe(kind: Kind, table: TypedTable, name: str) -> str:
+    """Return a summary's note on a table's column: its kind, and how many cells it lacks."""
+    sheet = table.sheet
+    missing = sheet.columns[name].null_count
+    if isinstance(kind, Constant) and missing == len(sheet):
+        where = " wherever there is a target" if name in table.only_without_target else ""
+        return f"empty{where}, so it has no effect"
     note = describe_kind(kind)
-    missing = sheet.columns[name].null_count if isinstance(kind, Number | Category) else 0
-    if missing:
-        note += f", {missing:,} missing"
+    if isinstance(kind, Number | Category):
+        if name in sheet.declared and sheet.declared[name].note:
+            note += f", {sheet.declared[name].note}"
+        if missing:
+            note += f", {missing:,} missing"
     return note
 
 
-def describe_kind(kind: Number | Category | Constant | LeftOut) -> str:
+def describe_kind(kind: Kind) -> str:
     """Return a column's kind in words."""
     match kind:
         case LeftOut():
@@ -179,7 +191,7 @@ def describe_kind(kind: Number | Category | Constant | LeftOut) -> str:
         case Constant():
             return "constant, so it has no effect"
         case Number():
-            return "number"
+            return f"number in {kind.unit_name}" if kind.unit_name else "number"
         case Category():
             shown = ", ".join(map(quoted, kind.categories[:_MAX_SHOWN_CATEGORIES]))
             if len(kind.categories) > _MAX_SHOWN_CATEGORIES:

@@ -82,4 +82,4 @@ def as_in_the_papers(table: EncodedTable, rescale_inputs: Rescale | None) -> Enc
     target = table.encoding.target
     if isinstance(target, Number) and target.spread:
         target = scaled(target, is_target=True)
-    return EncodedTable(Encoding(inputs=inputs, target=target), table.matrix, table.summary)
+    return EncodedTable(table.encoding.replace(inputs=inputs, target=target), table.matrix, table.summary)

@@ -5,23 +5,21 @@ withholds is also missing from the matrix, so no job can release it.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...learning.privacy.disclosure import MIN_GROUP_ROWS
-from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER
 from ..columns import Category, Constant, Number, Texts
-from ..encoding import Summary, describe, drop_rows_without, expected_names
+from ..encoding import Summary, describe, nothing_to_learn, summary_of
 from ..reading.identifiers import why_withheld
-from ..reading.inference import LeftOut, are_codes, in_order, infer_input, label_type
-from ..reading.numbers import NumberReader
-from ..reading.options import Reading
-from ..reading.sheet import Sheet, loose, present
+from ..reading.inference import LeftOut, are_codes, in_declared_order, label_type
+from ..reading.numbers import known
+from ..reading.sheet import present
 from ..reading.sources import Source
-from ..road import read_table
+from ..road import IGNORED, Choices, TypedTable, type_table
 from .cards import Card, CardColumn, Categories, Gaps, Numbers
 
 SealRows = Callable[[bytes], dict[str, bytes]]
@@ -39,18 +37,6 @@ _RANGE_STEP = 0.25
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What a user says about a table's columns."""
-
-    target: str | None = None
-    ignore: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    allow_rare: Sequence[str] = ()
-    """Columns of which nothing is withheld."""
-    reading: Reading = field(default_factory=Reading)
-
-
-@dataclass(frozen=True)
 class CardedTable:
     """A table's matrix, the card that describes it, and a summary for its owner."""
 
@@ -64,35 +50,22 @@ def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: 
 
     If a target is named, the rows without one are left out now.
     """
-    expected = expected_names(choices.target, choices.ignore, choices.categorical)
-    sheet = read_table(source, choices.reading, expected)
-    # In a pool, a column to ignore need not be in every file.
-    in_file = set(map(loose, sheet.columns))
-    ignored = {sheet.find(name) for name in choices.ignore if discreet or loose(name) in in_file}
-    target = sheet.find(choices.target) if choices.target else None
-    as_text = set(map(sheet.find, choices.categorical))
-    without_target = drop_rows_without(sheet, target) if target else 0
-    numbers = NumberReader(sheet, choices.reading.decimal)
-    rare_allowed = set(map(sheet.find, choices.allow_rare))
-
+    table = type_table(source, choices, type_target=True, in_pool=not discreet)
+    rare_allowed = set(map(table.sheet.find, choices.allow_rare))
     # Others do not even see the name of an ignored column.
-    names = [name for name in sheet.columns if not (discreet and name in ignored)]
-    builder = _CardBuilder(sheet, numbers, seal_rows, discreet)
+    names = [name for name, kind in table.kinds.items() if not (discreet and kind == IGNORED)]
+    builder = _CardBuilder(table, seal_rows, discreet)
     offered: dict[str, CardColumn] = {}
-    for name in _likely_targets_first(names, target):
-        if name in ignored:
-            offered[name] = CardColumn(name=name, left_out=True)
-            continue
+    for name in _likely_targets_first(names, table.target):
         min_rows = MIN_GROUP_ROWS if discreet and name not in rare_allowed else 1
-        offered[name] = builder.add(name, min_rows, categorical=name in as_text, is_target=name == target)
-        numbers.free(name)
+        offered[name] = builder.add(name, min_rows)
+        table.numbers.free(name)
     if not builder.width:
-        raise InputError(f"{sheet.source} has no column to learn from: each is empty, ignored or an identifier.")
+        raise nothing_to_learn(table.sheet.source, builder.notes)
 
-    card = Card(rows=len(sheet), columns=tuple(offered[name] for name in names))
-    notes = {name: builder.notes.get(name, "left out: ignored") for name in sheet.columns}
-    summary = Summary(rows=len(sheet), rows_without_target=without_target, columns=notes)
-    return CardedTable(card, builder.take_matrix(), summary)
+    card = Card(rows=len(table.sheet), columns=tuple(offered[name] for name in names))
+    notes = {name: builder.notes.get(name, f"left out: {IGNORED.reason}") for name in table.kinds}
+    return CardedTable(card, builder.take_matrix(), summary_of(table, notes))
 
 
 def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
@@ -104,12 +77,14 @@ def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
 class _CardBuilder:
     """Encodes a sheet's columns one by one, and keeps track of their places in the matrix."""
 
-    def __init__(self, sheet: Sheet, numbers: NumberReader, seal_rows: SealRows, discreet: bool) -> None:
+    def __init__(self, table: TypedTable, seal_rows: SealRows, discreet: bool) -> None:
+        sheet = table.sheet
         self.width = 0
         self.notes: dict[str, str] = {}
         """The summary's note on each column so far."""
         self._sheet = sheet
-        self._numbers = numbers
+        self._table = table
+        self._numbers = table.numbers
         self._seal_rows = seal_rows
         self._discreet = discreet
         self._blocks: list[np.ndarray] = []
@@ -131,50 +106,55 @@ class _CardBuilder:
             end = start
         return matrix
 
-    def add(self, name: str, min_rows: int, categorical: bool, is_target: bool) -> CardColumn:
+    def add(self, name: str, min_rows: int) -> CardColumn:
         """Encode a column, and return its entry in the card. What fewer than `min_rows` rows have is withheld."""
-        kind = infer_input(self._sheet, self._numbers, name, categorical)
+        kind = self._table.kinds[name]
+        is_target = name == self._table.target
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
-        is_numeric = not (is_text or categorical or isinstance(kind, LeftOut))
-        known = self._known_numbers(name) if is_numeric else None
-        if known is not None:
-            distinct = len(np.unique(known))
+        is_numeric = not (is_text or name in self._table.categorical or isinstance(kind, LeftOut))
+        values = known(self._numbers.read(name)) if is_numeric else None
+        if values is not None:
+            distinct = len(np.unique(values))
         else:
             distinct = len(kind.categories) if isinstance(kind, Category) else 0
 
-        is_vouched_for = min_rows == 1 or categorical or is_target
-        reason = None if is_vouched_for else why_withheld(name, known, distinct)
-        if reason:
+        is_vouched_for = min_rows == 1 or is_target or name in self._table.categorical or self._agreed_levels(name)
+        if not isinstance(kind, LeftOut) and not is_vouched_for and (reason := why_withheld(name, values, distinct)):
             # A note is stored and printed as data, so it spells the flag in every front end.
             flag = "--categorical" if is_text else "--allow-rare"
             kind = LeftOut(f"{reason}. {flag} keeps it")
-        self.notes[name] = "constant" if isinstance(kind, Constant) else describe(kind, self._sheet, name)
+        self.notes[name] = describe(kind, self._table, name)
         if isinstance(kind, LeftOut):
-            return CardColumn(name=name, left_out=True)
-        if present(self._sheet.columns[name]).sum() < min_rows:
-            self.notes[name] = "too few values, so it counts as empty"
+            return CardColumn(name=name, left_out=True, why_left_out=kind.reason)
+        filled = present(self._sheet.columns[name]).sum()
+        if filled < min_rows:
+            if filled:
+                self.notes[name] = "too few values, so it counts as empty"
             return CardColumn(name=name)
-        if known is None:
+        if isinstance(kind, Constant):  # in this table. In a pool it may vary.
+            self.notes[name] = "constant"
+        if values is None:
             return CardColumn(name=name, categories=self._add_categories(name, min_rows, note_rare=True))
 
         numbers = self._add_numbers(name, min_rows)
-        coded = are_codes(known)
+        coded = are_codes(values) and not numbers.scaling.unit_name
         categories = None
         if coded and distinct <= self._codes_left:  # a job may want them as classes
             self._codes_left -= distinct
             categories = self._add_categories(name, min_rows, note_rare=is_target)
         return CardColumn(name=name, numbers=numbers, categories=categories, coded=coded)
 
-    def _known_numbers(self, name: str) -> np.ndarray:
-        values = self._numbers.read(name)
-        return values[~np.isnan(values)]
+    def _agreed_levels(self, name: str) -> tuple[str, ...]:
+        """Return the levels that a codebook lists. Those of a typed file come from its rows, so they can be rare."""
+        declared = self._sheet.declared.get(name)
+        return declared.levels if declared and declared.agreed else ()
 
     def _add_categories(self, name: str, min_rows: int, note_rare: bool) -> Categories:
         """Store a column one-hot, without its rare categories."""
         texts = Texts.of(self._sheet.columns[name])
         counts = np.bincount(texts.codes[texts.codes >= 0], minlength=len(texts.spellings))
         code_of = {spelling: code for code, spelling in enumerate(texts.spellings) if counts[code] >= min_rows}
-        spellings = in_order(list(code_of))
+        spellings = in_declared_order(self._sheet, name, list(code_of))
         rare = len(texts.spellings) - len(spellings)
         if rare and note_rare:
             self.notes[name] += f"; {rare:,} with under {min_rows} rows withheld"
@@ -187,6 +167,7 @@ class _CardBuilder:
             place=self._place(block),
             spelled_as=label_type(self._sheet, name, texts),
             gaps=self._gaps(~block.any(axis=1), withheld=rare > 0),
+            declared=self._agreed_levels(name),
         )
 
     def _add_numbers(self, name: str, min_rows: int) -> Numbers:
@@ -203,7 +184,13 @@ class _CardBuilder:
         scaling = Number.fit(name, values)
         if self._discreet:
             scaling = _rounded(scaling)
-        scaling = scaling.replace(flags_missing=bool(missing.sum() >= min_rows))
+        declared = self._sheet.declared.get(name)
+        kind = self._table.kinds[name]
+        scaling = scaling.replace(
+            flags_missing=bool(missing.sum() >= min_rows),
+            unit_name=declared.unit if declared else None,
+            percent=kind.percent if isinstance(kind, Number) else None,
+        )
         block = scaling.standardise(values)
         low, high = _blurred_range(block[~missing, 0], min_rows)
         return Numbers(

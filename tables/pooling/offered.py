@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ...schemas.federation import ModelLayout
 from ...schemas.wire import Record
-from ..columns import Category
-from ..encoding import Encoding, Summary, drop_rows_without, encode
+from ..columns import Category, Texts
+from ..encoding import Encoding, Summary, encode
 from ..reading.numbers import NumberReader
-from ..reading.sheet import loose, quoted
-from .carding import Choices, card_table
-from .cards import Card
+from ..reading.sheet import Sheet, loose, present, quoted, without
+from ..road import Choices, type_table
+from .carding import card_table
+from .cards import Card, CardColumn
 from .pool import Pool
 
 
@@ -53,14 +55,31 @@ class LocalTable:
             raise InputError("The job has another target than the one on offer.")
         if not offered.issuperset(loose(column.name) for column in encoding.inputs):
             raise InputError("The job names a column that is not on offer.")
-        sheet, _ = encoding.read(self.path, self.choices.reading)
-        drop_rows_without(sheet, encoding.target.name)
-        numbers = NumberReader(sheet, self.choices.reading.decimal)
-        matrix = encode(encoding.columns, sheet, numbers, warn=lambda _: None)
+        # Only the operator says how the file is read. A submitter's marks of missing cells could pick out a row.
+        table = type_table(self.path, self.choices, type_target=True)
+        table.sheet.check_encoded_size(len(encoding.features) + len(encoding.outputs))
+        entries = {entry.name: entry for entry in card.columns}
+        for column in encoding.inputs:
+            _withhold(table.sheet, entries[table.sheet.find(column.name)], as_categories=isinstance(column, Category))
+        matrix = encode(encoding.columns, table.sheet, NumberReader(table.sheet), warn=lambda _: None)
         if isinstance(encoding.target, Category):
             has_class = matrix[:, len(encoding.features) :].any(axis=1)
             return matrix[has_class]
         return matrix
+
+
+def _withhold(sheet: Sheet, entry: CardColumn, as_categories: bool) -> None:
+    """Take from a column the values that its card withholds, so that no job learns from them by guessing."""
+    cells = sheet.columns[entry.name]
+    if as_categories and entry.categories:
+        texts = Texts.of(cells)
+        shown = set(entry.categories.spellings)
+        rare = [code for code, spelling in enumerate(texts.spellings) if spelling not in shown]
+        sheet.columns[entry.name] = without(cells, pa.array(np.isin(texts.codes, rare)))
+    elif as_categories or not entry.numbers:
+        sheet.columns[entry.name] = pa.nulls(len(sheet), pa.string())
+    elif entry.numbers.gaps.withheld:  # all but a few rows have one value
+        sheet.columns[entry.name] = pa.array(np.full(len(sheet), entry.numbers.scaling.origin), mask=~present(cells))
 
 
 def agree(offers: dict[str, OfferCard], ignore: Sequence[str]) -> Pool:

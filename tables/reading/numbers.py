@@ -1,19 +1,45 @@
 """Reads numbers as people write them: 1,5 and 1.234,5 and 1 234.5 and 12% and $5."""
 
+import re
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ...schemas.wording import option, phrase
-from .sheet import Cells, Sheet, compute, flags, present
+from .sheet import Cells, Sheet, compute, has_character, matches, present
 
 _UNITS = "%$€£¥₹"
 _THOUSANDS_SPACE = "[ '\u2019\u00a0\u202f\u2009]"
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 """A number such as 1,234, whose mark could be a decimal mark or a thousands separator."""
 _EVIDENCE_ROWS = 2000
+_LONG_COLUMN_ROWS = 50_000
+_NUMBER_TEXT = re.compile(rf"[-+\u2212({_UNITS}\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s){_UNITS}]*")
+
+
+def looks_like_number(text: str) -> bool:
+    """Return whether one cell is a number in some notation. It takes a whole column to tell which number."""
+    return bool(_NUMBER_TEXT.fullmatch(text.strip()))
+
+
+def unmistakable(number: float) -> str:
+    """Write a number so that it is read the same with either decimal mark: 3.125 becomes 3.1250."""
+    text = repr(number).removesuffix(".0")
+    return text + "0" if text[-4:-3] == "." and re.match(_EITHER_WAY, text) else text
+
+
+def are_whole(values: np.ndarray) -> bool:
+    """Return whether no number has a fraction."""
+    return bool((values == np.floor(values)).all())
+
+
+def known(values: np.ndarray) -> np.ndarray:
+    """Return the numbers without the NaNs that stand for missing ones."""
+    missing = np.isnan(values)
+    return values[~missing] if missing.any() else values
 
 
 def _pattern(decimal: str) -> str:
@@ -23,13 +49,9 @@ def _pattern(decimal: str) -> str:
     return rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
 
 
-def _matches(cells: Cells, pattern: str) -> np.ndarray:
-    return flags(compute.match_substring_regex(cells, pattern))
-
-
 def _bare(cells: Cells) -> Cells:
     """Strip units and the spaces between thousands, and write every minus as "-". Plain cells come back as they are."""
-    if not _matches(cells, r"[^-+.,\deE]").any():
+    if not matches(cells, r"[^-+.,\deE]").any():
         return cells
     for pattern, replacement in (
         ("[\u2212\u2013]", "-"),
@@ -41,18 +63,8 @@ def _bare(cells: Cells) -> Cells:
     return compute.if_else(spaced, compute.replace_substring_regex(cells, _THOUSANDS_SPACE, ""), cells)
 
 
-def _marks_proved(as_point: np.ndarray, as_comma: np.ndarray) -> set[str]:
-    """Return each decimal mark that some cell needs, given which cells read as numbers with either."""
-    marks = set()
-    if (as_point & ~as_comma).any():
-        marks.add(".")
-    if (as_comma & ~as_point).any():
-        marks.add(",")
-    return marks
-
-
 def _floats(cells: Cells) -> np.ndarray:
-    return np.array(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 class NumberReader:
@@ -64,13 +76,12 @@ class NumberReader:
         self._sheet = sheet
         self._decimal = decimal or sheet.decimal
         self._last_read: dict[str, np.ndarray] = {}  # only one column, to save memory
-        self._sheet_marks = self._marks_near_the_top()
 
     def read(self, name: str) -> np.ndarray:
         """Return a column's numbers, with NaN where a cell is missing or is not a number."""
         if name in self._last_read:
             return self._last_read[name]
-        cells = self._sheet.columns[name]
+        cells = self._sheet.cells(name)
         values = self._from_text(name, cells) if cells.type == pa.string() else _floats(cells)
         infinite = np.isinf(values)
         if infinite.any():
@@ -88,36 +99,72 @@ class NumberReader:
             raise InputError(f"{self._sheet.describe_first(name, stray)} is not a number.", field=field, remedy=remedy)
         return values
 
-    def free(self, name: str) -> None:
-        """Free a column's text, which takes up to three times the memory of its numbers."""
-        self._sheet.columns[name] = None
-        pa.default_memory_pool().release_unused()
+    def has_percentages(self, name: str) -> bool:
+        """Return whether a column's numbers are written with a percent sign."""
+        cells = self._sheet.cells(name)
+        return cells.type == pa.string() and has_character(cells, "%")
 
-    def _marks_near_the_top(self) -> set[str]:
-        """Return the decimal marks that some cell proves, in the first rows of the columns that hold only numbers."""
+    @property
+    def decimal(self) -> str | None:
+        """The sheet's decimal mark, if the user gave it or the cells prove it."""
+        return self._decimal or (next(iter(self._sheet_marks)) if len(self._sheet_marks) == 1 else None)
+
+    def settle(self, name: str) -> None:
+        """Put a long column's numbers in place of its text, which saves memory and a second reading."""
+        if len(self._sheet) >= _LONG_COLUMN_ROWS and self._sheet.columns[name].type == pa.string():
+            _ = self._sheet_marks  # the evidence goes with the text
+            values = self.read(name)
+            self._sheet.columns[name] = compute.if_else(pa.array(np.isnan(values)), None, pa.array(values))
+            pa.default_memory_pool().release_unused()
+
+    def free(self, name: str) -> None:
+        """Free a column that has been encoded."""
+        _ = self._sheet_marks
+        self._sheet.columns[name] = None
+        if len(self._sheet) >= _LONG_COLUMN_ROWS:
+            pa.default_memory_pool().release_unused()
+
+    @cached_property
+    def _sheet_marks(self) -> set[str]:
+        """The decimal marks that some cell proves, in the first rows of the columns that hold only numbers."""
         heads = [cells[:_EVIDENCE_ROWS] for cells in self._sheet.columns.values() if cells.type == pa.string()]
-        marks: set[str] = set()
-        for cells in map(_bare, heads):
-            as_point = _matches(cells, _pattern("."))
-            as_comma = _matches(cells, _pattern(","))
-            if np.array_equal(as_point | as_comma, present(cells)):
-                marks |= _marks_proved(as_point, as_comma)
+
+        def proves(cells: Cells, mark: str) -> bool:
+            cells = _bare(cells)
+            as_point = matches(cells, _pattern("."))
+            as_comma = matches(cells, _pattern(","))
+            return np.array_equal(as_point | as_comma, present(cells)) and mark in self._proved(as_point, as_comma)
+
+        with_commas = [cells for cells in heads if has_character(cells, ",")]
+        marks = {mark for mark in ".," if any(proves(cells, mark) for cells in with_commas)}
+        if any(has_character(cells, ".") and proves(cells, ".") for cells in heads):
+            marks.add(".")
+        return marks
+
+    def _proved(self, as_point: np.ndarray, as_comma: np.ndarray) -> set[str]:
+        """Return each decimal mark that some cell needs, given which cells read as numbers with either."""
+        marks = set()
+        if (as_point & ~as_comma).any() and not self._sheet.spreadsheet:
+            marks.add(".")
+        if (as_comma & ~as_point).any():
+            marks.add(",")
         return marks
 
     def _expects_points(self) -> bool:
         if self._decimal:
             return self._decimal == "."
-        return not self._sheet.semicolons and "," not in self._sheet_marks
+        return not self._sheet.semicolons and "," not in (self._sheet.usual_decimal, *self._sheet_marks)
 
     def _from_text(self, name: str, cells: Cells) -> np.ndarray:
-        if self._expects_points():
+        if self._expects_points() or not has_character(cells, "."):
             with suppress(pa.ArrowInvalid):  # the quick way, for a column of plain numbers
+                _floats(cells[:_EVIDENCE_ROWS])  # a long column of words fails slowly
                 return _floats(cells)
         bare = _bare(cells)
-        as_point = _matches(bare, _pattern("."))
-        as_comma = _matches(bare, _pattern(","))
-        unclear = _matches(bare, _EITHER_WAY)
-        if unclear.any() and self._decimal_mark(name, unclear, _marks_proved(as_point, as_comma)) == ",":
+        as_point = matches(bare, _pattern("."))
+        as_comma = matches(bare, _pattern(","))
+        unclear = matches(bare, _EITHER_WAY)
+        if unclear.any() and self._decimal_mark(name, unclear, self._proved(as_point, as_comma)) == ",":
             as_point &= ~unclear
         with_point = compute.replace_substring(bare, ",", "")
         with_comma = compute.replace_substring(compute.replace_substring(bare, ".", ""), ",", ".")
@@ -127,14 +174,19 @@ class NumberReader:
     def _decimal_mark(self, name: str, unclear: np.ndarray, own_marks: set[str]) -> str:
         """Return the decimal mark for a column's numbers such as 1,234, or refuse to guess.
 
-        The user's word counts first, then what the column proves, and then what the sheet does.
+        The user's word counts first, then what the column proves, and then the sheet and the training table together.
         """
         if self._decimal:
             return self._decimal
-        marks = own_marks or self._sheet_marks
+        has_commas = has_character(self._sheet.columns[name], ",")
+        marks = own_marks or set(self._sheet_marks)
+        if not own_marks and self._sheet.usual_decimal:
+            marks.add(self._sheet.usual_decimal)
+            if has_commas and self._sheet.semicolons and not self._sheet_marks:
+                marks.add(",")
         if len(marks) == 1:
             return next(iter(marks))
-        if not marks and not self._sheet.semicolons and not _matches(self._sheet.columns[name], ",").any():
+        if not marks and not self._sheet.semicolons and not has_commas:
             return "."
         raise InputError(
             f"{self._sheet.describe_first(name, unclear)} may have a decimal mark or a thousands separator.",

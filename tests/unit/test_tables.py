@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from warifu.schemas.errors import InputError
 from warifu.schemas.wording import for_command_line, worded
 from warifu.tables.encoding import encode_table
-from warifu.tables.reading import grids, sheet, sources
+from warifu.tables.reading import delimited, sheet, sources
 from warifu.tables.reading.options import Reading
 
 CLEAN = "dose,ward,outcome\n1.5,east,ill\n2.25,west,well\n,east,well\n-1200.5,west,ill\n"
@@ -73,7 +73,7 @@ VARIANTS = {
 def test_variant_reads_like_the_clean_file(read, variant):
     table = read(VARIANTS[variant])
     clean = read(CLEAN)
-    assert table.encoding == clean.encoding
+    assert table.encoding.columns == clean.encoding.columns
     assert np.array_equal(table.matrix, clean.matrix)
     assert table.summary.rows_without_target == (2 if variant == "rows without a target" else 0)
 
@@ -87,7 +87,7 @@ def test_every_format_reads_alike(read, tmp_path):
     in_memory = [frame, frame.astype({"ward": "category"}), frame.to_dict("list"), frame.astype(object)]
     for source in files + in_memory:
         table = encode_table(source, "outcome")
-        assert table.encoding == clean.encoding
+        assert table.encoding.columns == clean.encoding.columns
         assert np.array_equal(table.matrix, clean.matrix)
 
 
@@ -145,7 +145,7 @@ def test_numbers_of_any_finite_size_are_standardised(numbers):
         (CLEAN + '1,"east,ill\n2,west,well\n', r"row 6.*quotes"),
         (CLEAN.replace("ward", "dose"), r"2 columns named 'dose'"),
         (CLEAN.replace("outcome", "outcomes"), r"Did you mean 'outcomes'"),
-        ("1,2,3\n4,5,6\n", r"Add a header row"),
+        ("1,2,3\n4,5,6\n", r"Add a header row.*`no_header`"),
         (CLEAN.replace("well", "ill"), r"only one value"),
         (column_of(["1", "1"]), r"no column to learn from"),
         (CLEAN.replace("east", "öst").encode("cp1252"), r"not UTF-8"),
@@ -181,7 +181,7 @@ def test_kinds_of_column():
         "site": [row % 2 for row in rows],
         "country": ["JP"] * 60,
         "notes": [None] * 60,
-        "fluid": list(rows),
+        "fluid": [row * 37 % 101 for row in rows],
         "secret": list(rows),
         "grade": [row % 4 for row in rows],
     }
@@ -193,7 +193,7 @@ def test_kinds_of_column():
         "stage": "3 categories",
         "site": "2 categories",
         "country": "constant",
-        "notes": "constant",
+        "notes": "empty",
         "fluid": "number",
         "secret": "left out",
         "grade": "target",
@@ -205,8 +205,8 @@ def test_kinds_of_column():
 
 
 def test_limits_are_refused(read, monkeypatch):
-    with pytest.raises(InputError, match="5,000 columns"):
-        read(",".join(f"c{n}" for n in range(5000)) + ",outcome\n" + "1," * 5000 + "a\n")
+    with pytest.raises(InputError, match="25,000 columns"):
+        read(",".join(f"c{n}" for n in range(25_000)) + ",outcome\n" + "1," * 25_000 + "a\n")
     monkeypatch.setattr(sheet, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="more than 3 rows"):
         read(CLEAN)
@@ -216,7 +216,8 @@ def test_limits_are_refused(read, monkeypatch):
 
 
 def test_long_file_keeps_its_order_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(grids, "_BLOCK_CELLS", 6)
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 32)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_PER_COLUMN", 1)
     numbers = np.arange(100) / 4
     table = read(column_of(numbers, ","))
     assert table.encoding.inputs[0].decode(table.matrix[:, 0]) == pytest.approx(numbers)
