@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..learning.learners.base import Learner
-from ..learning.training.metrics import regression_metrics
+from ..learning.training.metrics import event_metrics, regression_metrics
 from ..schemas.errors import InputError
 from ..schemas.wording import phrase
 from .columns import Category, Number, Warn, category_key, likeness_key
@@ -70,4 +70,28 @@ def score(model: Model, test: TestRows) -> dict[str, float]:
     if isinstance(target, Number):
         squared_error = np.square(decided - test.targets[:, 0]).mean()
         return regression_metrics(squared_error, test.targets.var(), target.unit)
-    return {"accuracy": float(test.targets[np.arange(len(decided)), decided].mean())}
+    is_right = test.targets[np.arange(len(decided)), decided]
+    metrics = {"accuracy": float(is_right.mean())}
+    positive = event_label(model.encoding, model.report.positive)
+    if positive is None:
+        return metrics
+    event = model.encoding.outputs.index(positive)
+    is_known = test.targets.any(1)  # a class that training never saw is neither the event nor its absence
+    is_event = test.targets[is_known, event] > 0
+    if model.parameters is not None and is_known.any():  # a model in shares gives out no probabilities
+        metrics |= _probability_metrics(model.probabilities(test.features)[is_known], is_event, event)
+    is_predicted = decided[is_known] == event
+    return metrics | event_metrics(int((is_event & is_predicted).sum()), int(is_event.sum()), int(is_predicted.sum()))
+
+
+def _probability_metrics(probabilities: np.ndarray, is_event: np.ndarray, event: int) -> dict[str, float]:
+    """Return the log loss, and the AUC if both classes occur."""
+    risks = probabilities[:, event]
+    of_own_class = np.where(is_event, risks, probabilities[:, 1 - event])
+    metrics = {"log_loss": float(-np.log(of_own_class.clip(np.finfo(float).eps)).mean())}
+    others = np.sort(risks[~is_event])
+    if is_event.any() and len(others):
+        # The mean of the two counts gives a tie half.
+        beaten = [np.searchsorted(others, risks[is_event], side) for side in ("left", "right")]
+        metrics["auc"] = float(np.mean(beaten) / len(others))
+    return metrics

@@ -7,9 +7,10 @@ from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from ...learning.columns import Units
 from ...learning.learners.base import Fit
 from ...learning.privacy.gate import Gate
-from ...learning.programs.base import Figures, Program, SecureProgram
+from ...learning.programs.base import Figures, Program, Released, SecureProgram
 from ...learning.programs.inputs import PlainInputs
 from ...learning.programs.predict import Predict
 from ...learning.programs.registry import program_of
@@ -82,7 +83,7 @@ class Job(ABC, Generic[ResultT]):
         """Wait for the model or the figures. After a `TimeoutError` the job goes on, and this can be called again."""
         if self._result is None:
             final, seconds = self._wait(timeout, on_progress or (lambda _: None))
-            outcome = self.program.read(final.values, replace(units_of(self._encoding), positive=self._positive))
+            outcome = self._read(final.values, replace(units_of(self._encoding), positive=self._positive))
             if isinstance(outcome, Fit):
                 for warning in outcome.warnings:
                     self._reporting.warn(warning)
@@ -97,6 +98,9 @@ class Job(ABC, Generic[ResultT]):
     @abstractmethod
     def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
         """Return the job's final release, and the seconds that it computed for."""
+
+    def _read(self, released: Released, units: Units) -> Fit | Figures:
+        return self.program.read(released, units)
 
     def _note_progress(self, opened: Opened, on_progress: OnProgress) -> None:
         if opened.loss is not None:
@@ -181,6 +185,8 @@ class SecureJob(Job[ResultT], JobHandle):
         keyring = connection.keyring
         job_id = new_job_id()
         description = reporting.description(prepared)
+        if prepared.matrix is not None:
+            prepared.program.check_own_rows(prepared.matrix, units_of(prepared.encoding))
         job = JobRecord(
             id=job_id,
             submitter=keyring.name,
@@ -209,6 +215,10 @@ class SecureJob(Job[ResultT], JobHandle):
             self._note_progress(opened, on_progress)
             opened = next(releases)
         return opened, self._follower.train_seconds
+
+    def _read(self, released: Released, units: Units) -> Fit | Figures:
+        self.program.check_rounding(released, units)
+        return super()._read(released, units)
 
     def _model(self, fit: Fit, final: Opened, seconds: float) -> Model:
         model = super()._model(fit, final, seconds)

@@ -30,9 +30,10 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...sharing.ring import Shape
-from ..columns import Extent, Rescaling, TableShape, Units
+from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, disclosure_error
 from ..training.folds import Folds, min_training_rows
+from ..training.logarithms import softplus
 from .options import Copies, FoldCount, LearnerOptions, Search
 
 if TYPE_CHECKING:
@@ -41,7 +42,11 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 2_000_000
 MAX_UNITS_PER_STEP = 600_000
 
-_BLOCK_WORK = 30_000
+_BLOCK_WORK = 100_000
+_MIN_SCORED_ROWS = 4096
+_MIN_SCORING_WORK = 500_000
+_TRAINED_ROWS_PER_SCORED = 8
+_MAX_SCORED_CELLS = 1 << 25  # the sum of their squares must fit a stored number
 _TIE = 2.0**-14
 
 Schedule = Mapping[str, PublicArray]
@@ -69,6 +74,8 @@ class RowScores(TypedDict):
     """1 where the predicted class is right."""
     shares: NotRequired[Array]
     """The fraction of the row that each cluster or rule answers for."""
+    predictions: NotRequired[Array]
+    """What `Learner.predict` gives. It is not summed: the further metrics of two classes come from it."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,9 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     needs_target: ClassVar[bool] = True
     range_remedy: ClassVar[str] = phrase("Lower {learning_rate}, and check the table for extreme values.")
     """What to do when a value leaves its range in training."""
+    trains_folds_alongside: ClassVar[bool] = False
+    """Whether the returned model comes out the same when the folds' models train in its rounds. For that, all random
+    numbers must come through `Folds`, and no size or decision may depend on the other folds."""
 
     task: Task
     rows: jobs.Rows
@@ -124,6 +134,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     learning_rate: jobs.Rate = 1.0
     patience: Annotated[int, Field(ge=0, le=jobs.MAX_STEPS)] = 0
     folds: FoldCount | None = None
+    fold_passes: Annotated[int, Field(ge=0)] = 0
+    """In how many groups the folds' models are trained after the returned one. With 0 they train alongside it."""
     seed: jobs.Seed = 0
     balanced: bool = False
     """Whether each class weighs as much in training as any other. `training/class_weights.py` gives the weights."""
@@ -193,7 +205,19 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def models(self) -> int:
         """How many models are trained at once. A hybrid swarm trains each particle and its best."""
         per_fold = self.copies * (2 if self.search == "hpso" else 1)
-        return per_fold * (1 + (self.folds or 0))
+        folds = self.folds or 0
+        return per_fold * (math.ceil(folds / self.fold_passes) if self.fold_passes else 1 + folds)
+
+    def without_folds(self) -> Self:
+        """Return the settings of the returned model alone."""
+        return self.replace(folds=None, fold_passes=0)
+
+    @property
+    def scored_rows(self) -> int:
+        """The most rows that a model's metrics come from, so that scoring stays a small part of the job."""
+        trained_rows = self.steps * self.batch_size * self.copies
+        affordable = max(trained_rows // _TRAINED_ROWS_PER_SCORED, _MIN_SCORING_WORK // self.work_per_row)
+        return max(_MIN_SCORED_ROWS, min(affordable, _MAX_SCORED_CELLS // (self.features + self.outputs)))
 
     @property
     def batch_work_per_row(self) -> int:
@@ -235,6 +259,16 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """A feature beyond this is taken as this."""
         return math.inf
 
+    @property
+    def finest_gap(self) -> float:
+        """On shares, a job stops if many rows differ in a scaled column by less than this. 0 leaves out that check."""
+        return 0.0
+
+    @property
+    def compares_distances(self) -> bool:
+        """Whether it compares squared distances, which keep half the bits. `check_distances` then judges the fit."""
+        return False
+
     def check(self) -> None:
         """Refuse settings that cannot work, or that no server should be asked to hold. A subclass adds its own."""
         if (self.task != "clustering") != self.needs_target:
@@ -245,6 +279,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
             )
         if self.steps % self.iterations:  # or a swarm could fly for longer than its steps say
             raise InputError("The job's steps are not a multiple of its iterations.")
+        if self.fold_passes > (self.folds or 0):
+            raise InputError("The job has more passes than folds.")
         parameters = self.models * self.stages()[-1].size
         if parameters > MAX_PARAMETERS:
             raise InputError(
@@ -267,7 +303,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Finish a remedy for a job that is too large, with the other way out if it has one."""
         if self.models == 1:
             return phrase("{}.", advice)
-        return phrase("{}, or use fewer folds, restarts or particles.", advice)
+        return phrase("{}, or use fewer restarts or particles.", advice)
 
     def check_disclosure(self) -> None:
         """Refuse settings under which a result would rest on too few of other people's rows."""
@@ -275,7 +311,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
             raise disclosure_error(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
         if self.rows // (self.folds or 1) < MIN_BATCH_ROWS:
             raise disclosure_error(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")
-        if max(1, self.centre_count) * MIN_GROUP_ROWS > self.min_training_rows:
+        # Only the returned model's centres leave the job.
+        if max(1, self.centre_count) * MIN_GROUP_ROWS > self.without_folds().min_training_rows:
             raise disclosure_error(
                 phrase("There must be at least {} rows for each of the {clusters} or {rules}", MIN_GROUP_ROWS)
             )
@@ -303,7 +340,10 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Return the next state, and the batch's summed loss."""
 
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
-        """Return the trained "parameters", and any further values to release, which `amend` then reads."""
+        """Return the trained "parameters", and any further values to release, which `amend` then reads.
+
+        Each has the folds as its first axis. `amend` gets those of all passes joined, the returned model's first.
+        """
         initial = self.initial_parameters(stepper.data, self.copies, stepper.random)
         return {"parameters": stepper.train(self, initial, should_stop)}
 
@@ -317,12 +357,21 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
 
     def score_against_targets(self, predictions: Array, errors: Array, y: Array) -> RowScores:
         """Return what `score_rows` must for a learner with a target."""
-        scores = RowScores(loss=squared_length(errors), sums=y, squares=squared_length(y))
+        scores = RowScores(loss=squared_length(errors), sums=y, squares=squared_length(y), predictions=predictions)
         if self.task == "classification":
             lead_of_true_class = (predictions * y).sum(-1, keepdims=True) - predictions + y - _TIE
             beaten_by = ops.negative(lead_of_true_class).sum(-1, keepdims=True)
             scores["correct"] = ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
         return scores
+
+    def log_odds(self, scores: Array) -> Array:
+        """Return the log-odds of the second of two classes, as `probabilities` has them, as [..., rows, 1]."""
+        minus_logarithms = softplus(-scores)
+        return minus_logarithms[..., :1] - minus_logarithms[..., 1:]
+
+    def risks(self, scores: Array, log_odds: Array) -> Array:
+        """Return what the AUC ranks rows by: numbers in the order of the log-odds, and on about their scale."""
+        return log_odds
 
     def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:
         """Return the "parameters" to use where other people's tables are used, and any further values to release."""
@@ -359,6 +408,9 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         """Return a fit after taking in what `optimise` and `limit_disclosure` released, or refuse it."""
         return fit
+
+    def check_distances(self, fit: Fit, crowded: Sequence[Feature]) -> None:
+        """Refuse a fit on shares that turned on distances too small for them. Many rows lie close in `crowded`."""
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Turn the classes' scores into probabilities: each one's sigmoid, scaled so that they add up to one."""

@@ -26,6 +26,8 @@ from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.cluster_means import means_of_clusters
 from ..privacy.disclosure import MIN_GROUP_ROWS, disclosure_error
 from ..training.folds import Folds, min_training_rows
+from ..training.logarithms import floored_log
+from ..training.resolution import FINEST_GAP
 from .base import Explanation, Fit, RowScores
 from .descent import Descent, DescentState, Gradient
 from .options import MODEL, DescentOptions, RestartOptions
@@ -45,6 +47,8 @@ _MAX_SCATTERED_RULES = 128
 _MAX_GROWTHS = 5
 _ANTECEDENT_PACE = 0.1
 _IDLE_LOAD = 0.25
+_LOWEST_SCORE = 1e-6
+_RISK_SCALE = 12  # spreads the probabilities from 0 to 1 over the bins of the AUC
 _LEVELS = ("very low", "low", "medium", "high", "very high")
 
 RuleCount = Annotated[int, Field(ge=2, le=1024)]
@@ -116,7 +120,7 @@ def _grid_sizes(options: FuzzyOptions, shape: TableShape) -> list[int]:
 def _scattered_sizes(options: FuzzyOptions, shape: TableShape, policy: ReleasePolicy) -> list[int]:
     """Return the first number of rules that start on rows, and those that it may grow to."""
     if policy.limited:
-        supported = min_training_rows(shape.rows, options.folds, options.patience or 0) // MIN_GROUP_ROWS
+        supported = min_training_rows(shape.rows, None, options.patience or 0) // MIN_GROUP_ROWS
     else:
         supported = shape.rows // 4
     largest = min(_MAX_SCATTERED_RULES, supported)
@@ -200,6 +204,10 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
     @property
     def input_limit(self) -> float:
         return 4 * _GRID_EXTENT if self.grid else 2 * _SCATTERED_EXTENT
+
+    @property
+    def finest_gap(self) -> float:
+        return FINEST_GAP
 
     def check_disclosure(self) -> None:
         super().check_disclosure()
@@ -302,9 +310,17 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
         arrays["consequents"] = arrays["consequents"] * pace[..., None]
         return self.pack_arrays(arrays)
 
+    def log_odds(self, scores: Array) -> Array:
+        logarithms = floored_log(scores, _LOWEST_SCORE)
+        return logarithms[..., 1:] - logarithms[..., :1]
+
+    def risks(self, scores: Array, log_odds: Array) -> Array:
+        """Rank by the scores, which add up to one. The log-odds of all those that stray below zero are nearly equal."""
+        return (scores[..., 1:] - scores[..., :1]) * _RISK_SCALE
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Bring the scores within 0 to 1. They estimate probabilities already, but can stray outside."""
-        clipped = np.maximum(scores, 1e-6)
+        clipped = np.maximum(scores, _LOWEST_SCORE)
         return clipped / clipped.sum(-1, keepdims=True)
 
     def explain(self, fit: Fit, units: Units) -> Explanation:

@@ -4,7 +4,7 @@ Distances, ranks, assignments and counts all stay secret. A centre without rows 
 so it stays where it is, and nobody learns that it was empty.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -19,17 +19,22 @@ from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, squared_length
 from ...sharing.ring import Shape
-from ..columns import Extent, Rescaling, TableShape, Units
+from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.cluster_means import means_of_clusters
 from ..training.folds import Folds
+from ..training.resolution import FINEST_GAP, rounding_error
 from ..training.stacking import cell_bound
 from .base import Explanation, Fit, Learner, RowScores, Schedule, State
 from .options import MODEL, SearchOptions
-from .seeding import spread_out_rows
+from .seeding import MAX_CANDIDATES, spread_out_rows
 
 MAX_BATCH_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
 _BATCH_WORK = 300_000
+_FINEST_SAMPLED_GAP = 2.0**-8
+# Squared distances are compared to within 2^-16. That decides a fit only if both of these are undercut.
+_RESOLVED_LOSS = 2.0**-13
+_RESOLVED_SEPARATION = 2.0**-9
 
 Clusters = Annotated[int, Field(ge=1, le=64)]
 
@@ -107,6 +112,15 @@ class KMeans(Learner[ClusterOptions, State]):
     def swarm_limit(self) -> float:
         return cell_bound(self.rows)
 
+    @property
+    def finest_gap(self) -> float:
+        # Where centres start from a sample, a far row may get none, and would drag another away in each of its batches.
+        return 2 * FINEST_GAP if self.rows <= MAX_CANDIDATES else _FINEST_SAMPLED_GAP
+
+    @property
+    def compares_distances(self) -> bool:
+        return True
+
     def check(self) -> None:
         super().check()
         if self.batch_size > MAX_BATCH_ROWS:
@@ -160,10 +174,8 @@ class KMeans(Learner[ClusterOptions, State]):
 
     def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:
         """Replace the centres of the model that is returned by their clusters' means, and say which are withheld."""
-        centres = parameters[:1].reshape(1, 1, self.clusters, -1)
-        means = means_of_clusters(data.first(), centres, random)
-        limited = data.engine.join([means["centres"].reshape(1, 1, -1), parameters[1:]], axis=0)
-        return {"parameters": limited, "withheld": means["withheld"][0, 0]}
+        means = means_of_clusters(data, parameters.reshape(1, 1, self.clusters, -1), random)
+        return {"parameters": means["centres"].reshape(1, 1, -1), "withheld": means["withheld"][0, 0]}
 
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         """Drop the withheld clusters. Each one's centre is a copy of the largest one's, so predictions stay alike."""
@@ -180,6 +192,16 @@ class KMeans(Learner[ClusterOptions, State]):
         return replace(
             fit, learner=self.replace(clusters=len(fractions)), parameters=shown.ravel(), fractions=fractions
         )
+
+    def check_distances(self, fit: Fit, crowded: Sequence[Feature]) -> None:
+        if not crowded or fit.metrics["train_loss"] >= _RESOLVED_LOSS:
+            return
+        if fit.parameters is not None:
+            centres = self.unpack_arrays(fit.parameters)["centres"]
+            separations = np.square(centres[:, None] - centres).sum(-1)[np.triu_indices(len(centres), 1)]
+            if (separations >= _RESOLVED_SEPARATION).all():
+                return
+        raise rounding_error(crowded)
 
     def centres(self, parameters: np.ndarray, units: Units) -> list[dict[str, float]]:
         """Return each cluster's mean of each number, and its fraction of each category."""

@@ -51,12 +51,12 @@ class Layers(Descent[OptionsT, DescentStateT], Generic[OptionsT, DescentStateT])
         outputs = ops.sigmoid(sums) if self.task == "classification" else sums
         return outputs - y
 
-    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
-        """Return the gradient on some rows, by back propagation."""
+    def gradient(self, parameters: Array, x: Array, y: Array, row_weights: Array | None = None) -> Gradient:
+        """Return the gradient on some rows, by back propagation. The loss is never weighted."""
         arrays = self.unpack_arrays(parameters)
         inputs, sums = self._forward(arrays, x)
         errors = self._errors(sums, y)
-        delta = errors
+        delta = errors if row_weights is None else errors * row_weights
         gradients = {}
         for layer in reversed(range(len(self.layers))):
             gradients[f"weights_{layer}"] = inputs[layer].mT @ delta

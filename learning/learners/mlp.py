@@ -1,7 +1,8 @@
 """The default learner: a neural network with hidden layers of sigmoid units."""
 
 import math
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import Field
@@ -9,24 +10,45 @@ from pydantic import Field
 from ...schemas.jobs import Hidden, ReleasePolicy
 from ...schemas.options import Help, LayerSizes
 from ...sharing import ops
-from ...sharing.engine import Stored
+from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
 from ..columns import TableShape
+from ..training.class_weights import class_weights
 from ..training.folds import Folds
-from .descent import DescentState
+from ..training.resolution import FINEST_GAP
+from .descent import DescentState, Gradient
 from .layers import Layers
-from .options import MODEL, DecayOptions, SearchOptions
+from .options import MODEL, ClassWeightOptions, DecayOptions, SearchOptions
 
 
-class NetworkOptions(DecayOptions, SearchOptions):
+class NetworkOptions(DecayOptions, ClassWeightOptions, SearchOptions):
     hidden: Annotated[LayerSizes | None, Help(MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None
 
 
-class Network(Layers[NetworkOptions, DescentState]):
+class NetworkState(DescentState):
+    class_weights: NotRequired[Array]
+
+
+@dataclass(frozen=True)
+class _Damper:
+    """Scales all class weights down until no row outweighs a small part of a batch, which would make steps diverge."""
+
+    rows: int
+    batch_size: int
+
+    def damp(self, weights: Array) -> dict[str, Array]:
+        heaviest_allowed = max(1.0, self.batch_size / 8)
+        # The sum stands in for the largest weight, and needs no comparison.
+        excess = 1 + weights.sum(-2, keepdims=True) / heaviest_allowed
+        return {"weights": weights * ops.reciprocal(excess, 1, 2 + self.rows / heaviest_allowed)}
+
+
+class Network(Layers[NetworkOptions, NetworkState]):
     """A multi-layer perceptron."""
 
     name = "mlp"
     options = NetworkOptions
+    trains_folds_alongside = True
 
     hidden: Hidden = ()
     from_sdcd: bool = Field(default=False, validation_alias="divided", serialization_alias="divided")
@@ -60,6 +82,10 @@ class Network(Layers[NetworkOptions, DescentState]):
     def is_sdcd_variant(self) -> bool:
         return self.from_sdcd
 
+    @property
+    def finest_gap(self) -> float:
+        return FINEST_GAP
+
     def describe(self) -> str:
         return f"hidden layers {list(self.hidden)}"
 
@@ -73,16 +99,30 @@ class Network(Layers[NetworkOptions, DescentState]):
         for layer, (inputs, units) in enumerate(self.layers):
             # A sigmoid's slope is at most a quarter, so without this gain a deep stack passes nothing on.
             gain = 4 if 0 < layer < last else 1
-            weights = random.normal(0, gain / math.sqrt(inputs), (len(data), copies, inputs, units))
+            weights = data.normal(random, gain / math.sqrt(inputs), (copies, inputs, units))
             # Sigmoid inputs average a half, and the bias takes that out.
             bias = -weights.sum(-2, keepdims=True) * (0.5 if layer else 0.0)
             if self.search and not layer:
-                bias = random.normal(0, 1 / math.sqrt(inputs), bias.shape)  # sets the particles further apart
+                bias = data.normal(random, 1 / math.sqrt(inputs), bias.shape[1:])  # sets the particles further apart
             arrays[f"weights_{layer}"] = weights
             arrays[f"bias_{layer}"] = bias
         if self.task == "classification":
             arrays[f"bias_{last}"] -= math.log(self.outputs - 1)  # each class starts equally likely
         return data.engine.constant(self.pack_arrays(arrays))
+
+    def initial_state(self, data: Folds, parameters: Stored) -> Values:
+        state = super().initial_state(data, parameters)
+        if self.balanced:
+            damper = _Damper(self.rows, self.batch_size)
+            state["class_weights"] = data.engine.run(damper.damp, class_weights(data, self.outputs))["weights"]
+        return state
+
+    def batch_gradient(self, parameters: Array, rows: Array, state: NetworkState) -> tuple[Gradient, NetworkState]:
+        x, y = self.split_columns(rows)
+        if "class_weights" not in state:
+            return self.gradient(parameters, x, y), state
+        heaviest = 2 ** math.ceil(math.log2(self.batch_size))
+        return self.gradient(parameters, x, y, ops.within(y @ state["class_weights"], heaviest)), state
 
     def predict(self, parameters: Array, x: Array) -> Array:
         sums = super().predict(parameters, x)

@@ -8,7 +8,7 @@ from ...sharing.ops import Array, PublicArray, squared_length
 from ..training.folds import Folds
 from ..training.scoring import clearly_smallest
 
-_MAX_CANDIDATES = 4096
+MAX_CANDIDATES = 4096
 _MAX_CELLS = 1 << 20
 _DRAWS = 3
 _MIN_DISTANCE = 2.0**-10  # keeps the running sum rising, whatever the rounding
@@ -37,7 +37,7 @@ def _pick(x: Array, distances: Array, uniform: PublicArray) -> dict[str, Array]:
 def spread_out_rows(data: Folds, features: int, count: int, copies: int, random: np.random.RandomState) -> Stored:
     """Return `count` rows for each model, as [folds, copies, count, features]."""
     folds = len(data)
-    affordable = min(_MAX_CANDIDATES, _MAX_CELLS // (folds * max(features, copies * _DRAWS)))
+    affordable = min(MAX_CANDIDATES, _MAX_CELLS // (folds * max(features, copies * _DRAWS)))
     candidates = min(data.min_rows, max(count, affordable))
     x = next(data.batches(candidates, random))[..., :features]
     first_rows = random.randint(candidates, size=(folds, copies, 1))

@@ -109,6 +109,12 @@ class Program(Record, ABC):
     def describe(self, job: JobRecord) -> Description:
         """Return what an owner must know of the job, from its signed fields alone."""
 
+    def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
+        """Refuse the submitter's own encoded rows, before they are uploaded, if shares could not hold them."""
+
+    def check_rounding(self, released: Released, units: Units) -> None:
+        """Refuse a result on shares that lost its meaning to rounding. It is called before `read`."""
+
     @abstractmethod
     def read(self, released: Released, units: Units) -> Fit | Figures:
         """Turn the job's last release into a model or a table of figures, in the user's units."""

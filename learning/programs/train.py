@@ -12,14 +12,14 @@ from ...schemas.errors import InputError, RangeError
 from ...schemas.jobs import JobRecord, ReleasePolicy
 from ...schemas.options import Help, given
 from ...schemas.wording import option, phrase
-from ...sharing.engine import Engine
+from ...sharing.engine import Engine, Stored, Values
 from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit, Learner
 from ..learners.options import MODEL, LearnerOptions, TargetOptions
 from ..learners.registry import AnyLearner, learner_named, learners
 from ..privacy.gate import Gate
-from ..training import loop
-from ..training.metrics import checked_metrics, row_fractions
+from ..training import loop, resolution
+from ..training.metrics import checked_metrics, row_fractions, unprefixed
 from ..training.planning import plan_learner
 from ..training.stacking import stack_tables
 from ..training.stopping import THRESHOLD_ROWS
@@ -132,7 +132,7 @@ class Train(Analysis, tag="train/1"):
 
     @property
     def max_steps(self) -> int:
-        return self.learner.max_steps
+        return self.learner.max_steps * (1 + self.learner.fold_passes)
 
     @property
     def column_count(self) -> int:
@@ -162,11 +162,36 @@ class Train(Analysis, tag="train/1"):
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
         learner = self.learner
         try:
-            table = stack_tables(engine, inputs.tables(), learner.features, learner.input_limit)
+            table, has_stored_rows = self._stacked(engine, inputs)
+            gaps = self._measure_gaps(engine, table, has_stored_rows)
             table = loop.prepare_table(engine, learner, table)
-            loop.train(engine, gate, learner, table, inputs.constant("threshold", (1,)))
+            loop.train(engine, gate, learner, table, inputs.constant("threshold", (1,)), gaps)
         except RangeError as error:
             raise RangeError(error.cause, remedy=learner.range_remedy) from None
+
+    def _stacked(self, engine: Engine, inputs: Inputs) -> tuple[Stored, bool]:
+        """Return the job's rows, and whether any come from a stored table."""
+        tables = inputs.tables()
+        has_stored_rows = any(table.rescaling is not None for table in tables)
+        return stack_tables(engine, tables, self.learner.features, self.learner.input_limit), has_stored_rows
+
+    def _measure_gaps(self, engine: Engine, table: Stored, has_stored_rows: bool) -> Values:
+        """Return what `check_rounding` needs. The client has checked its own rows already."""
+        names = ["crowded"] if self.learner.compares_distances else []
+        if has_stored_rows and self.learner.finest_gap:
+            names += ["squeezed", "flat"]
+        return resolution.measure_gaps(engine, table, self.learner.finest_gap, names) if names else {}
+
+    def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
+        if self.learner.finest_gap:
+            resolution.check_own_rows(matrix, units, self.learner.finest_gap)
+
+    def check_rounding(self, released: Released, units: Units) -> None:
+        flags = unprefixed("gaps", released)
+        resolution.check_measured(flags, units)
+        if "crowded" in flags:
+            fit = self.read(released, units)
+            fit.learner.check_distances(fit, resolution.flagged(flags["crowded"], units))
 
     def read(self, released: Released, units: Units) -> Fit:
         learner = self.learner.stages()[round(released["stage"].item())]

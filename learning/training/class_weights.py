@@ -1,6 +1,5 @@
 """Weights under which each class counts as much as any other. The classes' counts stay secret."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,9 @@ from ...sharing import ops
 from ...sharing.engine import Stored
 from ...sharing.ops import Array, PublicArray
 from .folds import Folds
+from .ranking import count_unit
 
 _BLOCK_CELLS = 1 << 22
-_MAX_SCALED_COUNT = 4096  # a larger reciprocal's factor could not be applied to shares
 
 
 def _add_counts(counts: Array, y: Array, is_real: PublicArray) -> dict[str, Array]:
@@ -24,8 +23,7 @@ class _Balancer:
 
     @property
     def unit(self) -> float:
-        """Counts are measured in this many rows. It is a power of two, so dividing by it rounds nothing."""
-        return 2.0 ** max(0, math.ceil(math.log2(self.max_rows / _MAX_SCALED_COUNT)))
+        return count_unit(self.max_rows)
 
     def weigh(self, counts: Array, even_counts: PublicArray) -> dict[str, Array]:
         is_absent = ops.negative(counts - 0.5)

@@ -1,13 +1,14 @@
 """A job's table, and the public choice of which rows each model sees."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ...sharing.engine import Engine, Stored
+from ...sharing.engine import Engine, Stored, Values
+from ...sharing.ring import Shape
 
 HELD_OUT_FRACTION = 0.15
 """The part of the rows that early stopping holds out."""
@@ -22,6 +23,11 @@ def min_training_rows(rows: int, folds: int | None, patience: int) -> int:
     return rows
 
 
+def joined(engine: Engine, groups: Sequence[Values]) -> Values:
+    """Join the values of several groups of folds along their first axis."""
+    return {name: engine.join([group[name] for group in groups], axis=0) for name in groups[0]}
+
+
 @dataclass(frozen=True)
 class Folds:
     """A secret table, with the public numbers of the rows that each fold's models may use."""
@@ -29,6 +35,10 @@ class Folds:
     engine: Engine
     table: Stored
     row_numbers: list[np.ndarray]
+    others_random: np.random.RandomState | None = None
+    """Set where the first fold's model is the one returned. The others draw from this, and so cannot change it."""
+    class_weights: Stored | None = None
+    """If set, losses on these rows are weighted by class."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -43,6 +53,22 @@ class Folds:
         """Each fold's number of rows, as [folds, 1]."""
         return np.array([[len(rows)] for rows in self.row_numbers])
 
+    @property
+    def max_batch_rows(self) -> int:
+        """The most rows that a batch may have. The returned model's batches must not shrink for the others' sake."""
+        return len(self.row_numbers[0]) if self.others_random else self.min_rows
+
+    def _streams(self, random: np.random.RandomState) -> list[np.random.RandomState]:
+        return [random, *[self.others_random or random] * (len(self) - 1)]
+
+    def normal(self, random: np.random.RandomState, deviation: float, shape: Shape) -> np.ndarray:
+        """Draw public numbers around zero, as [folds, *shape]."""
+        return np.stack([stream.normal(0, deviation, shape) for stream in self._streams(random)])
+
+    def uniform(self, random: np.random.RandomState, shape: Shape) -> np.ndarray:
+        """Draw public numbers from 0 to 1, as [folds, *shape]."""
+        return np.stack([stream.uniform(size=shape) for stream in self._streams(random)])
+
     def first(self) -> Self:
         """Return the first fold alone."""
         return replace(self, row_numbers=self.row_numbers[:1])
@@ -51,8 +77,8 @@ class Folds:
         """Return a random fraction of each fold's rows, and the rest."""
         taken = []
         rest = []
-        for rows in self.row_numbers:
-            shuffled = random.permutation(rows)
+        for rows, stream in zip(self.row_numbers, self._streams(random), strict=True):
+            shuffled = stream.permutation(rows)
             count = min(max_rows, math.ceil(fraction * len(rows)))
             taken.append(shuffled[:count])
             rest.append(shuffled[count:])
@@ -60,17 +86,24 @@ class Folds:
 
     def sample(self, max_rows: int, random: np.random.RandomState) -> Self:
         """Return up to `max_rows` random rows of each fold."""
-        samples = [random.permutation(rows)[:max_rows] if len(rows) > max_rows else rows for rows in self.row_numbers]
+        samples = [
+            stream.permutation(rows)[:max_rows] if len(rows) > max_rows else rows
+            for rows, stream in zip(self.row_numbers, self._streams(random), strict=True)
+        ]
         return replace(self, row_numbers=samples)
 
     def batches(self, size: int, random: np.random.RandomState) -> Iterator[Stored]:
-        """Yield batches without end. Each pass has a new order, and leaves out an incomplete last batch."""
+        """Yield batches without end. Each pass has a new order, and leaves out an incomplete last batch.
 
-        def batches_of_fold(rows: np.ndarray) -> Iterator[np.ndarray]:
+        A fold with fewer rows than a batch fills it with some of them twice.
+        """
+
+        def batches_of_fold(rows: np.ndarray, stream: np.random.RandomState) -> Iterator[np.ndarray]:
+            shape = (max(1, len(rows) // size), size)
             while True:
-                yield from random.permutation(rows)[: len(rows) - len(rows) % size].reshape(-1, size)
+                yield from np.resize(stream.permutation(rows), shape)
 
-        for numbers in zip(*map(batches_of_fold, self.row_numbers), strict=True):
+        for numbers in zip(*map(batches_of_fold, self.row_numbers, self._streams(random)), strict=True):
             yield self.table[np.stack(numbers)[:, None]]
 
     def blocks(self, max_rows: int) -> Iterator[tuple[Stored, np.ndarray]]:

@@ -4,6 +4,7 @@ The dealer and every worker go through it in step, or the user does alone in flo
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +12,18 @@ import numpy as np
 from ...sharing.engine import Engine, Stored, Values
 from ..learners.base import Learner
 from ..privacy.gate import Gate
-from .folds import HELD_OUT_FRACTION, Folds
+from .class_weights import class_weights
+from .evaluation import Trial, evaluate
+from .folds import HELD_OUT_FRACTION, Folds, joined
 from .metrics import prefixed
-from .scoring import total_scores
 from .stepping import Stepper
 from .stopping import Stopper
 from .swarm import search
 
-SCORED_ROWS = 1024
-"""Metrics on training rows come from a sample of this many at most."""
+SAMPLE_PARTS = 10
+"""A sample of the training rows is scored in this many parts, whose differences give its standard error."""
 COMPARED_ROWS = 4096
 """The losses that choose between restarts and stop training come from this many at most."""
-FOLD_ROWS = 20_000
-"""Cross-validated metrics come from this many of each fold's rows at most."""
 REUSED_CELLS = range(50_000, 1 << 26)
 """A table of such a size that is read twice is opened under a mask once. A smaller one gains nothing, and a larger one
 would cost too much memory: the dealer keeps the mask, and a worker both the opening and a share of the mask."""
@@ -38,6 +38,10 @@ class _Trained(NamedTuple):
     """One model for each fold."""
     findings: Values
     """The further values that the learner releases."""
+    steps_done: int
+    """The job's steps so far."""
+    data: Folds
+    """The rows that it trained on."""
 
 
 def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
@@ -48,37 +52,81 @@ def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
     return table
 
 
-def train(engine: Engine, gate: Gate, learner: Learner, table: Stored, threshold: Stored | None) -> None:
-    """Train a learner. Release the loss on the way, and at the end the model and the sums for its metrics."""
+def train(
+    engine: Engine, gate: Gate, learner: Learner, table: Stored, threshold: Stored | None, gaps: Values | None = None
+) -> None:
+    """Train a learner. Release the loss on the way, and at the end the model, the sums for its metrics and `gaps`.
+
+    The first model has all rows and is the one returned. Each further one is tested on a fold that it never saw.
+    """
     engine.begin_checkpoints()
     # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
     random = np.random.RandomState(learner.seed)
+    folds_random = np.random.RandomState([learner.seed, 1])
     all_rows = np.arange(len(table))
-    # The first model has all rows and is the one returned. Each further one is tested on a fold that it never saw.
-    test_rows = np.array_split(random.permutation(all_rows), learner.folds) if learner.folds else []
-    data = Folds(engine, table, [all_rows, *(np.delete(all_rows, rows) for rows in test_rows)])
+    test_rows = []
+    if learner.folds:
+        test_rows = np.array_split(np.random.RandomState(learner.seed).permutation(all_rows), learner.folds)
+
+    def without(folds: list[np.ndarray]) -> list[np.ndarray]:
+        return [np.delete(all_rows, rows) for rows in folds]
+
+    def tested(trained: _Trained, folds: list[np.ndarray]) -> Trial:
+        sample = Folds(engine, table, folds).sample(learner.scored_rows, folds_random)
+        return Trial(trained.learner, trained.parameters[-len(folds) :], sample)
+
+    alongside = [] if learner.fold_passes else test_rows
+    data = Folds(engine, table, [all_rows, *without(alongside)], folds_random)
+    first = _train_pass(learner if alongside else learner.without_folds(), data, random, gate, threshold)
+    passes = [first]
+    trials = [tested(first, alongside)] if alongside else []
+    for number in range(learner.fold_passes):
+        folds = test_rows[number :: learner.fold_passes]
+        data = Folds(engine, table, without(folds))
+        passes.append(_train_pass(learner, data, folds_random, gate, threshold, passes[-1].steps_done))
+        trials.append(tested(passes[-1], folds))
+
+    result = joined(engine, [each.findings for each in passes]) | prefixed("gaps", gaps or {})
+    result["stage"] = engine.constant(np.array([first.stage]))
+    model = first.parameters[:1]
+    if gate.policy.limited:
+        result |= first.learner.limit_disclosure(first.data.first(), model, random)
+        model = result.pop("parameters")
+
+    parts = _scored_parts(all_rows, learner.scored_rows, random)
+    training = Trial(first.learner, model[np.zeros(len(parts), int)], Folds(engine, table, parts))
+    result |= prefixed("train", evaluate([training], gate.policy.limited))
+    if trials:
+        result |= prefixed("cv", evaluate(trials, gate.policy.limited))
+    gate.result(result, first.steps_done, model=model[0, 0])
+
+
+def _scored_parts(rows: np.ndarray, max_rows: int, random: np.random.RandomState) -> list[np.ndarray]:
+    """Return all rows as one part, or if they are too many, the parts of a sample."""
+    if len(rows) <= max_rows:
+        return [rows]
+    return np.array_split(random.permutation(rows)[:max_rows], SAMPLE_PARTS)
+
+
+def _train_pass(
+    learner: Learner,
+    data: Folds,
+    random: np.random.RandomState,
+    gate: Gate,
+    threshold: Stored | None,
+    steps_done: int | None = None,
+) -> _Trained:
+    """Train a model for each fold at once. Each size starts afresh, until one reaches the threshold or none is left."""
     held_out = None
     if learner.patience:
         held_out, data = data.split(HELD_OUT_FRACTION, COMPARED_ROWS, random)
+    stepper = Stepper(data, random, gate, steps_done)
+    sample = data.sample(_SWARM_ROWS if learner.search else COMPARED_ROWS, random)
+    compares_losses = learner.search or learner.copies > 1 or learner.patience or threshold is not None
+    if learner.balanced and compares_losses:
+        sample = _weighted(sample, learner)
+        held_out = held_out and _weighted(held_out, learner)
 
-    stepper = Stepper(data, random, gate)
-    stage, learner, parameters, findings = _train_stages(learner, stepper, held_out, threshold)
-    result = findings | {"stage": engine.constant(np.array([stage]))}
-    if gate.policy.limited:
-        result |= learner.limit_disclosure(data, parameters, random)
-        parameters = result.pop("parameters")
-
-    training_sample = data.first().sample(SCORED_ROWS, random)
-    result |= prefixed("train", total_scores(learner, training_sample, parameters[:1]))
-    if test_rows:
-        test_sample = Folds(engine, table, test_rows).sample(FOLD_ROWS, random)
-        result |= prefixed("cv", total_scores(learner, test_sample, parameters[1:]))
-    gate.result(result, stepper.steps_done, model=parameters[0, 0])
-
-
-def _train_stages(learner: Learner, stepper: Stepper, held_out: Folds | None, threshold: Stored | None) -> _Trained:
-    """Train each size of model from the start, until one reaches the threshold or none is left."""
-    sample = stepper.data.sample(_SWARM_ROWS if learner.search else COMPARED_ROWS, stepper.random)
     stages = learner.stages()
     number = 0
     while True:
@@ -90,5 +138,9 @@ def _train_stages(learner: Learner, stepper: Stepper, held_out: Folds | None, th
             findings = stage.optimise(stepper, stopper.should_stop)
         parameters = findings.pop("parameters")
         if number == len(stages) - 1 or stopper.reached_threshold(parameters):
-            return _Trained(number, stage, stopper.choose(parameters), findings)
+            return _Trained(number, stage, stopper.choose(parameters), findings, stepper.steps_done, data)
         number += 1
+
+
+def _weighted(data: Folds, learner: Learner) -> Folds:
+    return replace(data, class_weights=class_weights(data, learner.outputs))

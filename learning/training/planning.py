@@ -1,5 +1,7 @@
 """Turns a user's options and a table's size into a learner with exact settings. The learner supplies the defaults."""
 
+from contextlib import suppress
+
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_STEPS, ReleasePolicy
 from ...schemas.wording import phrase
@@ -20,7 +22,6 @@ def plan_learner(kind: type[Learner], options: LearnerOptions, shape: TableShape
         features=shape.features,
         outputs=shape.outputs,
         patience=options.patience or 0,
-        folds=options.folds,
         seed=options.seed,
         balanced=isinstance(options, ClassWeightOptions) and options.class_weight == "balanced",
         **kind.own_settings(options, shape, policy),
@@ -36,7 +37,26 @@ def plan_learner(kind: type[Learner], options: LearnerOptions, shape: TableShape
         learning_rate=options.learning_rate or learner.default_learning_rate(),
     )
     learner.check()
-    return learner
+    # Folds come last, so that they change no default.
+    return (
+        _with_folds(learner, options.folds, stops_early=bool(options.patience or options.stop_at))
+        if options.folds
+        else learner
+    )
+
+
+def _with_folds(learner: Learner, folds: int, stops_early: bool) -> Learner:
+    """Return the learner with its folds, in the fewest further passes that keep a step within the limits."""
+    # Models that train together stop together, and the folds must not decide when the returned one does.
+    fewest = 0 if learner.trains_folds_alongside and not stops_early else 1
+    for passes in range(fewest, folds):
+        with suppress(InputError):
+            planned = learner.replace(folds=folds, fold_passes=passes)
+            planned.check()
+            return planned
+    planned = learner.replace(folds=folds, fold_passes=folds)
+    planned.check()
+    return planned
 
 
 def with_copies(learner: Learner, options: LearnerOptions) -> Learner:

@@ -1,8 +1,6 @@
-"""Sums over rows: the losses that choose between models, and what the submitter needs for the metrics."""
+"""The losses that choose between models."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -19,35 +17,25 @@ CLEAR_MARGIN = 1e-4
 @dataclass(frozen=True)
 class _Scorer:
     learner: Learner
-    only_loss: bool
 
-    def add_up(self, data: Folds, parameters: Stored) -> Values:
-        """Return the sums of the rows' scores, for each fold and copy."""
-        folds, copies, _ = parameters.shape
-        totals: Values = {}
-        for rows, is_real in data.blocks(self.learner.rows_per_block(folds * copies)):
-            totals = data.engine.run(self._add_block, totals, parameters, rows, is_real)
-        return totals
-
-    def _add_block(
-        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: PublicArray
+    def add_block(
+        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: PublicArray, *class_weights: Array
     ) -> dict[str, Array]:
-        parameters = ops.within(parameters, self.learner.parameter_limit)
-        scores = cast(Mapping[str, Array], self.learner.score_rows(parameters, *self.learner.split_columns(rows)))
-        names = ["loss"] if self.only_loss else scores
-        return {name: (scores[name] * is_real).sum(-2) + totals.get(name, 0) for name in names}
+        x, y = self.learner.split_columns(rows)
+        losses = self.learner.score_rows(ops.within(parameters, self.learner.parameter_limit), x, y)["loss"]
+        if class_weights:
+            losses = losses * (y @ class_weights[0])
+        return {"loss": (losses * is_real).sum(-2) + totals.get("loss", 0)}
 
 
 def total_losses(learner: Learner, data: Folds, parameters: Stored) -> Stored:
     """Return each model's loss summed over its fold's rows, as [folds, copies]."""
-    return _Scorer(learner, only_loss=True).add_up(data, parameters)["loss"][..., 0]
-
-
-def total_scores(learner: Learner, data: Folds, parameters: Stored) -> Values:
-    """Return the sums of `Learner.score_rows` and the number of rows, for one model a fold. Each is [folds, n]."""
-    totals = _Scorer(learner, only_loss=False).add_up(data, parameters)
-    rows = data.engine.constant(data.sizes.astype(np.float64))
-    return {name: total[:, 0] for name, total in totals.items()} | {"rows": rows}
+    folds, copies, _ = parameters.shape
+    class_weights = [] if data.class_weights is None else [data.class_weights]
+    totals: Values = {}
+    for rows, is_real in data.blocks(learner.rows_per_block(folds * copies)):
+        totals = data.engine.run(_Scorer(learner).add_block, totals, parameters, rows, is_real, *class_weights)
+    return totals["loss"][..., 0]
 
 
 def clearly_smallest(losses: Array) -> Array:

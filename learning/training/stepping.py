@@ -47,21 +47,24 @@ class _Stride(NamedTuple):
 class Stepper:
     """Runs steps on batches of a job's rows, and counts them over all stages."""
 
-    def __init__(self, data: Folds, random: np.random.RandomState, gate: Gate) -> None:
+    def __init__(self, data: Folds, random: np.random.RandomState, gate: Gate, steps_done: int | None = None) -> None:
+        """`steps_done` are those of earlier passes. Only the first pass, the returned model's, reports its loss."""
         self.data = data
         self.random = random
-        self.steps_done = 0
+        self.steps_done = steps_done or 0
+        self._reports_loss = steps_done is None
         self._gate = gate
 
     def report(self, steps: int, losses: Stored, rows: int) -> None:
         """Count steps as done, and report the first fold's loss, which is a sum over `rows`."""
         self.steps_done += steps
-        self._gate.progress(self.steps_done, {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))})
+        values = {"loss": losses[0], "rows": self.data.engine.constant(np.array([rows]))}
+        self._gate.progress(self.steps_done, values if self._reports_loss else {})
 
     def _strides(self, learner: Learner, parameters: Stored, steps: int, stride: int) -> Iterator[_Stride]:
         engine = self.data.engine
         step = _StepFunctions(learner).step
-        batch_size = min(learner.batch_size, self.data.min_rows)
+        batch_size = min(learner.batch_size, self.data.max_batch_rows)
         batches = self.data.batches(batch_size, self.random)
         state = learner.initial_state(self.data, parameters)
         for first in range(0, steps, stride):

@@ -68,7 +68,8 @@ def search(learner: Learner, stepper: Stepper, sample: Folds, stopper: Stopper) 
     unreported_steps = 0
     for iteration in range(1, learner.iterations + 1):
         # The paper draws one pair of factors for the whole swarm, which confines it to the span of its start.
-        own_pull, leader_pull = ATTRACTION * stepper.random.uniform(size=(2, *positions.shape))
+        pulls = sample.uniform(stepper.random, (2, *positions.shape[1:]))
+        own_pull, leader_pull = ATTRACTION * pulls.swapaxes(0, 1)
         swarm |= engine.run(_Flight(learner.swarm_limit).move, swarm, own_pull, leader_pull)
         if learner.search == "hpso":
             both = engine.join([swarm["positions"], swarm["bests"]], axis=1)

@@ -133,7 +133,7 @@ def test_cross_validated_error_is_that_of_separate_fits(plain):
         ({"search": "hpso", "learner": "fuzzy"}, "`search` is for"),
         ({"search": "pso", "epochs": 3}, "no steps"),
         ({"folds": 1}, "`folds`"),
-        ({"folds": 20, "search": "hpso", "particles": 100, "hidden": 200}, "fewer folds"),
+        ({"search": "hpso", "particles": 100, "hidden": 2000}, "fewer restarts or particles"),
     ],
 )
 def test_bad_combinations_are_named(plain, settings, message):
@@ -167,7 +167,7 @@ def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, setting
 @pytest.mark.parametrize(
     ("task", "settings"),
     [
-        ("regression", {"learner": "fuzzy", "stop_at": 0.1, "folds": 5}),
+        ("regression", {"learner": "fuzzy", "stop_at": 0.1, "restarts": 6}),
         ("clustering", {"learner": "kmeans", "clusters": 64, "search": "hpso"}),
     ],
 )
