@@ -12,6 +12,7 @@ import numpy as np
 
 from ..learning.federated import arrays, planning, rules
 from ..learning.federated.arrays import Arrays, BadUpdateError
+from ..learning.federated.linear import LinearTrainer, version_layout
 from ..learning.federated.trainers import Lesson, Trainer, score_sums
 from ..learning.learners.registry import read_learner
 from ..party import contexts
@@ -29,6 +30,7 @@ from ..schemas.federation import (
     PIECE_WORDS,
     Bulletin,
     Federation,
+    ModelLayout,
     ModelPiece,
     SumTerms,
     Ticket,
@@ -58,7 +60,8 @@ class Participant:
         self._keyring = gateway.keyring
         self.job = self._verified(signed)
         self.ended = False
-        self._terms = _sum_terms(self.job, digest(signed.content))
+        self._layout = version_layout(self.job.plan, self.job.layout)
+        self._terms = _sum_terms(self.job, self._layout, digest(signed.content))
         self._bulletin: Bulletin | None = None
         self._changed = threading.Condition()
         """Notified when a bulletin comes, and at the end."""
@@ -129,7 +132,7 @@ class Participant:
 
     def _take_part(self) -> None:
         """Load the data, start the other two threads, and check in until the job ends."""
-        layout = self.job.layout
+        layout = self._layout
         trainer, scorer = self._load(self._check_offer())
         if problem := arrays.difference(layout, layout_of(trainer)):
             raise BadUpdateError(f"{problem}.")
@@ -147,6 +150,8 @@ class Participant:
             learner.check()
             encoding = self._keyring.unseal(job.submitter, contexts.encoding(job.id), job.encodings[self._keyring.name])
             on_table = table_trainer(offer, learner, encoding)
+            if job.plan.ending == "converged":
+                on_table = LinearTrainer(learner, on_table.table, on_table.held_out)
             return on_table, on_table
         make_trainer = self._offers.factory(job.task, offer)
         trainer = make_trainer()
@@ -190,7 +195,7 @@ class Participant:
 
     def _model(self, version: int) -> Arrays | None:
         """Return a version of the global model, or None if the coordinator no longer keeps it."""
-        layout = self.job.layout
+        layout = self._layout
         with self._fetching:
             if version not in self._models:
                 ask = partial(self._ask, expect=ModelPiece)
@@ -252,9 +257,9 @@ class Participant:
 
     def _upload(self, update: Update, base: Arrays, trained: Arrays) -> None:
         """Send an update as shares to the workers, or under CO-OP the trained model to the coordinator."""
-        values = arrays.update_values(self.job.layout, base, trained)  # this also refuses a bad update
+        values = arrays.update_values(self._layout, base, trained)  # this also refuses a bad update
         if self.job.plan.strategy == "co-op":
-            model = arrays.to_bytes(self.job.layout, trained)
+            model = arrays.to_bytes(self._layout, trained)
             each_piece(partial(self._send_plain_piece, update, model), len(model), PIECE_BYTES)
         else:
             each_piece(partial(self._send_shares_of_piece, update, values), len(values), PIECE_WORDS)
@@ -307,7 +312,7 @@ class Participant:
         self._ask(federation.Evaluated(job=self.job.id, version=version, score=score_id), Done)
 
 
-def _sum_terms(job: Federation, job_digest: bytes) -> SumTerms:
+def _sum_terms(job: Federation, layout: ModelLayout, job_digest: bytes) -> SumTerms:
     """Return the rules under which the workers may sum this job's updates."""
     return SumTerms(
         job=job.id,
@@ -316,5 +321,5 @@ def _sum_terms(job: Federation, job_digest: bytes) -> SumTerms:
         fewest=max(MIN_SUM_MEMBERS, job.plan.per_merge),
         most_age=job.plan.most_age,
         corrects_steps=job.plan.strategy == "infemo",
-        size=sum(slot.size for slot in job.layout),
+        size=sum(slot.size for slot in layout),
     )

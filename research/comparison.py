@@ -91,6 +91,8 @@ class Scenario:
     """How many of the gateways are ten times slower. They are the last ones."""
     time: float | None = 60.0
     """How long a run lasts, in local jobs. With None, only its number of merges ends it."""
+    settles: bool = True
+    """Whether a run that reaches its last merge ends in the mean of its last versions, as a real job does."""
 
     def __post_init__(self) -> None:
         if self.split not in get_args(Split):
@@ -149,7 +151,11 @@ class Scenario:
         job_times = {name: _STRAGGLER_JOB_TIME if name in slow_gateways else 1.0 for name in trainers}
 
         row_counts = {name: trainer.rows for name, trainer in trainers.items()}
-        plan = planning.plan(self._with_enough_merges(options), row_counts, learner.learning_rate)
+        # The strategies are what is compared, so here a linear model takes local steps too.
+        stepwise = self._with_enough_merges(options).model_copy(update={"learner": None})
+        plan = planning.plan(stepwise, row_counts, learner.learning_rate)
+        if not self.settles:
+            plan = plan.replace(ending="last")
         simulation = Simulation(
             plan,
             trainers,

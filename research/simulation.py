@@ -15,6 +15,7 @@ import numpy as np
 from ..learning.federated import arrays, rules
 from ..learning.federated.arrays import Arrays
 from ..learning.federated.scheduler import Scheduler
+from ..learning.federated.settling import Settling
 from ..learning.federated.trainers import Lesson, Trainer
 from ..schemas.federation import FederatedPlan, Ticket, Update
 
@@ -78,6 +79,7 @@ class Simulation(Generic[Observed]):
         first_trainer = trainers[plan.gateways[0]]
         self._model = first_trainer.parameters()
         self._layout = arrays.layout_of(self._model, getattr(first_trainer, "averaged", ()))
+        self._settling = Settling(plan)
         self._local_jobs: dict[str, _LocalJob] = {}
         self._events: list[_Event] = []
         self._event_numbers = itertools.count()
@@ -127,7 +129,7 @@ class Simulation(Generic[Observed]):
             batch = self.scheduler.batch(self.now)
             if not batch:
                 return
-            self._model = self._merged(batch)
+            self._model = self._settling.settled(self.scheduler.version + 1, self._merged(batch))
             self.scheduler.merged(batch, self.now)
             gateways = tuple(update.gateway for update in batch)
             self.merges.append(Merge(self.now, gateways, self._observe(self._model)))

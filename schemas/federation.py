@@ -1,9 +1,9 @@
 """Federated jobs: the data stays at the gateways, and the workers sum the gateways' updates."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from .cluster import MAX_GATEWAYS
 from .jobs import Count, LearnerSettings, Rate, Seed
@@ -18,6 +18,8 @@ SUGGEST = "suggest"
 """The task that trains the model behind `data suggest`."""
 
 Strategy = Literal["infemo", "fedavg", "co-op"]
+Ending = Literal["last", "settled", "converged"]
+"""Which model a job returns: whatever its last merge gives, one that has been let settle, or the best linear fit."""
 DType = Literal["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"]
 Gateways = Annotated[int, Field(ge=1, le=MAX_GATEWAYS)]
 Merges = Annotated[int, Field(ge=1, le=100_000)]
@@ -63,6 +65,15 @@ class FederatedPlan(Record):
     most_age: Age
     deadline_seconds: Rate | None
     seed: Seed
+    ending: Ending = "last"
+
+    @model_serializer(mode="wrap")
+    def _as_signed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Show a stored plan as it was signed, which for a plan of 0.1.0 is without an ending."""
+        fields = serialize(self)
+        if self.ending == "last":
+            del fields["ending"]
+        return fields
 
 
 class Federation(Record, tag="Federation"):
@@ -285,8 +296,8 @@ class PutScore(_Transient, tag="put-score"):
     terms: SumTerms
     id: Id
     version: Index
-    has: tuple[bool, bool]
-    """Whether it has rows for the accuracy, and for the loss."""
+    has: tuple[bool, bool, bool]
+    """Whether it has rows for the accuracy, for the loss and for the log loss."""
     share: bytes
 
 

@@ -10,6 +10,7 @@ from safetensors.numpy import save
 
 from ...learning.federated import arrays
 from ...learning.federated.arrays import Arrays
+from ...learning.federated.linear import version_layout
 from ...learning.federated.trainers import SCORES
 from ...learning.learners.registry import read_learner
 from ...party import contexts
@@ -17,7 +18,7 @@ from ...party.model_pieces import fetch_model
 from ...schemas import federation
 from ...schemas.errors import InputError, UnreachableError, WarifuError
 from ...schemas.federation import Federation, ModelPiece, VersionList
-from ...schemas.jobs import JobStatus
+from ...schemas.jobs import JobState, JobStatus
 from ...schemas.wire import Signed
 from ...schemas.wording import action, phrase
 from ...tables.columns import Number
@@ -80,12 +81,12 @@ class FederatedJob(JobHandle):
             raise
         except WarifuError as error:
             last_version = self.status().step
-            if not last_version:
+            if not last_version or self.plan.ending == "converged":  # a search's trials are no models
                 raise
             fetch = action("job fetch", f"{self.id} --out MODEL")
             remedy = phrase("{} gets version {}, the last good one.", fetch, last_version)
             raise type(error)(error.message, field=error.field, remedy=remedy) from None
-        return self.fetch(self.plan.merges)
+        return self.fetch(self.status().step if self.plan.ending == "converged" else self.plan.merges)
 
     def _tell_progress(self, on_progress: OnProgress, troubled: set[str], status: JobStatus) -> None:
         """Tell the user the latest scores, and the trouble of each gateway that is not yet among `troubled`."""
@@ -102,7 +103,7 @@ class FederatedJob(JobHandle):
 
     def _scores(self, opened: Opened) -> dict[str, float]:
         """Return a version's mean scores, from the sums that the workers released."""
-        sums = dict(zip(SCORES, opened.values["scores"].tolist(), strict=True))
+        sums = dict(zip(SCORES, opened.values["scores"].tolist(), strict=False))
         scores = {name: total / rows for name, (rows, total) in sums.items() if rows}
         if not scores:
             return {}
@@ -114,17 +115,24 @@ class FederatedJob(JobHandle):
     def fetch(self, version: int | None = None) -> Model | ArrayModel:
         """Return one of the versions that are kept, by default the latest."""
         job = self._job
+        if version is None and self.plan.ending == "converged" and self.status().state is not JobState.DONE:
+            raise InputError(
+                f"The linear fit of job {job.id} has not converged, so its coefficients would be wrong.",
+                field="version",
+                remedy=phrase("To see a trial all the same, name it with {version}."),
+            )
+        layout = version_layout(self.plan, job.layout)
         kept = [each.number for each in self.versions().versions]
         if version is None:
             version = max(kept, default=0)
         data = None
         if version in kept:
             ask = partial(self._connection.ask, expect=ModelPiece)
-            data = fetch_model(ask, job.id, version, arrays.byte_size(job.layout))
+            data = fetch_model(ask, job.id, version, arrays.byte_size(layout))
         if not data:
             there = f"Versions {kept[0]} to {kept[-1]} are." if kept else "It has none yet, or they have expired."
             raise InputError(f"Version {version} of job {job.id} is not kept. {there}", field="version")
-        named = arrays.copied(arrays.from_bytes(job.layout, data))
+        named = arrays.copied(arrays.from_bytes(layout, data))
         report = self._report_of(version)
         if not (job.training and self._encoding):
             return ArrayModel(named, report)
@@ -137,13 +145,17 @@ class FederatedJob(JobHandle):
             for number, scores in sorted(self.history.items())
             if number <= version and "held_out_loss" in scores
         ]
+        metrics = self.history.get(version, {})
+        rows = self._job.rows
+        if self.plan.ending == "converged":  # it is fitted on the held-out rows too
+            rows += round(metrics.get("held_out_rows", 0))
         return Report(
             job=self.id,
             protocol=self.plan.strategy,
-            rows=self._job.rows,
+            rows=rows,
             steps=version,
             rounds=version,
             train_seconds=self.status().train_seconds,
-            metrics=self.history.get(version, {}),
+            metrics=metrics,
             losses=tuple(losses),
         )

@@ -15,7 +15,9 @@ from typing import TypeVar
 from ...brokers.model_store import ModelStore
 from ...learning.federated import arrays
 from ...learning.federated.arrays import Arrays
+from ...learning.federated.linear import version_layout
 from ...learning.federated.scheduler import Scheduler
+from ...learning.federated.settling import Settling
 from ...party.model_pieces import fetch_model, piece_of
 from ...party.rpc_client import RpcClient
 from ...schemas.control import Done
@@ -78,7 +80,7 @@ class FederatedJob:
         self.job = Federation.unpack(signed.content)
         self._signed = signed
         self._plan = self.job.plan
-        self._layout = self.job.layout
+        self._layout = version_layout(self._plan, self.job.layout)
         self._stopped = stopped
         self._rpc = rpc
         self._jobs = jobs
@@ -98,6 +100,7 @@ class FederatedJob:
         """The gateways that take part no longer, each with its last trouble."""
 
         # What only the job's own thread touches.
+        self._settling = Settling(self._plan)
         self._unsaved_bases: dict[str, int] = {}
         """The version that each of these gateways now starts from, until the model store has it."""
         self._note = ""
@@ -182,11 +185,17 @@ class FederatedJob:
         scoring.start()
         try:
             self._start()
-            while self._scheduler.version < self._plan.merges:
+            while self._scheduler.version < self._plan.merges and not self._merger.has_converged:
                 batch = self._next_batch()
                 if batch:
                     self._merge(batch)
-            self._scores.finish(self._plan.merges, self._stopped)
+            if self._plan.ending == "converged" and not self._merger.has_converged:
+                raise WarifuError(
+                    f"The linear fit has not converged in {self._plan.merges:,} merges.",
+                    field="merges",
+                    remedy=phrase("Raise {merges}, or leave out columns that nearly repeat others with {ignore}."),
+                )
+            self._scores.finish(self._scheduler.version, self._stopped)
             return arrays.from_bytes(self._layout, self._model)
         finally:
             self._scores.stop()
@@ -201,6 +210,7 @@ class FederatedJob:
             number = versions[-1].number
             model = self._retry(partial(self._models.model, self.job.id, number))
             self._scores.resume_after(number)
+            self._resume_settling(versions)
         else:
             number = 0
             model = self._first_model()
@@ -213,6 +223,12 @@ class FederatedJob:
                 self._scheduler.hear(gateway, time.monotonic())
             self._model = model or b""
             self._has_model = True
+
+    def _resume_settling(self, versions: list[Version]) -> None:
+        """Add up anew those of the last versions that were made before a restart, as far as they are kept."""
+        for number in (each.number for each in versions if each.number in self._settling.versions):
+            if model := self._retry(partial(self._models.model, self.job.id, number)):
+                self._settling.add(number, arrays.from_bytes(self._layout, model))
 
     def _first_model(self) -> bytes:
         """Wait for the gateways to join, and return the initial model of the first."""
@@ -263,7 +279,7 @@ class FederatedJob:
         """Commit the version that a batch gives. If part of the batch is out of reach, its gateways start anew."""
         version = self._scheduler.version
         try:
-            model = arrays.to_bytes(self._layout, self._merged_model(version, batch))
+            merged = self._merged_model(version, batch)
         except UnreachableError as error:
             log.warning("Job %s drops a batch of updates. %s", self.job.id, error, extra={"job": self.job.id})
             with self._changed:
@@ -271,6 +287,7 @@ class FederatedJob:
                     self._scheduler.release(update.gateway)
             self._supervise(error.message)
             return
+        model = arrays.to_bytes(self._layout, self._settling.settled(version + 1, merged))
         ages = {update.gateway: version - update.version for update in batch}
         if not self._commit(version + 1, ages, model):
             raise WarifuError("Redis holds a later version of this job. Is another coordinator running?")

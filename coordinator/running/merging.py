@@ -8,6 +8,7 @@ import numpy as np
 
 from ...learning.federated import arrays, rules
 from ...learning.federated.arrays import Arrays
+from ...learning.federated.linear import LinearFit, version_layout
 from ...party.model_pieces import each_piece, joined
 from ...party.rpc_client import RpcClient
 from ...schemas.errors import UnreachableError
@@ -27,11 +28,17 @@ class Merger:
 
     def __init__(self, job: Federation, rpc: RpcClient, timeout_seconds: float) -> None:
         self._job = job
-        self._layout = job.layout
+        self._layout = version_layout(job.plan, job.layout)
+        self._linear_fit = LinearFit(self._layout) if job.plan.ending == "converged" else None
         self._rpc = rpc
         self._timeout_seconds = timeout_seconds
         self._lock = threading.Lock()
         self._plain_updates: dict[str, _PlainUpdate] = {}
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether the job is a linear fit that more merges would not change."""
+        return self._linear_fit is not None and self._linear_fit.has_converged
 
     def merge_sum(self, model: Arrays, version: int, batch: Sequence[Update]) -> Arrays:
         """Return the model after a batch of updates in shares. The workers add them up, and only the sum is opened."""
@@ -46,6 +53,8 @@ class Merger:
             total[start : start + PIECE_WORDS] = open_sum([share.data for share in shares.values()])
 
         each_piece(open_piece, len(total), PIECE_WORDS)
+        if self._linear_fit:
+            return self._linear_fit.next_version(model, total)
         weights = rules.weights(batch, version, self._job.plan.strategy == "infemo")
         return arrays.merged(self._layout, model, total, sum(weights))
 

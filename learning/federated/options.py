@@ -19,9 +19,9 @@ class FederatedOptions(Options):
     """What a user can choose about a federated job. `planning.plan` fills in what is None."""
 
     strategy: Annotated[Strategy, Help(MERGING, "NAME", "infemo (default), fedavg or co-op.")] = "infemo"
-    merges: Annotated[Merges | None, Help(MERGING, "N", "How many versions to make. Default: 60, more for co-op.")] = (
-        None
-    )
+    merges: Annotated[
+        Merges | None, Help(MERGING, "N", "Versions to make. Default: 60, more for co-op, up to 1,000 for linear.")
+    ] = None
     fraction: Annotated[_Fraction | None, Help(MERGING, "C", "The share of the gateways in a merge. Default: 0.5.")] = (
         None
     )

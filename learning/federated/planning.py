@@ -26,6 +26,8 @@ _TAKEN_BY: dict[str, tuple[Strategy, ...]] = {
 _DEFAULT_FRACTION = 0.5
 _DEFAULT_PER_MERGE = 5
 _DEFAULT_MERGES = 60
+_DEFAULT_LINEAR_MERGES = 1000
+"""A linear fit ends as soon as it has converged, which most do within a tenth of this."""
 _DEFAULT_HIDDEN = (32,)
 _INFEMO_MAX_AGE = 4
 _CO_OP_MIN_AGE_PER_GATEWAY = 0.4
@@ -42,10 +44,43 @@ def taken_by(strategy: str, given: dict[str, Any]) -> dict[str, Any]:
 def plan(options: FederatedOptions, rows: dict[str, int], default_rate: float = 0.1) -> FederatedPlan:
     """Fill in every default, or refuse options that cannot work. `rows` has each gateway's number of rows."""
     _check_strategy_takes(options)
+    result = _linear_plan(options, rows) if options.learner == "linear" else _local_plan(options, rows, default_rate)
+    check_plan(result)
+    return result
+
+
+def _linear_plan(options: FederatedOptions, rows: dict[str, int]) -> FederatedPlan:
+    """Plan a fit to the pooled coefficients: FedAvg of all gateways, each taking one step on all its rows.
+
+    A gateway that was left out, late or on steps of its own would move the answer. So the options for those do nothing.
+    """
+    gateways = len(rows)
+    counted_rows = _max_counted_rows("fedavg", sorted(rows.values()), gateways)
+    return FederatedPlan(
+        strategy="fedavg",
+        gateways=tuple(rows),
+        merges=options.merges or _DEFAULT_LINEAR_MERGES,
+        per_merge=gateways,
+        cohort=gateways,
+        most_rows=counted_rows,
+        epochs=1,
+        batch_size=counted_rows,
+        learning_rate=1.0,
+        rate_decay=0.0,
+        least_age=0,
+        most_age=0,
+        deadline_seconds=None,
+        seed=options.seed,
+        ending="converged",
+    )
+
+
+def _local_plan(options: FederatedOptions, rows: dict[str, int], default_rate: float) -> FederatedPlan:
+    """Plan a job in which the gateways take steps of their own, and a strategy merges them."""
     gateways = len(rows)
     per_merge, cohort = _merge_sizes(options, gateways)
     min_age, max_age = _age_bounds(options, gateways)
-    result = FederatedPlan(
+    return FederatedPlan(
         strategy=options.strategy,
         gateways=tuple(rows),
         merges=options.merges or _default_merges(options.strategy, gateways),
@@ -60,9 +95,8 @@ def plan(options: FederatedOptions, rows: dict[str, int], default_rate: float = 
         most_age=max_age,
         deadline_seconds=options.deadline,
         seed=options.seed,
+        ending="settled",
     )
-    check_plan(result)
-    return result
 
 
 def _check_strategy_takes(options: FederatedOptions) -> None:
@@ -147,6 +181,8 @@ def check_plan(plan: FederatedPlan) -> None:
             field="most_age",
             remedy=phrase("{most_age} must be at least {least_age}."),
         )
+    if plan.ending == "converged" and (plan.strategy, plan.per_merge, plan.most_age) != ("fedavg", gateways, 0):
+        raise InputError("A linear fit needs a fresh update from every gateway in every merge.")
     if not plan.per_merge <= plan.cohort <= gateways:
         raise InputError(
             f"A merge of {plan.per_merge} would wait for ever, as {gateways} gateways take part.",
@@ -165,7 +201,7 @@ def check_layout(layout: ModelLayout) -> None:
 def table_learner(options: FederatedOptions, shape: TableShape) -> Learner:
     """Return the model for gateways that offer tables.
 
-    Of its settings only the shape and the seed count, and the learning rate as the plan's default.
+    Of its settings only the shape, the seed and a linear model's penalty count, and the rate as the plan's default.
     """
     if options.learner == "linear" and options.hidden:
         cause = phrase("{hidden} is for {}.", option("learner", "mlp"))
@@ -180,7 +216,12 @@ def table_learner(options: FederatedOptions, shape: TableShape) -> Learner:
         "momentum": 0.0,
         "seed": options.seed,
     }
-    learner = Network(**settings, hidden=hidden) if hidden else Linear.for_task(shape.task)(**settings)
+    if hidden:
+        learner = Network(**settings, hidden=hidden)
+    else:
+        # The penalty is scikit-learn's C = 1, as in pooled training. It keeps separable classes' slopes finite.
+        decay = 1 / shape.rows if shape.task == "classification" else 0.0
+        learner = Linear.for_task(shape.task)(**settings, decay=decay)
     learner.check()
     return learner
 

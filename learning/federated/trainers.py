@@ -18,10 +18,13 @@ from . import rules
 from .arrays import Arrays, BadUpdateError
 
 HELD_OUT_FRACTION = 0.2
-SCORES = ("accuracy", "loss")
+SCORES = ("accuracy", "loss", "log_loss")
+"""Finished jobs hold their sums in this order, and those of 0.1.0 only the first two."""
 # Within these limits, the score sums of a hundred gateways fit the ring.
 _MAX_HELD_OUT_ROWS = 2**24
 _MAX_SCORE = 2**15
+_MIN_PROBABILITY = float(np.finfo(float).eps)
+"""As in scikit-learn's log loss, which one confident mistake would otherwise make infinite."""
 
 
 class Lesson:
@@ -92,11 +95,28 @@ def split_held_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return order[held_out:], order[:held_out]
 
 
+def held_out_scores(learner: Learner, arrays: Arrays, held_out: np.ndarray) -> dict[str, float]:
+    """Return a model's mean squared error on some rows, and a classifier's accuracy and log loss."""
+    if not len(held_out):
+        return {"rows": 0}
+    parameters = learner.pack_arrays(arrays)
+    x, y = learner.split_columns(held_out)
+    per_row = learner.score_rows(parameters, x, y)
+    scores = {"rows": len(held_out), "loss": float(np.asarray(per_row["loss"]).mean())}
+    if "correct" in per_row:
+        scores["accuracy"] = float(np.asarray(per_row["correct"]).mean())
+        probabilities = learner.probabilities(np.asarray(learner.predict(parameters, x)))
+        of_true_class = (probabilities * y).sum(-1)
+        scores["log_loss"] = float(-np.log(np.maximum(of_true_class, _MIN_PROBABILITY)).mean())
+    return scores
+
+
 def _as_network(learner: Learner) -> Network:
     """Return the network with a learner's layers. A linear model is one without a hidden layer."""
     if not isinstance(learner, Layers):
         raise InputError(f"Gateways train networks and linear models, not {learner.name}.")
-    return Network.model_validate(learner.model_dump() | {"hidden": learner.hidden_sizes})
+    settings = learner.model_dump(include=set(Network.model_fields))
+    return Network.model_validate(settings | {"hidden": learner.hidden_sizes})
 
 
 class NetworkTrainer:
@@ -105,12 +125,12 @@ class NetworkTrainer:
     def __init__(self, learner: Learner, rows: np.ndarray, held_out: np.ndarray) -> None:
         self.rows = len(rows)
         self._network = _as_network(learner)
-        self._table = rows
-        self._held_out = held_out
+        self.table = rows
+        self.held_out = held_out
 
     def parameters(self) -> Arrays:
         network = self._network
-        one_fold = Folds(PlainEngine(), self._table, [np.empty(0)])
+        one_fold = Folds(PlainEngine(), self.table, [np.empty(0)])
         starts = network.initial_parameters(one_fold, 1, np.random.RandomState(network.seed))
         return network.unpack_arrays(np.asarray(starts[0, 0]))
 
@@ -119,17 +139,9 @@ class NetworkTrainer:
         parameters = network.pack_arrays(arrays)
         with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges is refused as a bad update
             for batch in lesson.batches():
-                gradient, _ = network.gradient(parameters, *network.split_columns(self._table[batch]))
+                gradient, _ = network.gradient(parameters, *network.split_columns(self.table[batch]))
                 parameters -= lesson.learning_rate / len(batch) * np.asarray(gradient)
         return network.unpack_arrays(parameters)
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
-        """Return the mean loss on the held-out rows, and a classifier's accuracy."""
-        if not len(self._held_out):
-            return {"rows": 0}
-        network = self._network
-        per_row = network.score_rows(network.pack_arrays(arrays), *network.split_columns(self._held_out))
-        scores = {"rows": len(self._held_out), "loss": float(np.asarray(per_row["loss"]).mean())}
-        if "correct" in per_row:
-            scores["accuracy"] = float(np.asarray(per_row["correct"]).mean())
-        return scores
+        return held_out_scores(self._network, arrays, self.held_out)

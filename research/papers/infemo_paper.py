@@ -48,10 +48,11 @@ def _run(table: EncodedTable, split: str, method: str, seed: int) -> Run:
     """Simulate until both the time and the merges are reached.
 
     FedAvg reaches the time long before the merges, and the other strategies the merges long before the time.
+    No run ends in a mean of its versions, which is no part of the paper's strategies.
     """
     if METHODS[method]["strategy"] == "fedavg":
         options = FederatedOptions.checked(**METHODS[method], seed=seed, merges=_MERGES)
-        return Scenario(table, _GATEWAYS, split, _STRAGGLERS, time=None).run(options)
+        return Scenario(table, _GATEWAYS, split, _STRAGGLERS, time=None, settles=False).run(options)
     options = FederatedOptions.checked(**METHODS[method], seed=seed)
     return Scenario(table, _GATEWAYS, split, _STRAGGLERS, time=1.2 * _TIME).run(options)
 

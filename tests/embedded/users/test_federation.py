@@ -5,11 +5,16 @@ import logging
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 import trainers
 from community import Community, logged_refusal
 from samples import dataset
 from servers import wait_until
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from trainers import Mover
 
 from warifu.client import InputError, Model, NotPermittedError, WarifuError
@@ -49,6 +54,16 @@ def messages_opened_by(community, server, kind):
     return [message for message in opened if isinstance(message, kind)]
 
 
+def restart(community, party):
+    """Stop a server and start it again. The models outlive the coordinator, as they do in Redis."""
+    store = community.coordinator._models
+    store.close = lambda: None
+    community.stop(party)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("warifu.coordinator.service.MemoryStore", lambda: store)
+        community.start(party)
+
+
 def count_tagged_uses(community):
     """Return how many uses the gateways have on record under a tag that a client made."""
     gateways = [service for name, service in community.services.items() if name.startswith("gateway")]
@@ -81,7 +96,7 @@ def test_secure_fedavg_is_the_weighted_mean_and_keeps_shapes_and_types(four, cap
 
 @pytest.mark.parametrize(
     ("name", "settings", "metric", "floor"),
-    [("wine", {}, "held_out_accuracy", 0.9), ("diabetes", {"learner": "linear"}, "held_out_rmse", 45)],
+    [("wine", {}, "held_out_accuracy", 0.9), ("diabetes", {"hidden": (4,)}, "held_out_rmse", 45)],
 )
 def test_tables_agree_on_columns_and_give_an_ordinary_model(four, tmp_path, name, settings, metric, floor):
     table = dataset(name).sort_values("target")
@@ -196,16 +211,55 @@ def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
     offer(four, "small1", "small2", "small3")
     job = four.admin.federate("task", merges=60)
     wait_until(lambda: job.status().step > 2)
-    # The models must outlive the coordinator, as they do in Redis.
-    store = four.coordinator._models
-    store.close = lambda: None
-    four.stop(party)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warifu.coordinator.service.MemoryStore", lambda: store)
-        four.start(party)
+    restart(four, party)
     model = job.result(120)
     assert model.arrays["count"] == 2**60 + 60 * 1000
-    assert model.arrays["weights"] == pytest.approx(60 * mean_move(1, 2, 3), abs=1e-4)
+    assert model.arrays["weights"] == pytest.approx(np.mean(range(49, 61)) * mean_move(1, 2, 3), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_mean_of_the_last_versions_holds_those_from_before_a_restart(four):
+    offer(four, "small1", "small2", "small3")
+    job = four.admin.federate("task", merges=90)
+    wait_until(lambda: job.status().step > 74, 60)
+    restart(four, "coordinator")
+    assert job.result(120).arrays["weights"] == pytest.approx(np.mean(range(73, 91)) * mean_move(1, 2, 3), abs=1e-4)
+
+
+def offer_patients(community):
+    """Have three gateways offer the young, the middle-aged and the old. Return all their rows."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": np.sort(random.normal(60, 10, 1500)), "dose": random.normal(5, 2, 1500)})
+    table["died"] = (random.logistic(size=1500) < 0.1 * table.age - 0.3 * table.dose - 5).astype(int)
+    for number, part in enumerate([table[:900], table[900:1300], table[1300:]], 1):
+        community.offer(number, "task", data=str(community.file(part)), target="died")
+    return table
+
+
+@pytest.mark.parametrize("restarted", [None, pytest.param("coordinator", marks=pytest.mark.slow)])
+def test_linear_model_is_the_fit_on_all_pooled_rows(four, restarted):
+    table = offer_patients(four)
+    job = four.admin.federate("task", learner="linear")
+    if restarted:
+        wait_until(lambda: job.status().step > 2)
+        restart(four, restarted)
+    model = job.result(120)
+    x = table[["age", "dose"]]
+    pooled = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8)).fit(x, table.died)
+    assert model.predict_proba(table) == pytest.approx(pooled.predict_proba(x), abs=2e-3)
+    assert (model.report.rows, model.metrics["held_out_rows"]) == (1500, 300)
+    assert model.metrics["held_out_log_loss"] == pytest.approx(log_loss(table.died, pooled.predict_proba(x)), abs=0.08)
+    assert job.fetch().report.steps == model.report.steps < 60
+
+
+def test_linear_fit_that_has_not_converged_is_an_error(four):
+    offer_patients(four)
+    job = four.admin.federate("task", learner="linear", merges=2)
+    with pytest.raises(WarifuError, match=r"not converged in 2 merges\. Raise `merges`"):
+        job.result(60)
+    with pytest.raises(InputError, match="has not converged"):
+        job.fetch()
+    assert job.fetch(2).report.steps == 2
 
 
 def test_suggestions_are_learned_from_the_gateways_own_records(four):
