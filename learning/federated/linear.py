@@ -15,6 +15,7 @@ import numpy as np
 from ...schemas.errors import InputError
 from ...schemas.federation import FederatedPlan, ModelLayout
 from ...schemas.wording import phrase
+from ...sharing import logistic
 from ...sharing.protocols.sums import VALUE_BITS
 from ..learners.base import Learner
 from ..learners.linear import Linear
@@ -118,7 +119,7 @@ class LinearTrainer:
         """Return the targets that the model expects: a number, or each class's probability."""
         if self._learner.task == "regression":
             return sums
-        return np.exp(-np.logaddexp(0, -sums))
+        return logistic.softmax(sums) if self._learner.multinomial else np.asarray(logistic.probability(sums))
 
 
 class LinearFit:

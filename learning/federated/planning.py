@@ -201,7 +201,7 @@ def check_layout(layout: ModelLayout) -> None:
 def table_learner(options: FederatedOptions, shape: TableShape) -> Learner:
     """Return the model for gateways that offer tables.
 
-    Of its settings only the shape, the seed and a linear model's penalty count, and the rate as the plan's default.
+    Of its settings only the shape, the seed and a linear model's loss count, and the rate as the plan's default.
     """
     if options.learner == "linear" and options.hidden:
         cause = phrase("{hidden} is for {}.", option("learner", "mlp"))
@@ -219,9 +219,10 @@ def table_learner(options: FederatedOptions, shape: TableShape) -> Learner:
     if hidden:
         learner = Network(**settings, hidden=hidden)
     else:
-        # The penalty is scikit-learn's C = 1, as in pooled training. It keeps separable classes' slopes finite.
-        decay = 1 / shape.rows if shape.task == "classification" else 0.0
-        learner = Linear.for_task(shape.task)(**settings, decay=decay)
+        if shape.task == "classification":
+            # The penalty is scikit-learn's C = 1, as in pooled training. It keeps separable classes' slopes finite.
+            settings |= {"decay": 1 / shape.rows, "multinomial": shape.outputs > 2}
+        learner = Linear.for_task(shape.task)(**settings)
     learner.check()
     return learner
 

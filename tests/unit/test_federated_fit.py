@@ -81,6 +81,13 @@ def test_logistic_fit_is_the_pooled_one_whatever_the_case_mix(table, restart_eve
     assert version["bias_0"][0, 1] == pytest.approx(pooled.intercept_[0], abs=2e-3)
 
 
+def test_several_classes_get_the_pooled_multinomial_fit():
+    table = dataset("wine")
+    x, y = standardised(table.drop(columns="target").to_numpy()), table.target.to_numpy()
+    version, _ = federate(x, y, "classification")
+    assert version["weights_0"] == pytest.approx(logistic(x, y).coef_.T, abs=1e-3)
+
+
 def test_scores_are_of_a_fit_that_has_not_seen_the_held_out_rows():
     version, trainers = federate(*correlated_columns(), "classification")
     training = np.concatenate([trainer._table for trainer in trainers])
