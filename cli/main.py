@@ -11,7 +11,7 @@ from ..learning.programs.train import Train
 from ..schemas.errors import WarifuError
 from ..schemas.wire import as_input_error, software_version
 from ..schemas.wording import Phrase
-from .commands import cluster, consent, data, federated, jobs, models, papers, parties, people, training
+from .commands import cluster, codebook, consent, data, federated, jobs, models, papers, parties, people, training
 from .commands.analyses import command_of
 from .display import say, show
 from .signatures import Command
@@ -43,7 +43,11 @@ def _add(heading: str | None, commands: list[Command], groups: dict[str, typer.T
         app.add_typer(group, name=name, rich_help_panel=heading)
 
 
-_add(None, [training.demo, training.train, models.predict, models.rules, models.export], {"job": jobs.app})
+_add(
+    None,
+    [training.demo, training.train, codebook.codebook, models.predict, models.rules, models.export],
+    {"job": jobs.app},
+)
 for _name, _analysis in analyses().items():
     if _analysis is not Train:
         app.command(_name)(command_of(_analysis))

@@ -15,9 +15,11 @@ from ..schemas.errors import InputError
 from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
 from ..schemas.wording import action, option, phrase
+from ..tables.codebooks.drafting import Draft, draft_codebook
 from ..tables.columns import Warn
 from ..tables.model import Model, python_warning
 from ..tables.pooling.carding import Choices
+from ..tables.pooling.options import Pooling
 from ..tables.reading.options import Reading
 from ..tables.reading.sources import Source
 from ..tables.scoring import TestRows
@@ -25,11 +27,11 @@ from .connection import Connection
 from .data import DataCatalogue
 from .inbox import Inbox
 from .jobs.federated import FederatedJob
-from .jobs.federating import submit_federated
+from .jobs.federating import StartedFederatedJob, submit_federated
 from .jobs.following import USUAL_REPORTING, Job, PlainJob, Reporting, SecureJob
 from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
-from .jobs.preparing import PreparedJob, is_stored, prepare
+from .jobs.preparing import PreparedJob, is_stored, prepare, split_reading, table_name
 from .jobs.sdcd import prepare_sdcd
 from .log import read_log
 from .people import Gateways, Spaces, Users
@@ -122,19 +124,22 @@ class Client:
         """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
         Rows from this machine are uploaded as shares. `settings` are `learner`, that learner's options, and
-        those of `Reading`.
+        those of `Reading` and `Pooling`.
         """
-        choices = _choices(ignore, categorical, Reading.taken_from(settings))
+        reading = Reading.taken_from(settings)
+        pooling = Pooling.taken_from(settings)
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
         sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
+        reading, test_reading = split_reading(reading, sources, has_test=test is not None)
+        choices = _choices(ignore, categorical, reading)
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
         if protocol == "sdcd":
             prepared = prepare_sdcd(options, sources[0], choices)
             warn(WHAT_SERVERS_LEARN)
         else:
-            prepared = prepare(Train, options, sources, choices, lambda: self.connection)
+            prepared = prepare(Train, options, sources, choices, lambda: self.connection, pooling)
 
         test_rows = None
         if test is not None and isinstance(prepared.program, Train | Sdcd):
@@ -145,7 +150,7 @@ class Client:
                     remedy=phrase("Use {folds}."),
                 )
             learner = prepared.program.learner
-            test_rows = TestRows.read(test, learner, prepared.encoding, choices.reading, warn, keep_shared)
+            test_rows = TestRows.read(test, learner, prepared.encoding, test_reading, warn, keep_shared)
         return self._start(prepared, protocol, Reporting(test_rows, options.positive, warn))
 
     def submit(
@@ -162,10 +167,13 @@ class Client:
         if command not in analyses():
             raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {', '.join(analyses())}.")
         analysis = analyses()[command]
-        choices = _choices(ignore, categorical, Reading.taken_from(settings))
+        reading = Reading.taken_from(settings)
+        pooling = Pooling.taken_from(settings)
         options = analysis.parse_options(settings)
         sources = self._sources(data, protocol, ("secure", "plain"))
-        return self._start(prepare(analysis, options, sources, choices, lambda: self.connection), protocol)
+        reading, _ = split_reading(reading, sources, has_test=False)
+        choices = _choices(ignore, categorical, reading)
+        return self._start(prepare(analysis, options, sources, choices, lambda: self.connection, pooling), protocol)
 
     def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
         """Return a job's tables as a list, or refuse those that its protocol cannot take."""
@@ -193,10 +201,23 @@ class Client:
 
     def federate(
         self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any
-    ) -> FederatedJob:
-        """Start training at the gateways that offer a task. `settings` are `FederatedOptions`."""
+    ) -> StartedFederatedJob:
+        """Start training at the gateways that offer a task. `settings` are `FederatedOptions` and `Pooling`."""
+        pooling = Pooling.taken_from(settings)
         options = FederatedOptions.checked(**settings)
-        return FederatedJob(self.connection, submit_federated(self.connection, task, options, _names(ignore), warn))
+        return submit_federated(self.connection, task, options, _names(ignore), pooling, warn)
+
+    def codebook(
+        self, data: Source, *, ignore: Sequence[str] = (), categorical: Sequence[str] = (), **settings: Any
+    ) -> Draft:
+        """Draft a codebook from a file, a DataFrame, or a list of those. `settings` are `Reading` and `Pooling`."""
+        choices = _choices(ignore, categorical, Reading.taken_from(settings))
+        pooling = Pooling.checked(**settings)
+        sources = list(data) if isinstance(data, list | tuple) else [data]
+        if not sources or any(map(is_stored, sources)):
+            raise InputError("A codebook is drafted from tables on this machine.")
+        named = {table_name(source, place): source for place, source in enumerate(sources)}
+        return draft_codebook(named, choices, pooling.sites_differ)
 
     def load(self, path: str | os.PathLike[str]) -> Model:
         """Read a model's file. If the model stays in shares, it predicts through this client."""

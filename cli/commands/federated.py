@@ -7,6 +7,7 @@ import typer
 
 from ...learning.federated.options import MERGING, FederatedOptions
 from ...schemas.errors import InputError, WarifuError
+from ...tables.pooling.options import Pooling
 from ...tables.reading.options import Reading
 from ..display import say, show, show_json, show_records
 from ..options import Json, ModelOut, cluster_client, with_reading
@@ -92,7 +93,7 @@ def offer(
     say(f"{task} is offered to {', '.join(new_offer.users)}, with {card.rows:,} rows to train on. {seen}")
 
 
-@with_options(FederatedOptions.model_fields)
+@with_options(FederatedOptions.model_fields | Pooling.model_fields)
 def federate(
     context: typer.Context,
     task: Task,
@@ -105,7 +106,7 @@ def federate(
 ) -> None:
     """Train where the data lives, at the gateways that offer a task. Only sums of their updates are opened."""
     from ...tables.files import check_writable
-    from ..outcome import collect_federated
+    from ..outcome import collect_federated, say_summary
 
     if detach and (out or plot):
         raise InputError("With --detach, leave out --out and --plot, and use `warifu job wait` later.", field="detach")
@@ -113,6 +114,8 @@ def federate(
         check_writable(path)
     with cluster_client(context) as client:
         job = client.federate(task, ignore=ignore or (), warn=say, **options)
+        if job.summary:
+            say_summary(job.summary)
         say(f"{job.plan.strategy} over {len(job.plan.gateways)} gateways. `warifu job wait {job.id}` collects it.")
         if not detach:
             collect_federated(job, out, plot, as_json)
@@ -150,6 +153,7 @@ def simulate(
     from ...research.comparison import Scenario, plot_runs
     from ...tables.encoding import encode_table
     from ...tables.files import check_writable
+    from ..outcome import say_summary
 
     if not target:
         raise InputError("Name the column to predict, with --target.", field="target")
@@ -158,6 +162,7 @@ def simulate(
     if time is None and not options.get("merges"):
         time = _DEFAULT_SIMULATED_TIME
     table = encode_table(data, target, None, ignore or (), categorical or (), Reading.checked(**reading))
+    say_summary(table.summary)
     scenario = Scenario(table, gateways, split, stragglers, time)
     settings = options | {"strategy": strategy}
     runs = scenario.sweep(settings) if sweep else scenario.compare(settings)

@@ -15,9 +15,21 @@ from ...schemas.federation import Federation, ModelLayout, Offerings
 from ...schemas.wire import Signed, check_name
 from ...schemas.wording import action, phrase
 from ...tables.columns import Warn
+from ...tables.encoding import Summary
 from ...tables.pooling.offered import OfferCard, agree
+from ...tables.pooling.options import Pooling
 from ...tables.units import shape_of
 from ..connection import Connection, new_job_id
+from .federated import FederatedJob
+
+
+class StartedFederatedJob(FederatedJob):
+    """A federated job in the hands of the client that planned it."""
+
+    def __init__(self, connection: Connection, signed: Signed, summary: Summary | None) -> None:
+        super().__init__(connection, signed)
+        self.summary = summary
+        """The columns and classes that were agreed, and what was left out. None if the gateways bring a model."""
 
 
 def _fetch_offers(connection: Connection, task: str, warn: Warn) -> dict[str, OfferCard]:
@@ -74,9 +86,9 @@ def _common_layout(offers: dict[str, OfferCard], task: str) -> ModelLayout | Non
 
 
 def submit_federated(
-    connection: Connection, task: str, options: FederatedOptions, ignore: Sequence[str], warn: Warn
-) -> Signed:
-    """Plan a job for the gateways that offer a task, submit it, and return it as it was signed."""
+    connection: Connection, task: str, options: FederatedOptions, ignore: Sequence[str], pooling: Pooling, warn: Warn
+) -> StartedFederatedJob:
+    """Plan a job for the gateways that offer a task, and submit it."""
     keyring = connection.keyring
     job_id = new_job_id()
     offers = _fetch_offers(connection, task, warn)
@@ -86,6 +98,7 @@ def submit_federated(
 
     layout = _common_layout(offers, task)
     settings = None
+    summary = None
     encodings = {}
     if layout:
         if options.learner or options.hidden or ignore:
@@ -95,7 +108,10 @@ def submit_federated(
             )
         plan = planning.plan(options, rows)
     else:
-        encoding = agree(offers, ignore).encoding
+        pool = agree(offers, ignore)
+        pool.check_agreement(pooling.sites_differ)
+        encoding = pool.encoding
+        summary = pool.summary(dropped=0)
         learner = planning.table_learner(options, shape_of(encoding, sum(rows.values())))
         settings = settings_of(learner)
         layout = arrays.layout_of({name: np.empty(shape) for name, shape in learner.layout.items()})
@@ -117,4 +133,4 @@ def submit_federated(
     )
     signed = keyring.sign(job)
     connection.ask(federation.SubmitFederation(job=signed), Done)
-    return signed
+    return StartedFederatedJob(connection, signed, summary)

@@ -16,11 +16,14 @@ from ...party import contexts
 from ...schemas.catalogue import SCHEME
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_TABLES, ROW_NUMBER, JobInputs, ReleasePolicy, SealedShares, TableUse
+from ...schemas.wording import option, phrase
 from ...sharing.ring import encode
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
 from ...tables.pooling.carding import CardedTable, Choices, card_table
 from ...tables.pooling.cards import Gaps
+from ...tables.pooling.options import DEFAULT_POOLING, Pooling
 from ...tables.pooling.pool import ColumnMap, Pool
+from ...tables.reading.options import Reading
 from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
@@ -84,6 +87,33 @@ def is_stored(source: Source) -> bool:
     return isinstance(source, str) and source.startswith(SCHEME)
 
 
+def split_reading(reading: Reading, sources: Sequence[Source], has_test: bool) -> tuple[Reading, Reading]:
+    """Return how to read a job's own files, and how its test rows. Refuse codebooks that do not go with the files."""
+    files = sum(not is_stored(source) for source in sources) + has_test
+    for name in ("codebook", "missing"):
+        if getattr(reading, name) and not files:
+            raise InputError(
+                phrase("A stored table was read when it was added, so {} cannot apply.", option(name)),
+                field=name,
+                remedy="Its owner can add it again with that option.",
+            )
+    if len(reading.codebook) <= 1:
+        return reading, reading
+    if len(reading.codebook) != files:
+        last = phrase(", and the last for {test}") if has_test else ""
+        raise InputError(
+            f"There are {len(reading.codebook)} codebooks, and the files to read are {files}.",
+            field="codebook",
+            remedy=phrase("Give one {codebook} for all files, or one for each in their order{}.", last),
+        )
+    own = reading.codebook[:-1] if has_test else reading.codebook
+    return _with_codebook(reading, own), _with_codebook(reading, reading.codebook[-1:])
+
+
+def _with_codebook(reading: Reading, codebook: tuple[str, ...]) -> Reading:
+    return reading.model_copy(update={"codebook": codebook})
+
+
 def read_file(source: Source, choices: Choices, selection: Selection) -> EncodedTable:
     """Read and encode the selected columns of one local table."""
     ignore = [*choices.ignore, *selection.leave_out]
@@ -117,11 +147,12 @@ def prepare(
     sources: Sequence[Source],
     choices: Choices,
     connect: Callable[[], Connection],
+    pooling: Pooling = DEFAULT_POOLING,
 ) -> PreparedJob:
     """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
     selection = analysis.select(options)
     if len(sources) != 1 or is_stored(sources[0]):
-        return _prepare_pooled(analysis, options, sources, choices, selection, connect)
+        return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling)
     table = read_file(sources[0], choices, selection)
     policy = analysis.policy(options, limited=False)
     program = analysis.plan(options, shape_of(table.encoding, table.summary.rows), policy)
@@ -137,16 +168,13 @@ def _prepare_pooled(
     choices: Choices,
     selection: Selection,
     connect: Callable[[], Connection],
+    pooling: Pooling,
 ) -> PreparedJob:
     if not 1 <= len(sources) <= MAX_TABLES:
         raise InputError(f"A job trains on 1 to {MAX_TABLES} tables.")
     choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
     stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
-    local = {
-        _name(source, place): card_table(source, choices, lambda rows: {"": rows}, discreet=False)
-        for place, source in enumerate(sources)
-        if not is_stored(source)
-    }
+    local = _card_local_tables(sources, choices)
     cards = {}
     if stored:
         cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
@@ -154,10 +182,12 @@ def _prepare_pooled(
     if len(cards) < len(sources):
         raise InputError("A table is named twice. Its rows would count double.")
 
-    pool = Pool(cards, selection.target, selection.task, choices.ignore, choices.categorical)
+    only = choices.reading.columns if selection.only is None else selection.only
+    pool = Pool(cards, selection.target, selection.task, choices.ignore, choices.categorical, only)
+    pool.check_agreement(pooling.sites_differ)
     without_target = {name: pool.gaps(name) for name in cards}
-    encoding = pool.encoding
-    summary = pool.summary(sum(gaps.count for gaps in without_target.values()))
+    encoding = pool.encoding.remembering(choices.reading)
+    summary = _with_local_notes(pool.summary(sum(gaps.count for gaps in without_target.values())), local)
     if selection.only is not None:
         encoding = _narrowed(encoding, selection.only)
         summary = _summary_of(encoding, summary)
@@ -180,6 +210,25 @@ def _prepare_pooled(
     )
 
 
+def _card_local_tables(sources: Sequence[Source], choices: Choices) -> dict[str, CardedTable]:
+    """Read each table that is on this machine, with the one codebook that there is or with its own."""
+    codebooks = choices.reading.codebook
+    local = [(table_name(source, place), source) for place, source in enumerate(sources) if not is_stored(source)]
+    carded = {}
+    for place, (name, source) in enumerate(local):
+        own = codebooks if len(codebooks) <= 1 else (codebooks[place],)
+        own_choices = replace(choices, reading=_with_codebook(choices.reading, own))
+        carded[name] = card_table(source, own_choices, lambda rows: {"": rows}, discreet=False)
+    return carded
+
+
+def _with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary:
+    """Add to a pool's summary the rows that were left out while its local tables were read."""
+    without_target = sum(table.summary.rows_without_target for table in local.values())
+    notes = tuple(f"{name}: {note}" for name, table in local.items() for note in table.summary.notes)
+    return summary.replace(rows_without_target=summary.rows_without_target + without_target, notes=notes)
+
+
 def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np.ndarray:
     """Return a local table's rows in the pool's encoding, less those without a target."""
     row_numbers = np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER)
@@ -187,6 +236,6 @@ def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np
     return apply_rescaling(rows, mapping.moves)
 
 
-def _name(source: Source, place: int) -> str:
+def table_name(source: Source, place: int) -> str:
     """Return what messages call a local table."""
     return str(source) if isinstance(source, str | os.PathLike) else f"Table {place + 1}"

@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ..columns import Texts, category_key, likeness_key
+from ..pooling.listing import listed
 from ..reading.numbers import NumberReader
-from ..reading.sheet import Cells, Declared, Sheet, compute, flags, present, quoted
+from ..reading.sheet import Cells, Declared, Sheet, compute, matches, present, quoted
 from .schema import DATE_TYPES, NUMERIC_TYPES, AgreedField, Codebook, Value, number_in, text_of
 
-_MAX_LISTED_CATEGORIES = 10
-_FEW_TEXTS = 20
 _ROUNDING = 1e-9
 """A converted value may miss a bound by this fraction of it."""
 _BOUNDS = {
@@ -48,10 +47,10 @@ class Converter:
             declared = Declared("number", unit=field.unit)
         elif field.type == "string":
             cells = self._replaced(field, name).cast(pa.string())
-            declared = _free_text(cells)
+            declared = Declared("category", agreed=False)  # names and notes have this type too
         elif field.type in DATE_TYPES:
             cells = self._as_dates(field, name)
-            declared = Declared("date", note="it is a date")
+            declared = Declared("date")
         else:
             cells = self._replaced(field, name)
             declared = None if field.type == "any" else Declared("left out", note=f"its type is {field.type}")
@@ -95,16 +94,17 @@ class Converter:
 
         cells = _respelled(texts, list(map(level_of, texts.spellings)))
         levels = list(dict.fromkeys(field.levels.values()))
-        listed = ", ".join(map(quoted, levels[:_MAX_LISTED_CATEGORIES]))
-        if len(levels) > _MAX_LISTED_CATEGORIES:
-            listed += ", ..."
         self._refuse(
             name,
             ~present(cells) & (texts.codes >= 0),
-            f"is none of the categories in {self._path}, which are {listed}",
+            f"is none of the categories in {self._path}, which are {listed(levels)}",
             'Add it to the field\'s "categories", or say what it stands for with "site": {"replace": {...}}.',
         )
-        return cells
+        # A Python caller gets predicted classes in the type of their cells.
+        if field.type == "boolean":
+            return compute.equal(cells, "True")
+        are_integers = field.type == "integer" and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each) for each in levels)
+        return cells.cast(pa.int64()) if are_integers else cells
 
     def _as_dates(self, field: AgreedField, name: str) -> Cells:
         """Return dates as ISO text, if their field gives the pattern that they are written in."""
@@ -196,11 +196,11 @@ class Converter:
             self._refuse(name, lengths > constraints.max_length, f"is longer than {self._path} allows")
         if constraints.pattern is not None:
             try:  # Arrow's matcher takes linear time, whatever the pattern
-                matches = flags(compute.match_substring_regex(cells, f"^(?:{constraints.pattern})$"))
+                fits = matches(cells, f"^(?:{constraints.pattern})$")
             except pa.ArrowInvalid:
                 cause = f"{self._path}, field {quoted(field.name)}: the pattern is not a regular expression."
                 raise InputError(cause, field="codebook", remedy="Correct it.") from None
-            self._refuse(name, present(cells) & ~matches, f"does not have the pattern in {self._path}")
+            self._refuse(name, present(cells) & ~fits, f"does not have the pattern in {self._path}")
 
 
 def _respelled(texts: Texts, spellings: list[str | None]) -> Cells:
@@ -221,11 +221,3 @@ def _undecorated(field: AgreedField, cells: Cells) -> Cells:
     if field.group_char and field.group_char not in ".,":  # those two are checked to stand between thousands
         cells = compute.replace_substring(cells, field.group_char, "")
     return cells
-
-
-def _free_text(cells: Cells) -> Declared:
-    """Return what a column of text without listed categories is. Names and notes have that type too."""
-    distinct = compute.count_distinct(cells).as_py()
-    if distinct > max(_FEW_TEXTS, present(cells).sum() / 2):
-        return Declared("left out", note="most rows differ, and the codebook lists no categories")
-    return Declared("category", agreed=False)

@@ -17,12 +17,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_camel
 
 from ...schemas.errors import InputError
+from ...schemas.jobs import MAX_READ_COLUMNS
 from ...schemas.wording import action, phrase
 from ..columns import category_key
 from ..reading.sheet import loose, quoted
 
 MAX_CODEBOOK_BYTES = 16 << 20
-MAX_FIELDS = 20_000
 MAX_LISTED_VALUES = 10_000
 """The limit on each list of one field, such as its categories."""
 NUMERIC_TYPES = ("number", "integer", "year")
@@ -221,7 +221,7 @@ def number_in(value: Value) -> float | None:
 class Codebook(_Descriptor):
     """The agreed columns, with one site's mapping to them."""
 
-    fields: Annotated[tuple[AgreedField, ...], Field(min_length=1, max_length=MAX_FIELDS)]
+    fields: Annotated[tuple[AgreedField, ...], Field(min_length=1, max_length=MAX_READ_COLUMNS)]
     fields_match: Literal["exact", "equal", "subset", "superset", "partial"] | None = None
     missing_values: _Values = ()
     primary_key: _Names = ()

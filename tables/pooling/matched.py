@@ -15,6 +15,7 @@ from ..columns import Category, LabelType, Number, category_key, likeness_key
 from ..reading.inference import in_order
 from ..reading.sheet import find_column, quoted
 from .cards import Card, CardColumn, Categories, Numbers
+from .profiles import Profile
 
 _BIASING_ONE_IN = 10
 """Withheld rows bias a model if they could be more than one in this many of a class."""
@@ -49,6 +50,10 @@ class MatchedColumn:
         """Whether every table has it in numbers."""
         return len(self.numbers) == len(self.entries)
 
+    def profiles(self) -> dict[str, Profile]:
+        """Return each table's figures for the column."""
+        return {table: Profile.of(table, self._cards[table].rows, entry) for table, entry in self.entries.items()}
+
     # As a number.
 
     def as_number(self) -> Number | None:
@@ -63,7 +68,17 @@ class MatchedColumn:
         centre = float(np.average(centres, weights=rows)) if np.ptp(centres) else float(centres[0])
         spread = math.sqrt(np.average(spreads**2 + (centres - centre) ** 2, weights=rows))
         flags_missing = not self.is_numeric or any(scaling.flags_missing for scaling in scalings)
-        return Number(name=self.name, exponent=exponent, centre=centre, spread=spread, flags_missing=flags_missing)
+        percents = {scaling.percent for scaling in scalings}
+        unit_name = next((scaling.unit_name for scaling in scalings if scaling.unit_name), None)
+        return Number(
+            name=self.name,
+            exponent=exponent,
+            centre=centre,
+            spread=spread,
+            flags_missing=flags_missing,
+            unit_name=unit_name,
+            percent=percents.pop() if len(percents) == 1 else None,
+        )
 
     # As categories.
 
@@ -78,9 +93,17 @@ class MatchedColumn:
         label_types: set[LabelType] = {categories.spelled_as for categories in self.categories.values()}
         return Category(
             name=self.name,
-            categories=in_order(list(first_spellings.values())),
+            categories=self._in_order(first_spellings),
             spelled_as=label_types.pop() if len(label_types) == 1 else "text",
         )
+
+    def _in_order(self, spellings: dict[str, str]) -> tuple[str, ...]:
+        """Return the spellings of these keys in the order of a codebook that lists them all, or else sorted."""
+        for categories in self.categories.values():
+            declared = dict.fromkeys(map(self.key, categories.declared))
+            if spellings.keys() <= declared.keys():
+                return tuple(spellings[key] for key in declared if key in spellings)
+        return in_order(list(spellings.values()))
 
     def key(self, spelling: str) -> str:
         """Return a key that is equal for the owners' spellings of one category."""

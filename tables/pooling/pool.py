@@ -1,6 +1,7 @@
 """Finds one encoding for several tables from their cards alone, and the map from each table's matrix into it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import Task
 from ...schemas.wording import phrase
 from ..columns import Category, Constant, Number
-from ..encoding import Encoding, Summary, describe_kind
+from ..encoding import Encoding, Summary
 from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES
 from ..reading.sheet import loose, quoted
 from .cards import Card, CardColumn, Gaps, Numbers
+from .clashes import Compared, refuse_clashes
 from .matched import IndexedCard, MatchedColumn, rescaling
+from .notes import note_on, why_left_out
 
 _ANOTHER_TARGET = phrase("Choose another {target}.")
 
@@ -52,26 +55,39 @@ class Pool:
         task: Task | None,
         ignore: Sequence[str],
         categorical: Sequence[str],
+        only: Sequence[str] | None = None,
     ) -> None:
-        """Agree on an encoding, or refuse tables whose columns do not fit together."""
+        """Agree on an encoding, or refuse tables whose columns do not fit together. `only` limits the inputs."""
         self._cards = {table: IndexedCard.of(card) for table, card in cards.items()}
         self._entries = [(table, entry) for table, card in cards.items() for entry in card.columns]
         self._as_text = set(map(loose, categorical))
         self._columns: dict[str, MatchedColumn] = {}
         """The columns in use, by the pool's name for each."""
 
-        self._check_known({*ignore, *categorical})
+        self._check_known({*ignore, *categorical, *(only or ())})
         target_column = self._target(target, task) if target else None
         if target_column and loose(target_column.name) in map(loose, ignore):
             raise InputError(f"{quoted(target_column.name)} is the target, so it cannot be ignored.", field="ignore")
-        inputs, left_out_notes = self._inputs(ignore)
+        inputs, left_out_notes = self._inputs(ignore, only)
         if all(isinstance(column, Constant) for column in inputs):
             raise InputError("The tables have no column to learn from: each is constant, ignored or an identifier.")
         self.encoding = Encoding(inputs=tuple(inputs), target=target_column)
 
-        self._notes = {column.name: describe_kind(column) for column in inputs} | left_out_notes
+        self._notes = {kind.name: note_on(kind, self._columns[kind.name], is_target=False) for kind in inputs}
+        self._notes |= left_out_notes
         if target_column:
-            self._notes[target_column.name] = f"target ({self.encoding.task}): {describe_kind(target_column)}"
+            note = note_on(target_column, self._columns[target_column.name], is_target=True)
+            self._notes[target_column.name] = f"target ({self.encoding.task}): {note}"
+
+    def check_agreement(self, sites_differ: Collection[str]) -> None:
+        """Refuse a clash of units, codes or spellings, except in the columns where sites are said to differ."""
+        self._check_known(set(sites_differ))
+        compared = []
+        for kind in self.encoding.columns:
+            column = self._columns[kind.name]
+            is_target = kind is self.encoding.target
+            compared.append(Compared(kind.name, column.profiles(), column.key, is_target, isinstance(kind, Number)))
+        refuse_clashes(compared, sites_differ)
 
     def summary(self, dropped: int) -> Summary:
         """Return how the tables were read, given how many rows are dropped for lack of a target."""
@@ -92,17 +108,32 @@ class Pool:
             if loose(name) not in known:
                 MatchedColumn(self._cards, name)  # fails, with a hint at what was meant
 
-    def _inputs(self, ignore: Sequence[str]) -> tuple[list[Number | Category | Constant], dict[str, str]]:
+    def _reasons_to_leave_out(self, ignore: Sequence[str], only: Sequence[str] | None) -> dict[str, str]:
+        """Return why each unused column is unused, by its loose name. What one table leaves out, all do."""
+        left_out: dict[str, dict[str, CardColumn]] = defaultdict(dict)
+        for table, entry in self._entries:
+            if entry.left_out:
+                left_out[loose(entry.name)][table] = entry
+        reasons = {key: why_left_out(entries, len(self._cards)) for key, entries in left_out.items()}
+        if only is not None:
+            unnamed = {loose(entry.name) for _, entry in self._entries} - set(map(loose, only))
+            reasons |= dict.fromkeys(unnamed, "not among the columns to use")
+        return reasons | dict.fromkeys(map(loose, ignore), "ignored")
+
+    def _inputs(
+        self, ignore: Sequence[str], only: Sequence[str] | None
+    ) -> tuple[list[Number | Category | Constant], dict[str, str]]:
         """Return the encodings of all columns but the target, and a note on each column that is left out."""
-        reasons = {loose(entry.name): "it identifies rows" for _, entry in self._entries if entry.left_out}
-        reasons |= dict.fromkeys(map(loose, ignore), "ignored")
+        reasons = self._reasons_to_leave_out(ignore, only)
         taken = {(table, entry.name) for column in self._columns.values() for table, entry in column.entries.items()}
         inputs = []
         left_out_names: dict[str, str] = {}
         for table, entry in self._entries:
+            if (table, entry.name) in taken:
+                continue
             if loose(entry.name) in reasons:
                 left_out_names.setdefault(loose(entry.name), entry.name)
-            elif (table, entry.name) not in taken:
+            else:
                 column = self._match_input(entry.name)
                 taken.update((other, each.name) for other, each in column.entries.items())
                 inputs.append(self._input(column))
@@ -112,12 +143,12 @@ class Pool:
         try:
             return self._match(name)
         except InputError as error:
-            remedy = phrase("{} Leave it out of all tables with {ignore}.", error.remedy)
+            remedy = phrase("{} Leave it out of all tables with {ignore}, or rename it in a {codebook}.", error.remedy)
             raise InputError(error.cause, field="ignore", remedy=remedy) from None
 
     def _input(self, column: MatchedColumn) -> Number | Category | Constant:
         if loose(column.name) in self._as_text or column.text_tables:
-            category = column.as_category("ignore", phrase("Leave it out with {ignore}."))
+            category = column.as_category("ignore", phrase("Map it in a {codebook}, or leave it out with {ignore}."))
             return category if category.categories else Constant(name=column.name, text=True)
         number = column.as_number()
         return number if number and number.varies else Constant(name=column.name)
@@ -142,7 +173,7 @@ class Pool:
         must_be_classes = task == "classification" or loose(column.name) in self._as_text or not column.is_numeric
         if not must_be_classes and not all(entry.coded for entry in column.entries.values()):
             return None
-        classes = column.as_category("target", _ANOTHER_TARGET)
+        classes = column.as_category("target", phrase("Map it in a {codebook}, or choose another {target}."))
         count = len(classes.categories)
         if not must_be_classes and count > MAX_CODED_CLASSES:
             return None
