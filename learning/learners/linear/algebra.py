@@ -1,0 +1,163 @@
+"""Solves symmetric linear systems in fixed point.
+
+Sixteen fractional bits are too few: the correlation of a year with its square is 1 - 1e-6. So matrices and vectors are
+held *fine*, which is multiplied by 2^14.
+
+A matrix A is *whitened* by W = A^(-1/2), after which A^-1 g = W (W.mT g). W needs half the range of the inverse. It
+comes from the iteration of Newton and Schulz, scaled, which has only matrix products. With every
+eigenvalue of M between `low` and `high`, and starting from M = A and V = I,
+
+    T = I - c M / high          M = T.mT M T          V = V T
+
+shrinks the large eigenvalues and leaves the small ones, until M is a multiple of the identity. The two limits are
+public, so the number of iterations does not depend on the data. M and V take the very same rounded T, so rounding it
+does no harm. The callers iterate on exact gradients, so W's own error sets their pace and does not move their solution.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....sharing import ops
+from ....sharing.engine import Engine, Stored
+from ....sharing.ops import Array, PublicArray
+
+FINE = 1 << 14
+"""What fine values are multiplied by."""
+MAX_MEAN = 8
+"""No mean over the rows of a product of two standardised columns is larger, even in a fold."""
+MAX_SOLUTION = 4096.0
+
+_MAX_FINE_OPERAND = 16.0
+_MIN_RIDGE = 2.0**-24
+_MARGIN = 0.9  # keeps values off the limits of their range checks, and the largest eigenvalue off zero
+_EVEN_ENOUGH = 0.995
+_GROWTH_UNIT = 32  # in these units every iteration's growth has the same bound, so all share one circuit
+
+
+def power_of_two_above(value: float) -> float:
+    """Return the lowest power of two that is at least `value`."""
+    return 2.0 ** math.ceil(math.log2(value))
+
+
+def sum_gain(rows: int) -> int:
+    """Return the power of two by which sums over this many rows can be multiplied, so that storing them loses less."""
+    return min(1 << 13, (1 << 24) // int(power_of_two_above(rows)))
+
+
+def split_fine(fine: Array) -> tuple[Array, Array]:
+    """Return a fine value as an ordinary one, and what that leaves over, which is still fine."""
+    coarse = ops.within(fine * np.array(1 / FINE), _MAX_FINE_OPERAND)
+    return coarse, ops.within(fine - coarse * FINE, 0.5)
+
+
+def fine_product(matrix: Array, fine: Array) -> Array:
+    """Return matrix @ fine. Taken at once, that product would not fit the ring."""
+    coarse, rest = split_fine(fine)
+    return ops.within(matrix @ coarse, MAX_SOLUTION) * FINE + ops.within(matrix @ rest, MAX_SOLUTION)
+
+
+def coarse_product(matrix: Array, fine: Array) -> Array:
+    """Return matrix @ fine as an ordinary value."""
+    coarse, rest = split_fine(fine)
+    return ops.within(matrix @ coarse + (matrix @ rest) * np.array(1 / FINE), MAX_SOLUTION)
+
+
+def fine_multiple(values: Array, factors: np.ndarray) -> Array:
+    """Return values * factors as a fine value, for factors of up to 128."""
+    return values * 256 * (factors * (FINE / 256))
+
+
+def exceeds(values: Array, limit: PublicArray) -> Array:
+    """Return 1 where a value lies beyond ±limit, and 0 elsewhere."""
+    return ops.negative(limit - values) + ops.negative(values + limit)
+
+
+def is_any(count: Array) -> Array:
+    """Return 1 where a count is above zero. Only such flags are released, since a count could describe a few rows."""
+    return ops.negative(0.5 - count)
+
+
+def _with_ridge(fine: Array, ridge: PublicArray, gain: PublicArray) -> dict[str, Array]:
+    return {"matrix": (fine + ridge) * gain}
+
+
+@dataclass(frozen=True)
+class _Iteration:
+    limit: float
+
+    def run(self, matrix: Array, basis: Array, slope: PublicArray, growth: PublicArray) -> dict[str, Array]:
+        """Return the next M and V."""
+        matrix = ops.within(matrix, self.limit)
+        basis = ops.within(basis, self.limit)
+        shrink = ops.within(matrix * slope, 1)
+        half_done = ops.within(matrix - matrix @ shrink, self.limit)
+        done = ops.within(half_done - shrink.mT @ half_done, self.limit)
+        return {"matrix": done * _GROWTH_UNIT * growth, "basis": ops.within(basis - basis @ shrink, self.limit)}
+
+
+@dataclass(frozen=True)
+class Whitener:
+    """Whitens matrices of one size, given public limits on them."""
+
+    size: int
+    max_entry: float
+    max_eigenvalue: float
+    min_eigenvalue: float = 1.0
+    """A direction below this is whitened only in part, which slows a solver there."""
+
+    @property
+    def _full_scale(self) -> float:
+        """The largest entries that are held. The product of two matrices must fit the ring."""
+        return min(2.0**18, power_of_two_above(2**27 / 9 / self.size))
+
+    @property
+    def min_ridge(self) -> float:
+        """What must be added to the diagonal of a singular matrix, or rounding could make an eigenvalue negative."""
+        rounding = 2.0**-17 * self.max_entry / self._full_scale
+        return max(_MIN_RIDGE, 6 * math.sqrt(self.size) * rounding)
+
+    def checked(self, whitening: Array) -> Array:
+        """Return a stored result of `whiten`, with the bound that it is known to have."""
+        return ops.within(whitening, power_of_two_above(1.01 / math.sqrt(self._level)))
+
+    def _plan(self) -> Iterator[tuple[float, float]]:
+        """Yield each iteration's c / high, and the limit on the eigenvalues after it."""
+        low, high = self.min_eigenvalue, self.max_eigenvalue
+        while low < _EVEN_ENOUGH * high:
+            # This c gives both ends of the range the same image.
+            slope = min(_MARGIN, 1 / (1 + math.sqrt(low / high) + low / high)) / high
+            low = min(value * (1 - slope * value) * (1 - slope * value) for value in (low, high))
+            high = 4 / (27 * slope)
+            yield slope, high
+
+    @property
+    def _level(self) -> float:
+        """The multiple of the identity that M ends as."""
+        *_, (_, high) = self._plan()
+        return high * (1 + _EVEN_ENOUGH) / 2
+
+    def _gain(self, high: float) -> float:
+        """Return the factor by which M is held once no eigenvalue is above `high`."""
+        return _MARGIN * self._full_scale / min(self.max_entry, high)
+
+    def whiten(self, engine: Engine, fine: Stored, ridge: np.ndarray) -> Stored:
+        """Return the whitening of each fine matrix plus a public one. An iteration takes five rounds."""
+        high = self.max_eigenvalue
+        gain = self._gain(high)
+        matrix = engine.run(_with_ridge, fine, ridge * FINE, gain / FINE)["matrix"]
+        basis_gain = _MARGIN * self._full_scale
+        basis = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, fine.shape))
+        iteration = _Iteration(self._full_scale).run
+        for slope, high in self._plan():
+            next_gain = self._gain(high)
+            state = engine.run(iteration, matrix, basis, slope / gain, next_gain / gain / _GROWTH_UNIT)
+            matrix, basis, gain = state["matrix"], state["basis"], next_gain
+        return engine.run(scaled, basis, 1 / (basis_gain * math.sqrt(self._level)))["values"]
+
+
+def scaled(values: Array, factors: PublicArray) -> dict[str, Array]:
+    """Multiply stored values by public factors."""
+    return {"values": values * factors}

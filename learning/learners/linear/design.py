@@ -1,0 +1,117 @@
+"""The moments of a table's features, and which features are collinear.
+
+With C for the features' covariance and a tiny ridge e, the matrix P = e (C + e)^-1 is 1 in each direction in which the
+features do not vary, and 0 where they vary much more than e. So it projects on their linear dependencies.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ....sharing import ops
+from ....sharing.engine import Stored, Values
+from ....sharing.ops import Array, PublicArray
+from ...training.folds import Folds
+from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
+
+_MIN_DEPENDENCE = 2.0**-12
+"""A feature is collinear if the diagonal of P^4 is above this. For two features, that is a variance below 6 e."""
+_MIN_UNEVENNESS = 2.0**-6
+
+
+def with_constant(x: Array) -> Array:
+    """Return the features, followed by a column of ones for the intercept."""
+    return ops.concatenate([x, x[..., :1] * 0 + 1])
+
+
+def diagonal(matrix: Array) -> Array:
+    """Return the diagonal of the last two axes."""
+    places = np.arange(matrix.shape[-1])
+    return matrix[..., places, places]
+
+
+@dataclass(frozen=True)
+class _Products:
+    gain: int
+
+    def add(self, totals: Array, x: Array, is_real: PublicArray) -> dict[str, Array]:
+        return {"totals": totals + ops.gram(with_constant(x) * is_real) * self.gain}
+
+
+def second_moments(data: Folds, features: int) -> Stored:
+    """Return each fold's mean of every product of two columns of `with_constant`, as fine values."""
+    products = _Products(sum_gain(int(data.sizes.max())))
+    totals = data.engine.constant(np.zeros((len(data), 1, features + 1, features + 1)))
+    block_rows = min(max(2**26 // math.prod(totals.shape), 128), 8192)
+    for rows, is_real in data.blocks(block_rows):
+        totals = data.engine.run(products.add, totals, rows[..., :features], is_real)["totals"]
+    return data.engine.run(scaled, totals, FINE / products.gain / data.sizes[..., None, None])["values"]
+
+
+def moments_whitener(size: int, ridge: float) -> Whitener:
+    """Return the whitener for moments plus a ridge. Its `min_eigenvalue` is that ridge, or the least that works."""
+    # No eigenvalue is above the trace, and a fold's rows may spread more than the whole table's.
+    whitener = Whitener(size, max_entry=MAX_MEAN + ridge, max_eigenvalue=2 * size + ridge)
+    return replace(whitener, min_eigenvalue=max(ridge, whitener.min_ridge))
+
+
+def _centred(moments: Array) -> dict[str, Array]:
+    fine_means = ops.within(moments[..., :-1, -1:], MAX_MEAN * FINE)
+    means, rest = split_fine(fine_means)
+    covariance = moments[..., :-1, :-1] - means * fine_means.mT - rest * means.mT
+    return {"means": means, "covariance": covariance}
+
+
+@dataclass(frozen=True)
+class _Dependencies:
+    whitener: Whitener
+
+    def project(self, whitening: Array) -> dict[str, Array]:
+        root = ops.within(whitening * np.array(math.sqrt(self.whitener.min_eigenvalue)), 2)
+        return {"projection": ops.gram(root.mT)}
+
+    def flag(self, projection: Array) -> dict[str, Array]:
+        # Squaring P drops the directions that are merely weak.
+        sharp = ops.within(ops.gram(ops.within(projection, 2)), 2)
+        squares = sharp * sharp
+        dependence = squares.sum(-1)
+        # A column's categories add up to 1. That alone makes each row of P equal to its diagonal, or else zero.
+        unevenness = dependence * diagonal(sharp) - (squares * sharp).sum(-1)
+        return {
+            "collinear": ops.negative(_MIN_DEPENDENCE - dependence),
+            "entangled": ops.negative(_MIN_UNEVENNESS - unevenness),
+        }
+
+
+class Design(NamedTuple):
+    """What a linear model needs to know of each fold's features."""
+
+    means: Stored
+    """[folds, 1, features, 1]."""
+    covariance: Stored
+    """As fine values."""
+    whitener: Whitener
+    whitening: Stored
+    """That of the covariance plus the ridge."""
+    projection: Stored
+    """P, which projects on the features' dependencies."""
+
+    @classmethod
+    def of(cls, data: Folds, features: int, ridge: float = 0.0) -> Self:
+        """Read the rows once. A direction whose variance is not well above `ridge` counts as a dependency."""
+        engine = data.engine
+        centred = engine.run(_centred, second_moments(data, features))
+        whitener = moments_whitener(features, ridge)
+        whitening = whitener.whiten(engine, centred["covariance"], np.eye(features) * whitener.min_eigenvalue)
+        projection = engine.run(_Dependencies(whitener).project, whitening)["projection"]
+        return cls(centred["means"], centred["covariance"], whitener, whitening, projection)
+
+    def flags(self, data: Folds) -> Values:
+        """Return two flags for each feature of the first fold.
+
+        "collinear" says that it is part of a dependency. "entangled" says that this is not just one column's
+        categories, which add up to 1.
+        """
+        return data.engine.run(_Dependencies(self.whitener).flag, self.projection[0, 0])

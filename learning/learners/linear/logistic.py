@@ -1,0 +1,200 @@
+"""Logistic regression, which is multinomial for more than two classes.
+
+Newton's method fits it. A user who sets the size of a batch, a learning rate or a momentum gets descent on batches
+instead. That is quicker on a very long table, but nothing checks that it has converged. Each of its gradients is
+multiplied by the inverse of the columns' second moments, or it would crawl where columns are correlated.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ....schemas.errors import InputError
+from ....schemas.jobs import ReleasePolicy
+from ....schemas.wording import option, phrase
+from ....sharing import logistic, ops
+from ....sharing.engine import Stored, Values
+from ....sharing.ops import Array
+from ...columns import TableShape, Units
+from ...training.folds import Folds
+from ..base import Fit, Schedule
+from ..descent import DescentState, Gradient
+from .base import Linear, LinearOptions
+from .curvature import Curvature, affordable_curvature
+from .design import moments_whitener, second_moments
+from .findings import Findings, as_released
+from .newton import MAX_COEFFICIENT, Newton
+
+if TYPE_CHECKING:
+    from ...training.stepping import Stepper
+
+_DESCENT_OPTIONS = ("batch_size", "learning_rate", "momentum")
+_RIDGE = 2.0**-8
+"""Added to the moments before inverting, because one-hot columns make them singular."""
+_EXACT_STEPS = 50
+_ROUGH_STEPS = 500
+_SIGMOIDS_PER_CLASS = 5  # what a softmax costs
+
+
+class LogisticState(DescentState):
+    inverse: Array
+    """The inverse of the columns' second moments."""
+    average: Array
+    """The running mean of the parameters."""
+
+
+def _inverse(whitening: Array) -> dict[str, Array]:
+    return {"inverse": ops.gram(ops.within(whitening, 2 / math.sqrt(_RIDGE)).mT)}
+
+
+class Logistic(Linear[LogisticState]):
+    """Logistic regression with a ridge penalty. Of two classes, one mirrors the other, which halves the work."""
+
+    solver: Literal["descent", "newton"] = "descent"
+
+    @classmethod
+    def own_settings(cls, options: LinearOptions, shape: TableShape, policy: ReleasePolicy) -> dict[str, Any]:
+        of_descent = [name for name in _DESCENT_OPTIONS if name in options.model_fields_set]
+        if of_descent and options.class_weight:
+            raise InputError(
+                phrase("With {class_weight}, logistic regression uses all rows in every step."),
+                field=of_descent[0],
+                remedy=phrase("Leave out {}.", option(of_descent[0])),
+            )
+        return {
+            "solver": "descent" if of_descent else "newton",
+            "multinomial": shape.outputs > 2,
+            "momentum": options.momentum,
+            # This is scikit-learn's C = 1. Without it, separable classes have no finite coefficients.
+            "decay": 1 / shape.rows if options.decay is None else options.decay,
+        }
+
+    @property
+    def takes_all_rows(self) -> bool:
+        return self.solver == "newton"
+
+    @property
+    def _curvature(self) -> Curvature:
+        return affordable_curvature(self.features, self.outputs, self.models)
+
+    def default_batch_size(self) -> int:
+        if self.takes_all_rows:
+            return super().default_batch_size()
+        return max(128, min(4096, 100_000 // self.batch_work_per_row))
+
+    def default_steps(self) -> int:
+        if self.takes_all_rows:
+            return _EXACT_STEPS if self.outputs == 2 else _ROUGH_STEPS
+        return max(300, 4 * self.steps_per_epoch)
+
+    def default_learning_rate(self) -> float:
+        if self.takes_all_rows:
+            return super().default_learning_rate()
+        # A batch is noisy where it has few rows for each feature.
+        caution = min(1.0, self.batch_size / min(self.rows, 8 * self.features))
+        return 6.0 * max(0.2, self.batch_size / self.rows) * caution
+
+    @property
+    def work_per_row(self) -> int:
+        return super().work_per_row + ((_SIGMOIDS_PER_CLASS - 1) * self.outputs if self.multinomial else 0)
+
+    @property
+    def parameter_limit(self) -> float:
+        return 2 * MAX_COEFFICIENT if self.takes_all_rows else super().parameter_limit
+
+    def check(self) -> None:
+        super().check()
+        fits_newton = self.outputs >= 2 and self.multinomial == (self.outputs > 2)
+        if not (fits_newton if self.takes_all_rows else not self.balanced):
+            raise InputError("The job's settings do not fit its learner.")
+
+    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+        if not self.takes_all_rows:
+            return super().optimise(stepper, should_stop)
+        newton = Newton(self._curvature, self.decay, self.steps, self.outputs if self.balanced else 0)
+        parameters, flags = newton.fit(stepper, should_stop, diagnose=self.is_returned)
+        return {"parameters": parameters} | as_released(stepper.data.engine, self.features, flags)
+
+    def _errors(self, sums: Array, y: Array) -> Array:
+        if self.multinomial:
+            return logistic.softmax(sums) - y
+        if self.takes_all_rows:  # its scores can lie beyond the quick sigmoid's range
+            errors = logistic.probability(sums[..., 1:]) - y[..., 1:]
+            return ops.concatenate([-errors, errors])
+        return super()._errors(sums, y)
+
+    def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
+        findings = Findings(released, units)
+        warnings = [
+            *findings.collinearity(is_penalised=bool(self.decay)),
+            *findings.separation(is_penalised=bool(self.decay)),
+            *findings.convergence(was_cut_short=self.steps < self.default_steps()),
+        ]
+        if not self.takes_all_rows:
+            warnings.append(
+                "Descent on batches does not check that the slopes have converged. Newton's method does, and is used "
+                "unless a batch size, a learning rate or a momentum is given."
+            )
+        return replace(fit, warnings=(*fit.warnings, *warnings))
+
+    # Descent on batches.
+
+    def _by_column(self, flat: Array) -> Array:
+        """Return flat parameters as [..., features + 1, outputs], with the bias last."""
+        return flat.reshape(*flat.shape[:-1], self.features + 1, self.outputs)
+
+    def preconditioned(self, gradient: Array, state: LogisticState) -> Array:
+        # A large batch's sum times the inverse would not fit the ring.
+        shrink = math.ceil(self.batch_size * min(self.features + 1, 256) / 4000)
+        shrunk = self._by_column(gradient) * np.array(1 / shrink)
+        inverse = ops.within(state["inverse"], 2 / _RIDGE)
+        return (inverse @ shrunk * shrink).reshape(*gradient.shape)
+
+    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
+        if self.outputs > 2:
+            return super().gradient(parameters, x, y)
+        weights = self._by_column(parameters)[..., 1:]
+        log_odds = x @ weights[..., :-1, :] + weights[..., -1:, :]
+        errors = ops.within(ops.sigmoid(log_odds) - y[..., 1:], 2)
+        gradient = ops.concatenate([x.mT @ errors, errors.sum(-2, keepdims=True)], -2)
+        return Gradient(self._mirrored(gradient), 2 * ops.gram(errors)[..., 0, 0])
+
+    def _mirrored(self, second_class: Array) -> Array:
+        """Return flat parameters for both classes, from the second one's."""
+        return ops.concatenate([-second_class, second_class]).reshape(*second_class.shape[:-2], self.size)
+
+    def initial_state(self, data: Folds, parameters: Stored) -> Values:
+        size = self.features + 1
+        ridge = _RIDGE + 4 * self.decay
+        moments = second_moments(data, self.features)
+        whitening = moments_whitener(size, ridge).whiten(data.engine, moments, np.eye(size) * ridge)
+        inverse = data.engine.run(_inverse, whitening)["inverse"]
+        return super().initial_state(data, parameters) | {"inverse": inverse, "average": parameters}
+
+    def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
+        """Return the rate, this step's weight in the running mean, and 1 if that mean is now the result.
+
+        On batches the rate stays, and the result is the mean of the second half's steps. Each row then weighs the
+        same, which leaves far less noise than a falling rate.
+        """
+        if batch_size == self.rows:
+            return {**super().schedule(step, steps, batch_size), "weight": 1.0, "last": 0}
+        return {
+            "rate": self.learning_rate / batch_size,
+            "weight": 1 / (1 + max(0, step - steps // 2)),
+            "last": int(steps > 1 and step == steps - 1),
+        }
+
+    def step(self, state: LogisticState, rows: Array, schedule: Schedule) -> tuple[LogisticState, Array]:
+        next_state, loss = super().step(state, rows, schedule)
+        average = ops.within(state["average"], self.parameter_limit)
+        average = average + (state["parameters"] - average) * schedule["weight"]
+        parameters = next_state["parameters"] + (average - next_state["parameters"]) * schedule["last"]
+        if self.outputs == 2:  # or the first class's rounding errors would add up unchecked
+            parameters = self._mirrored(self._by_column(parameters)[..., 1:])
+        next_state["average"] = average
+        next_state["parameters"] = parameters
+        return next_state, loss
