@@ -152,7 +152,7 @@ class MLPRegressor(_Regressor):
 
 @_takes_options_of("linear", "C", 1.0, task="classification", decay=None)
 class LogisticRegression(_Classifier):
-    """Logistic regression of each class against the rest.
+    """Logistic regression, which is multinomial for more than two classes.
 
     `C` applies to standardised columns, and `coef_` to the columns as given.
     """
@@ -174,7 +174,7 @@ class LogisticRegression(_Classifier):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return each class's log-odds, or of two classes the second's."""
+        """Return each class's score, or of two classes the second's log-odds."""
         scores = self._checked(X) @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from parties import ZERO_TEST_ROUNDS, compute, run_parties
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from warifu.learning.training.stacking import InputTable, stack_tables
 from warifu.schemas.errors import InputError, RangeError
-from warifu.sharing import ops, ring
+from warifu.sharing import logistic, ops, ring
 
 PLACE = 2.0**-16
 
@@ -263,3 +263,25 @@ def test_gram_matrix(workers, rows):
     for inner in (lambda x: x, lambda x: x * x, lambda x: x * np.array(0.3) + 1):
         value, _ = compute(lambda x, inner=inner: ops.gram(inner(x)), x, bound=1024, workers=workers)
         assert value == pytest.approx(ops.gram(inner(x)), abs=0.02)
+
+
+def test_probability_is_exact_to_its_last_places_at_any_log_odds(workers):
+    x = np.r_[spread(0, logistic.SCORE_LIMIT), grid(np.linspace(-40, 40, 2001))]
+    value, run = compute(logistic.probability, x, workers=workers)
+    assert np.abs(value - expit(x)).max() < 1e-4
+    assert 0 <= value.min() <= value.max() <= 1
+    assert run.rounds == 12 + ZERO_TEST_ROUNDS
+
+
+@pytest.mark.parametrize("log_odds", [-7, -12])
+def test_small_probability_has_no_bias(workers, log_odds):
+    value, _ = compute(logistic.probability, np.full(10_000, log_odds), bound=16, workers=workers)
+    assert value.mean() == pytest.approx(expit(log_odds), abs=1e-6)
+
+
+@pytest.mark.parametrize("classes", [3, 10])
+def test_softmax_at_any_scores(workers, classes):
+    scores = np.random.default_rng(0).permutation(spread(0, logistic.SCORE_LIMIT, 595)).reshape(-1, classes)
+    scores = np.r_[scores, grid(np.random.default_rng(0).normal(0, 3, (100, classes)))]
+    value, _ = compute(logistic.softmax, scores, workers=workers)
+    assert np.abs(value - softmax(scores, -1)).max() < 1.5e-4

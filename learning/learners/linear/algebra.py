@@ -31,6 +31,7 @@ MAX_MEAN = 8
 MAX_SOLUTION = 4096.0
 
 _MAX_FINE_OPERAND = 16.0
+_PIECE = 128
 _MIN_RIDGE = 2.0**-24
 _MARGIN = 0.9  # keeps values off the limits of their range checks, and the largest eigenvalue off zero
 _EVEN_ENOUGH = 0.995
@@ -56,7 +57,12 @@ def split_fine(fine: Array) -> tuple[Array, Array]:
 def fine_product(matrix: Array, fine: Array) -> Array:
     """Return matrix @ fine. Taken at once, that product would not fit the ring."""
     coarse, rest = split_fine(fine)
-    return ops.within(matrix @ coarse, MAX_SOLUTION) * FINE + ops.within(matrix @ rest, MAX_SOLUTION)
+    total = ops.within(matrix @ rest, MAX_SOLUTION)
+    # The engine would cut a long product up itself, but would round each piece before it is made fine.
+    for start in range(0, matrix.shape[-1], _PIECE):
+        piece = matrix[..., start : start + _PIECE] @ coarse[..., start : start + _PIECE, :]
+        total = total + ops.within(piece, MAX_SOLUTION) * FINE
+    return total
 
 
 def coarse_product(matrix: Array, fine: Array) -> Array:

@@ -61,7 +61,9 @@ _SEARCH_STEPS = 4
 _SEARCH_PENALTY = 1 / 64
 _MAX_SEARCHED_PENALTY = 2.0
 """In rows. Who asks for a heavier penalty wants no unpenalised slopes, and is too far from them for a few steps."""
-_MIN_SHIFT = 0.5
+_MIN_SQUARED_SHIFT = 0.2
+"""Summed over the rows. One separated row is shifted by 1 in each step."""
+_MAX_STEP = 16
 
 
 def _is_refreshed(step: int) -> bool:
@@ -130,7 +132,8 @@ class _Pass:
 
 def _is_uphill(fine_gradient: Array, stride: Array) -> Array:
     """Return, for each fold, whether the loss rises along a stride. The gradient is that of the log-likelihood."""
-    return ops.negative((fine_gradient * stride).sum((-2, -1), keepdims=True) + _LEVEL)
+    by_score = fine_product(stride.mT[..., None, :], fine_gradient.mT[..., None])
+    return ops.negative(by_score.sum(-3) + _LEVEL)
 
 
 def _at_rest(engine: Engine, coefficients: Stored) -> Values:
@@ -160,7 +163,7 @@ class _Update:
         if self.penalty:
             penalties = np.r_[np.full(self.curvature.columns - 1, self.penalty), 0][:, None]
             gradient = gradient - fine_multiple(trial, penalties)
-        overshot = _is_uphill(2 * gradient + state["start_gradient"], trial - start)
+        overshot = _is_uphill(gradient + state["start_gradient"] * 0.5, trial - start)
         halfway = (trial + start) * np.array(0.5)
 
         whitening = self.whitener.checked(whitening)
@@ -171,7 +174,7 @@ class _Update:
         solution = self._centred(ops.where(overshot, halfway, trial) + change)
         next_trial = solution
         if not self.curvature.is_exact:  # Nesterov's momentum, which starts again whenever it points uphill
-            stride = solution - state["solution"]
+            stride = ops.within(solution - state["solution"], MAX_SOLUTION)
             next_trial = solution + (1 - overshot) * (1 - _is_uphill(gradient, stride)) * stride * numbers["momentum"]
 
         is_moving = self.curvature.by_column(exceeds(whitened, numbers["tolerance"]))
@@ -195,14 +198,23 @@ class _Update:
         return coefficients - coefficients.sum(-1, keepdims=True) * np.array(1 / self.curvature.scores)
 
 
-def _shifting(change: Array, covariance: Array, projection: Array, to_shifts: PublicArray) -> dict[str, Array]:
-    """Flag the features whose step still shifts the rows' scores. Steps along a dependency shift none."""
-    slopes = ops.within(change[:-1], MAX_SOLUTION)
-    slopes = ops.clip(slopes - ops.within(projection, 2) @ slopes, 16)
-    variances = ops.within(diagonal(covariance), MAX_MEAN * FINE)[:, None]
-    squared_shifts = ops.within(slopes, 16) * (ops.within(slopes, 16) * variances * to_shifts)
-    shifting = is_any(ops.negative(1 - squared_shifts).sum(-1))
-    return {"separated": shifting, "goes_on": shifting.sum(0, keepdims=True)}
+def _shifting(change: Array, covariance: Array, min_part: PublicArray) -> dict[str, Array]:
+    """Flag the features through which a step still shifts the rows' scores.
+
+    With d for the slopes' step and C for the covariance, the mean squared shift is d.mT C d. A feature's part of that
+    is d_j (C d)_j. So a step along a dependency, which shifts no score, flags nothing.
+    """
+    steps = ops.within(change[:-1].mT, MAX_SOLUTION)
+    pulls = fine_product(ops.within(steps * np.array(1 / _MAX_STEP), MAX_SOLUTION / _MAX_STEP), covariance)
+    pulls = ops.within(ops.clip(pulls, FINE), FINE * 2)
+    steps = ops.within(ops.clip(steps, _MAX_STEP), _MAX_STEP * 2)
+    is_shifting = ops.negative(min_part - steps * pulls)
+    # When one category's slope grows, its column's others give way, since they add up to zero. They shift little.
+    own_pulls = steps * ops.within(diagonal(covariance), MAX_MEAN * FINE) * np.array(1 / _MAX_STEP)
+    is_leading = ops.negative((1 - 2 * ops.negative(steps)) * (own_pulls - 2 * pulls))
+    shifting, leading = is_any(is_shifting.sum(0)), is_any((is_shifting * is_leading).sum(0))
+    separated = ops.where(is_any(leading.sum(0, keepdims=True)), leading, shifting)
+    return {"separated": separated, "goes_on": shifting.sum(0, keepdims=True)}
 
 
 def _as_flags(moved: Array, overrun: Array) -> dict[str, Array]:
@@ -228,8 +240,8 @@ class _Solver:
             max_entry = 32 * MAX_MEAN
         else:
             self._pass = _Pass(curvature, sum_gain(rows), None)
-            max_entry = MAX_MEAN / 4
-        whitener = Whitener(curvature.size, max_entry + penalty, curvature.size * max_entry / 2 + penalty)
+            max_entry = MAX_MEAN / 2
+        whitener = Whitener(curvature.size, max_entry + penalty, (1 + curvature.size / 4) * max_entry + penalty)
         ridge = max(penalty, whitener.min_ridge)
         self._ridge = curvature.ridge(ridge)
         # The intercept has no penalty, so it can curve less than any slope.
@@ -307,15 +319,14 @@ class Newton:
         rows = int(data.sizes[0, 0])
         solver = _Solver(data, self.curvature, self.penalty * _SEARCH_PENALTY, weights)
         # In a long table, rounding alone shifts every row a little.
-        min_squared_shift = max(_MIN_SHIFT * _MIN_SHIFT, rows * 2.0**-18)
-        to_shifts = rows / min_squared_shift / FINE
+        min_squared_shift = max(_MIN_SQUARED_SHIFT / rows, 2.0**-18)
+        min_part = min_squared_shift * FINE / _MAX_STEP
         state = _at_rest(data.engine, fitted["solution"][:1])
         flags: Values = {}
         for _ in range(steps if self.penalty else 1):
             state = solver.step(state, refresh=True, momentum=0.0)
             stepper.report(1, fitted["loss"], rows)
-            moments = design.covariance[0, 0], design.projection[0, 0]
-            flags = data.engine.run(_shifting, state["change"][0, 0], *moments, to_shifts)
+            flags = data.engine.run(_shifting, state["change"][0, 0], design.covariance[0, 0], min_part)
             if not data.engine.decide(flags["goes_on"]):
                 break
         return flags["separated"]

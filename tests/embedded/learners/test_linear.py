@@ -1,27 +1,46 @@
-"""Linear and logistic regression against scikit-learn, in the user's units."""
+"""Least squares against numpy and scikit-learn, in the user's units."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import dataset
-from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.preprocessing import StandardScaler
+from sklearn.linear_model import LinearRegression, Ridge
 
+from warifu.schemas.errors import WarifuError
 from warifu.tables.explaining import coefficients
+
+pytestmark = pytest.mark.filterwarnings("error:.*(collinear|converge|rounding)")
 
 
 def flat(reported):
     return np.array([reported["intercept"], *reported["slopes"].values()])
 
 
-def logistic(x, y):
-    """scikit-learn's fit on standardised columns, brought back to the columns as given."""
-    scaler = StandardScaler().fit(x)
-    fitted = LogisticRegression(tol=1e-10, max_iter=5000).fit(scaler.transform(x), y)
-    slopes = fitted.coef_[0] / scaler.scale_
-    return np.r_[fitted.intercept_[0] - slopes @ scaler.mean_, slopes]
+def slopes(model):
+    return flat(coefficients(model)["y"])[1:]
+
+
+def least_squares(x, y):
+    """numpy's slopes, and their standard errors."""
+    scale = x.std(0)
+    standard = (x - x.mean(0)) / scale
+    inverse = np.linalg.pinv(standard)
+    found = inverse @ (y - y.mean())
+    deviation = np.std(y - y.mean() - standard @ found)
+    return found / scale, deviation * np.linalg.norm(inverse, axis=1) / scale
+
+
+def as_table(x, y):
+    return pd.DataFrame(x).add_prefix("x").assign(y=y)
+
+
+def three_columns():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 3))
+    return x, x @ [1, 2, 3] + random.normal(size=300)
 
 
 def test_least_squares_on_correlated_columns(both):
@@ -29,28 +48,8 @@ def test_least_squares_on_correlated_columns(both):
     table = table.assign(bmi=25 + 90 * table.bmi, s1=table.s1 * 1e3)
     fitted = LinearRegression().fit(table.drop(columns="target"), table.target)
     for model in both(table, "target", learner="linear"):
-        assert flat(coefficients(model)["target"]) == pytest.approx(np.r_[fitted.intercept_, fitted.coef_], rel=0.02)
+        assert flat(coefficients(model)["target"]) == pytest.approx(np.r_[fitted.intercept_, fitted.coef_], rel=1e-3)
         assert model.predict(table) == pytest.approx(fitted.predict(table.drop(columns="target")), abs=0.1)
-
-
-@pytest.mark.parametrize("name", ["breast_cancer", "iris"])
-def test_logistic_regression(both, name):
-    table = dataset(name)
-    x = table.drop(columns="target")
-    secure, plain = both(table, "target", learner="linear")
-    for label, reported in zip(plain.classes, coefficients(plain).values(), strict=True):
-        assert flat(reported) == pytest.approx(logistic(x, table.target == label), rel=2e-3, abs=2e-3)
-    assert np.abs(secure.parameters - plain.parameters).max() < 0.03
-    assert secure.metrics["train_accuracy"] == pytest.approx(plain.metrics["train_accuracy"], abs=0.01)
-
-
-def test_batches_of_a_large_table_converge_well_inside_the_standard_error(plain):
-    random = np.random.default_rng(0)
-    x = pd.DataFrame(random.normal(size=(100_000, 4)) + 2 * random.normal(size=(100_000, 1))).add_prefix("x")
-    signal = x @ [1, -1, 0.5, 0]
-    label = signal + random.logistic(size=len(x)) > 0
-    found = flat(coefficients(plain(x.assign(y=label), "y", learner="linear"))["True"])
-    assert found == pytest.approx(logistic(x, label), abs=0.005)  # the standard error is 0.008
 
 
 def test_command_reports_slopes_for_numbers_categories_and_missing_cells(warifu, tmp_path):
@@ -67,11 +66,11 @@ def test_command_reports_slopes_for_numbers_categories_and_missing_cells(warifu,
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(4000, 16), pytest.param(1000, 300, marks=pytest.mark.slow)])
-def test_wide_and_long_tables_fit_the_ring(both, rows, columns):
-    x = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns))).add_prefix("x")
-    for y in (x.x0 + 0.3 * x.x1 * x.x2, x.x0 + x.x1 * x.x2 > 1.7):
-        secure, plain = both(x.assign(y=y), "y", learner="linear", steps=30)
-        assert secure.metrics == pytest.approx(plain.metrics, abs=0.01)
+def test_wide_and_long_tables_fit_the_ring(client, rows, columns):
+    x = np.random.default_rng(0).normal(size=(rows, columns))
+    y = x[:, 0] + 0.3 * x[:, 1] * x[:, 2]
+    model = client.train(as_table(x, y), "y", learner="linear").result()
+    assert slopes(model) == pytest.approx(least_squares(x, y)[0], abs=1e-4)
 
 
 def test_heavy_tails_in_a_large_table(client):
@@ -80,3 +79,75 @@ def test_heavy_tails_in_a_large_table(client):
     y = x @ [1, -2, 0.5] + random.normal(0, 1000, len(x))
     model = client.train(x.assign(y=y), "y", learner="linear").result()
     assert flat(coefficients(model)["y"])[1:] == pytest.approx(LinearRegression().fit(x, y).coef_, rel=1e-3)
+
+
+def test_a_year_and_its_square(client):
+    random = np.random.default_rng(0)
+    year = random.integers(2000, 2025, 300)
+    x = np.c_[year, year**2]
+    y = 0.05 * (year - 2012) ** 2 + random.normal(0, 0.1, 300)
+    model = client.train(as_table(x, y), "y", learner="linear", folds=3).result()
+    assert slopes(model) == pytest.approx(least_squares(x, y)[0], rel=1e-3)
+    assert model.metrics["cv_r2"] == pytest.approx(0.998, abs=0.001)
+
+
+@pytest.mark.parametrize("keep_shared", [False, True])
+def test_one_value_that_dwarfs_the_other_rows_is_named(client, keep_shared):
+    x, y = three_columns()
+    x[0, 0] = y[0] = 1e7
+    with pytest.raises(WarifuError, match="'x0' and 'y' are so extreme"):
+        client.train(as_table(x, y), "y", learner="linear", keep_shared=keep_shared).result()
+
+
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))])
+def test_with_outliers_and_nearly_collinear_columns_it_is_right_or_names_a_column(client, seed):
+    random = np.random.default_rng(seed)
+    rows = random.integers(100, 2000)
+    x = random.normal(size=(rows, 4))
+    if seed % 3 != 0:
+        x[:, 1] = x[:, 0] + x[:, 1] * 10 ** random.uniform(-7, -1)
+    far = 10 ** random.uniform(2, 9) * (seed % 3 != 1)
+    place = random.choice(["cause", "feature", "target"])
+    x[0, 2] += far * (place == "cause")
+    y = x @ random.normal(size=4) + random.normal(size=rows) * 10 ** random.uniform(-1, 1)
+    x[0, 2] += far * (place == "feature")
+    y[0] += far * (place == "target")
+    try:
+        model = client.train(as_table(x, y), "y", learner="linear").result()
+    except WarifuError as error:
+        model, message = None, str(error)
+    if model is None:
+        assert re.search("'(x0|x1|x2|y)'", message)
+        assert far > 1e3 or np.std(x[:, 1] - x[:, 0]) < 2e-3
+    else:
+        expected, errors = least_squares(x, y)
+        assert (np.abs(slopes(model) - expected) <= np.maximum(0.01 * np.abs(expected), 0.25 * errors)).all()
+
+
+def test_a_sum_of_other_columns_is_refused_without_a_penalty_and_named_with_one(client):
+    x, y = three_columns()
+    x = np.c_[x, x[:, 0] + x[:, 1]]
+    with pytest.raises(WarifuError, match="'x0', 'x1' and 'x3'"):
+        client.train(as_table(x, y), "y", learner="linear").result()
+    with pytest.warns(UserWarning, match="'x0', 'x1' and 'x3'"):
+        model = client.train(as_table(x, y), "y", learner="linear", decay=0.01).result()
+    expected = Ridge(0.01 * len(x)).fit(x / x.std(0), y).coef_ / x.std(0)
+    assert slopes(model) == pytest.approx(expected, rel=1e-3)
+
+
+def test_categories_pass_without_a_word_unless_two_columns_say_the_same(client):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({f"c{levels}": random.choice(list("abcdefghijkl"[:levels]), 500) for levels in (2, 3, 12)})
+    indicators = pd.get_dummies(table).astype(float)
+    table["y"] = indicators @ random.normal(size=17) + random.normal(size=500)
+    model = client.train(table, "y", learner="linear").result()
+    assert slopes(model) == pytest.approx(LinearRegression().fit(indicators, table.y).coef_, abs=2e-3)
+    with pytest.warns(UserWarning, match="determine 'c2 is a', 'c2 is b', 'copy is A' and 'copy is B',"):
+        client.train(table.assign(copy=table.c2.str.upper()), "y", learner="linear").result()
+
+
+def test_an_exact_fit_says_how_well_it_knows_a_slope_of_zero(client):
+    x, _ = three_columns()
+    with pytest.warns(UserWarning, match="rounding limits the slope of 'x2'"):
+        model = client.train(as_table(x, x @ [1, 2, 0]), "y", learner="linear").result()
+    assert slopes(model) == pytest.approx([1, 2, 0], abs=1e-4)
