@@ -57,7 +57,7 @@ class Linear(Layers[LinearOptions, DescentStateT]):
     @property
     def is_returned(self) -> bool:
         """Whether these settings train the returned model, and not only those that cross-validate it."""
-        return True
+        return not self.fold_passes
 
     def default_batch_size(self) -> int:
         return self.rows

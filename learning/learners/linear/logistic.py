@@ -20,6 +20,7 @@ from ....sharing.engine import Stored, Values
 from ....sharing.ops import Array
 from ...columns import TableShape, Units
 from ...training.folds import Folds
+from ...training.resolution import FINEST_GAP
 from ..base import Fit, Schedule
 from ..descent import DescentState, Gradient
 from .base import Linear, LinearOptions
@@ -36,6 +37,7 @@ _RIDGE = 2.0**-8
 """Added to the moments before inverting, because one-hot columns make them singular."""
 _EXACT_STEPS = 50
 _ROUGH_STEPS = 500
+_MAX_LOG_ODDS = 1024  # a row with an extreme value can go beyond the range of the metrics
 _SIGMOIDS_PER_CLASS = 5  # what a softmax costs
 
 
@@ -105,6 +107,10 @@ class Logistic(Linear[LogisticState]):
     def parameter_limit(self) -> float:
         return 2 * MAX_COEFFICIENT if self.takes_all_rows else super().parameter_limit
 
+    @property
+    def finest_gap(self) -> float:
+        return FINEST_GAP
+
     def check(self) -> None:
         super().check()
         fits_newton = self.outputs >= 2 and self.multinomial == (self.outputs > 2)
@@ -125,6 +131,10 @@ class Logistic(Linear[LogisticState]):
             errors = logistic.probability(sums[..., 1:]) - y[..., 1:]
             return ops.concatenate([-errors, errors])
         return super()._errors(sums, y)
+
+    def log_odds(self, scores: Array) -> Array:
+        second = scores[..., 1:]
+        return ops.clip(second, _MAX_LOG_ODDS) if self.takes_all_rows else second
 
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         findings = Findings(released, units)
