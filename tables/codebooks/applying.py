@@ -52,13 +52,14 @@ def _own_names(sheet: Sheet, codebook: Codebook, path: str | os.PathLike[str]) -
     for name in sheet.columns:
         by_key[loose(name)].append(name)
     agreed_names = [tidy(field.name) for field in codebook.fields]
+    taken = set(agreed_names)
     mapped_keys = {loose(name) for field in codebook.fields for name in field.site.names}
     own_names = {}
     for name, field in zip(agreed_names, codebook.fields, strict=True):
         # A site's "weight" may be another thing than the agreed one, so its mapping counts first.
         found = [own for key in dict.fromkeys(map(loose, field.site.names)) for own in by_key[key]]
         if not found and loose(name) not in mapped_keys:
-            found = [name] if name in sheet.columns else [own for own in by_key[loose(name)] if own not in agreed_names]
+            found = [name] if name in sheet.columns else [own for own in by_key[loose(name)] if own not in taken]
         if len(found) > 1:
             raise InputError(
                 f"{sheet.source} has both {quoted(found[0])} and {quoted(found[1])} for {quoted(name)} in {path}.",

@@ -20,7 +20,7 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_READ_COLUMNS
 from ...schemas.wording import action, phrase
 from ..columns import category_key
-from ..reading.sheet import loose, quoted
+from ..reading.sheet import loose, quoted, tidy
 
 MAX_CODEBOOK_BYTES = 16 << 20
 MAX_LISTED_VALUES = 10_000
@@ -234,7 +234,7 @@ class Codebook(_Descriptor):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        _refuse_repeats("field", (field.name for field in self.fields))
+        _refuse_repeats("field", (tidy(field.name) for field in self.fields))
         _refuse_repeats("site's name", (name for field in self.fields for name in set(map(loose, field.site.names))))
         if unknown := set(self.primary_key) - {field.name for field in self.fields}:
             raise ValueError(f"the primary key {quoted(min(unknown))} is not a field")
