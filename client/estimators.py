@@ -1,7 +1,8 @@
 """scikit-learn estimators that train on shares. They scale their input themselves.
 
 An estimator's parameters are its learner's options, some under scikit-learn's names. None leaves one to warifu.
-`profile` names a cluster, and without it all parties run in this process.
+As in scikit-learn, they predict for any finite value. `profile` names a cluster,
+and without it all parties run in this process.
 """
 
 from collections.abc import Callable
@@ -76,7 +77,7 @@ class _Estimator(BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         table = _as_table(self._checked(X))
-        return self.model_.predict(table)
+        return self.model_.predict(table, extrapolate=True)
 
 
 EstimatorT = TypeVar("EstimatorT", bound=_Estimator)
@@ -131,7 +132,7 @@ class _Classifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         table = _as_table(self._checked(X))
-        return self.model_.predict_proba(table)
+        return self.model_.predict_proba(table, extrapolate=True)
 
 
 class _Regressor(RegressorMixin, _Estimator):
@@ -194,7 +195,7 @@ class _Clusterer(ClusterMixin, TransformerMixin, _Estimator):
         first_row = {name: column[0] for name, column in _as_table(x).items()}
         centres = explaining.centres(self.model_)
         self.cluster_centers_ = np.array([list((first_row | centre).values()) for centre in centres])
-        self.labels_ = self.model_.predict(_as_table(x))
+        self.labels_ = self.model_.predict(_as_table(x), extrapolate=True)
         self.inertia_ = float(np.square(x - self.cluster_centers_[self.labels_]).sum())
         return self
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import ops
 from .ops import Array, ArrayT
+from .tracing.secret import Secret
 
 SCORE_LIMIT = 2.0**20
 """The job fails on scores far beyond this."""
@@ -37,7 +38,7 @@ def probability(log_odds: Array) -> Array:
 
 def softmax(scores: ArrayT) -> ArrayT:
     """Return exp(scores) divided by its sum over the last axis. On shares the result adds up to 1 within 1e-4."""
-    if isinstance(scores, np.ndarray):
+    if not isinstance(scores, Secret):
         odds = np.exp(scores - scores.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)
     gaps = _highest(ops.within(scores, SCORE_LIMIT)) - scores

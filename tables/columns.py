@@ -98,6 +98,8 @@ class Number(Record):
     """The unit that a codebook declared, such as "mmol/L"."""
     percent: bool | None = None
     """Whether training saw it written like 25%, which is 0.25. None if that is not known."""
+    reach: Annotated[float, Field(gt=0)] | None = None
+    """A coarse bound on the size of its encoded values in training. None if that is not known."""
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray) -> Self:

@@ -1,19 +1,17 @@
-"""A trained model: how it predicts for a user's rows, and its safetensors file."""
+"""A trained model, and how it predicts for a user's rows."""
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from ..learning.learners.base import Explanation, Fit, Learner
 from ..learning.learners.registry import read_learner, settings_of
+from ..learning.programs.base import Figures
 from ..learning.programs.predict import QUERY_BOUND, decisions
 from ..schemas.errors import InputError
 from ..schemas.jobs import LearnerSettings
@@ -21,15 +19,16 @@ from ..schemas.wire import Id, Record
 from ..schemas.wording import phrase
 from .columns import Category, Number, Warn
 from .encoding import Encoding, encode
-from .files import write_whole
+from .extrapolation import check_near_training
+from .model_file import damaged, read_model_file, write_model_file
 from .reading.numbers import NumberReader
 from .reading.options import Reading
 from .reading.sheet import Sheet
 from .reading.sources import Source
 from .units import units_of
 
-FORMAT_VERSION = "1"
 _BLOCK_ROWS = 16_384
+_PROBABILITY_PLACES = 10
 
 
 class Report(Record):
@@ -110,9 +109,12 @@ class Model:
         fit = Fit(self.learner, self.parameters, self.metrics, self.report.shares)
         return self.learner.explain(fit, units_of(self.encoding))
 
-    def predict(self, rows: Source, **reading: Any) -> np.ndarray:
-        """Return a label, a value or a cluster's number for each row of a file or a DataFrame. Columns go by name."""
-        decided = self.decide(self.features(rows, Reading.checked(**reading)))
+    def predict(self, rows: Source, *, extrapolate: bool = False, **reading: Any) -> np.ndarray:
+        """Return a label, a value or a cluster's number for each row of a file or a DataFrame. Columns go by name.
+
+        A value far outside the training rows is an error, unless `extrapolate` allows it.
+        """
+        decided = self.decide(self.features(rows, Reading.checked(**reading), extrapolate=extrapolate))
         match self.encoding.target:
             case Number() as target:
                 return target.decode(decided)
@@ -121,14 +123,55 @@ class Model:
             case None:
                 return decided
 
-    def predict_proba(self, rows: Source, **reading: Any) -> np.ndarray:
+    def predict_proba(self, rows: Source, *, extrapolate: bool = False, **reading: Any) -> np.ndarray:
         """Return each row's probability of each of `classes`."""
-        return self.probabilities(self.features(rows, Reading.checked(**reading)))
+        return self.probabilities(self.features(rows, Reading.checked(**reading), extrapolate=extrapolate))
 
-    def features(self, rows: Source, reading: Reading, warn: Warn = python_warning) -> np.ndarray:
+    def predict_table(
+        self,
+        rows: Source,
+        *,
+        keep: Sequence[str] = (),
+        extrapolate: bool = False,
+        warn: Warn = python_warning,
+        **reading: Any,
+    ) -> Figures:
+        """Return the table that the command prints: the columns to `keep`, the prediction, and any probabilities."""
+        keep = [keep] if isinstance(keep, str) else list(keep)
+        sheet, numbers = self.encoding.read(rows, Reading.checked(**reading), keep)
+        predicted = self._predicted_columns(self._encode(sheet, numbers, warn, extrapolate))
+        for name in keep:
+            if name in predicted:
+                cause = phrase("{keep} cannot name {!r}, because the predictions have a column of that name.", name)
+                raise InputError(cause, field="keep")
+        return Figures({name: sheet.original_text(name) for name in keep} | predicted)
+
+    def _predicted_columns(self, features: np.ndarray) -> dict[str, list[Any]]:
+        decided = self.decide(features)
+        target = self.encoding.target
+        if not isinstance(target, Category):
+            return {"prediction": (target.decode(decided) if target else decided).tolist()}
+        columns: dict[str, list[Any]] = {"prediction": [target.categories[code] for code in decided]}
+        if not self.kept_as:
+            probabilities = self.probabilities(features)
+            columns["probability"] = probabilities.max(-1).round(4).tolist()
+            for label, column in zip(target.categories, probabilities.T, strict=True):
+                # Rare outcomes need more places than the winning label does.
+                columns[f"probability_{label}"] = column.round(_PROBABILITY_PLACES).tolist()
+        return columns
+
+    def features(
+        self, rows: Source, reading: Reading, warn: Warn = python_warning, extrapolate: bool = False
+    ) -> np.ndarray:
         """Read and encode a user's rows, for the methods below."""
         sheet, numbers = self.encoding.read(rows, reading)
-        features = encode_features(self.learner, self.encoding, sheet, numbers, warn)
+        return self._encode(sheet, numbers, warn, extrapolate)
+
+    def _encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn, extrapolate: bool) -> np.ndarray:
+        features = encode(self.encoding.inputs, sheet, numbers, warn)
+        if not extrapolate:
+            check_near_training(features, self.encoding, self.learner.rows, sheet)
+        features = clipped(self.learner, features)
         if self.kept_as:
             check_for_shares(features, self.encoding, sheet)
         return features
@@ -160,46 +203,40 @@ class Model:
         facts = _Metadata(
             training=settings_of(self.learner), encoding=self.encoding, report=self.report, kept_as=self.kept_as
         )
-        metadata = {"format": "warifu", "format_version": FORMAT_VERSION, "model": facts.model_dump_json()}
-        arrays = {} if self.kept_as else {name: array.copy() for name, array in self.arrays.items()}
-        write_whole(Path(path), save(arrays, metadata))
+        write_model_file(path, facts.model_dump_json(), {} if self.kept_as else self.arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that `save` wrote. A model in shares needs `Client.load` to predict."""
-        damaged = InputError(
-            f"{path} is not a warifu model, or it is damaged.", remedy=phrase("Name a file that {out} wrote.")
-        )
-        if not Path(path).is_file():
-            raise InputError(f"There is no model file {path}.")
+        description, arrays = read_model_file(path)
         try:
-            with safe_open(os.fspath(path), "numpy") as file:
-                metadata = file.metadata() or {}
-                if metadata["format"] == "warifu" and metadata["format_version"] != FORMAT_VERSION:
-                    raise InputError(f"{path} has a newer format than this warifu reads.", remedy="Upgrade warifu.")
-                facts = _Metadata.model_validate_json(metadata["model"])
-                learner = read_learner(facts.training)
-                learner.check()
-                layout = {} if facts.kept_as else learner.layout
-                arrays = {name: file.get_tensor(name) for name in layout}
-        except (SafetensorError, ValidationError, KeyError, OSError, TypeError):
-            raise damaged from None
+            facts = _Metadata.model_validate_json(description)
+            learner = read_learner(facts.training)
+        except ValidationError:
+            raise damaged(path) from None
+        learner.check()
+        layout = {} if facts.kept_as else learner.layout
         encoding = facts.encoding
         if (
             {name: array.shape for name, array in arrays.items()} != layout
             or (len(encoding.features), len(encoding.outputs)) != (learner.features, learner.outputs)
             or not all(np.isfinite(array).all() for array in arrays.values())
         ):
-            raise damaged
+            raise damaged(path)
         parameters = None if facts.kept_as else learner.pack_arrays(arrays)
         return cls(learner, encoding, facts.report, parameters, facts.kept_as)
+
+
+def clipped(learner: Learner, features: np.ndarray) -> np.ndarray:
+    """Return encoded rows as the learner takes them."""
+    return features.clip(-learner.input_limit, learner.input_limit)
 
 
 def encode_features(
     learner: Learner, encoding: Encoding, sheet: Sheet, numbers: NumberReader, warn: Warn
 ) -> np.ndarray:
     """Return a sheet's rows as the learner takes them."""
-    return encode(encoding.inputs, sheet, numbers, warn).clip(-learner.input_limit, learner.input_limit)
+    return clipped(learner, encode(encoding.inputs, sheet, numbers, warn))
 
 
 def check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) -> None:

@@ -28,6 +28,8 @@ _OPERATORS = {
     np.tanh: "Tanh",
     np.maximum: "Max",
     np.minimum: "Min",
+    np.absolute: "Abs",
+    np.log: "Log",
 }
 _INPUT_TYPES = {"numbers": TensorProto.DOUBLE, "categories": TensorProto.STRING}
 
@@ -53,6 +55,9 @@ class _Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         return self.apply("Constant", value=numpy_helper.from_array(array)).name
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Self:
+        if ufunc is np.logaddexp:  # ONNX's Softplus is not offered for float64
+            one, other = inputs
+            return np.maximum(one, other) + np.log(1 + np.exp(-abs(one - other)))
         return self.apply(_OPERATORS[ufunc], *inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Self:
@@ -63,6 +68,9 @@ class _Tensor(np.lib.mixins.NDArrayOperatorsMixin):
 
     def sum(self, axis: int, keepdims: bool) -> Self:
         return self.apply("ReduceSum", self, np.array([axis]), keepdims=keepdims)
+
+    def max(self, axis: int, keepdims: bool) -> Self:
+        return self.apply("ReduceMax", self, np.array([axis]), keepdims=keepdims)
 
     def column(self, index: int) -> Self:
         return self.apply("Gather", self, np.array([index]), axis=1)
@@ -130,6 +138,10 @@ def to_onnx(model: Model) -> bytes:
         helper.make_tensor_value_info("prediction", prediction_type, ["rows"]),
         helper.make_tensor_value_info("scores", TensorProto.DOUBLE, ["rows", "outputs"]),
     ]
+    if isinstance(model.encoding.target, Category):
+        probabilities: Any = model.learner.probabilities(scores)
+        nodes.append(helper.make_node("Identity", [probabilities.name], ["probabilities"]))
+        outputs.append(helper.make_tensor_value_info("probabilities", TensorProto.DOUBLE, ["rows", "outputs"]))
     exported = helper.make_model(
         helper.make_graph(nodes, f"warifu {model.learner.name}", inputs, outputs),
         opset_imports=[helper.make_opsetid("", _OPSET)],

@@ -7,6 +7,7 @@ import numpy as np
 from ..learning.columns import Extent, Rescaling
 from .columns import Number
 from .encoding import EncodedTable, Encoding
+from .extrapolation import reach_of
 
 Extremes = Callable[[Number], tuple[float, float]]
 """Gives the lowest and the highest value of a standardised column."""
@@ -24,7 +25,9 @@ def rescaled_encoding(encoding: Encoding, extremes: Extremes, rescale: Rescale) 
         low, high = extremes(column)
         shift, stretch = rescale(Extent(low, high, widest / max(column.unit, widest * 1e-100)))
         numbers[name] = column.replace(
-            centre=float(column.centre + shift * column.spread), spread=float(column.spread * stretch)
+            centre=float(column.centre + shift * column.spread),
+            spread=float(column.spread * stretch),
+            reach=float((reach_of(low, high) + abs(shift)) / stretch),
         )
     return encoding.replace(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
 
@@ -48,7 +51,7 @@ def rescaled_table(table: EncodedTable, rescale: Rescale) -> EncodedTable:
 
     encoding = rescaled_encoding(table.encoding, extremes, rescale)
     for old, new in zip(table.encoding.inputs, encoding.inputs, strict=True):
-        if isinstance(old, Number) and isinstance(new, Number) and old != new:
+        if isinstance(old, Number) and isinstance(new, Number) and (old.centre, old.spread) != (new.centre, new.spread):
             values[old.name] *= old.spread / new.spread
             values[old.name] += (old.centre - new.centre) / new.spread
     return EncodedTable(encoding, table.matrix, table.summary)

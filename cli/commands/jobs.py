@@ -64,11 +64,10 @@ def show(context: typer.Context, job: JobId, as_json: Json = False) -> None:
 def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = None, as_json: Json = False) -> None:
     """Wait for a job, and open its result."""
     from ...client import FederatedJob
-    from ...tables.files import check_writable
+    from ...tables.files import check_outputs
     from ..outcome import collect, collect_federated
 
-    for path in filter(None, (out, plot)):
-        check_writable(path)
+    check_outputs([out, plot])
     with cluster_client(context) as client:
         found = client.job(job)
         if isinstance(found, FederatedJob):

@@ -15,10 +15,8 @@ from ..display import printable, say, show, show_json, spreadsheet_text
 from ..options import Json, cluster_beside, profile_of, with_reading
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from ...learning.learners.fuzzy import Rule
-    from ...tables.model import Model
+    from ...learning.programs.base import Figures
 
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 
@@ -26,30 +24,17 @@ _MAX_CONDITIONS = 5
 _MIN_RULE_FRACTION = 0.002
 
 
-def _predictions(model: "Model", features: "np.ndarray") -> dict[str, list[Any]]:
-    """Return the columns that `predict` prints."""
-    from ...tables.columns import Number
-
-    decided = model.decide(features)
-    target = model.encoding.target
-    if isinstance(target, Number):
-        return {"prediction": target.decode(decided).tolist()}
-    if not target:
-        return {"prediction": decided.tolist()}
-    columns = {"prediction": [target.categories[code] for code in decided]}
-    if not model.kept_as:
-        columns["probability"] = model.probabilities(features).max(-1).round(4).tolist()
-    return columns
-
-
-def _as_csv(columns: dict[str, list[Any]], on_terminal: bool) -> str:
-    """Return predictions as CSV, with labels that neither a spreadsheet nor a terminal would run."""
-    labels = {label for label in columns["prediction"] if isinstance(label, str)}
-    safe = {label: printable(spreadsheet_text(label)) if on_terminal else spreadsheet_text(label) for label in labels}
-    columns = columns | {"prediction": [safe.get(value, value) for value in columns["prediction"]]}
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    return text.getvalue()
+def _as_csv(table: "Figures", on_terminal: bool) -> str:
+    """Return predictions as CSV, with text that neither a spreadsheet nor a terminal would run."""
+    columns = [[name, *cells] for name, cells in table.columns.items()]
+    texts = {cell for column in columns for cell in column if isinstance(cell, str)}
+    safe = {text: printable(spreadsheet_text(text)) if on_terminal else spreadsheet_text(text) for text in texts}
+    # A carriage return ends a line for many readers, and the csv module quotes only its own line ending.
+    quoting = csv.QUOTE_NONNUMERIC if any("\r" in text for text in safe.values()) else csv.QUOTE_MINIMAL
+    output = io.StringIO()
+    rows = zip(*([safe.get(cell, cell) for cell in column] for column in columns), strict=True)
+    csv.writer(output, lineterminator="\n", quoting=quoting).writerows(rows)
+    return output.getvalue()
 
 
 @with_reading
@@ -59,13 +44,19 @@ def predict(
     data: Annotated[Path, typer.Argument(help="Rows with the columns that the model knows.", show_default=False)],
     *,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, not to standard output.")] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy a column into the output. Repeatable."),
+    ] = None,
+    extrapolate: Annotated[
+        bool, typer.Option("--extrapolate", help="Predict also for values far outside the training rows.")
+    ] = False,
     reading: dict[str, Any],
     as_json: Json = False,
 ) -> None:
-    """Label new rows: one line of CSV for each, in order."""
+    """Predict for new rows: one line of CSV for each, in order."""
     from ...client import connect
     from ...tables.files import check_writable, write_whole
-    from ...tables.reading.options import Reading
 
     if out:
         check_writable(out, model, data)
@@ -74,19 +65,18 @@ def predict(
     if not profile and embedded_profile.is_dir():
         profile = embedded_profile
     with connect(profile) as client:
-        loaded = client.load(model)
-        features = loaded.features(data, Reading.checked(**reading), say)
-        columns = _predictions(loaded, features)
+        table = client.load(model).predict_table(data, keep=keep or (), extrapolate=extrapolate, warn=say, **reading)
+    rows = len(table.columns["prediction"])
     if out:
-        write_whole(out, _as_csv(columns, on_terminal=False).encode())
+        write_whole(out, _as_csv(table, on_terminal=False).encode())
     if out and as_json:
-        show_json({"rows": len(features)})
+        show_json({"rows": rows})
     elif out:
-        say(f"Wrote {len(features):,} predictions to {out}.")
+        say(f"Wrote {rows:,} predictions to {out}.")
     elif as_json:
-        show_json([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+        show_json(table.records())
     else:
-        sys.stdout.write(_as_csv(columns, sys.stdout.isatty()))
+        sys.stdout.write(_as_csv(table, sys.stdout.isatty()))
 
 
 def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:

@@ -94,11 +94,10 @@ def add(
     """As the admin, add the gateway that a card describes."""
     from ...local.organisations import PartyCard, write_definitions
     from ...party.keys import fingerprint
-    from ...tables.files import check_writable, write_whole
+    from ...tables.files import check_outputs, write_whole
 
     newcomer = PartyCard.read(card)
-    check_writable(out, card)
-    check_writable(definitions, card)
+    check_outputs([out, definitions], card)
     with cluster_client(context) as client:
         signed = client.gateways.add(newcomer.member())
         write_whole(out, signed.pack())

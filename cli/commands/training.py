@@ -53,15 +53,14 @@ def train(
 ) -> None:
     """Train a model on tables that no server can read. Several are pooled."""
     from ...client import connect
-    from ...tables.files import check_writable
+    from ...tables.files import check_outputs
     from ..outcome import collect
 
     profile = profile_of(context)
     check_detach(detach, profile, protocol)
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
-    for path in filter(None, (out, plot)):
-        check_writable(path, *map(Path, data), *filter(None, [test]))
+    check_outputs([out, plot], *map(Path, data), *filter(None, [test]))
     if test and "folds" in options:
         raise InputError("Give --test or --folds, not both.")
     if "keep_shared" in options and not profile and protocol == "secure":

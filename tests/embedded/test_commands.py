@@ -39,7 +39,7 @@ def test_train_reports_on_standard_output_and_talks_on_standard_error(warifu, ir
     assert "Step 30 of 30, loss" in done.stderr
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
     with safe_open(tmp_path / "model.safetensors", "numpy") as file:
-        assert file.metadata()["format_version"] == "1"
+        assert file.metadata()["format_version"] == "2"
         assert file.get_tensor("weights_0").shape == (4, 32)
 
 
@@ -78,7 +78,7 @@ def test_python_gets_labels_of_its_own_type(labels):
 def test_unknown_category_missing_cell_and_absurd_number_get_an_answer_and_a_warning():
     model = plain_model({"x": [1, 2, 3, 4], "ward": list("aabb"), "target": list("ppqq")})
     with pytest.warns(UserWarning, match="row 2") as caught:
-        probabilities = model.predict_proba({"x": [1e308, None], "ward": ["A", "c"]})
+        probabilities = model.predict_proba({"x": [1e308, None], "ward": ["A", "c"]}, extrapolate=True)
     assert len(caught) == 2
     assert probabilities.sum(1) == pytest.approx(1)
 
@@ -93,7 +93,7 @@ def test_model_file_round_trips_and_a_damaged_one_is_refused(tmp_path):
         metadata = file.metadata()
     arrays = load_file(path)
     cases = [
-        (arrays, metadata | {"format_version": "2"}, "Upgrade"),
+        (arrays, metadata | {"format_version": "3"}, "Upgrade"),
         (arrays, {}, "not a warifu model"),
         (arrays | {"bias_0": np.zeros(2)}, metadata, "damaged"),
         (arrays | {"bias_0": arrays["bias_0"] * np.nan}, metadata, "damaged"),

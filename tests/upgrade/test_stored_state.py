@@ -60,6 +60,13 @@ def assert_same_arrays(path, released_path):
     np.testing.assert_equal(load_file(path), load_file(released_path))
 
 
+def without_class_probabilities(predictions):
+    """Return the JSON of `predict` without the columns that were added after the release."""
+    rows = json.loads(predictions)
+    as_released = [{name: row[name] for name in row if not name.startswith("probability_")} for row in rows]
+    return json.dumps(as_released, indent=2) + "\n"
+
+
 def assert_same_answers(rows, released_rows):
     """Compare a kept model's answers. Shares round at random, so a row on a boundary may change sides."""
     found = [row["prediction"] for row in rows]
@@ -170,7 +177,7 @@ def test_finished_job_gives_the_same_model(terminal, recorded, tmp_path, name):
     assert_same_arrays(model, terminal.folder / f"{name}.safetensors")
     if name in OPEN_JOBS:
         predictions = terminal.run(None, f"predict {model} new.csv --json").stdout
-        assert predictions == recorded["file_answers"][f"predict-{name}"]
+        assert without_class_probabilities(predictions) == recorded["file_answers"][f"predict-{name}"]
 
 
 @pytest.mark.parametrize("name", ["infemo", "own-class"])
@@ -220,7 +227,10 @@ def test_unfinished_job_fails_and_asks_to_be_submitted_again(terminal, recorded,
 
 @pytest.mark.parametrize("question", FILE_QUESTIONS)
 def test_model_file_answers_byte_for_byte_as_it_did(folder, recorded, question):
-    assert Terminal(folder).run(None, FILE_QUESTIONS[question]).stdout == recorded["file_answers"][question]
+    answer = Terminal(folder).run(None, FILE_QUESTIONS[question]).stdout
+    if question.startswith("predict"):
+        answer = without_class_probabilities(answer)
+    assert answer == recorded["file_answers"][question]
 
 
 @pytest.mark.parametrize("name", [*OPEN_JOBS, *PLAIN_JOBS])

@@ -74,7 +74,11 @@ def test_onnx_predicts_as_we_do(plain, settings, target):
         "numbers": table[columns["numbers"]].to_numpy(float),
         "categories": table[columns["categories"]].to_numpy(object),
     }
-    (predicted,), expected = session.run(["prediction"], feed), model.predict(table)
+    (predicted,) = session.run(["prediction"], feed)
+    expected = model.predict(table, extrapolate=True)
+    if model.encoding.task == "classification":
+        (probabilities,) = session.run(["probabilities"], feed)
+        assert probabilities == pytest.approx(model.predict_proba(table, extrapolate=True), abs=1e-9)
     assert predicted.tolist() == (
         pytest.approx(expected, rel=1e-6) if expected.dtype.kind == "f" else expected.tolist()
     )

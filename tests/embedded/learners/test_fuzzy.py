@@ -66,9 +66,11 @@ def test_grid_grows_until_the_threshold_is_reached(both, plain):
 def test_row_far_from_every_rule_gets_the_mean(client, plain):
     train, _ = sample(24, 0)
     far = {"x1": [50, -1e300], "x2": [1e6, 40]}
-    assert plain(train, "y", learner="fuzzy").predict(far) == pytest.approx(train["y"].mean(), abs=1e-4)
+    assert plain(train, "y", learner="fuzzy").predict(far, extrapolate=True) == pytest.approx(
+        train["y"].mean(), abs=1e-4
+    )
     shared = client.train(train, "y", learner="fuzzy", steps=20, keep_shared=True).result()
-    assert shared.predict(far) == pytest.approx(train["y"].mean(), abs=5e-3)
+    assert shared.predict(far, extrapolate=True) == pytest.approx(train["y"].mean(), abs=5e-3)
 
 
 def test_rules_in_the_users_units_give_the_models_answers(plain):

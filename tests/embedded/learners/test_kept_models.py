@@ -70,4 +70,4 @@ def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_m
 def test_row_too_far_for_shares_is_named(client):
     model = client.train(IRIS, "target", steps=10, keep_shared=True).result()
     with pytest.raises(InputError, match=r"row 2, column 'petal width \(cm\)'"):
-        model.predict(IRIS[:2].assign(**{"petal width (cm)": [1, 1e6]}))
+        model.predict(IRIS[:2].assign(**{"petal width (cm)": [1, 1e6]}), extrapolate=True)
