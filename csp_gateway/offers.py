@@ -108,7 +108,8 @@ def trouble_of(error: Exception) -> str:
 
 class _CachedCard(NamedTuple):
     offer: Offer
-    table_modified_ns: int | None
+    modified_ns: list[int]
+    """When the table and its codebook last changed."""
     card: "OfferCard"
 
 
@@ -165,12 +166,11 @@ class Offers:
 
     def card(self, task: str, offer: Offer) -> "OfferCard":
         """Return an offer's card. It is cached, since a user's request comes again while a large table is read."""
-        modified_ns = None
-        if offer.data and Path(offer.data).exists():
-            modified_ns = Path(offer.data).stat().st_mtime_ns
+        files = [Path(name) for name in (offer.data, *offer.codebook) if name]
+        modified_ns = [file.stat().st_mtime_ns for file in files if file.exists()]
         with self._lock:
             cached = self._cards.get(task)
-            if cached and task != SUGGEST and cached.offer == offer and cached.table_modified_ns == modified_ns:
+            if cached and task != SUGGEST and cached.offer == offer and cached.modified_ns == modified_ns:
                 return cached.card
             card, _ = self.describe(task, offer)
             self._cards[task] = _CachedCard(offer, modified_ns, card)

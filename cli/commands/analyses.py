@@ -11,6 +11,7 @@ import typer
 from ...learning.learners.options import RUNNING, TABLE
 from ...learning.programs.base import Analysis
 from ...schemas.errors import InputError
+from ...tables.pooling.options import Pooling
 from ..display import say, show, show_json
 from ..options import Json, option, profile_of, with_reading
 from ..signatures import Command, with_options
@@ -53,7 +54,7 @@ def announce(job: "Job[Any]", profile: str | None, detach: bool, as_json: bool) 
 def command_of(analysis: type[Analysis]) -> Command:
     """Return a command that runs a program on tables, and prints its result."""
 
-    @with_options(analysis.declared_options())
+    @with_options({**analysis.declared_options(), **Pooling.model_fields})
     @with_reading
     def command(
         context: typer.Context,

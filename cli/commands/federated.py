@@ -105,13 +105,12 @@ def federate(
     as_json: Json = False,
 ) -> None:
     """Train where the data lives, at the gateways that offer a task. Only sums of their updates are opened."""
-    from ...tables.files import check_writable
+    from ...tables.files import check_outputs
     from ..outcome import collect_federated, say_summary
 
     if detach and (out or plot):
         raise InputError("With --detach, leave out --out and --plot, and use `warifu job wait` later.", field="detach")
-    for path in filter(None, (out, plot)):
-        check_writable(path)
+    check_outputs([out, plot])
     with cluster_client(context) as client:
         job = client.federate(task, ignore=ignore or (), warn=say, **options)
         if job.summary:

@@ -8,6 +8,7 @@ import typer
 from ...learning.learners.options import TABLE, TESTING
 from ...learning.programs.train import Train
 from ...schemas.errors import InputError
+from ...tables.pooling.options import Pooling
 from ..display import progress_bar, say, show, show_json, show_table
 from ..options import Json, ModelOut, Plot, cluster_beside, option, profile_of, with_reading
 from ..signatures import with_options
@@ -32,7 +33,7 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
     return directory / ADMIN
 
 
-@with_options(Train.declared_options())
+@with_options({**Train.declared_options(), **Pooling.model_fields})
 @with_reading
 def train(
     context: typer.Context,

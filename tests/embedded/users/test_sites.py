@@ -198,3 +198,24 @@ def test_draft_maps_spellings_and_blesses_no_other_clash(warifu, tmp_path):
     assert (report["rows"], report["rows_without_target"]) == (2 * ROWS - 3, 3)
     assert "c.csv, row 2, column 'glucose'" in warifu("train", "a.csv", "c.csv", *train, status=2).stderr
     assert "would be lost" in warifu("codebook", "a.csv", "--out", "a.csv", status=2).stderr
+
+
+def test_one_flag_says_that_sites_differ(warifu, tmp_path):
+    for site in range(2):
+        patients(site).assign(died=[site, site + 1] * (ROWS // 2)).to_csv(tmp_path / f"{site}.csv", index=False)
+    train = ["train", "0.csv", "1.csv", "--target", "died", "--protocol", "plain", "--steps", 1]
+    assert "--sites-differ died" in warifu(*train, status=2).stderr
+    assert "3 categories" in warifu(*train, "--sites-differ", "died").stderr
+
+
+def test_corrected_codebook_takes_effect_at_a_running_gateway(world, tmp_path):
+    fields = AGREED | {"glucose": {"type": "number"}}
+    for number, factor in enumerate([1, 1, 18], 1):
+        table = patients(number)
+        table.glucose *= factor
+        book = write_codebook(tmp_path / f"{number}.json", fields)
+        world.offer(number, "corrected", data=str(world.file(table)), target="died", codebook=(str(book),))
+    with pytest.raises(InputError, match="another unit"):
+        world.admin.federate("corrected")
+    write_codebook(tmp_path / "3.json", fields, {"glucose": {"factor": 1 / 18}})
+    world.admin.federate("corrected", merges=1).result()
