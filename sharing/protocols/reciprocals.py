@@ -24,6 +24,7 @@ from .ordering import negative
 
 _MAX_SPAN = 2**24
 _ERROR_SCALE = 20
+_SPARE_BITS = 2
 _NEWTON_STEPS = 3
 _HALF_OCTAVE = 1.4142
 
@@ -35,6 +36,8 @@ _SPARE_HALF_OCTAVES = 0.1
 def reciprocal(x: Secret, low: float, high: float) -> Secret:
     """Return 1 / x within 3e-5 relatively, for x from `low` to `high`, which is at most 2^24 times `low`.
 
+    Beyond 2^22 times `low` the ring has no spare bits, and the error is up to 5e-5.
+
     A count is looked up in one round, at `high` dealt words each, and is taken as `low` where it is below
     that. Anything else takes eight rounds, and fails the job outside the range.
     """
@@ -45,12 +48,15 @@ def reciprocal(x: Secret, low: float, high: float) -> Secret:
         counts = np.arange(int(high) + 1)
         return lookup(1 / np.maximum(counts, low), x, scale)
 
-    guess = _first_guess(x, _edges(low, high), scale)
-    product_scale = PRECISION + scale
+    # Each step rounds the guess by up to its last place. Spare bits leave only the last rounding to count.
+    spare_bits = _SPARE_BITS if high / low <= _MAX_SPAN >> _SPARE_BITS else 0
+    guess = _first_guess(x, _edges(low, high), scale + spare_bits)
+    product_scale = PRECISION + scale + spare_bits
     excess = (x.stored().form() * guess).plus(-(1 << product_scale))
     error = _truncated(excess, product_scale - _ERROR_SCALE).times(-1)
-    for _ in range(_NEWTON_STEPS):
-        guess = _truncated(guess * error.plus(1 << _ERROR_SCALE), _ERROR_SCALE)
+    for steps_left in reversed(range(_NEWTON_STEPS)):
+        dropped_bits = _ERROR_SCALE if steps_left else _ERROR_SCALE + spare_bits
+        guess = _truncated(guess * error.plus(1 << _ERROR_SCALE), dropped_bits)
         error = _truncated(error * error, _ERROR_SCALE)
     return Secret(x.checks, guess, scale, bound=1.02 / low, precision=scale)
 
