@@ -23,6 +23,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.pop("WARIFU_PROFILE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each server that a test starts compiles all its source
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests' processes already fill the cores, and idle BLAS threads spin
 if CORES and XDIST_WORKER:
     # Embedded parties are threads, and passing the GIL between cores costs half as much again.

@@ -59,6 +59,7 @@ def test_detached_job_is_collected_later(warifu, profile, iris_csv, tmp_path):
     assert "job list" in warifu("--profile", profile, "job", "show", "0" * 16, status=2).stderr
 
 
+@pytest.mark.slow
 def test_cancelled_jobs_free_the_cluster(profile):
     with connect(profile) as client:
         endless = [client.train(dataset("iris"), "target", steps=ENDLESS_STEPS) for _ in range(3)]
@@ -81,6 +82,7 @@ def test_table_of_many_chunks_arrives_whole(profile):
     assert np.abs(secure.parameters - plain.parameters).max() < 5e-3
 
 
+@pytest.mark.slow
 def test_producer_example(profile, repository, tmp_path):
     environment = os.environ | {"WARIFU_PROFILE": str(profile)}
     command = [sys.executable, repository / "examples" / "producer.py"]

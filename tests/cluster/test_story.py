@@ -24,6 +24,7 @@ def test_three_hospitals_example(profile, repository):
     assert abs(pooled - concatenated) <= 1
 
 
+@pytest.mark.slow
 def test_an_owner_and_a_researcher_from_invitation_to_removal(warifu, profile, tmp_path):
     admin, ann, rex = (partial(warifu, "--profile", folder) for folder in (profile, "ann", "rex"))
     dataset("iris").rename(columns={"target": TARGET}).to_csv(tmp_path / "iris.csv", index=False)

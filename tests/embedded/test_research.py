@@ -14,6 +14,7 @@ from warifu.research.papers.hpso_paper import Method
 
 
 @pytest.mark.parametrize("learner", ["mlp", "fuzzy", "kmeans", "neural-gas"])
+@pytest.mark.slow
 def test_server_0_and_each_worker_rebuild_the_rows_under_the_papers_protocol(learner):
     findings = leak_test("sdcd", learner, None)
     assert [finding.party for finding in findings] == ["coordinator", "worker-1", "worker-2", "worker-3"]
@@ -28,6 +29,7 @@ def test_every_party_is_at_chance_under_the_secure_protocol(learner):
 
 
 @pytest.mark.parametrize("fault", ["reused-mask", "zero-masks", "collusion"])
+@pytest.mark.slow
 def test_a_broken_engine_is_found_out(fault):
     found = {finding.party: finding for finding in leak_test("secure", "mlp", fault)}
     leaking = found["coordinator + worker-1" if fault == "collusion" else "worker-1"]

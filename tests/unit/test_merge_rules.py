@@ -127,6 +127,7 @@ def test_co_op_is_algorithm_2():
 @settings(max_examples=150)
 @given(seed=st.integers(0, 2**31), strategy=st.sampled_from(["infemo", "fedavg", "co-op"]), too_few=st.booleans())
 @example(seed=0, strategy="infemo", too_few=True)
+@pytest.mark.slow
 def test_random_speeds_and_deaths_never_deadlock(seed, strategy, too_few):
     random = np.random.default_rng(seed)
     count = int(random.integers(3, 11))
@@ -162,6 +163,7 @@ def test_two_class_split_leaves_two_classes_to_the_last_pair():
 @pytest.mark.parametrize(
     ("split", "target", "early"), [("iid", 0.95, 0.9), ("dirichlet", 0.94, 0.9), ("two-classes", 0.83, 0.7)]
 )
+@pytest.mark.slow
 def test_infemo_reaches_its_targets_with_stragglers(split, target, early):
     scenario = Scenario(encode_table(dataset("digits"), "target"), 10, split, 2)
     run = scenario.run(FederatedOptions.checked())

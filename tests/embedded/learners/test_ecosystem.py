@@ -20,11 +20,13 @@ from warifu.tables.onnx_export import to_onnx
 
 # On shares two fits differ by their rounding, which the checks of repeatability do not allow.
 @parametrize_with_checks([getattr(estimators, name)(protocol="plain") for name in estimators.__all__])
+@pytest.mark.slow
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
 
+@pytest.mark.slow
 def test_secure_estimators_in_scikit_learns_tools():
     x, y = datasets.load_wine(return_X_y=True, as_frame=True)
     pipeline = make_pipeline(StandardScaler(), estimators.MLPClassifier(6, epochs=25, workers=2))

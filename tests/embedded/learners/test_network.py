@@ -33,6 +33,7 @@ def test_gradient_is_the_numerical_one(task, hidden):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", available("iris", "wine", "digits", "bcw", "diabetes"))
+@pytest.mark.slow
 def test_defaults_keep_up_with_scikit_learn(client, name):
     metric, peer, margin = (
         ("r2", Ridge(), 0.03) if name == "diabetes" else ("accuracy", MLPClassifier(random_state=0), 0.02)
@@ -47,8 +48,9 @@ def test_defaults_keep_up_with_scikit_learn(client, name):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [pytest.param("digits", {}, marks=pytest.mark.slow), ("diabetes", {}), ("wine", {"hidden": (8, 8), "steps": 60})],
+    [("digits", {}), ("diabetes", {}), ("wine", {"hidden": (8, 8), "steps": 60})],
 )
+@pytest.mark.slow
 def test_secure_training_matches_plain(client, name, settings):
     train, test = next(folds(name))
     secure, plain = (

@@ -141,7 +141,7 @@ def test_bad_combinations_are_named(plain, settings, message):
         plain(IRIS, "target", **settings)
 
 
-@pytest.mark.parametrize(("rows", "features"), [(10_000_000, 20), pytest.param(40_000, 600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("rows", "features"), [(10_000_000, 20), (40_000, 600)])
 @pytest.mark.parametrize(
     ("task", "settings"),
     [
@@ -152,6 +152,7 @@ def test_bad_combinations_are_named(plain, settings, message):
         ("clustering", {"learner": "neural-gas", "clusters": 3}),
     ],
 )
+@pytest.mark.slow
 def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, settings):
     """The dealer needs no data, so it can go through a job on a table that no test could hold."""
     link = Mock()

@@ -192,6 +192,7 @@ def test_slow_gateway_contributes_at_the_deadline(four):
 
 
 @pytest.mark.parametrize("party", ["coordinator", "worker-2", "gateway-2"])
+@pytest.mark.slow
 def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
     offer(four, "small1", "small2", "small3")
     job = four.admin.federate("task", merges=60)
@@ -232,6 +233,7 @@ def test_suggestions_are_learned_from_the_gateways_own_records(four):
     assert user.data.suggest()[-1].path == f"{user.name}/c"
 
 
+@pytest.mark.slow
 def test_pytorch_module_keeps_its_buffers_shapes_and_types(four, repository):
     pytest.importorskip("torch")
     for number, factory in enumerate(["first", "second", "third"], 1):

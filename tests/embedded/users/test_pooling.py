@@ -52,6 +52,7 @@ def thirds(table, by):
         ("wine", {"learner": "neural-gas", "clusters": 3, "steps": 30, "folds": 2}, "test_loss", 0.3),
     ],
 )
+@pytest.mark.slow
 def test_every_learner_does_as_well_as_on_the_concatenated_table(world, plain, name, settings, metric, tolerance):
     table = dataset(name)
     pooled = world.rex.train(stored(world, thirds(table, "target")), "target", test=table, **settings).result()
