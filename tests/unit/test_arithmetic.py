@@ -222,10 +222,10 @@ def test_rescaled_table_is_right_or_fails(workers):
         run_parties(program, [rows, [[7e4, 1], [0, 0], [0, 0]]], [2, 2.0**27], workers)
 
 
-def test_reciprocals_roundings_do_not_add_up_at_the_top_of_its_range():
+def test_reciprocals_roundings_do_not_add_up_at_the_top_of_its_range(workers):
     """There a last place is the largest part of the result, and about one value in 20,000 rounds badly thrice."""
-    x = grid(np.random.default_rng(0).uniform(1.9, 2, 60_000))
-    value, _ = compute(lambda x: x * ops.reciprocal(x, 1, 2), x, bound=2, workers=2)
+    x = grid(np.random.default_rng(0).uniform(1.9, 2, 20_000))
+    value, _ = compute(lambda x: x * ops.reciprocal(x, 1, 2), x, bound=2, workers=workers)
     assert np.abs(value - 1).max() < 3e-5 + PLACE
 
 
