@@ -1,6 +1,6 @@
 """Times reading and encoding a large CSV file, each run in a process of its own.
 
-    python benchmarks/reading.py [--rows N] [--against PYTHON]
+    python benchmarks/reading.py [--rows N] [--decimals N] [--against PYTHON]
 
 `--against` names the interpreter of another installation, such as the last release, to time on the same file.
 """
@@ -29,10 +29,10 @@ print(json.dumps({"wall": wall, "cpu": cpu, "peak": peak, "shape": table.matrix.
 """
 
 
-def write_table(path: Path, rows: int) -> None:
+def write_table(path: Path, rows: int, decimals: int) -> None:
     """Write 30 columns: measures, some with gaps, counts, categories and a class."""
     random = np.random.default_rng(0)
-    columns = {f"measure{n}": pa.array(random.normal(50, 20, rows).round(3)) for n in range(20)}
+    columns = {f"measure{n}": pa.array(random.normal(50, 20, rows).round(decimals)) for n in range(20)}
     for n in range(2):
         columns[f"lab{n}"] = pa.array(random.lognormal(size=rows).round(2), mask=random.random(rows) < 0.1)
     columns |= {f"count{n}": pa.array(random.poisson(30, rows)) for n in range(5)}
@@ -52,13 +52,14 @@ def measure(python: str, path: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--decimals", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--against", metavar="PYTHON")
     arguments = parser.parse_args()
     pythons = {"this": sys.executable} | ({"other": arguments.against} if arguments.against else {})
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        write_table(path, arguments.rows)
+        write_table(path, arguments.rows, arguments.decimals)
         print(f"{arguments.rows:,} rows by 30 columns, {path.stat().st_size / 1e6:.0f} MB")
         # They take turns, so that a busy spell of the machine slows both.
         runs = [{name: measure(python, path) for name, python in pythons.items()} for _ in range(arguments.repeats)]

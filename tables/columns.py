@@ -57,7 +57,7 @@ class Texts:
     """A column as codes for its distinct texts."""
 
     spellings: list[str]
-    """Each category, as it was first written."""
+    """Each category, as it was first written, but with its accents composed."""
     codes: np.ndarray
     """Each cell's index in `spellings`, or -1 where a cell is missing."""
 
@@ -75,7 +75,7 @@ class Texts:
             key = category_key(text)
             if key not in code_by_key:
                 code_by_key[key] = len(spellings)
-                spellings.append(text)
+                spellings.append(unicodedata.normalize("NFC", text))
             merged_codes.append(code_by_key[key])
         found_codes = compute.fill_null(compute.index_in(cells, found), _NO_CODE).to_numpy(zero_copy_only=False)
         return cls(spellings, _recoded(found_codes, merged_codes))

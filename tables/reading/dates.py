@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
-from .sheet import Cells, Declared, Sheet, compute, flags
+from .sheet import Cells, Declared, Sheet, compute
 
 DAYS = "days since 1970"
 """The unit of a date that is used as a number."""
@@ -33,7 +33,10 @@ _FORMS = [
         rf"{_NAME}[- ]{_YEAR}",
     )
 ]
-_NAMED_LIKE_DATE = re.compile(r"(?i:(^|[\W_])(date|datum|fecha)($|[\W_]))|[a-z]Date$")
+_NAMED_LIKE_DATE = re.compile(
+    r"(?i:(^|[\W_])(date|datum|fecha|dt|dob|born|died|admitted|discharged|enrolled|diagnosed)($|[\W_])|_(on|at)$)"
+    r"|[a-z]Date$"
+)
 _SERIAL = re.compile(r"[2-5]\d{4}")
 """A spreadsheet's count of days, for 1954 to 2064."""
 _SERIAL_OF_EPOCH = 25_569
@@ -80,7 +83,7 @@ def _read_days(sheet: Sheet, name: str) -> np.ndarray:
     parts = {text: _parts(text) for text in texts.to_pylist()}
 
     def refusal(text: str, problem: str) -> InputError:
-        cell = sheet.describe_first(name, flags(compute.equal(cells, text)))
+        cell = sheet.describe_text(name, text)
         remedy = phrase("Write it like 2024-01-31, or give the column's format in a {codebook}.")
         return InputError(f"{cell} {problem}.", field="codebook", remedy=remedy)
 

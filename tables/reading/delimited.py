@@ -33,7 +33,9 @@ from .grids import (
     misfit,
     sheet_from_grid,
 )
-from .sheet import Cells, Sheet, check_read_size, compute, has_character, quoted, text_bytes, trimmed
+from .missing import blank_missing
+from .numbers import has_padded_codes, starts_as_measure
+from .sheet import Cells, Sheet, check_read_size, compute, has_character, loose, quoted, text_bytes, trimmed
 
 MAX_ROW_BYTES = 4 << 20
 _DELIMITERS = ",;\t| "
@@ -122,13 +124,14 @@ def _read(file: _TextFile, request: Request) -> Sheet:
     if _has_row_names(layout, body, delimiter, lines):
         layout = layout._replace(names=["", *layout.names])
     usual_width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
-    parser = _BodyParser(file, delimiter, layout, max(usual_width, layout.named_width))
-    columns, numbers = parser.parse(request.every_row)
+    parser = _BodyParser(file, delimiter, layout, max(usual_width, layout.named_width), request)
+    columns, numbers = parser.parse()
     if delimiter != " " and any(f'{delimiter} "' in line for line in lines):
         columns = [_unquoted(cells) for cells in columns]
     layout = layout._replace(names=layout.names[: len(columns)])
     sheet = sheet_from_grid(source, layout, columns, numbers, parser.short, request.every_row)
     sheet.semicolons = delimiter == ";"
+    sheet.proves_point = any(cells.type != pa.string() for cells in sheet.columns.values())
     return sheet
 
 
@@ -209,16 +212,48 @@ def _has_row_names(layout: Layout, body: list[Sequence[str]], delimiter: str, li
 
 def _unquoted(cells: Cells) -> Cells:
     """Remove the quotes that pyarrow took for text, because a space came before them."""
-    if not has_character(cells, '"'):
+    if cells.type != pa.string() or not has_character(cells, '"'):
         return cells
     inner = compute.replace_substring(compute.utf8_slice_codeunits(cells, 1, -1), '""', '"')
     return trimmed(compute.if_else(compute.match_substring_regex(cells, '^".*"$'), inner, cells))
 
 
-class _BodyParser:
-    """Parses the rows below the header as columns of text."""
+class _Column:
+    """Collects a column's chunks. A long file's measures are kept as floats, in as little as a third of the memory."""
 
-    def __init__(self, file: _TextFile, delimiter: str, layout: Layout, width: int) -> None:
+    def __init__(self, may_be_floats: bool) -> None:
+        self._chunks: list[Cells] = []
+        self._as_floats = may_be_floats
+
+    def add(self, cells: Cells, is_full: bool) -> None:
+        """Add a chunk of text. One that `is_full` is probably not the last."""
+        if not self._chunks:
+            self._as_floats = self._as_floats and is_full and starts_as_measure(cells)
+        if self._as_floats and not has_padded_codes(cells):
+            with suppress(pa.ArrowInvalid):
+                self._chunks.append(blank_missing(cells, ()).cast(pa.float64()))
+                return
+        if self._as_floats:  # typing will have to judge this chunk's text
+            self._chunks = [chunk.cast(pa.string()) for chunk in self._chunks]
+            self._as_floats = False
+        self._chunks.append(cells)
+
+    def finish(self) -> Cells:
+        return pa.chunked_array(self._chunks or [pa.array([], pa.string())])
+
+
+def _spelling_may_count(layout: Layout, request: Request, width: int) -> list[bool]:
+    """Return for each column whether an option could depend on how its numbers are written."""
+    if request.every_row or request.reading.codebook or request.reading.decimal == ",":
+        return [True] * width
+    named = set(map(loose, request.expected))
+    return [place >= len(layout.names) or loose(layout.names[place]) in named for place in range(width)]
+
+
+class _BodyParser:
+    """Parses the rows below the header as columns."""
+
+    def __init__(self, file: _TextFile, delimiter: str, layout: Layout, width: int, request: Request) -> None:
         self.short: dict[int, int] = {}
         """How many cells each row had that ended early, by its number."""
         self._file = file
@@ -227,12 +262,13 @@ class _BodyParser:
         self._layout = layout
         self._named_width = layout.named_width
         self._width = width
+        self._request = request
         self._odd_rows: dict[int, list[str]] = {}
         """The rows that pyarrow handed back, padded or cut to the width, by their numbers."""
         self._error: InputError | None = None
         self._spans_lines = False
 
-    def parse(self, every_row: bool) -> tuple[list[Cells], np.ndarray]:
+    def parse(self) -> tuple[list[Cells], np.ndarray]:
         """Return the trimmed columns, and the rows' numbers."""
         try:
             columns = self._regular_columns()
@@ -252,34 +288,35 @@ class _BodyParser:
             lines = np.arange(first, first + count)
         self.short = {int(lines[number - first]): cells for number, cells in self.short.items()}
         places = np.delete(np.arange(count), [number - first for number in self._odd_rows])
+        every_row = self._request.every_row
         wanted = {number - first: cells for number, cells in self._odd_rows.items() if every_row or any(cells)}
         if not wanted:
             return columns, lines[places]
         places = np.concatenate([places, list(wanted)])
         order = np.argsort(places, kind="stable")
         for place, texts in enumerate(zip(*wanted.values(), strict=True)):
-            chunks = [*columns[place].chunks, trimmed(pa.array(texts, pa.string()))]
+            chunks = [*columns[place].cast(pa.string()).chunks, trimmed(pa.array(texts, pa.string()))]
             columns[place] = pa.chunked_array(chunks).take(order)
         return columns, lines[places[order]]
 
     def _regular_columns(self) -> list[Cells]:
-        chunks: list[list[Cells]] = [[] for _ in range(self._width)]
+        columns = [_Column(not counts) for counts in _spelling_may_count(self._layout, self._request, self._width)]
         rows = text_size = 0
         with self._file.open() as stream, self._reader(stream) as reader:
             while blocks := list(itertools.islice(reader, _BLOCKS_PER_CHUNK)):
                 rows += sum(block.num_rows for block in blocks)
                 check_read_size(self._source, rows, self._width)
-                for place, column in enumerate(chunks):
+                for place, column in enumerate(columns):
                     cells = pa.concat_arrays([block.column(place) for block in blocks])
                     text_size += sum(map(len, text_bytes(cells)))
-                    column.append(self._tidied(cells))
+                    column.add(self._tidied(cells), is_full=len(blocks) == _BLOCKS_PER_CHUNK)
                 if text_size > MAX_TABLE_FILE_BYTES:
                     raise InputError(
                         f"{self._source} unpacks to more than {MAX_TABLE_FILE_BYTES >> 30} GB, which is the limit.",
                         remedy="Use a part of it.",
                     )
         pa.default_memory_pool().release_unused()
-        return [pa.chunked_array(column, pa.string()) for column in chunks]
+        return [column.finish() for column in columns]
 
     def _reader(self, stream: Any) -> Any:
         names = [str(place) for place in range(self._width)]

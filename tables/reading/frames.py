@@ -71,8 +71,10 @@ def _arrow_column(values: Any) -> Cells:
     if hasattr(categorical, "codes") and hasattr(categorical, "categories"):
         return _from_pandas_categorical(categorical)
     with suppress(pa.ArrowException, OverflowError):
-        return pa.array(values, from_pandas=True)
-    # Integers over 64 bits, or several types in one column.
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(array.type, pa.ExtensionType):
+            return array
+    # Integers over 64 bits, several types in one column, or pandas's periods and intervals, which are best as text.
     objects = [None if _is_missing(value) else value for value in values]
     if all(value is None or isinstance(value, Real | Decimal) for value in objects):
         with suppress(OverflowError):
@@ -87,12 +89,9 @@ def _is_missing(value: object) -> bool:
 
 
 def _from_pandas_categorical(categorical: Any) -> Cells:
-    """Return a column of categories, with those that Arrow would keep as structures written out, as `pd.cut`'s."""
     levels = _arrow_column(categorical.categories)
     if isinstance(levels, pa.ChunkedArray):
         levels = levels.combine_chunks()
-    if isinstance(levels.type, pa.BaseExtensionType) or pa.types.is_nested(levels.type):
-        levels = pa.array([str(level) for level in categorical.categories])
     codes = np.asarray(categorical.codes)
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels, ordered=bool(categorical.ordered))
 

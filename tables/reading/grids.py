@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
@@ -220,15 +221,19 @@ def sheet_from_grid(
 def _end_of_table(sheet: Sheet, counts: np.ndarray, short: Mapping[int, int]) -> int:
     """Return how many rows come before the notes and blank rows at the end, given how many cells each row fills."""
     rows = np.flatnonzero(counts)
-    first_column = next(iter(sheet.columns.values()))
+    if not len(rows):
+        return 0
+    first_column = next(iter(sheet.columns.values())).cast(pa.string())
     top = first_column[:SAMPLE_ROWS].drop_null().to_pylist()
 
     def is_note(row: int, is_set_apart: bool) -> bool:
         text = first_column[row].as_py()
-        is_remark = counts[row] == 1 and text is not None and not looks_like_number(text)
+        if text is None or looks_like_number(text):
+            return False
         if sheet.row_numbers[row] in short:
-            return is_remark or (is_set_apart and text is not None and not looks_like_number(text))
-        return is_remark and len(sheet.columns) > 1 and " " in text and (is_set_apart or _are_numbers(top))
+            return counts[row] == 1 or is_set_apart
+        is_remark = counts[row] == 1 and len(sheet.columns) > 1 and " " in text
+        return is_remark and (is_set_apart or _are_numbers(top))
 
     # Everything below a blank row is set apart.
     last_rows = rows[-MAX_FOOTER_ROWS - 1 :]

@@ -16,7 +16,8 @@ _HEAD_ROWS = 1000
 _YEARS = (1500, 2200)
 
 _ID = re.compile(
-    r"\b(id|mrn|uid|uuid)$|^(row ?(names?|number|no)?|index|no|nr|unnamed \d+|(pat|subj|study|record)id|)$"
+    r"\b(id|id ?(no|nr|num|number)|mrn|uid|uuid)$"
+    r"|^(row ?(names?|number|no)?|index|no|nr|seqn|unnamed \d+|(pat|patient|subj|subject|study|record|case)id|)$"
 )
 _PERSONAL = re.compile(
     r"^((patient|subject|person|participant|first|last|full|given|family|maiden|sur) ?)?name$"

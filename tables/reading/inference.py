@@ -15,8 +15,8 @@ from ..columns import Category, Constant, LabelType, Number, Texts, category_key
 from .dates import convert_to_days, holds_dates
 from .identifiers import is_named_like_id, numbers_the_rows
 from .missing import refuse_missing_codes
-from .numbers import NumberReader, are_whole, known
-from .sheet import Cells, Declared, Sheet, compute, flags, matches, present, quoted
+from .numbers import NumberReader, are_whole, has_padded_codes, known
+from .sheet import Cells, Declared, Sheet, compute, present, quoted
 
 MAX_CATEGORIES = 200
 MAX_CODED_CLASSES = 20
@@ -27,7 +27,10 @@ _SAMPLED_VALUES = 1000
 _MIN_LETTERED_IDS = 5
 
 _WITH_UNIT = re.compile(r"[<>~≤≥]?=?\s*[+-]?\d+(?:[.,]\d+)?\s*([^\d\s.,][^\d]{0,9})?")
-_PADDED_CODE = r"^0(\d+|\d\d\.\d+)$"
+_STRAY_WORD_REMEDY = phrase(
+    "If it stands for no value, pass it as {missing}. Or replace it by a {codebook}, correct it, or name the column in "
+    "{categorical} or {ignore}."
+)
 
 
 @dataclass(frozen=True)
@@ -100,11 +103,7 @@ def _numeric_input(sheet: Sheet, numbers: NumberReader, name: str, named: bool) 
     declared = sheet.declared.get(name)
     if not declared and _are_lettered_ids(sheet, numbers, name):
         return _FREE_TEXT
-    remedy = phrase(
-        "If it stands for no value, pass it as {missing}. Or replace it by a {codebook}, correct it, or name the "
-        "column in {categorical} or {ignore}."
-    )
-    values = numbers.strictly(name, remedy, field="missing")
+    values = numbers.strictly(name, _STRAY_WORD_REMEDY, field="missing")
     if not declared and not named and _is_counter(sheet, name, values):
         return _COUNTER
     column = _number(sheet, numbers, name, values)
@@ -115,10 +114,8 @@ def _number(sheet: Sheet, numbers: NumberReader, name: str, values: np.ndarray) 
     declared = sheet.declared.get(name)
     if not _is_agreed(declared):
         refuse_missing_codes(sheet, name, values)
-    if declared:
-        column = Number.fit(name, values).replace(unit_name=declared.unit)
-    else:
-        column = Number.fit(name, values).replace(percent=numbers.has_percentages(name))
+    percent = None if declared else numbers.has_percentages(name)
+    column = Number.fit(name, values).replace(unit_name=declared.unit if declared else None, percent=percent)
     if not are_codes(known(values)):  # codes may yet be wanted as categories, in their own spelling
         numbers.settle(name)
     return column
@@ -193,16 +190,10 @@ def _is_numeric(sheet: Sheet, numbers: NumberReader, name: str) -> bool:
     cells = sheet.cells(name)
     if cells.type != pa.string():
         return not pa.types.is_boolean(cells.type)
-    if _has_padded_codes(cells):
+    if has_padded_codes(cells):
         return False
     values = known(numbers.read(name))
     return len(values) >= (len(cells) - cells.null_count) / 2 or len(np.unique(values)) > _FEW // 2
-
-
-def _has_padded_codes(cells: Cells) -> bool:
-    """Return whether some cell has a leading zero, as the diagnosis 042 has and no quantity does."""
-    padded = cells.filter(compute.and_(compute.greater_equal(cells, "00"), compute.less(cells, "0:")))
-    return len(padded) > 0 and bool(matches(padded, _PADDED_CODE).any())
 
 
 def _mostly_differ(distinct: int, rows: int) -> bool:
@@ -222,10 +213,8 @@ def _refuse_units(sheet: Sheet, name: str, texts: Cells) -> None:
     sample = texts[:_SAMPLED_VALUES].cast(pa.string()).to_pylist()
     units = {text: found[1] for text in sample if (found := _WITH_UNIT.fullmatch(text)) and found[1]}
     if sum(count for _, count in Counter(units.values()).most_common(2)) > len(sample) / 2:
-        first = next(iter(units))
-        cell = sheet.describe_first(name, flags(compute.equal(sheet.columns[name], first)))
         raise InputError(
-            f"{cell} is a number with a unit.",
+            f"{sheet.describe_text(name, next(iter(units)))} is a number with a unit.",
             field="categorical",
             remedy=phrase("Declare the unit in a {codebook}, or name the column in {categorical} or {ignore}."),
         )

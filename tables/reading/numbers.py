@@ -15,6 +15,8 @@ _UNITS = "%$€£¥₹"
 _THOUSANDS_SPACE = "[ '\u2019\u00a0\u202f\u2009]"
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 """A number such as 1,234, whose mark could be a decimal mark or a thousands separator."""
+_PADDED_CODE = r"^0(\d+|\d\d\.\d+)$"
+_WITHOUT_WORDS = r"^[^a-df-zA-DF-Z]*\d[^a-df-zA-DF-Z]*$"
 _EVIDENCE_ROWS = 2000
 _LONG_COLUMN_ROWS = 50_000
 _NUMBER_TEXT = re.compile(rf"[-+\u2212({_UNITS}\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s){_UNITS}]*")
@@ -29,6 +31,19 @@ def unmistakable(number: float) -> str:
     """Write a number so that it is read the same with either decimal mark: 3.125 becomes 3.1250."""
     text = repr(number).removesuffix(".0")
     return text + "0" if text[-4:-3] == "." and re.match(_EITHER_WAY, text) else text
+
+
+def has_padded_codes(cells: Cells) -> bool:
+    """Return whether some cell has a leading zero, as the diagnosis 042 has and no quantity does."""
+    padded = cells.filter(compute.and_(compute.greater_equal(cells, "00"), compute.less(cells, "0:")))
+    return len(padded) > 0 and bool(matches(padded, _PADDED_CODE).any())
+
+
+def starts_as_measure(cells: Cells) -> bool:
+    """Return whether a column of text starts with many different numbers, of which some prove a decimal point."""
+    texts = cells[:_EVIDENCE_ROWS].unique()
+    has_clear_point = matches(texts, r"^-?\d+\.\d+$") & ~matches(texts, _EITHER_WAY)
+    return len(texts) > _EVIDENCE_ROWS / 10 and bool(has_clear_point.any())
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -137,7 +152,7 @@ class NumberReader:
 
         with_commas = [cells for cells in heads if has_character(cells, ",")]
         marks = {mark for mark in ".," if any(proves(cells, mark) for cells in with_commas)}
-        if any(has_character(cells, ".") and proves(cells, ".") for cells in heads):
+        if self._sheet.proves_point or any(has_character(cells, ".") and proves(cells, ".") for cells in heads):
             marks.add(".")
         return marks
 
@@ -158,20 +173,33 @@ class NumberReader:
     def _from_text(self, name: str, cells: Cells) -> np.ndarray:
         if self._expects_points() or not has_character(cells, "."):
             with suppress(pa.ArrowInvalid):  # the quick way, for a column of plain numbers
-                _floats(cells[:_EVIDENCE_ROWS])  # a long column of words fails slowly
+                if len(cells) > _EVIDENCE_ROWS:  # a long column of words fails slowly
+                    _floats(cells[:_EVIDENCE_ROWS])
                 return _floats(cells)
-        bare = _bare(cells)
+        # The patterns are slow, so they see each different text once, and only those that could be numbers.
+        texts = cells.drop_null().unique()
+        texts = texts.filter(compute.match_substring_regex(texts, _WITHOUT_WORDS))
+        if not len(texts):
+            return np.full(len(cells), np.nan)
+        values = pa.array(self._from_notation(name, texts))
+        return values.take(compute.index_in(cells, texts)).to_numpy(zero_copy_only=False)
+
+    def _from_notation(self, name: str, texts: Cells) -> np.ndarray:
+        """Return the number that each of a column's different texts stands for, or NaN."""
+        bare = _bare(texts)
         as_point = matches(bare, _pattern("."))
         as_comma = matches(bare, _pattern(","))
         unclear = matches(bare, _EITHER_WAY)
-        if unclear.any() and self._decimal_mark(name, unclear, self._proved(as_point, as_comma)) == ",":
-            as_point &= ~unclear
+        if unclear.any():
+            first_unclear = texts[int(unclear.argmax())].as_py()
+            if self._decimal_mark(name, first_unclear, self._proved(as_point, as_comma)) == ",":
+                as_point &= ~unclear
         with_point = compute.replace_substring(bare, ",", "")
         with_comma = compute.replace_substring(compute.replace_substring(bare, ".", ""), ",", ".")
         values = _floats(compute.if_else(as_point, with_point, compute.if_else(as_comma, with_comma, None)))
-        return values if bare is cells else self._in_one_unit(name, cells, values)
+        return values if bare is texts else self._in_one_unit(name, texts, values)
 
-    def _decimal_mark(self, name: str, unclear: np.ndarray, own_marks: set[str]) -> str:
+    def _decimal_mark(self, name: str, unclear: str, own_marks: set[str]) -> str:
         """Return the decimal mark for a column's numbers such as 1,234, or refuse to guess.
 
         The user's word counts first, then what the column proves, and then the sheet and the training table together.
@@ -189,24 +217,24 @@ class NumberReader:
         if not marks and not self._sheet.semicolons and not has_commas:
             return "."
         raise InputError(
-            f"{self._sheet.describe_first(name, unclear)} may have a decimal mark or a thousands separator.",
+            f"{self._sheet.describe_text(name, unclear)} may have a decimal mark or a thousands separator.",
             field="decimal",
             remedy=phrase(
                 "Say which mark decimals have, with {} or {}", option("decimal", "."), option("decimal", ",")
             ),
         )
 
-    def _in_one_unit(self, name: str, cells: Cells, values: np.ndarray) -> np.ndarray:
+    def _in_one_unit(self, name: str, texts: Cells, values: np.ndarray) -> np.ndarray:
         """Refuse a column that mixes units, and turn percentages into fractions."""
         needs_unit = ~np.isnan(values) & (values != 0)
-        units = compute.replace_substring_regex(cells, f"[^{_UNITS}]", "").to_numpy(zero_copy_only=False)
+        units = compute.replace_substring_regex(texts, f"[^{_UNITS}]", "").to_numpy(zero_copy_only=False)
         used = list(dict.fromkeys(units[needs_unit]))
         # A bare number among amounts of one currency is clear. Among percentages it is not.
         rivals = used if "%" in used else [unit for unit in used if unit]
         if len(rivals) > 1:
-            odd = needs_unit & (units == rivals[1])
+            odd = texts[int((needs_unit & (units == rivals[1])).argmax())].as_py()
             raise InputError(
-                f"{self._sheet.describe_first(name, odd)} is in another unit than the cells above.",
+                f"{self._sheet.describe_text(name, odd)} is in another unit than the cells above.",
                 remedy="Use one unit.",
             )
         return values / 100 if used == ["%"] else values

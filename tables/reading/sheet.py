@@ -21,7 +21,7 @@ compute: Any = pyarrow.compute  # its functions are made at import, out of a typ
 Cells = Any
 """An Arrow array of text or of numbers, with null where a cell is missing. pyarrow has no types to check against."""
 
-_BLANKS = " \t\r\n\u00a0\u202f\u200b\ufeff\u3000\0"
+_BLANKS = " \t\r\n\u00a0\u202f\u200b\ufeff\u3000\0\x1a"  # the last ends a file from DOS
 _MAX_QUOTED_CHARACTERS = 60
 _MAX_LISTED_COLUMNS = 20
 
@@ -62,7 +62,7 @@ def text_bytes(cells: Cells) -> Iterator[np.ndarray]:
 
 def has_character(cells: Cells, character: str) -> bool:
     """Return whether some cell of a column of text has this ASCII character."""
-    return any((data == ord(character)).any() for data in text_bytes(cells))
+    return any(character.encode() in data.tobytes() for data in text_bytes(cells))
 
 
 def trimmed(cells: Cells) -> Cells:
@@ -172,6 +172,8 @@ class Sheet:
     """Whether a program made it, so that a column of floats was meant to be one."""
     decimal: str | None = None
     """The decimal mark that the user gave for numbers that are written as text."""
+    proves_point: bool = False
+    """Whether text that was turned into numbers while it was read had decimal points."""
     usual_decimal: str | None = None
     """The decimal mark of the table that a model was trained on."""
     spreadsheet: bool = False
@@ -243,3 +245,7 @@ class Sheet:
         index = int(np.argmax(faulty))
         value = quoted(self.columns[name][index].as_py())
         return f"{self.source}, row {self.row_numbers[index]}, column {quoted(name)}: {value}"
+
+    def describe_text(self, name: str, text: str) -> str:
+        """Return what `describe_first` does, for the first cell of a column that has this text."""
+        return self.describe_first(name, flags(compute.equal(self.columns[name].cast(pa.string()), text)))

@@ -14,7 +14,9 @@ from warifu.tables.columns import Category, Number
 from warifu.tables.encoding import encode, encode_table
 from warifu.tables.pooling.carding import Choices, card_table
 from warifu.tables.pooling.offered import LocalTable
+from warifu.tables.reading import delimited
 from warifu.tables.reading.options import Reading
+from warifu.tables.reading.sources import read_sheet
 
 ROWS = 60
 RANDOM = np.random.default_rng(0)
@@ -193,6 +195,21 @@ def test_row_that_is_left_out_is_named(save):
     assert read(save(LAYOUTS["totals"])).summary.notes == ("Row 62 is left out: it sums up the rows above it.",)
 
 
+def test_long_file_reads_as_a_short_one_does(save, monkeypatch):
+    rows = 3000
+    measures = {name: RANDOM.normal(size=rows).round(4).astype(object) for name in ("plain", "gaps", "late")}
+    measures["gaps"][::7] = "NA"
+    measures["late"][-5] = "UNK"
+    path = save(pd.DataFrame(measures | {"grouped": ["1,234", "2,500"] * (rows // 2), "outcome": np.arange(rows) % 2}))
+    short = read(path, missing="UNK")
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 2000)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_PER_COLUMN", 1)
+    assert [str(cells.type) for cells in read_sheet(path).columns.values()][:3] == ["double", "double", "string"]
+    assert np.array_equal(read(path, missing="UNK").matrix, short.matrix)
+    with pytest.raises(InputError, match="row 2997, column 'late'"):
+        read(path)
+
+
 def test_compressed_file(save):
     assert_is_base(read(save(gzip.compress(CSV.encode()), "table.csv.gz")))
 
@@ -283,6 +300,7 @@ def test_pandas_types():
         gaps=pd.Series([1, pd.NA, 2.5] * 20, dtype=object),
         huge=[2**70, 2**71, 5] * 20,
         seen=DATES,
+        month=DATES.dt.to_period("M"),
     )
     band, site, gaps, huge = read(frame).encoding.inputs[3:]
     assert (band.categories, site.categories) == (("(5, 40]", "(40, 100]"), ("3", "7"))
