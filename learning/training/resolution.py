@@ -55,10 +55,11 @@ class _Gauge:
         limits = np.array([self.noise, self.finest, NARROW_GAP])[:, None, None]
         above = ops.negative(limits - gaps).sum(1)
         differing, resolved, wide = above[0], above[1], above[2]
+        few = min(max(_FLAT_GAPS, int(_FLAT_FRACTION * pairs)), pairs // 3)
         return {
             "squeezed": ops.negative(3 * resolved - 2 * differing),
             "crowded": ops.negative(10 * wide - 9 * differing),
-            "flat": ops.negative(differing - max(_FLAT_GAPS, int(_FLAT_FRACTION * pairs)) - 1),
+            "flat": ops.negative(differing - few - 1),
         }
 
 
