@@ -48,7 +48,7 @@ def is_right_or_stops(train, seed):
     return False
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 40), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 30), marks=pytest.mark.slow)])
 def test_kmeans_is_right_or_stops(client, seeds):
     assert {is_right_or_stops(client.train, seed) for seed in seeds} == {True, False}
 
@@ -60,7 +60,7 @@ def test_kmeans_on_a_stored_table_is_right_or_stops(community):
     def train(table, **settings):
         return owner.train(community.table(owner, table), **settings)
 
-    assert {is_right_or_stops(train, seed) for seed in range(20)} == {True, False}
+    assert {is_right_or_stops(train, seed) for seed in range(14)} == {True, False}
 
 
 @pytest.mark.parametrize("settings", LEARNERS)

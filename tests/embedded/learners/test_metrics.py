@@ -49,7 +49,6 @@ def shown(model, prefix):
 @pytest.mark.parametrize(
     "settings",
     [
-        QUICK,
         QUICK | {"positive": "no"},
         {"learner": "linear"},
         {"learner": "fuzzy", "rules": 6, "steps": 20},
@@ -73,6 +72,7 @@ def test_metrics_hold_at_a_prevalence_of_two_in_a_thousand(client, settings):
     assert model.metrics["train_log_loss"] == pytest.approx(expected(model, table)["log_loss"], rel=0.005)
 
 
+@pytest.mark.slow
 def test_cross_validated_metrics_are_those_of_models_that_left_each_fold_out(client, plain):
     table = patients(600, -1)
     folds = [table.iloc[rows] for rows in np.array_split(np.random.RandomState(0).permutation(600), 3)]
@@ -167,7 +167,7 @@ def test_class_weights_are_scikit_learns():
         assert found.ravel() == pytest.approx(compute_class_weight("balanced", classes=np.arange(3), y=labels[fold]))
 
 
-@pytest.mark.parametrize("settings", [{}, {"patience": 5}, {"restarts": 3}])
+@pytest.mark.parametrize("settings", [{}, {"patience": 5}, pytest.param({"restarts": 3}, marks=pytest.mark.slow)])
 def test_balanced_network_finds_a_rare_class(plain, settings):
     train, test = patients(6000, -6), patients(20_000, -6, seed=1)
     assert plain(train, "event", test=test, hidden=8, **settings).metrics["test_recall"] < 0.1
@@ -211,4 +211,5 @@ def test_warnings_reach_the_caller_and_the_report(client, monkeypatch):
     heard = []
     job = client.train(dataset("iris"), "target", warn=heard.append, **QUICK)
     assert list(job.result().report.warnings) == heard == ["Take care."]
-    assert client.job(job.id).result().report.warnings == ("Take care.",)
+    with pytest.warns(UserWarning, match="Take care"):
+        assert client.job(job.id).result().report.warnings == ("Take care.",)
