@@ -32,6 +32,8 @@ def say_summary(summary: Summary) -> None:
             lines += [(name, reading) for name in names]
     for line in aligned(lines):
         say(f"  {line}")
+    for note in summary.notes:
+        say(note)
 
 
 def collect(job: Job[Any], out: Path | None, plot: Path | None, as_json: bool) -> None:

@@ -26,8 +26,8 @@ def read_labelled(path: Path, encoding: str | None) -> Sheet:
         import pyreadstat
     except ImportError:
         raise InputError(
-            f"{path} is a file of Stata, SPSS or SAS, and reading those is an extra.",
-            remedy="Install it with `pip install 'warifu[stats]'`.",
+            f"{path} is a file of Stata, SPSS or SAS, and reading those needs the pyreadstat package.",
+            remedy="Install it with `pip install pyreadstat`.",
         ) from None
     read = getattr(pyreadstat, READERS[path.suffix.lower()])
     try:
