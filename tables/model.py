@@ -232,13 +232,6 @@ def clipped(learner: Learner, features: np.ndarray) -> np.ndarray:
     return features.clip(-learner.input_limit, learner.input_limit)
 
 
-def encode_features(
-    learner: Learner, encoding: Encoding, sheet: Sheet, numbers: NumberReader, warn: Warn
-) -> np.ndarray:
-    """Return a sheet's rows as the learner takes them."""
-    return clipped(learner, encode(encoding.inputs, sheet, numbers, warn))
-
-
 def check_for_shares(features: np.ndarray, encoding: Encoding, sheet: Sheet) -> None:
     """Refuse rows that are too far out for a model in shares, naming the first such cell."""
     is_far = np.abs(features) > QUERY_BOUND

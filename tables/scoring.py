@@ -11,11 +11,14 @@ from ..schemas.errors import InputError
 from ..schemas.wording import phrase
 from .columns import Category, Number, Warn, category_key, likeness_key
 from .encoding import Encoding, drop_rows_without, encode
-from .model import Model, check_for_shares, encode_features
+from .extrapolation import check_near_training
+from .model import Model, check_for_shares, clipped
 from .reading.numbers import NumberReader
 from .reading.options import Reading
-from .reading.sheet import quoted
+from .reading.sheet import Sheet, present, quoted
 from .reading.sources import Source
+
+_FAR_REMEDY = phrase("Correct or remove the row, or name the value with {missing} if it marks a missing one.")
 
 
 def event_label(encoding: Encoding, positive: str | None) -> str | None:
@@ -38,6 +41,11 @@ def event_label(encoding: Encoding, positive: str | None) -> str | None:
     )
 
 
+def _drop_empty_rows(sheet: Sheet, names: list[str]) -> None:
+    """Drop the rows that have nothing in these columns. They get a prediction, but are no test of one."""
+    sheet.keep_rows(np.any([present(sheet.cells(name)) for name in names], axis=0))
+
+
 @dataclass(frozen=True)
 class TestRows:
     """Encoded rows to score a model on."""
@@ -53,8 +61,15 @@ class TestRows:
         sheet, _ = encoding.read(source, reading)
         if encoding.target:
             drop_rows_without(sheet, encoding.target.name)
+        else:
+            _drop_empty_rows(sheet, [sheet.find(column.name) for column in encoding.inputs])
         numbers = NumberReader(sheet, reading.decimal)
-        features = encode_features(learner, encoding, sheet, numbers, warn)
+        features = encode(encoding.inputs, sheet, numbers, warn)
+        try:
+            check_near_training(features, encoding, learner.rows, sheet)
+        except InputError as error:
+            raise InputError(error.cause, field="test", remedy=_FAR_REMEDY) from None
+        features = clipped(learner, features)
         if for_shares:
             check_for_shares(features, encoding, sheet)
         return cls(features, encode([encoding.target] if encoding.target else [], sheet, numbers, warn))

@@ -115,7 +115,8 @@ def federate(
         job = client.federate(task, ignore=ignore or (), warn=say, **options)
         if job.summary:
             say_summary(job.summary)
-        say(f"{job.plan.strategy} over {len(job.plan.gateways)} gateways. `warifu job wait {job.id}` collects it.")
+        method = "A linear fit" if job.plan.ending == "converged" else job.plan.strategy
+        say(f"{method} over {len(job.plan.gateways)} gateways. `warifu job wait {job.id}` collects it.")
         if not detach:
             collect_federated(job, out, plot, as_json)
         elif as_json:

@@ -13,7 +13,7 @@ from ...schemas.control import Done
 from ...schemas.errors import InputError, NotPermittedError, UnreachableError
 from ...schemas.federation import Federation, ModelLayout, Offerings
 from ...schemas.wire import Signed, check_name
-from ...schemas.wording import action, phrase
+from ...schemas.wording import action, option, phrase
 from ...tables.columns import Warn
 from ...tables.encoding import Summary
 from ...tables.pooling.offered import OfferCard, agree
@@ -119,6 +119,8 @@ def submit_federated(
         encodings = {name: keyring.seal(name, context, encoding.pack()) for name in (*offers, keyring.name)}
         plan = planning.plan(options, rows, learner.learning_rate)
 
+    for name in planning.without_effect(options):
+        warn(phrase("{} has no effect, because a linear model is fitted on all rows of all gateways.", option(name)))
     if large := [gateway for gateway, count in rows.items() if count > plan.most_rows]:
         warn(f"{', '.join(large)} will count as {plan.most_rows:,} rows, so that smaller gateways can hide the update.")
     job = Federation(

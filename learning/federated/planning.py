@@ -49,6 +49,13 @@ def plan(options: FederatedOptions, rows: dict[str, int], default_rate: float = 
     return result
 
 
+def without_effect(options: FederatedOptions) -> list[str]:
+    """Return the options that were given although a linear fit has no use for them."""
+    if options.learner != "linear":
+        return []
+    return sorted(options.model_fields_set - {"learner", "merges", "seed"})
+
+
 def _linear_plan(options: FederatedOptions, rows: dict[str, int]) -> FederatedPlan:
     """Plan a fit to the pooled coefficients: FedAvg of all gateways, each taking one step on all its rows.
 

@@ -109,6 +109,13 @@ def test_heavy_tails_are_not_taken_for_mistakes(plain, settings):
         model.predict(claims[:2].assign(age=[50, 9999]))
 
 
+def test_code_among_the_test_rows_does_not_spoil_the_metrics(plain, patients):
+    held_out = patients[:50].copy()
+    held_out.loc[3, "dose"] = -999
+    with pytest.raises(InputError, match=r"row 4, column 'dose'.*far outside"):
+        plain(patients[50:], "response", learner="linear", test=held_out)
+
+
 @pytest.mark.parametrize("change", ["a weight", "the scaling", "the checksum's absence", "the version too"])
 def test_altered_model_file_is_refused(dose_model, tmp_path, change):
     path = tmp_path / "dose"

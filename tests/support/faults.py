@@ -130,7 +130,8 @@ class Chaos:
         arrays = job.result(180).arrays
         assert arrays["count"] == 2**60 + 1000 * MERGES
         mean_move = np.average([Mover(number).move() for number in (1, 2, 3)], axis=0, weights=(1, 2, 3))
-        assert np.abs(arrays["weights"] - MERGES * mean_move).max() < 1e-4
+        averaged_versions = np.arange(MERGES - MERGES // 5, MERGES) + 1
+        assert np.abs(arrays["weights"] - averaged_versions.mean() * mean_move).max() < 1e-4
         wait_for_cluster(self.folder / "admin")
 
     def _start(self, name):
