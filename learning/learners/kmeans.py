@@ -4,9 +4,9 @@ Distances, ranks, assignments and counts all stay secret. A centre without rows 
 so it stays where it is, and nobody learns that it was empty.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -17,16 +17,21 @@ from ...schemas.options import Help
 from ...schemas.wording import phrase
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array, squared_length
+from ...sharing.ops import Array, PublicArray, squared_length
 from ...sharing.ring import Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.cluster_means import means_of_clusters
 from ..training.folds import Folds
 from ..training.resolution import FINEST_GAP, rounding_error
+from ..training.scoring import best_copy, total_losses
 from ..training.stacking import cell_bound
 from .base import Explanation, Fit, Learner, RowScores, Schedule, State
+from .far_rows import FarRows, far_rows
 from .options import MODEL, SearchOptions
 from .seeding import MAX_CANDIDATES, spread_out_rows
+
+if TYPE_CHECKING:
+    from ..training.stepping import Stepper
 
 MAX_BATCH_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
@@ -114,7 +119,7 @@ class KMeans(Learner[ClusterOptions, State]):
 
     @property
     def finest_gap(self) -> float:
-        # Where centres start from a sample, a far row may get none, and would drag another away in each of its batches.
+        # In batches, a far row that has no centre of its own drags another away each time it is drawn.
         return 2 * FINEST_GAP if self.rows <= MAX_CANDIDATES else _FINEST_SAMPLED_GAP
 
     @property
@@ -134,8 +139,26 @@ class KMeans(Learner[ClusterOptions, State]):
         return f"{self.clusters} clusters"
 
     def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
-        centres = spread_out_rows(data, self.features, self.clusters, copies, random)
+        return self._seeds(data, copies, random, far_rows(data, random) if data.min_rows > MAX_CANDIDATES else None)
+
+    def _seeds(self, data: Folds, copies: int, random: np.random.RandomState, far: FarRows | None) -> Stored:
+        centres = spread_out_rows(data, self.features, self.clusters, copies, random, far)
         return centres.reshape(*centres.shape[:2], -1)
+
+    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+        """Train the restarts. Of a long table's, choose one here, because a sample alone would miss the far rows."""
+        data = stepper.data
+        if data.min_rows <= MAX_CANDIDATES or self.copies == 1:
+            return super().optimise(stepper, should_stop)
+        far = far_rows(data, stepper.random)
+        parameters = stepper.train(self, self._seeds(data, self.copies, stepper.random, far), should_stop)
+        losses = total_losses(self, data.sample(MAX_CANDIDATES, stepper.random), parameters)
+        best = data.engine.run(self._best_restart, parameters, losses, far.rows, far.weight_beside(MAX_CANDIDATES))
+        return {"parameters": best["parameters"]}
+
+    def _best_restart(self, parameters: Array, losses: Array, far: Array, weight: PublicArray) -> dict[str, Array]:
+        far_losses = self.score_rows(ops.within(parameters, self.parameter_limit), *self.split_columns(far))["loss"]
+        return best_copy(parameters, losses + far_losses.sum((-2, -1)) * weight)
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """Return the rate. Where a batch is only part of the rows, the last third of the steps are averaged."""

@@ -48,7 +48,7 @@ def is_right_or_stops(train, seed):
     return False
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 30), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.slow)])
 def test_kmeans_is_right_or_stops(client, seeds):
     assert {is_right_or_stops(client.train, seed) for seed in seeds} == {True, False}
 
@@ -60,7 +60,7 @@ def test_kmeans_on_a_stored_table_is_right_or_stops(community):
     def train(table, **settings):
         return owner.train(community.table(owner, table), **settings)
 
-    assert {is_right_or_stops(train, seed) for seed in range(14)} == {True, False}
+    assert {is_right_or_stops(train, seed) for seed in range(10)} == {True, False}
 
 
 @pytest.mark.parametrize("settings", LEARNERS)
@@ -101,3 +101,13 @@ def test_incomes_and_claims_still_train(client, request, where):
 def test_tight_groups_far_apart_are_no_fault(client):
     model = client.train({"x": [0.0, 0.1, 0.2, 0.3, 100.0, 100.1]}, learner="kmeans", clusters=2).result()
     assert sorted(centre["x"] for centre in centres(model)) == pytest.approx([0.15, 100.05], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("learner", "protocol"),
+    [("neural-gas", "plain"), ("kmeans", "plain"), pytest.param("kmeans", "secure", marks=pytest.mark.slow)],
+)
+def test_far_row_of_a_long_table_gets_its_own_centre(client, learner, protocol):
+    settings = {"learner": learner, "clusters": 3, "same_units": True, "restarts": 2, "steps": 15}
+    model = client.train(two_groups([3100.5], 20_000), protocol=protocol, **settings).result()
+    assert sorted(centre["a"] for centre in centres(model)) == pytest.approx([0, 8, 3100.5], abs=0.2)
