@@ -51,8 +51,12 @@ class Layers(Descent[OptionsT, DescentStateT], Generic[OptionsT, DescentStateT])
         outputs = ops.sigmoid(sums) if self.task == "classification" else sums
         return outputs - y
 
-    def gradient(self, parameters: Array, x: Array, y: Array, row_weights: Array | None = None) -> Gradient:
-        """Return the gradient on some rows, by back propagation. The loss is never weighted."""
+    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
+        """Return the gradient on some rows."""
+        return self.back_propagate(parameters, x, y)
+
+    def back_propagate(self, parameters: Array, x: Array, y: Array, row_weights: Array | None = None) -> Gradient:
+        """Return the gradient on some rows, which may be weighted. The loss that is reported never is."""
         arrays = self.unpack_arrays(parameters)
         inputs, sums = self._forward(arrays, x)
         errors = self._errors(sums, y)

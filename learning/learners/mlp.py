@@ -122,7 +122,7 @@ class Network(Layers[NetworkOptions, NetworkState]):
         if "class_weights" not in state:
             return self.gradient(parameters, x, y), state
         heaviest = 2 ** math.ceil(math.log2(self.batch_size))
-        return self.gradient(parameters, x, y, ops.within(y @ state["class_weights"], heaviest)), state
+        return self.back_propagate(parameters, x, y, ops.within(y @ state["class_weights"], heaviest)), state
 
     def predict(self, parameters: Array, x: Array) -> Array:
         sums = super().predict(parameters, x)
