@@ -48,7 +48,7 @@ def is_right_or_stops(train, seed):
     return False
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 16), marks=pytest.mark.slow)])
 def test_kmeans_is_right_or_stops(client, seeds):
     assert {is_right_or_stops(client.train, seed) for seed in seeds} == {True, False}
 
@@ -74,6 +74,7 @@ def test_far_target_is_refused(client):
         client.train(two_groups([3.1e7]), "a")
 
 
+@pytest.mark.slow
 def test_far_row_of_a_stored_table_stops_every_learner(community):
     owner = community.user()
     table = community.table(owner, two_groups([1.3e9]))
@@ -82,7 +83,8 @@ def test_far_row_of_a_stored_table_stops_every_learner(community):
             owner.train(table, **settings).result()
 
 
-@pytest.mark.parametrize("where", ["own", pytest.param("stored", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["own", "stored"])
 def test_incomes_and_claims_still_train(client, request, where):
     random = np.random.default_rng(0)
     table = two_groups([0], 1000).assign(

@@ -50,7 +50,7 @@ def shown(model, prefix):
     "settings",
     [
         QUICK | {"positive": "no"},
-        {"learner": "linear"},
+        pytest.param({"learner": "linear"}, marks=pytest.mark.slow),
         {"learner": "fuzzy", "rules": 6, "steps": 20},
     ],
 )
@@ -100,7 +100,8 @@ def test_error_is_on_all_rows_or_is_labelled_as_a_samples(plain):
 
 def test_servers_do_not_learn_the_event_and_another_machine_does(client):
     table = patients(200, 0)
-    usual, named = (client.train(table, "event", positive=label, **QUICK) for label in (None, "No"))
+    usual = client.train(table, "event", protocol="plain", **QUICK)
+    named = client.train(table, "event", positive="No", **QUICK)
     assert usual.program.spec() == named.program.spec()
     collected = client.job(named.id).result()
     assert collected.report.positive == "no"
@@ -194,7 +195,7 @@ def test_balanced_network_on_shares_is_the_plain_one(both):
         ("diabetes", {"learner": "linear"}),
         ("wine", {"learner": "fuzzy", "steps": 20, "restarts": 2}),
         ("iris", {"learner": "fuzzy", "steps": 20, "stop_at": 0.15}),
-        ("digits", {"learner": "kmeans", "clusters": 64, "steps": 5}),
+        pytest.param("digits", {"learner": "kmeans", "clusters": 64, "steps": 5}, marks=pytest.mark.slow),
         ("wine", {"learner": "neural-gas", "clusters": 3, "search": "hpso", "iterations": 2}),
     ],
 )
