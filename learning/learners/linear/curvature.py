@@ -29,6 +29,9 @@ class Curvature:
 
     is_exact: ClassVar[bool] = True
     step_length: ClassVar[float] = 1.0
+    tolerance: ClassVar[float] = 2.0**-5
+    """The last step's size in standard errors. What remains after it is about its square, or with less of the Hessian
+    many times its size."""
 
     @property
     def blocks(self) -> int:
@@ -69,6 +72,7 @@ class _Pooled(Curvature):
     """One block for all classes, which is above the Hessian in every direction."""
 
     is_exact = False
+    tolerance = 2.0**-10
 
     def row_weights(self, p: Array) -> Array:
         return _variances(p).sum(-1, keepdims=True)
@@ -79,6 +83,7 @@ class _ByClass(Curvature):
 
     is_exact = False
     step_length = 0.62  # the Hessian is at most twice these blocks, and momentum needs a step below 4/3 of Newton's
+    tolerance = 2.0**-8
 
     @property
     def blocks(self) -> int:
@@ -98,7 +103,8 @@ class _Full(_ByClass):
     """The whole Hessian for several classes. Between two it is minus their block, and each row of blocks adds to 0."""
 
     is_exact = True
-    step_length = 1.0
+    step_length = Curvature.step_length
+    tolerance = Curvature.tolerance
 
     @property
     def blocks(self) -> int:

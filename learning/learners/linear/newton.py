@@ -45,11 +45,8 @@ MAX_COEFFICIENT = 1024.0
 _BLOCK_CELLS = 1 << 20
 _CELLS_PER_SCORE = 16  # what a probability costs, in cells of a block
 
-_EXACT_TOLERANCE = 2.0**-5
-"""The last step's size in standard errors. What remains after it is about its square."""
-_ROUGH_TOLERANCE = 2.0**-9
-"""The same without the whole Hessian, where what remains can be many times the last step."""
 _ROUNDING = 2.0**-15
+"""A whitened step this small is rounding, however small the standard errors are."""
 
 _LEVEL = 2.0**-14
 """A fine rise in the loss of less than this is rounding."""
@@ -68,7 +65,7 @@ _MAX_STEP = 16
 
 def _is_refreshed(step: int) -> bool:
     """Return whether a step without the whole Hessian works its blocks out anew. They change most at first."""
-    return step % (2 if step < 8 else 4) == 0
+    return step in (0, 3) or step % 16 == 8
 
 
 @dataclass(frozen=True)
@@ -259,10 +256,9 @@ class _Solver:
         if refresh:
             systems = data.engine.run(self._pass.systems, totals["blocks"], to_fine_mean)["systems"]
             self._whitening = self._update.whitener.whiten(data.engine, systems, self._ridge)
-        tolerance = _EXACT_TOLERANCE if curvature.is_exact else _ROUGH_TOLERANCE
         numbers = {
             "to_fine_mean": to_fine_mean,
-            "tolerance": FINE * (tolerance / np.sqrt(sizes) + _ROUNDING),
+            "tolerance": FINE * (curvature.tolerance / np.sqrt(sizes) + _ROUNDING),
             "momentum": momentum,
         }
         position = {name: state[name] for name in ("solution", "trial", "start", "start_gradient")}
@@ -323,8 +319,8 @@ class Newton:
         min_part = min_squared_shift * FINE / _MAX_STEP
         state = _at_rest(data.engine, fitted["solution"][:1])
         flags: Values = {}
-        for _ in range(steps if self.penalty else 1):
-            state = solver.step(state, refresh=True, momentum=0.0)
+        for number in range(steps if self.penalty else 1):
+            state = solver.step(state, refresh=number == 0, momentum=0.0)
             stepper.report(1, fitted["loss"], rows)
             flags = data.engine.run(_shifting, state["change"][0, 0], design.covariance[0, 0], min_part)
             if not data.engine.decide(flags["goes_on"]):
