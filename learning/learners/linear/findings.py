@@ -42,7 +42,7 @@ class Findings:
 
     def _flags(self, name: str) -> np.ndarray:
         """Return the flags that any pass has set. Descent on batches sets none."""
-        return (self.released.get(name, np.zeros((1, 1))) > 0.5).any(0)
+        return self.released.get(name, np.zeros((1, 1))).max(0) > 0.5
 
     def _flagged(self, name: str) -> list[Feature]:
         """Return the features that have a flag. One more flag may follow theirs, for the intercept or the target."""
