@@ -1,5 +1,6 @@
 """Least squares. It solves on the features' covariance, and then again on the residuals until nothing moves."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -92,7 +93,8 @@ class _Refinement:
         if not self.decay:  # along a dependency, as among one column's categories, a step is only magnified rounding
             slopes = slopes - ops.within(design["projection"], 2) @ slopes
         intercept = mean_residual * np.array(1 / FINE) - means.mT @ slopes
-        moved = exceeds(ops.concatenate([whitened, mean_residual], -2), _TOLERANCE * FINE).sum((0, 1, 3))
+        tolerance = _TOLERANCE * FINE * math.sqrt(1 + self.decay)  # a penalty magnifies the slopes' rounding
+        moved = exceeds(ops.concatenate([whitened, mean_residual], -2), tolerance).sum((0, 1, 3))
         return {
             "weights": weights + ops.concatenate([slopes, intercept], -2),
             "loss": totals["squares"] * np.array(1 / self.gain),

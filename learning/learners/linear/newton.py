@@ -9,6 +9,7 @@ them, a few more steps are taken with the penalty all but gone, and then thrown 
 exists, those steps soon vanish. Under separation each adds about 1 to the log-odds of the separated rows, for ever.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -256,9 +257,10 @@ class _Solver:
         if refresh:
             systems = data.engine.run(self._pass.systems, totals["blocks"], to_fine_mean)["systems"]
             self._whitening = self._update.whitener.whiten(data.engine, systems, self._ridge)
+        rounding = _ROUNDING * math.sqrt(1 + 4 * self._update.penalty)  # a penalty magnifies it
         numbers = {
             "to_fine_mean": to_fine_mean,
-            "tolerance": FINE * (curvature.tolerance / np.sqrt(sizes) + _ROUNDING),
+            "tolerance": FINE * (curvature.tolerance / np.sqrt(sizes) + rounding),
             "momentum": momentum,
         }
         position = {name: state[name] for name in ("solution", "trial", "start", "start_gradient")}

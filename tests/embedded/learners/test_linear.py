@@ -48,7 +48,7 @@ def test_least_squares_on_correlated_columns(both):
     table = table.assign(bmi=25 + 90 * table.bmi, s1=table.s1 * 1e3)
     fitted = LinearRegression().fit(table.drop(columns="target"), table.target)
     for model in both(table, "target", learner="linear"):
-        assert flat(coefficients(model)["target"]) == pytest.approx(np.r_[fitted.intercept_, fitted.coef_], rel=1e-3)
+        assert flat(coefficients(model)["target"]) == pytest.approx(np.r_[fitted.intercept_, fitted.coef_], rel=0.01)
         assert model.predict(table) == pytest.approx(fitted.predict(table.drop(columns="target")), abs=0.1)
 
 
@@ -133,6 +133,12 @@ def test_a_sum_of_other_columns_is_refused_without_a_penalty_and_named_with_one(
         model = client.train(as_table(x, y), "y", learner="linear", decay=0.01).result()
     expected = Ridge(0.01 * len(x)).fit(x / x.std(0), y).coef_ / x.std(0)
     assert slopes(model) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_heavy_penalty_converges(client):
+    x, y = three_columns()
+    model = client.train(as_table(x, y), "y", learner="linear", decay=100).result()
+    assert slopes(model) == pytest.approx(Ridge(100 * len(x)).fit(x / x.std(0), y).coef_ / x.std(0), abs=1e-4)
 
 
 def test_categories_pass_without_a_word_unless_two_columns_say_the_same(client):

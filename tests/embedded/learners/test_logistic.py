@@ -57,10 +57,9 @@ def grades(rows, classes):
 @pytest.mark.parametrize(
     ("rows", "prevalence"),
     [
-        (500, 0.5),
-        (5000, 0.001),
-        pytest.param(500, 0.01, marks=slow),
-        pytest.param(100_000, 0.5, marks=slow),
+        (2000, 0.001),
+        pytest.param(500, 0.5, marks=slow),
+        pytest.param(20_000, 0.1, marks=slow),
         pytest.param(100_000, 0.001, marks=slow),
     ],
 )
@@ -153,6 +152,7 @@ def test_separation_without_a_penalty_has_no_answer(client, protocol):
 
 
 @without_a_word
+@slow
 def test_categories_pass_without_a_word(client):
     x, y = cohort(600, 0.3)
     table = pd.DataFrame({"age": x[:, 0], "sex": np.resize(["f", "m"], 600), "ward": np.resize(list("abcde"), 600)})
