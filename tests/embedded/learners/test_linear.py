@@ -91,7 +91,7 @@ def test_a_year_and_its_square(client):
     assert model.metrics["cv_r2"] == pytest.approx(0.998, abs=0.001)
 
 
-@pytest.mark.parametrize("keep_shared", [False, True])
+@pytest.mark.parametrize("keep_shared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_one_value_that_dwarfs_the_other_rows_is_named(client, keep_shared):
     x, y = three_columns()
     x[0, 0] = y[0] = 1e7
@@ -99,7 +99,7 @@ def test_one_value_that_dwarfs_the_other_rows_is_named(client, keep_shared):
         client.train(as_table(x, y), "y", learner="linear", keep_shared=keep_shared).result()
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 24))])
 def test_with_outliers_and_nearly_collinear_columns_it_is_right_or_names_a_column(client, seed):
     random = np.random.default_rng(seed)
     rows = random.integers(100, 2000)

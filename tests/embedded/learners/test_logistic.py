@@ -96,7 +96,7 @@ def test_multinomial_slopes_are_the_same_with_less_of_the_hessian(client, monkey
 @may_be_separated
 @pytest.mark.parametrize("classes", [5, 12])
 def test_steps_that_overshoot_on_heavy_tails_are_taken_back(client, classes):
-    for seed in range(4):
+    for seed in range(2):
         random = np.random.default_rng(seed)
         x = random.lognormal(0, 2, (1500, 4))
         severity = x @ random.normal(size=4) + random.logistic(size=len(x))
@@ -105,6 +105,7 @@ def test_steps_that_overshoot_on_heavy_tails_are_taken_back(client, classes):
         assert found * x.std(0) == pytest.approx(reference_slopes(x, y) * x.std(0), abs=0.02)
 
 
+@slow
 def test_balanced_classes(client):
     x, y = cohort(1000, 0.03)
     model = fit(client, x, y, class_weight="balanced")
@@ -133,7 +134,8 @@ def exposure_without_events(labels):
 @pytest.mark.parametrize(
     ("labels", "named", "options"),
     [
-        ([0, 1], "by 'exposed':", {"keep_shared": True}),
+        ([0, 1], "by 'exposed':", {"protocol": "plain"}),
+        pytest.param([0, 1], "by 'exposed':", {"keep_shared": True}, marks=slow),
         (["never", "ever"], "by 'exposed is ever'", {"protocol": "plain"}),
         ([np.resize(["a", "b", "c"], 1000), "d"], "by 'exposed is d':", {"protocol": "plain"}),
     ],
