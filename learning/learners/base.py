@@ -217,7 +217,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """The most rows that a model's metrics come from, so that scoring stays a small part of the job."""
         trained_rows = self.steps * self.batch_size * self.copies
         affordable = max(trained_rows // _TRAINED_ROWS_PER_SCORED, _MIN_SCORING_WORK // self.work_per_row)
-        if self.batch_size == self.rows:  # scoring then costs less than a step
+        if self.min_batch_rows == self.min_training_rows:  # each step reads every row, so scoring costs less than one
             affordable = self.rows
         return max(_MIN_SCORED_ROWS, min(affordable, _MAX_SCORED_CELLS // (self.features + self.outputs)))
 
