@@ -163,9 +163,9 @@ class Logistic(Linear[LogisticState]):
         inverse = ops.within(state["inverse"], 2 / _RIDGE)
         return (inverse @ shrunk * shrink).reshape(*gradient.shape)
 
-    def gradient(self, parameters: Array, x: Array, y: Array, row_weights: Array | None = None) -> Gradient:
-        if self.outputs > 2 or row_weights is not None:
-            return super().gradient(parameters, x, y, row_weights)
+    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
+        if self.outputs > 2:
+            return super().gradient(parameters, x, y)
         weights = self._by_column(parameters)[..., 1:]
         log_odds = x @ weights[..., :-1, :] + weights[..., -1:, :]
         errors = ops.within(ops.sigmoid(log_odds) - y[..., 1:], 2)
