@@ -23,7 +23,7 @@ from servers import WARIFU, init_cluster, process, rabbit_node, serving_all
 SIZES = (100_000, 1_000_000)
 STORED_COLUMNS = 32
 """Thirty numbers, and two for the label."""
-TRAINING = ["--target", "y", "--learner", "linear", "--epochs", "4"]
+TRAINING = ["--target", "y", "--learner", "linear", "--epochs", "4", "--batch-size", "4096"]
 COMMANDS = {
     "train on the file": ["train", "table.csv", *TRAINING],
     "add it as a secret table": ["data", "add", "table.csv", "--as", "admin/table", "--secret"],

@@ -75,7 +75,11 @@ def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
 
 
 def _show_metrics(metrics: dict[str, float]) -> None:
-    show_table((name.replace("_", " "), f"{value:.4g}") for name, value in metrics.items())
+    show_table((name.replace("_", " "), _figure(name, value)) for name, value in metrics.items())
+
+
+def _figure(name: str, value: float) -> str:
+    return f"{value:,.0f}" if name.endswith("_rows") else f"{value:.4g}"
 
 
 def _show_explanation(explanation: Explanation) -> None:

@@ -30,8 +30,9 @@ _PARAMETER_NAMES = {
     "seed": "random_state",
 }
 _OPTION_NAMES = {parameter: option for option, parameter in _PARAMETER_NAMES.items()}
-_NOT_OFFERED = ("folds", "keep_shared")
-"""scikit-learn cross-validates by itself, and a fitted estimator must predict without servers."""
+_NOT_OFFERED = ("folds", "positive", "keep_shared", "class_weight")
+"""scikit-learn cross-validates and scores by itself, and a fitted estimator must predict without servers. Its own
+`class_weight` also takes a dict, which warifu's does not."""
 _COMMON_DEFAULTS = {"random_state": 0, "protocol": "secure", "profile": None, "workers": None}
 _validate_data: Any = validate_data  # its own annotations refuse arrays
 
