@@ -224,11 +224,12 @@ class Client:
         model = Model.load(path)
         return connected(model, self.connection) if model.kept_as and self._has_servers else model
 
-    def job(self, job_id: str) -> SecureJob[Any] | FederatedJob:
+    def job(self, job_id: str, warn: Warn = python_warning) -> SecureJob[Any] | FederatedJob:
         """Return a job that this user submitted earlier, from any machine, so as to collect its result."""
         handle = self.handle(job_id)
-        kind = FederatedJob if handle.status().is_federated else SecureJob
-        return kind(self.connection, handle.signed())
+        if handle.status().is_federated:
+            return FederatedJob(self.connection, handle.signed())
+        return SecureJob(self.connection, handle.signed(), Reporting(warn=warn))
 
     def handle(self, job_id: str) -> JobHandle:
         """Return a way to look at or cancel a job, without reading what it is."""

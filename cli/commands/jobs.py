@@ -69,7 +69,7 @@ def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = 
 
     check_outputs([out, plot])
     with cluster_client(context) as client:
-        found = client.job(job)
+        found = client.job(job, warn=say)
         if isinstance(found, FederatedJob):
             collect_federated(found, out, plot, as_json)
         else:
