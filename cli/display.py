@@ -131,7 +131,7 @@ def _stage(done: int, total: int) -> int:
 
 def _latest_score(news: "Progress") -> str:
     if news.accuracy is not None:
-        return f"latest held-out accuracy {news.accuracy:.1%}"
+        return f"latest accuracy {news.accuracy:.1%}"
     return "" if news.loss is None else f"loss {news.loss:.4g}"
 
 

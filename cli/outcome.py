@@ -11,7 +11,7 @@ from ..tables.encoding import Summary
 from .display import aligned, progress_bar, say, show, show_json, show_table
 
 _MAX_NUMBERS_LISTED = 6
-_FEDERATED_SCORES = ("held_out_accuracy", "held_out_rmse", "held_out_loss")
+_FEDERATED_SCORES = ("held_out_accuracy", "held_out_rmse", "held_out_loss", "train_accuracy", "train_rmse")
 """The first of these that a federated model has is the one to plot."""
 
 

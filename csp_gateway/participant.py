@@ -12,7 +12,7 @@ import numpy as np
 
 from ..learning.federated import arrays, planning, rules
 from ..learning.federated.arrays import Arrays, BadUpdateError
-from ..learning.federated.linear import LinearTrainer, version_layout
+from ..learning.federated.linear import LinearTrainer
 from ..learning.federated.trainers import Lesson, Trainer, score_sums
 from ..learning.learners.registry import read_learner
 from ..party import contexts
@@ -60,7 +60,7 @@ class Participant:
         self._keyring = gateway.keyring
         self.job = self._verified(signed)
         self.ended = False
-        self._layout = version_layout(self.job.plan, self.job.layout)
+        self._layout = self.job.layout
         self._terms = _sum_terms(self.job, self._layout, digest(signed.content))
         self._bulletin: Bulletin | None = None
         self._changed = threading.Condition()

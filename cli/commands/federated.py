@@ -20,7 +20,7 @@ Task = Annotated[str, typer.Argument(metavar="TASK", show_default=False)]
 Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories. Repeatable.")]
-Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the held-out score against the merges.")]
+Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the score against the merges.")]
 
 _ALL_BUT_STRATEGY = {name: field for name, field in FederatedOptions.model_fields.items() if name != "strategy"}
 """`simulate` has a --strategy of its own, whose default is to compare them all."""

@@ -10,7 +10,6 @@ from safetensors.numpy import save
 
 from ...learning.federated import arrays
 from ...learning.federated.arrays import Arrays
-from ...learning.federated.linear import version_layout
 from ...learning.federated.trainers import SCORES
 from ...learning.learners.registry import read_learner
 from ...party import contexts
@@ -60,7 +59,9 @@ class FederatedJob(JobHandle):
         super().__init__(connection, self._job.id)
         self.plan = self._job.plan
         self.history: dict[int, dict[str, float]] = {}
-        """Each version's scores on the rows that the gateways hold out, as far as they have been followed."""
+        """Each version's scores, as far as they have been followed."""
+        # A linear fit holds no rows out.
+        self._scored_on = "train" if self.plan.ending == "converged" else "held_out"
         self._follower = Follower(connection, self.id, signed)
         self._encoding = None
         keyring = connection.keyring
@@ -97,9 +98,9 @@ class FederatedJob(JobHandle):
                 troubled.add(gateway)
         latest = self.history[max(self.history)] if self.history else {}
         note = "" if status.state.ended else status.note
-        on_progress(
-            Progress(status.step, status.steps, latest.get("held_out_loss"), note, latest.get("held_out_accuracy"))
-        )
+        loss = latest.get(f"{self._scored_on}_loss")
+        accuracy = latest.get(f"{self._scored_on}_accuracy")
+        on_progress(Progress(status.step, status.steps, loss, note, accuracy))
 
     def _scores(self, opened: Opened) -> dict[str, float]:
         """Return a version's mean scores, from the sums that the workers released."""
@@ -110,7 +111,7 @@ class FederatedJob(JobHandle):
         if self._encoding and isinstance(self._encoding.target, Number):
             scores["rmse"] = max(0.0, scores["loss"]) ** 0.5 * self._encoding.target.unit
         scores["rows"] = round(max(rows for rows, _ in sums.values()))
-        return {f"held_out_{name}": value for name, value in scores.items()}
+        return {f"{self._scored_on}_{name}": value for name, value in scores.items()}
 
     def fetch(self, version: int | None = None) -> Model | ArrayModel:
         """Return one of the versions that are kept, by default the latest."""
@@ -121,7 +122,7 @@ class FederatedJob(JobHandle):
                 field="version",
                 remedy=phrase("To see a trial all the same, name it with {version}."),
             )
-        layout = version_layout(self.plan, job.layout)
+        layout = job.layout
         kept = [each.number for each in self.versions().versions]
         if version is None:
             version = max(kept, default=0)
@@ -140,19 +141,17 @@ class FederatedJob(JobHandle):
         return Model(learner, self._encoding, report, learner.pack_arrays(named))
 
     def _report_of(self, version: int) -> Report:
+        loss = f"{self._scored_on}_loss"
         losses = [
-            (number, scores["held_out_loss"])
+            (number, scores[loss])
             for number, scores in sorted(self.history.items())
-            if number <= version and "held_out_loss" in scores
+            if number <= version and loss in scores
         ]
         metrics = self.history.get(version, {})
-        rows = self._job.rows
-        if self.plan.ending == "converged":  # it is fitted on the held-out rows too
-            rows += round(metrics.get("held_out_rows", 0))
         return Report(
             job=self.id,
             protocol=self.plan.strategy,
-            rows=rows,
+            rows=round(metrics.get("train_rows", self._job.rows)),
             steps=version,
             rounds=version,
             train_seconds=self.status().train_seconds,

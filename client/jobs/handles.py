@@ -23,7 +23,7 @@ class Progress:
     note: str = ""
     """Whom the job waits for."""
     accuracy: float | None = None
-    """The accuracy of a federated job's latest version, on held-out rows."""
+    """The accuracy of a federated job's latest version: on held-out rows, or on all rows in a linear fit."""
 
 
 OnProgress = Callable[[Progress], None]

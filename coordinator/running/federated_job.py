@@ -15,7 +15,6 @@ from typing import TypeVar
 from ...brokers.model_store import ModelStore
 from ...learning.federated import arrays
 from ...learning.federated.arrays import Arrays
-from ...learning.federated.linear import version_layout
 from ...learning.federated.scheduler import Scheduler
 from ...learning.federated.settling import Settling
 from ...party.model_pieces import fetch_model, piece_of
@@ -80,7 +79,7 @@ class FederatedJob:
         self.job = Federation.unpack(signed.content)
         self._signed = signed
         self._plan = self.job.plan
-        self._layout = version_layout(self._plan, self.job.layout)
+        self._layout = self.job.layout
         self._stopped = stopped
         self._rpc = rpc
         self._jobs = jobs

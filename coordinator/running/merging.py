@@ -8,7 +8,7 @@ import numpy as np
 
 from ...learning.federated import arrays, rules
 from ...learning.federated.arrays import Arrays
-from ...learning.federated.linear import LinearFit, version_layout
+from ...learning.federated.linear import LinearFit
 from ...party.model_pieces import each_piece, joined
 from ...party.rpc_client import RpcClient
 from ...schemas.errors import UnreachableError
@@ -28,7 +28,7 @@ class Merger:
 
     def __init__(self, job: Federation, rpc: RpcClient, timeout_seconds: float) -> None:
         self._job = job
-        self._layout = version_layout(job.plan, job.layout)
+        self._layout = job.layout
         self._linear_fit = LinearFit(self._layout) if job.plan.ending == "converged" else None
         self._rpc = rpc
         self._timeout_seconds = timeout_seconds

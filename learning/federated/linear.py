@@ -6,14 +6,14 @@ its gradient at the same version, and the coordinator searches for the point whe
 
 No second derivatives are sent. They would save merges, but their sum is a cross-table of every pair of columns.
 
-Each version holds two fits. The one on all rows is the model. The other leaves out the held-out rows, so that they can
-score it.
+No rows are held out, so the scores are those of the training rows. A second fit without some rows would score the
+model fairly, but the difference between the two fits' gradients would be the gradient of those few rows.
 """
 
 import numpy as np
 
 from ...schemas.errors import InputError
-from ...schemas.federation import FederatedPlan, ModelLayout
+from ...schemas.federation import ModelLayout
 from ...schemas.wording import phrase
 from ...sharing import logistic
 from ...sharing.protocols.sums import VALUE_BITS
@@ -23,27 +23,10 @@ from .arrays import Arrays, BadUpdateError
 from .quasi_newton import QuasiNewton
 from .trainers import Lesson, held_out_scores
 
-_SCORED = "scored_"
-"""Begins the names of the second fit's arrays."""
 _ROUNDING = 2 * 2.0**-VALUE_BITS
 """Twice the standard deviation of a sum's rounding with ten workers, who round the most."""
 _SIGNIFICANT_ERRORS = 5
 _NEGLIGIBLE_SPREAD = 1e-3
-
-
-def version_layout(plan: FederatedPlan, layout: ModelLayout) -> ModelLayout:
-    """Return the arrays that each version of a job holds: its model's, and then any second fit's."""
-    if plan.ending != "converged":
-        return layout
-    return (*layout, *(slot.replace(name=_SCORED + slot.name) for slot in layout))
-
-
-def _both(model: Arrays, scored: Arrays) -> Arrays:
-    return model | {_SCORED + name: array for name, array in scored.items()}
-
-
-def _scored(version: Arrays) -> Arrays:
-    return {name.removeprefix(_SCORED): array for name, array in version.items() if name.startswith(_SCORED)}
 
 
 def _check_resolution(x: np.ndarray, y: np.ndarray) -> None:
@@ -74,45 +57,35 @@ def _check_resolution(x: np.ndarray, y: np.ndarray) -> None:
 
 
 class LinearTrainer:
-    """A gateway's part: one step down the gradient, at a rate of 1, for each of the two fits."""
+    """A gateway's part: one step down the gradient, at a rate of 1."""
 
     def __init__(self, learner: Learner, rows: np.ndarray, held_out: np.ndarray) -> None:
         if not isinstance(learner, Linear):
             raise InputError(f"Only a linear model is fitted until it converges, not {learner.name}.")
+        self._table = np.concatenate([rows, held_out])
         if learner.task == "regression":
-            x, y = learner.split_columns(np.concatenate([rows, held_out]))
+            x, y = learner.split_columns(self._table)
             _check_resolution(x, y[:, 0])
         self.rows = len(rows)
         self._learner = learner
-        self._table = rows
-        self._held_out = held_out
 
     def parameters(self) -> Arrays:
-        zeros = {name: np.zeros(shape) for name, shape in self._learner.layout.items()}
-        return _both(zeros, zeros)
-
-    def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
-        return _both(self._stepped(arrays, self._table, self._held_out), self._stepped(_scored(arrays), self._table))
+        return {name: np.zeros(shape) for name, shape in self._learner.layout.items()}
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
-        """Return the scores of the fit that has not seen the held-out rows."""
-        return held_out_scores(self._learner, _scored(arrays), self._held_out)
+        """Return the scores on all rows."""
+        return held_out_scores(self._learner, arrays, self._table)
 
-    def _stepped(self, model: Arrays, *tables: np.ndarray) -> Arrays:
-        """Return a model less the gradient of its penalised loss on these tables."""
-        weights = model["weights_0"]
-        bias = model["bias_0"]
-        weights_gradient = np.zeros_like(weights)
-        bias_gradient = np.zeros_like(bias)
-        for table in tables:
-            x, y = self._learner.split_columns(table)
-            errors = self._expected(x @ weights + bias) - y
-            weights_gradient += x.T @ errors
-            bias_gradient += errors.sum(0)
+    def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
+        """Return a model less the gradient of its penalised loss."""
+        weights = arrays["weights_0"]
+        bias = arrays["bias_0"]
+        x, y = self._learner.split_columns(self._table)
+        errors = self._expected(x @ weights + bias) - y
         # The merge weighs this update by `rows`, so that every row counts the same wherever it is.
         return {
-            "weights_0": weights - weights_gradient / self.rows - self._learner.decay * weights,
-            "bias_0": bias - bias_gradient / self.rows,
+            "weights_0": weights - x.T @ errors / self.rows - self._learner.decay * weights,
+            "bias_0": bias - errors.sum(0) / self.rows,
         }
 
     def _expected(self, sums: np.ndarray) -> np.ndarray:
@@ -126,19 +99,16 @@ class LinearFit:
     """The coordinator's part: it turns each merge's sum into the next version."""
 
     def __init__(self, layout: ModelLayout) -> None:
-        """`layout` is that of a version."""
         self._layout = layout
-        size = sum(slot.size for slot in layout) // 2
-        self._searches = [QuasiNewton(size, _ROUNDING), QuasiNewton(size, _ROUNDING)]
+        self._search = QuasiNewton(sum(slot.size for slot in layout), _ROUNDING)
 
     @property
     def has_converged(self) -> bool:
-        return all(search.has_converged for search in self._searches)
+        return self._search.has_converged
 
     def next_version(self, version: Arrays, total: np.ndarray) -> Arrays:
         """Return what to try after a version. `total` is the weighted sum of all the gateways' updates to it."""
-        places = np.split(np.concatenate([version[slot.name].ravel() for slot in self._layout]), 2)
-        gradients = np.split(-total, 2)
-        flat = np.concatenate(list(map(QuasiNewton.next_place, self._searches, places, gradients)))
+        place = np.concatenate([version[slot.name].ravel() for slot in self._layout])
+        flat = self._search.next_place(place, -total)
         parts = np.split(flat, np.cumsum([slot.size for slot in self._layout])[:-1])
         return {slot.name: part.reshape(slot.shape) for slot, part in zip(self._layout, parts, strict=True)}

@@ -39,6 +39,12 @@ def test_each_protocol_trains_only_its_own_variant_of_a_model(learner):
         check_job(job_of(Sdcd(learner=program.learner)), [])
 
 
+def test_linear_model_cannot_be_searched_for():
+    job = with_settings(job_of(regression(learner="linear")), search="pso")
+    with pytest.raises(InputError, match="not by a search"):
+        check_job(job, [])
+
+
 def test_swarm_cannot_fly_for_longer_than_the_steps_that_an_owner_reads():
     job = job_of(regression(search="pso", iterations=300))
     assert check_job(job, []).max_steps == 300

@@ -11,7 +11,7 @@ from warifu.client import InputError
 from warifu.learning.columns import TableShape
 from warifu.learning.federated import arrays, planning, rules
 from warifu.learning.federated.arrays import BadUpdateError
-from warifu.learning.federated.linear import LinearFit, LinearTrainer, version_layout
+from warifu.learning.federated.linear import LinearFit, LinearTrainer
 from warifu.learning.federated.options import FederatedOptions
 from warifu.learning.federated.trainers import split_held_out
 from warifu.research.simulation import Simulation
@@ -35,7 +35,7 @@ def federate(x, y, task, restart_every=10**6):
     learner = planning.table_learner(LINEAR, TableShape(task, sum(rows), x.shape[1], targets.shape[1]))
     trainers = [LinearTrainer(learner, part[own], part[held]) for part, (own, held) in zip(parts, splits, strict=True)]
     plan = planning.plan(LINEAR, dict(zip("abc", rows, strict=True)))
-    layout = version_layout(plan, arrays.layout_of({name: np.empty(shape) for name, shape in learner.layout.items()}))
+    layout = arrays.layout_of(trainers[0].parameters())
     version = trainers[0].parameters()
     noise = np.random.default_rng(0)
     for merge in range(plan.merges):
@@ -88,12 +88,14 @@ def test_several_classes_get_the_pooled_multinomial_fit():
     assert version["weights_0"] == pytest.approx(logistic(x, y).coef_.T, abs=1e-3)
 
 
-def test_scores_are_of_a_fit_that_has_not_seen_the_held_out_rows():
-    version, trainers = federate(*correlated_columns(), "classification")
-    training = np.concatenate([trainer._table for trainer in trainers])
-    pooled = logistic(training[:, :-2], training[:, -1])
-    held_out = trainers[0]._held_out
-    expected = log_loss(held_out[:, -1], pooled.predict_proba(held_out[:, :-2]))
+def test_gateways_send_one_gradient_and_score_all_rows():
+    x, y = correlated_columns()
+    version, trainers = federate(x, y, "classification")
+    # A second gradient, over most of the same rows, would give away the rest by subtraction.
+    assert set(trainers[0].fit(version, None)) == {"weights_0", "bias_0"}
+    own = trainers[0]._table
+    assert len(own) == int(0.6 * len(x))
+    expected = log_loss(own[:, -1], logistic(x, y).predict_proba(own[:, :-2]))
     assert trainers[0].evaluate(version)["log_loss"] == pytest.approx(expected, abs=1e-4)
 
 

@@ -67,6 +67,14 @@ def without_class_probabilities(predictions):
     return json.dumps(as_released, indent=2) + "\n"
 
 
+def without_added_keys(result):
+    """Return the JSON of a job's result without the keys that were added after the release."""
+    as_released = {
+        key: value for key, value in json.loads(result).items() if key not in ("positive", "warnings", "notes")
+    }
+    return json.dumps(as_released, indent=2) + "\n"
+
+
 def assert_same_answers(rows, released_rows):
     """Compare a kept model's answers. Shares round at random, so a row on a boundary may change sides."""
     found = [row["prediction"] for row in rows]
@@ -86,7 +94,10 @@ def fetched(terminal, user, item, tmp_path):
 
 @pytest.mark.parametrize("question", CLUSTER_QUESTIONS)
 def test_cluster_answers_byte_for_byte_as_the_release_did(answers, recorded, question):
-    assert answers[question] == recorded["cluster_answers"][question]
+    answer = answers[question]
+    if question.startswith("result-of-"):
+        answer = answer | {"output": without_added_keys(answer["output"])}
+    assert answer == recorded["cluster_answers"][question]
 
 
 @pytest.mark.parametrize("user", ["admin", "north", "rita"])

@@ -79,6 +79,8 @@ class Linear(Layers[LinearOptions, DescentStateT]):
 
     def check(self) -> None:
         super().check()
+        if self.search is not None:
+            raise InputError("A linear model is fitted directly, not by a search.", field="search")
         if self.models * self.features**2 > MAX_FEATURES**2:
             raise InputError(
                 f"A linear model may have {int(MAX_FEATURES / self.models**0.5):,} features here.",

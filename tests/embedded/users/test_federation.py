@@ -248,8 +248,8 @@ def test_linear_model_is_the_fit_on_all_pooled_rows(four, restarted):
     x = table[["age", "dose"]]
     pooled = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8)).fit(x, table.died)
     assert model.predict_proba(table) == pytest.approx(pooled.predict_proba(x), abs=2e-3)
-    assert (model.report.rows, model.metrics["held_out_rows"]) == (1500, 300)
-    assert model.metrics["held_out_log_loss"] == pytest.approx(log_loss(table.died, pooled.predict_proba(x)), abs=0.08)
+    assert (model.report.rows, model.metrics["train_rows"]) == (1500, 1500)
+    assert model.metrics["train_log_loss"] == pytest.approx(log_loss(table.died, pooled.predict_proba(x)), abs=1e-3)
     assert job.fetch().report.steps == model.report.steps < 60
 
 
