@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...learning.federated import arrays, planning
+from ...learning.federated import arrays, planning, rules
 from ...learning.federated.options import FederatedOptions
 from ...learning.learners.registry import settings_of
 from ...party import contexts
 from ...schemas import federation
 from ...schemas.control import Done
 from ...schemas.errors import InputError, NotPermittedError, UnreachableError
-from ...schemas.federation import Federation, ModelLayout, Offerings
+from ...schemas.federation import FederatedPlan, Federation, ModelLayout, Offerings
 from ...schemas.wire import Signed, check_name
 from ...schemas.wording import action, option, phrase
 from ...tables.columns import Warn
@@ -72,6 +72,17 @@ def _allowing_plain_updates(offers: dict[str, OfferCard], warn: Warn) -> dict[st
     return willing
 
 
+def _warn_of_lowered_weights(plan: FederatedPlan, rows: dict[str, int], warn: Warn) -> None:
+    """Name each gateway that will weigh less than its rows."""
+    reason = "so that smaller gateways can hide the update"
+    if large := [gateway for gateway, count in rows.items() if count > plan.most_rows]:
+        warn(f"{', '.join(large)} will count as {plan.most_rows:,} rows, {reason}.")
+    counted = {gateway: min(count, plan.most_rows) for gateway, count in rows.items()}
+    largest = max(counted, key=counted.__getitem__)
+    if plan.ending == "converged" and counted[largest] > rules.MAX_WEIGHT_FRACTION * sum(counted.values()):
+        warn(f"{largest} will count as {rules.MAX_WEIGHT_FRACTION:.0%} of the rows, {reason}. The fit is weighted.")
+
+
 def _common_layout(offers: dict[str, OfferCard], task: str) -> ModelLayout | None:
     """Return the arrays of the model that all gateways bring, or None if they all offer tables."""
     first = next(iter(offers))
@@ -121,8 +132,7 @@ def submit_federated(
 
     for name in planning.without_effect(options):
         warn(phrase("{} has no effect, because a linear model is fitted on all rows of all gateways.", option(name)))
-    if large := [gateway for gateway, count in rows.items() if count > plan.most_rows]:
-        warn(f"{', '.join(large)} will count as {plan.most_rows:,} rows, so that smaller gateways can hide the update.")
+    _warn_of_lowered_weights(plan, rows, warn)
     job = Federation(
         id=job_id,
         submitter=keyring.name,

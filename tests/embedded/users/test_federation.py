@@ -227,12 +227,12 @@ def test_mean_of_the_last_versions_holds_those_from_before_a_restart(four):
     assert job.result(120).arrays["weights"] == pytest.approx(np.mean(range(73, 91)) * mean_move(1, 2, 3), abs=1e-4)
 
 
-def offer_patients(community):
+def offer_patients(community, cuts=(900, 1300)):
     """Have three gateways offer the young, the middle-aged and the old. Return all their rows."""
     random = np.random.default_rng(0)
     table = pd.DataFrame({"age": np.sort(random.normal(60, 10, 1500)), "dose": random.normal(5, 2, 1500)})
     table["died"] = (random.logistic(size=1500) < 0.1 * table.age - 0.3 * table.dose - 5).astype(int)
-    for number, part in enumerate([table[:900], table[900:1300], table[1300:]], 1):
+    for number, part in enumerate([table[: cuts[0]], table[cuts[0] : cuts[1]], table[cuts[1] :]], 1):
         community.offer(number, "task", data=str(community.file(part)), target="died")
     return table
 
@@ -251,6 +251,13 @@ def test_linear_model_is_the_fit_on_all_pooled_rows(four, restarted):
     assert (model.report.rows, model.metrics["train_rows"]) == (1500, 1500)
     assert model.metrics["train_log_loss"] == pytest.approx(log_loss(table.died, pooled.predict_proba(x)), abs=1e-3)
     assert job.fetch().report.steps == model.report.steps < 60
+
+
+def test_submitter_is_told_when_a_linear_fit_is_weighted(four):
+    offer_patients(four, cuts=(1230, 1365))
+    warnings = []
+    four.admin.federate("task", learner="linear", warn=warnings.append).result(60)
+    assert any(warning.startswith("gateway-1 will count as 80% of the rows") for warning in warnings)
 
 
 def test_linear_fit_that_has_not_converged_is_an_error(four):
