@@ -95,7 +95,7 @@ def fetched(terminal, user, item, tmp_path):
 @pytest.mark.parametrize("question", CLUSTER_QUESTIONS)
 def test_cluster_answers_byte_for_byte_as_the_release_did(answers, recorded, question):
     answer = answers[question]
-    if question.startswith("result-of-"):
+    if question.startswith("result-of-") and answer["output"]:
         answer = answer | {"output": without_added_keys(answer["output"])}
     assert answer == recorded["cluster_answers"][question]
 
