@@ -91,7 +91,10 @@ class _Refinement:
         whitened = fine_product(whitening.mT, centred)
         slopes = coarse_product(whitening, whitened)
         if not self.decay:  # along a dependency, as among one column's categories, a step is only magnified rounding
-            slopes = slopes - ops.within(design["projection"], 2) @ slopes
+            projection = ops.within(design["projection"], 2)
+            slopes = slopes - projection @ slopes
+            # P is only within 0.5% of a projection. Its square takes the rest, and spares the merely weak directions.
+            slopes = slopes - projection @ ops.within(projection @ slopes, MAX_SOLUTION)
         intercept = mean_residual * np.array(1 / FINE) - means.mT @ slopes
         tolerance = _TOLERANCE * FINE * math.sqrt(1 + self.decay)  # a penalty magnifies the slopes' rounding
         moved = exceeds(ops.concatenate([whitened, mean_residual], -2), tolerance).sum((0, 1, 3))
