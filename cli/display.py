@@ -84,17 +84,17 @@ def show_records(records: Sequence[Mapping[str, object]], columns: Sequence[str]
         show_json([{name: record[name] for name in columns} for record in records])
         return
     header = [name.replace("_", " ") for name in columns]
-    rows = [[_cell(name, record[name]) for name in columns] for record in records]
+    rows = [[cell(name, record[name]) for name in columns] for record in records]
     show_table([header, *rows])
 
 
-def _cell(name: str, value: object) -> str:
+def cell(name: str, value: object) -> str:
     """Return a field's value as a table shows it."""
     match value:
         case None:
             return ""
         case dict():
-            return "; ".join(f"{key.replace('_', ' ')} {_cell(key, inner)}" for key, inner in value.items())
+            return "; ".join(f"{key.replace('_', ' ')} {cell(key, inner)}" for key, inner in value.items())
         case tuple():
             return ", ".join(value)
         case float() if name == "at" or name.endswith("_at"):

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..client import FederatedJob, Figures, Job, Model
 from ..learning.learners.base import Explanation
+from ..learning.privacy.accounting import Guarantee
 from ..schemas.errors import InputError
 from ..tables import plots
 from ..tables.encoding import Summary
@@ -19,7 +20,7 @@ def say_summary(summary: Summary) -> None:
     """Say how many rows a job has, and how each column was read."""
     heading = f"Read {summary.rows:,} rows."
     if summary.rows_without_target:
-        heading += f" {summary.rows_without_target:,} more are left out, with a missing or withheld target."
+        heading += f" {summary.rows_without_target:,} more are left out, with a missing target."
     say(heading)
     names_by_reading: dict[str, list[str]] = {}
     for name, reading in summary.columns.items():
@@ -54,7 +55,7 @@ def _save_model(model: Model, out: Path | None, plot: Path | None) -> None:
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
     if plot and not model.report.losses:
-        say(f"{plot} was not drawn, because a job on other people's tables releases no losses on the way.")
+        say(f"{plot} was not drawn, because only an exact job on your own rows releases its losses.")
     elif plot:
         plots.plot_losses(model, plot)
 
@@ -69,9 +70,15 @@ def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
         return
     show(f"Job {report.job}: {report.steps:,} steps and {report.rounds:,} rounds in {report.train_seconds:.1f} s")
     _show_metrics(report.metrics)
+    _show_privacy(report.privacy)
     if explanation.table:
         show()
         _show_explanation(explanation)
+
+
+def _show_privacy(privacy: Guarantee | None) -> None:
+    if privacy:
+        show(f"Differentially private, with {privacy}. Each error above is that of the noise.")
 
 
 def _show_metrics(metrics: dict[str, float]) -> None:
@@ -93,7 +100,8 @@ def _show_explanation(explanation: Explanation) -> None:
 def _show_figures(figures: Figures, job: Job[Any], as_json: bool) -> None:
     records = figures.records()
     if as_json:
-        show_json({"job": job.id} | job.summary.model_dump() | {"figures": records})
+        privacy = job.privacy and job.privacy.model_dump()
+        show_json({"job": job.id, "privacy": privacy} | job.summary.model_dump() | {"figures": records})
         return
     rows = [[f"{cell:.5g}" if isinstance(cell, float) else cell for cell in record.values()] for record in records]
     show_table([list(figures.columns), *rows])
@@ -109,6 +117,8 @@ def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as
     if plot:
         _plot_history(job, model.metrics, plot)
     report = model.report
+    for warning in report.warnings:
+        say(warning)
     if as_json:
         history = [{"version": version} | scores for version, scores in sorted(job.history.items())]
         details = {"plan": job.plan.model_dump(), "history": history, "troubles": job.versions().troubles}
@@ -116,10 +126,14 @@ def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as
         return
     show(f"Job {report.job}: {report.steps:,} merges in {report.train_seconds:.1f} s")
     _show_metrics(report.metrics)
+    _show_privacy(report.privacy)
 
 
 def _plot_history(job: FederatedJob, metrics: dict[str, float], plot: Path) -> None:
     name = next((name for name in _FEDERATED_SCORES if name in metrics), None)
+    if job.privacy:
+        say(f"{plot} was not drawn, because a private job scores only its last version.")
+        return
     if name is None:
         say(f"{plot} was not drawn, because fewer than three gateways score the model.")
         return

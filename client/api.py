@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from ..learning.federated.options import FederatedOptions
+from ..learning.privacy.options import Privacy, needs_exact
 from ..learning.programs.registry import analyses
 from ..learning.programs.sdcd import WHAT_SERVERS_LEARN, Sdcd
 from ..learning.programs.train import Train
@@ -14,6 +15,7 @@ from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
 from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
+from ..schemas.wire import full_id
 from ..schemas.wording import action, option, phrase
 from ..tables.codebooks.drafting import Draft, draft_codebook
 from ..tables.columns import Warn
@@ -24,6 +26,7 @@ from ..tables.reading.options import Reading
 from ..tables.reading.sources import Source
 from ..tables.scoring import TestRows
 from .connection import Connection
+from .consent.grants import Grants
 from .data import DataCatalogue
 from .inbox import Inbox
 from .jobs.federated import FederatedJob
@@ -35,7 +38,6 @@ from .jobs.preparing import PreparedJob, is_stored, prepare, split_reading, tabl
 from .jobs.sdcd import prepare_sdcd
 from .log import read_log
 from .people import Gateways, Spaces, Users
-from .permissions import Grants
 
 DEFAULT_WORKERS = 3
 
@@ -117,6 +119,7 @@ class Client:
         protocol: str = "secure",
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        allow_rare: Sequence[str] = (),
         test: Source | None = None,
         warn: Warn = python_warning,
         **settings: Any,
@@ -124,22 +127,25 @@ class Client:
         """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
         Rows from this machine are uploaded as shares. `settings` are `learner`, that learner's options, and
-        those of `Reading` and `Pooling`.
+        those of `Reading`, `Pooling` and `Privacy`.
         """
         reading = Reading.taken_from(settings)
         pooling = Pooling.taken_from(settings)
+        privacy = Privacy.taken_from(settings)
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
         sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
         reading, test_reading = split_reading(reading, sources, has_test=test is not None)
-        choices = _choices(ignore, categorical, reading)
+        choices = _choices(ignore, categorical, reading, allow_rare)
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
+        if protocol == "sdcd" and privacy.epsilon:
+            raise needs_exact(phrase("{}", option("protocol", "sdcd")), "protocol")
         if protocol == "sdcd":
             prepared = prepare_sdcd(options, sources[0], choices)
             warn(WHAT_SERVERS_LEARN)
         else:
-            prepared = prepare(Train, options, sources, choices, lambda: self.connection, pooling)
+            prepared = prepare(Train, options, sources, choices, lambda: self.connection, pooling, privacy)
 
         test_rows = None
         if test is not None and isinstance(prepared.program, Train | Sdcd):
@@ -161,6 +167,7 @@ class Client:
         protocol: str = "secure",
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        allow_rare: Sequence[str] = (),
         **settings: Any,
     ) -> Job[Any]:
         """Start any kind of job on tables, by the name of its command. `settings` are that command's own options."""
@@ -169,11 +176,14 @@ class Client:
         analysis = analyses()[command]
         reading = Reading.taken_from(settings)
         pooling = Pooling.taken_from(settings)
+        privacy = Privacy.taken_from(settings)
         options = analysis.parse_options(settings)
         sources = self._sources(data, protocol, ("secure", "plain"))
         reading, _ = split_reading(reading, sources, has_test=False)
-        choices = _choices(ignore, categorical, reading)
-        return self._start(prepare(analysis, options, sources, choices, lambda: self.connection, pooling), protocol)
+        choices = _choices(ignore, categorical, reading, allow_rare)
+        return self._start(
+            prepare(analysis, options, sources, choices, lambda: self.connection, pooling, privacy), protocol
+        )
 
     def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
         """Return a job's tables as a list, or refuse those that its protocol cannot take."""
@@ -202,10 +212,14 @@ class Client:
     def federate(
         self, task: str, *, ignore: Sequence[str] = (), warn: Warn = python_warning, **settings: Any
     ) -> StartedFederatedJob:
-        """Start training at the gateways that offer a task. `settings` are `FederatedOptions` and `Pooling`."""
+        """Start training at the gateways that offer a task.
+
+        `settings` are `FederatedOptions`, `Pooling` and `Privacy`.
+        """
         pooling = Pooling.taken_from(settings)
+        privacy = Privacy.taken_from(settings)
         options = FederatedOptions.checked(**settings)
-        return submit_federated(self.connection, task, options, _names(ignore), pooling, warn)
+        return submit_federated(self.connection, task, options, _names(ignore), pooling, privacy, warn)
 
     def codebook(
         self, data: Source, *, ignore: Sequence[str] = (), categorical: Sequence[str] = (), **settings: Any
@@ -232,7 +246,9 @@ class Client:
         return SecureJob(self.connection, handle.signed(), Reporting(warn=warn))
 
     def handle(self, job_id: str) -> JobHandle:
-        """Return a way to look at or cancel a job, without reading what it is."""
+        """Return a way to look at or cancel a job, without reading what it is. The start of its id is enough."""
+        if re.fullmatch(r"[0-9a-f]{1,15}", job_id):
+            job_id = full_id(job_id, (job.id for job in self.jobs()))
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):
             raise InputError(f"{job_id!r} is not a job's id.", remedy=phrase("{} shows the jobs.", action("job list")))
         return JobHandle(self.connection, job_id)
@@ -250,8 +266,10 @@ class Client:
         return list(self.connection.status().parties)
 
 
-def _choices(ignore: Sequence[str], categorical: Sequence[str], reading: Reading) -> Choices:
-    return Choices(None, _names(ignore), _names(categorical), (), reading)
+def _choices(
+    ignore: Sequence[str], categorical: Sequence[str], reading: Reading, allow_rare: Sequence[str] = ()
+) -> Choices:
+    return Choices(None, _names(ignore), _names(categorical), _names(allow_rare), reading)
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

@@ -1,30 +1,30 @@
 """`client.data`: adding, fetching, deleting and giving access to repository files and secret tables."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..learning.training.stacking import cell_bound
+from ..learning.training.stacking import carded_cell_bound
 from ..party import contexts
 from ..party.keys import digest, new_id
 from ..schemas import catalogue, consent, control
+from ..schemas.budgets import Charge
 from ..schemas.catalogue import MAX_FILE_BYTES, AddItem, ChangePreview, Item, ItemList, ItemView, split_path
 from ..schemas.control import Done
-from ..schemas.errors import BadMessageError, InputError
+from ..schemas.errors import BadMessageError, InputError, NotPermittedError
 from ..schemas.people import Ordered, User
 from ..schemas.wire import Signed
 from ..schemas.wording import phrase
 from ..tables.encoding import Summary
 from ..tables.files import check_writable, whole_file
-from ..tables.pooling.carding import Choices, card_table
+from ..tables.pooling.carding import CardedTable, Choices, card_table
 from ..tables.pooling.cards import Card
 from ..tables.reading.frames import as_parquet
 from ..tables.reading.options import Reading
-from ..tables.reading.sources import Source
-from . import transfers
+from ..tables.reading.sources import Source, seems_a_table
+from . import budgets, transfers
 from .connection import Connection
 from .stored import StoredTable, cards_of, full_path
 from .transfers import LocalFile, OnTransfer, unwatched
@@ -32,8 +32,8 @@ from .transfers import LocalFile, OnTransfer, unwatched
 Decision = bool | Callable[[str], bool]
 """A yes or no, or a function that gets the question and answers it."""
 
-_ROUNDING_MARGIN = 1.1
-"""A rounded mean can put a cell a little beyond the bound of a standardised column."""
+OnCard = Callable[[Card, Sequence[str]], bool]
+"""Is shown a table's card, and the users who will see it at once. It returns whether to go on."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,18 @@ def _agrees(decision: Decision, question: str) -> bool:
     return decision if isinstance(decision, bool) else decision(question)
 
 
+def _check_kind(source: Source, secret: bool, readable: bool) -> None:
+    """Refuse to send a table's rows to the coordinator, unless the user has said so."""
+    if secret and readable:
+        raise InputError(phrase("Give {secret} or {readable}, not both."), field="readable")
+    if not secret and not readable and seems_a_table(source):
+        raise InputError(
+            "That is a table, and the coordinator can read every repository file. Nothing was sent.",
+            field="secret",
+            remedy=phrase("Pass {secret} to store it as shares, or {readable} if its rows are not private."),
+        )
+
+
 def _paths(items: Sequence[Item]) -> tuple[str, ...]:
     return tuple(item.path for item in items)
 
@@ -97,6 +109,19 @@ class DataCatalogue:
         """Return a secret table's columns, as the users with access see them."""
         (card,) = cards_of([StoredTable.at(self._connection, path)], self._connection)
         return card
+
+    def budget(self, path: str, total: float | None = None) -> budgets.Budget:
+        """Return a secret table's privacy budget. Its owner can first set it to a new `total` epsilon."""
+        stored = StoredTable.at(self._connection, path)
+        if total is not None:
+            if stored.table.owner != self._keyring.name:
+                raise NotPermittedError(f"Only {stored.table.owner} can set the budget of {stored.path}.")
+            budgets.set_budget(self._connection, stored.path, total)
+        return budgets.budget_of(self._connection, stored)
+
+    def history(self, path: str) -> tuple[Charge, ...]:
+        """Return every job that has used the user's secret table at a path, by the workers' own records."""
+        return tuple(budgets.jobs_on(self._connection, StoredTable.at(self._connection, path)))
 
     def _items(self, size: int | None = None) -> Iterator[Item]:
         """Yield the visible items page by page, or only those of one size."""
@@ -130,6 +155,11 @@ class DataCatalogue:
         path: str,
         *,
         secret: bool = False,
+        readable: bool = False,
+        budget: float | None = None,
+        person: str | None = None,
+        new_card: bool = False,
+        on_card: OnCard = lambda card, readers: True,
         replace: Decision = False,
         copies: bool = True,
         target: str | None = None,
@@ -141,11 +171,16 @@ class DataCatalogue:
     ) -> Addition:
         """Store a repository file, or with `secret` a table that the workers hold as shares.
 
-        A DataFrame in place of a file is stored as Parquet, which `get` gives back.
+        A table must be `secret`, or else `readable` by the coordinator. A DataFrame is stored as Parquet.
+        `budget` is the epsilon that private jobs may spend of a secret table, and `person` the column that says whose
+        each row is. A replacement keeps the card, or needs `new_card`.
         `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
         """
-        choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading))
-        if not secret and choices != Choices():
+        choices = Choices(
+            target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading), person
+        )
+        _check_kind(file, secret, readable)
+        if not secret and (choices != Choices() or budget is not None or new_card):
             raise InputError(
                 phrase("Options for reading a table need {secret}. A repository file is stored as it is."),
                 field="secret",
@@ -157,9 +192,17 @@ class DataCatalogue:
         if old:
             self._check_replacement(preview, old, local.checksum, replace)
         duplicates = self._duplicates(preview.path, local.size, local.checksum)
+        item_id = new_id()
+        carded = None
+        if secret:
+            carded = self._carded(item_id, file, choices, old, new_card)
+            if not on_card(carded.card, [user.name for user in preview.others]):
+                raise InputError(f"{preview.path} was not added.")
+            if budget is not None:  # first, so that no job finds the table with a larger one
+                budgets.set_budget(self._connection, preview.path, budget)
 
         request = AddItem(
-            id=new_id(),
+            id=item_id,
             path=full_path(path),
             checksum=local.checksum,
             replaces=old.id if old else None,
@@ -168,10 +211,9 @@ class DataCatalogue:
             copies=copies and not secret,
         )
         undo = control.DeleteTable(table=request.id) if secret else catalogue.DropFile(id=request.id)
-        summary = None
         with transfers.undone_on_failure(self._connection, undo):
-            if secret:
-                request, summary = self._send_table(request, preview.others, file, local, choices, on_transfer)
+            if carded:
+                request = self._send_table(request, preview.others, carded, local, on_transfer)
             else:
                 transfers.send_file(self._connection, request.id, local, on_transfer)
             added = self._ask(request, catalogue.Added)
@@ -184,7 +226,7 @@ class DataCatalogue:
             replaces=old is not None,
             duplicates=_paths(duplicates),
             waiting=added.waiting,
-            summary=summary,
+            summary=carded.summary if carded else None,
         )
 
     def _check_replacement(self, preview: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
@@ -202,37 +244,37 @@ class DataCatalogue:
         if not _agrees(replace, f"{situation} Replace it?"):
             raise InputError(situation, field="replace", remedy=phrase("Pass {replace}, or choose another name."))
 
-    def _send_table(
-        self,
-        request: AddItem,
-        others: Sequence[User],
-        source: Source,
-        file: LocalFile,
-        choices: Choices,
-        on_transfer: OnTransfer,
-    ) -> tuple[AddItem, Summary]:
-        """Upload a table and its file as shares. Return the request that makes an item of it, and how it was read."""
+    def _carded(self, table_id: str, source: Source, choices: Choices, old: Item | None, new_card: bool) -> CardedTable:
+        """Read a table that is to be stored, under the card of the one that it replaces."""
         keyring = self._keyring
 
         def seal_to_workers(row_numbers: bytes) -> dict[str, bytes]:
-            context = contexts.rows_without_target(request.id)
+            context = contexts.rows_without_target(table_id)
             return {worker: keyring.seal(worker, context, row_numbers) for worker in keyring.workers}
 
-        carded = card_table(source, choices, seal_to_workers, discreet=True)
-        bound = cell_bound(math.ceil(_ROUNDING_MARGIN * carded.card.rows) + 1)
-        table = transfers.describe_table(keyring, carded.matrix, bound, request.id)
-        table = table.replace(path=request.path, file_bytes=file.size)
+        earlier = StoredTable.at(self._connection, old.path).card if old and old.secret else None
+        carded = card_table(source, choices, seal_to_workers, discreet=True, earlier=earlier)
+        if not new_card:
+            carded.check_unchanged()
+        return carded
+
+    def _send_table(
+        self, request: AddItem, others: Sequence[User], carded: CardedTable, file: LocalFile, on_transfer: OnTransfer
+    ) -> AddItem:
+        """Upload a table and its file as shares, and return the request that makes an item of it."""
+        keyring = self._keyring
+        table = transfers.describe_table(keyring, carded.matrix, carded_cell_bound(carded.card.rows), request.id)
+        table = table.replace(path=request.path, file_bytes=file.size, people=carded.people)
         signed = keyring.sign(table)
         stored = StoredTable(request.path, table, digest(signed.content), carded.card)
         readers = [keyring.name, *(self._connection.trust(user).name for user in others)]
 
         transfers.send_table(self._connection, signed, carded.matrix, file, on_transfer)
-        completed = request.replace(
+        return request.replace(
             checksum=keyring.seal(keyring.name, contexts.checksum(table.id), file.checksum),
             keep=self._connection.order("keep", table.id),
             cards={reader: stored.card_for(keyring, reader) for reader in readers},
         )
-        return completed, carded.summary
 
     # Fetching.
 

@@ -2,7 +2,7 @@
 
 An estimator's parameters are its learner's options, some under scikit-learn's names. None leaves one to warifu.
 As in scikit-learn, they predict for any finite value. `profile` names a cluster,
-and without it all parties run in this process.
+and without it all parties run in this process. With `epsilon`, the fitted model is differentially private.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ _OPTION_NAMES = {parameter: option for option, parameter in _PARAMETER_NAMES.ite
 _NOT_OFFERED = ("folds", "positive", "keep_shared", "class_weight")
 """scikit-learn cross-validates and scores by itself, and a fitted estimator must predict without servers. Its own
 `class_weight` also takes a dict, which warifu's does not."""
-_COMMON_DEFAULTS = {"random_state": 0, "protocol": "secure", "profile": None, "workers": None}
+_COMMON_DEFAULTS = {"random_state": 0, "epsilon": None, "protocol": "secure", "profile": None, "workers": None}
 _validate_data: Any = validate_data  # its own annotations refuse arrays
 
 
@@ -192,10 +192,10 @@ class _Clusterer(ClusterMixin, TransformerMixin, _Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         x = self._checked_for_fit(X)
         self._train(x)
-        # A centre leaves out the constant columns, so those come from the first row.
-        first_row = {name: column[0] for name, column in _as_table(x).items()}
+        # A centre leaves out the columns that are constant, or nearly so.
+        usual = {name: np.median(column) for name, column in _as_table(x).items()}
         centres = explaining.centres(self.model_)
-        self.cluster_centers_ = np.array([list((first_row | centre).values()) for centre in centres])
+        self.cluster_centers_ = np.array([list((usual | centre).values()) for centre in centres])
         self.labels_ = self.model_.predict(_as_table(x), extrapolate=True)
         self.inertia_ = float(np.square(x - self.cluster_centers_[self.labels_]).sum())
         return self

@@ -3,14 +3,15 @@
 from ..schemas import catalogue
 from ..schemas.catalogue import Answer, Answered, Entry, StandingApproval
 from ..schemas.control import Done
+from ..schemas.errors import BadMessageError
 from ..schemas.wire import checked
 from .connection import Connection
+from .consent.requests import JobRequest
 from .data import DataCatalogue
-from .permissions import JobRequest
 
 
 class Inbox:
-    """What others ask of a user, and what the user was told. Entries are named by their ids."""
+    """What others ask of a user, and what the user was told. An entry is named by the start of its id."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -22,24 +23,30 @@ class Inbox:
 
     def entry(self, entry: str) -> Entry:
         """Return the entry with this id."""
-        return self._ask(catalogue.ListInbox(id=entry), catalogue.Inbox).entries[0]
+        (found,) = self._ask(catalogue.ListInbox(id=entry), catalogue.Inbox).entries
+        if not found.id.startswith(entry):
+            raise BadMessageError(f"The coordinator answered with another entry than {entry}.")
+        return found
 
     def request(self, entry: str) -> JobRequest:
         """Return the job behind an entry of the kind "consent"."""
-        return JobRequest.read(self._connection, entry)
+        return JobRequest.read(self._connection, self.entry(entry).id)
 
-    def approve(self, entry: str) -> str:
-        """Say yes to an entry, and return a sentence on what follows. For a job, this signs the consent."""
+    def approve(self, entry: str, *, exact: bool = False) -> str:
+        """Say yes to an entry, and return a sentence on what follows.
+
+        For a job, this signs the consent. A job that asks for an exact result needs `exact`.
+        """
         found = self.entry(entry)
         if found.kind == "columns":
             DataCatalogue(self._connection).share(found.subject, found.sender)
             return f"{found.subject} is shared with {found.sender}, who can now ask to train on it."
-        consents = self.request(entry).consents(self._connection) if found.kind == "consent" else ()
-        return self._ask(Answer(id=entry, yes=True, consents=consents), Answered).text
+        consents = JobRequest.read(self._connection, found.id).consents(exact) if found.kind == "consent" else ()
+        return self._ask(Answer(id=found.id, yes=True, consents=consents), Answered).text
 
-    def reject(self, entry: str) -> str:
-        """Say no to an entry, and return a sentence on what follows."""
-        return self._ask(Answer(id=entry, yes=False), Answered).text
+    def reject(self, entry: str, reason: str = "") -> str:
+        """Say no to an entry, and return a sentence on what follows. The asker is told the reason."""
+        return self._ask(checked(Answer, id=entry, yes=False, reason=reason), Answered).text
 
     def always(self, step: str, space: str = "", on: bool = True) -> None:
         """Approve a routine step from now on, in one space or in all."""

@@ -57,11 +57,15 @@ class StoredTable:
         card = Card.unpack(keyring.unseal(owner, contexts.card(version), view.card)) if view.card else None
         return cls(path, table, version, card)
 
-    def card_for(self, keyring: Keyring, user: str) -> bytes:
-        """Seal the table's card to a user."""
+    def own_card(self) -> Card:
+        """Return the card of a table whose owner has sealed it to this user."""
         if not self.card:
             raise BadMessageError(f"The coordinator has lost the card of {self.path}.", remedy="Add the table again.")
-        return keyring.seal(user, contexts.card(self.version), self.card.pack())
+        return self.card
+
+    def card_for(self, keyring: Keyring, user: str) -> bytes:
+        """Seal the table's card to a user."""
+        return keyring.seal(user, contexts.card(self.version), self.own_card().pack())
 
 
 def cards_of(tables: Sequence[StoredTable], connection: Connection) -> list[Card]:

@@ -9,6 +9,7 @@ from ..party.folders import Folder
 from ..party.observing import Observe
 from ..party.relaying import Relayer
 from ..party.service import Request, Service
+from ..schemas import catalogue
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import Relay, Relays, Started
 from ..schemas.errors import BadMessageError
@@ -17,6 +18,7 @@ from ..schemas.people import Enrol, Incident, Ordered, Welcome
 from ..schemas.wire import Message
 from .handlers.access import AccessHandler
 from .handlers.browsing import BrowsingHandler
+from .handlers.budgets import BudgetHandler
 from .handlers.changes import ChangeHandler
 from .handlers.consents import ConsentHandler
 from .handlers.federation import FederationHandler
@@ -35,6 +37,7 @@ from .lifecycle.jobs import JobLifecycle
 from .lifecycle.stop_signals import StopSignals
 from .lifecycle.upgrading import fail_outdated_jobs
 from .lifecycle.users import UserLifecycle
+from .lifecycle.withdrawals import Withdrawals
 from .orders.delivery import OrderDelivery
 from .orders.recovery import OrderRecovery
 from .running.attempts import AttemptRunner
@@ -54,6 +57,17 @@ from .stores.tables import TableStore
 from .stores.usage import UsageStore
 from .stores.users import UserStore
 from .sweeping import Sweeper
+
+_MAY_WITHDRAW = (
+    catalogue.AddItem,
+    catalogue.Answer,
+    catalogue.Confirm,
+    catalogue.DeleteItem,
+    catalogue.Publish,
+    catalogue.SetMember,
+    catalogue.TakeAccess,
+)
+"""The requests that can take an access away. Their reply waits until that would outlive a restore."""
 
 
 class Coordinator(Service):
@@ -87,8 +101,9 @@ class Coordinator(Service):
         stop_signals = self._stop_signals = StopSignals()
         job_lifecycle = JobLifecycle(database, jobs, tables, inboxes, audit, stop_signals)
         settler = ConsentSettler(keyring, consents, items, inboxes, jobs, job_lifecycle)
+        withdrawals = Withdrawals(keyring, orders)
         item_lifecycle = ItemLifecycle(
-            database, items, spaces, inboxes, files, tables, consents, orders, jobs, job_lifecycle
+            database, items, spaces, inboxes, files, tables, consents, orders, jobs, job_lifecycle, withdrawals
         )
         user_lifecycle = self._user_lifecycle = UserLifecycle(
             database,
@@ -125,8 +140,9 @@ class Coordinator(Service):
         # Users' requests.
         lookup = ItemLookup(items, spaces)
         handlers = [
-            AccessHandler(keyring, lookup, items, users, inboxes, orders, settler),
+            AccessHandler(keyring, lookup, items, users, inboxes, orders, settler, withdrawals),
             BrowsingHandler(database, lookup, items, users, tables, usage),
+            BudgetHandler(self, lookup, orders, delivery, patience_seconds),
             ChangeHandler(keyring, lookup, items, spaces, users, inboxes, files, tables, usage, item_lifecycle),
             ConsentHandler(keyring, consents, items, users, inboxes, jobs, orders, settler),
             FederationHandler(self, jobs, models, job_lifecycle, delivery, patience_seconds),
@@ -213,10 +229,16 @@ class Coordinator(Service):
 
     def _serve_user(self, request: Request) -> Message:
         request_id = request.letter.request or request.envelope.id
-        reply = self._router.serve(request.sender, request.letter.message, request_id)
+        message = request.letter.message
+        if type(message).__module__ == catalogue.__name__:
+            self._delivery.require_caught_up()
+        last_order = self._orders.last(for_worker=True) if isinstance(message, _MAY_WITHDRAW) else None
+        reply = self._router.serve(request.sender, message, request_id)
         if isinstance(reply, Ordered):
             # A handler cannot wait for the workers itself, because its order is delivered only after its commit.
             return Ordered(waiting=self._delivery.wait_for(self.keyring.workers))
+        if last_order and last_order != self._orders.last(for_worker=True):
+            self._delivery.wait_for(self.keyring.workers)
         return reply
 
 

@@ -3,6 +3,7 @@
 import threading
 
 from ..party import contexts
+from ..party.ledger import Account, Ledger
 from ..party.order_following import OrderFollower
 from ..schemas.errors import NotPermittedError
 from ..schemas.federation import DescribeTask, EndFederation, Enlist, Federation, GetModel, ModelPiece, Offering
@@ -18,6 +19,7 @@ class Federations:
     def __init__(self, gateway: OrderFollower, offers: Offers) -> None:
         self._gateway = gateway
         self._offers = offers
+        self._ledger = Ledger(gateway.folder.path)
         self._lock = threading.Lock()
         self._participants: dict[str, Participant] = {}
 
@@ -25,6 +27,7 @@ class Federations:
         """Leave every job."""
         for participant in self._participants.values():
             participant.end()
+        self._ledger.close()
 
     def handle(self, message: DescribeTask | Enlist | GetModel | EndFederation) -> Message | None:
         """Serve one of the coordinator's messages."""
@@ -49,7 +52,7 @@ class Federations:
         self._forget_ended()
         job_id = Federation.unpack(signed.content).id
         if job_id not in self._participants:
-            self._participants[job_id] = Participant(self._gateway, self._offers, signed)
+            self._participants[job_id] = Participant(self._gateway, self._offers, self._ledger, signed)
 
     def _forget_ended(self) -> None:
         self._participants = {job: each for job, each in self._participants.items() if not each.ended}
@@ -64,6 +67,7 @@ class Federations:
                 return Offering()
             offer = self._offers.find(order.subject, signed.signer)
             card = self._offers.card(order.subject, offer)
+            card = card.replace(budget=self._ledger.statement(Account(keyring.name, order.subject)))
         except NotPermittedError:
             return Offering()
         except Exception as error:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from pydantic import ValidationError
 
 from ..learning.federated import arrays, planning
-from ..learning.federated.trainers import NetworkTrainer, Trainer, split_held_out
-from ..learning.learners.base import Learner
+from ..learning.federated.trainers import Trainer, split_held_out
 from ..learning.privacy.disclosure import MIN_TABLE_ROWS
 from ..party.folders import Folder
 from ..party.service import for_operator, log_unexpected
@@ -37,7 +36,10 @@ class Offer(Record):
     users: tuple[Name, ...] = (ADMIN,)
     plain_updates: bool = False
     """Whether the coordinator may see this gateway's updates, as CO-OP needs."""
+    allow_exact: bool = False
+    """Whether jobs may train without noise."""
     data: str | None = None
+    person: str | None = None
     target: str | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -61,7 +63,7 @@ class Offer(Record):
         from ..tables.reading.options import Reading
 
         reading = Reading.taken_from(self.model_dump())
-        choices = Choices(self.target, self.ignore, self.categorical, self.allow_rare, reading)
+        choices = Choices(self.target, self.ignore, self.categorical, self.allow_rare, reading, self.person)
         return LocalTable(Path(self.data or ""), choices)
 
     def factory(self) -> Callable[[], Trainer]:
@@ -127,6 +129,16 @@ class Offers:
     def _file(self, task: str) -> Path:
         return self._directory / f"{check_name(task)}.json"
 
+    def _card_file(self, task: str) -> Path:
+        """Return where the card is kept that users have been shown. It stays when the offer ends."""
+        return self._directory / f"{check_name(task)}.card"
+
+    def keep_card(self, task: str, card: "OfferCard") -> None:
+        """Keep a table's card, so that it stays the same when the file changes."""
+        if card.card:
+            self._directory.mkdir(exist_ok=True)
+            write_whole(self._card_file(task), card.card.pack())
+
     def put(self, task: str, offer: Offer) -> None:
         """Offer a task, in place of any earlier offer of that name."""
         if task == SUGGEST:
@@ -150,7 +162,7 @@ class Offers:
     def _read(self, task: str) -> Offer | None:
         """Read an offer anew each time, so that a change needs no restart."""
         if task == SUGGEST and self._habits:
-            return Offer()
+            return Offer(allow_exact=True)
         try:
             return Offer.model_validate_json(self._file(task).read_bytes())
         except FileNotFoundError:
@@ -173,33 +185,29 @@ class Offers:
             if cached and task != SUGGEST and cached.offer == offer and cached.modified_ns == modified_ns:
                 return cached.card
             card, _ = self.describe(task, offer)
+            self.keep_card(task, card)
             self._cards[task] = _CachedCard(offer, modified_ns, card)
             return card
 
-    def describe(self, task: str, offer: Offer) -> "tuple[OfferCard, Summary | None]":
+    def describe(self, task: str, offer: Offer, new_card: bool = False) -> "tuple[OfferCard, Summary | None]":
         """Load what is on offer, and return its card. For a table, also return the summary for its operator."""
+        from ..tables.pooling.cards import Card
         from ..tables.pooling.offered import OfferCard
 
+        terms: dict[str, Any] = {"plain_updates": offer.plain_updates, "allows_exact": offer.allow_exact}
         if not offer.data:
             make_trainer = self.factory(task, offer)
             trainer = make_trainer()
-            return OfferCard(layout=layout_of(trainer), rows=int(trainer.rows), plain_updates=offer.plain_updates), None
-        card, summary = offer.table().card()
+            return OfferCard(layout=layout_of(trainer), rows=int(trainer.rows), **terms), None
+        card_file = self._card_file(task)
+        carded = offer.table().carded(Card.unpack(card_file.read_bytes()) if card_file.exists() else None)
+        if not new_card:
+            carded.check_unchanged()
+        card = carded.card
         if card.rows < MIN_TABLE_ROWS:
             raise InputError(f"A table on offer needs at least {MIN_TABLE_ROWS} rows.")
         training_rows, _ = split_held_out(card.rows)
-        offer_card = OfferCard(
-            rows=len(training_rows), plain_updates=offer.plain_updates, card=card, target=offer.target
-        )
-        return offer_card, summary
-
-
-def table_trainer(offer: Offer, learner: Learner, packed_encoding: bytes) -> NetworkTrainer:
-    """Return a trainer on the offered table, encoded with the job's common columns and scaling."""
-    from ..tables.encoding import Encoding
-
-    matrix = offer.table().encoded(Encoding.unpack(packed_encoding))
-    if matrix.shape[1] != learner.features + learner.outputs:
-        raise InputError("The job's columns do not fit its model.")
-    rows, held_out = split_held_out(len(matrix))
-    return NetworkTrainer(learner, matrix[rows], matrix[held_out])
+        people = carded.people.count if carded.people else None
+        return OfferCard(
+            rows=len(training_rows), card=card, target=offer.target, people=people, **terms
+        ), carded.summary

@@ -12,11 +12,11 @@ import numpy as np
 
 from ..learning.federated import arrays, planning, rules
 from ..learning.federated.arrays import Arrays, BadUpdateError
-from ..learning.federated.linear import LinearTrainer
 from ..learning.federated.trainers import Lesson, Trainer, score_sums
-from ..learning.learners.registry import read_learner
+from ..learning.privacy.disclosure import MIN_TABLE_ROWS
 from ..party import contexts
 from ..party.keys import digest, new_id
+from ..party.ledger import Ledger
 from ..party.model_pieces import each_piece, fetch_model, piece_of
 from ..party.order_following import OrderFollower
 from ..party.rpc_client import M
@@ -30,7 +30,6 @@ from ..schemas.federation import (
     PIECE_WORDS,
     Bulletin,
     Federation,
-    ModelLayout,
     ModelPiece,
     SumTerms,
     Ticket,
@@ -38,7 +37,8 @@ from ..schemas.federation import (
 )
 from ..schemas.wire import Message, Signed
 from ..sharing.ring import split, split_words
-from .offers import Offer, Offers, check_rows, layout_of, table_trainer, trouble_of
+from .offers import Offer, Offers, check_rows, layout_of, trouble_of
+from .spending import Spending
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +54,14 @@ class _Scorer(Protocol):
 class Participant:
     """Takes part in a job from the moment that it is made, until `end` is called or the job is over."""
 
-    def __init__(self, gateway: OrderFollower, offers: Offers, signed: Signed) -> None:
+    def __init__(self, gateway: OrderFollower, offers: Offers, ledger: Ledger, signed: Signed) -> None:
         self._gateway = gateway
         self._offers = offers
         self._keyring = gateway.keyring
         self.job = self._verified(signed)
         self.ended = False
-        self._layout = self.job.layout
-        self._terms = _sum_terms(self.job, self._layout, digest(signed.content))
+        self._terms = _sum_terms(self.job, digest(signed.content))
+        self._spending = Spending(gateway, ledger, self.job, digest(signed.content))
         self._bulletin: Bulletin | None = None
         self._changed = threading.Condition()
         """Notified when a bulletin comes, and at the end."""
@@ -124,6 +124,10 @@ class Participant:
         """Return the offer that covers this job. It may be withdrawn, or the submitter removed, at any time."""
         self._gateway.roster.check(self._keyring.member(self.job.submitter))
         offer = self._offers.find(self.job.task, self.job.submitter)
+        if self.job.privacy and not offer.data:
+            raise NotPermittedError("An operator's own class has no private form.")
+        if not self.job.privacy and not offer.allow_exact:
+            raise NotPermittedError("The job asks for an exact result, which its operator has not allowed.")
         if self.job.plan.strategy == "co-op" and not offer.plain_updates:
             raise NotPermittedError("CO-OP shows its updates to the coordinator, which its operator has not allowed.")
         return offer
@@ -132,10 +136,13 @@ class Participant:
 
     def _take_part(self) -> None:
         """Load the data, start the other two threads, and check in until the job ends."""
-        layout = self._layout
+        layout = self.job.layout
+        if not self.job.privacy:
+            planning.check_disclosure(self.job.plan)
         trainer, scorer = self._load(self._check_offer())
         if problem := arrays.difference(layout, layout_of(trainer)):
             raise BadUpdateError(f"{problem}.")
+        self._spending.charge()
         self._first_model = arrays.to_bytes(layout, arrays.validated(layout, trainer.parameters()))
         self._start_thread(partial(self._train, trainer))
         if scorer is not None:
@@ -145,13 +152,14 @@ class Participant:
     def _load(self, offer: Offer) -> tuple[Trainer, _Scorer | None]:
         """Return the object that trains, and the one that scores if the offer can."""
         job = self.job
-        if offer.data and job.training:
-            learner = read_learner(job.training)
-            learner.check()
+        if offer.data:
+            # A gateway that offers no table need not load the table readers.
+            from ..tables.encoding import Encoding
+            from .table_trainers import table_trainer
+
             encoding = self._keyring.unseal(job.submitter, contexts.encoding(job.id), job.encodings[self._keyring.name])
-            on_table = table_trainer(offer, learner, encoding)
-            if job.plan.ending == "converged":
-                on_table = LinearTrainer(learner, on_table.table, on_table.held_out)
+            offered = self._offers.card(job.task, offer)
+            on_table = table_trainer(job, Encoding.unpack(encoding), offer.table(), offered, self._spending)
             return on_table, on_table
         make_trainer = self._offers.factory(job.task, offer)
         trainer = make_trainer()
@@ -195,7 +203,7 @@ class Participant:
 
     def _model(self, version: int) -> Arrays | None:
         """Return a version of the global model, or None if the coordinator no longer keeps it."""
-        layout = self._layout
+        layout = self.job.layout
         with self._fetching:
             if version not in self._models:
                 ask = partial(self._ask, expect=ModelPiece)
@@ -234,7 +242,10 @@ class Participant:
             bulletin = self._bulletin
             if self.ended or bulletin is None or bulletin.news is None or bulletin.ticket != ticket:
                 return "discard"
-            return rules.verdict(plan, ticket, bulletin.news, steps, full_steps, time.monotonic() - started)
+            found = rules.verdict(plan, ticket, bulletin.news, steps, full_steps, time.monotonic() - started)
+            # However short the deadline, an update rests on no fewer rows than a table must have.
+            is_thin = steps < full_steps and steps * plan.batch_size < 2 * MIN_TABLE_ROWS
+            return "train" if found == "upload" and is_thin else found
 
         # The order of the rows is secret, so that nobody can have one update computed twice.
         lesson = Lesson(plan, ticket.version, rows, lambda steps: verdict(steps) == "train", np.random.default_rng())
@@ -257,9 +268,9 @@ class Participant:
 
     def _upload(self, update: Update, base: Arrays, trained: Arrays) -> None:
         """Send an update as shares to the workers, or under CO-OP the trained model to the coordinator."""
-        values = arrays.update_values(self._layout, base, trained)  # this also refuses a bad update
+        values = arrays.update_values(self.job.layout, base, trained)  # this also refuses a bad update
         if self.job.plan.strategy == "co-op":
-            model = arrays.to_bytes(self._layout, trained)
+            model = arrays.to_bytes(self.job.layout, trained)
             each_piece(partial(self._send_plain_piece, update, model), len(model), PIECE_BYTES)
         else:
             each_piece(partial(self._send_shares_of_piece, update, values), len(values), PIECE_WORDS)
@@ -283,8 +294,8 @@ class Participant:
     # Scoring.
 
     def _score(self, scorer: _Scorer) -> None:
-        """Score each version in turn, starting with the one that the job has reached."""
-        version = self._latest_version(after=-1)
+        """Score each version in turn, starting with the one that the job has reached. A private job has one score."""
+        version = self._latest_version(after=self.job.plan.merges - 1 if self.job.privacy else -1)
         while version is not None:
             latest = self._latest_version(after=version - 1)
             if latest is None:
@@ -312,7 +323,7 @@ class Participant:
         self._ask(federation.Evaluated(job=self.job.id, version=version, score=score_id), Done)
 
 
-def _sum_terms(job: Federation, layout: ModelLayout, job_digest: bytes) -> SumTerms:
+def _sum_terms(job: Federation, job_digest: bytes) -> SumTerms:
     """Return the rules under which the workers may sum this job's updates."""
     return SumTerms(
         job=job.id,
@@ -321,5 +332,5 @@ def _sum_terms(job: Federation, layout: ModelLayout, job_digest: bytes) -> SumTe
         fewest=max(MIN_SUM_MEMBERS, job.plan.per_merge),
         most_age=job.plan.most_age,
         corrects_steps=job.plan.strategy == "infemo",
-        size=sum(slot.size for slot in layout),
+        size=sum(slot.size for slot in job.layout),
     )

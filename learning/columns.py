@@ -32,6 +32,12 @@ class TableShape:
     outputs: int
     numeric: bool = True
     """Whether every feature is a number, with no category and no missing cell."""
+    columns: int | None = None
+    """How many of the user's columns the features come from. None if each is its own."""
+    people: int | None = None
+    """How many people the rows belong to. None if each is its own."""
+    levels: tuple[tuple[int, int], ...] = ()
+    """For each column of categories, its first feature and the one after its last."""
 
 
 class Extent(NamedTuple):

@@ -52,6 +52,16 @@ def checksum(table: str) -> Context:
     return "checksum", table
 
 
+def statement(table: str) -> Context:
+    """Return the context of a worker's account of a table's budget."""
+    return "statement", table
+
+
+def rescaling_shown(job: str, table: str) -> Context:
+    """Return the context of the shares of a table's rescaling, on their way to an owner who checks them."""
+    return "rescaling shown", job, table
+
+
 def session(session: str, user_key: bytes, gateway_key: bytes) -> Context:
     """Return the context of the key of a session between a user and a gateway."""
     return "session", session, user_key, gateway_key

@@ -338,7 +338,7 @@ class Confirm(Message, tag="confirm"):
 
 
 class ListInbox(Message, tag="list-inbox"):
-    """Ask for the user's `Inbox`, or with an id for only that entry."""
+    """Ask for the user's `Inbox`, or with the start of an id for only that entry."""
 
     id: Text | None = None
 
@@ -356,6 +356,8 @@ class Answer(Message, tag="answer"):
     yes: bool
     consents: tuple[Signed, ...] = ()
     """With a yes to a job, a consent for each of the owner's tables in it."""
+    reason: Annotated[str, Field(max_length=500)] = ""
+    """With a no, what the asker is told."""
 
 
 class Answered(Message, tag="answered"):

@@ -8,11 +8,14 @@ from pydantic import Field
 from .cluster import PublicKey
 from .jobs import MAX_STEPS, Count, Steps
 from .people import User
-from .wire import Id, Message, Name, Record, Signed, Text
+from .wire import Id, Index, Message, Name, Record, Signed, Text
+
+Span = tuple[Index, Index]
+"""Some stored columns: the first, and the one after the last."""
 
 
 class Terms(Record):
-    """The training jobs that a standing grant allows."""
+    """The private training jobs that a standing grant allows."""
 
     learners: tuple[Name, ...] = ()
     """The learners that may be used, or empty for all."""
@@ -20,6 +23,10 @@ class Terms(Record):
     least_batch_size: Count = 1
     only_kept: bool = False
     """Whether the model must stay in shares."""
+    columns: tuple[Span, ...] | None = None
+    """The stored columns that a job may learn from, or None for all."""
+    outcome: tuple[Span, ...] | None = None
+    """The stored columns of the outcome that a job must predict, or None for any."""
 
 
 class Consent(Record, tag="Consent"):
@@ -35,10 +42,12 @@ class Consent(Record, tag="Consent"):
     jobs: Annotated[int, Field(ge=1, le=1_000_000)]
     """How many jobs it is good for."""
     expires_at: float
+    exact: bool = False
+    """Whether the one job may have an exact result."""
 
 
-def request_id(job_digest: bytes, owner: str) -> str:
-    """Return the id of a request for consent. It follows from the job, so an owner approves the job that they read."""
+def request_suffix(job_digest: bytes, owner: str) -> str:
+    """Return how the id of a request for consent ends. So an owner who names it approves the job that they read."""
     return hashlib.sha256(job_digest + owner.encode()).hexdigest()[:32]
 
 
@@ -87,5 +96,3 @@ class ConsentRequest(Message, tag="consent-request"):
 
     job: Signed
     submitter: User
-    paths: tuple[str, ...]
-    """The paths of this owner's tables in the job."""

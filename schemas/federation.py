@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from .cluster import MAX_GATEWAYS
-from .jobs import Count, LearnerSettings, Rate, Seed
+from .jobs import Count, LearnerSettings, Purpose, Rate, Rho, Seed
 from .wire import Id, Index, Message, Name, Record, Signed, Text
 
 MIN_SUM_MEMBERS = 3
@@ -76,6 +76,15 @@ class FederatedPlan(Record):
         return fields
 
 
+class PrivateSteps(Record):
+    """How the gateways train in a private job: each update is one step along a clipped gradient with noise."""
+
+    rho: Annotated[Rho, Field(gt=0)]
+    """What the job spends of each offer's budget."""
+    clip: Annotated[float, Field(gt=0, le=4)]
+    input_scale: Annotated[float, Field(gt=0, le=1)]
+
+
 class Federation(Record, tag="Federation"):
     """A federated job, as its submitter signs it."""
 
@@ -89,6 +98,9 @@ class Federation(Record, tag="Federation"):
     """The model, where the gateways offer tables."""
     encodings: dict[Name, bytes]
     """For such a model, the common columns and scaling, sealed to each gateway and to the submitter."""
+    privacy: PrivateSteps | None = None
+    """None for an exact job."""
+    purpose: Purpose = ""
 
 
 class Ticket(Record):

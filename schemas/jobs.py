@@ -26,6 +26,8 @@ MAX_STEPS = 10_000_000
 MAX_TABLE_FILE_BYTES = 2 << 30
 ROW_NUMBER = "<u4"
 """The numpy type in which row numbers travel."""
+MAX_ROWS_PER_PERSON = 32
+"""Of a person with more rows, a private job uses this many."""
 _WORD_BYTES = 8
 
 Task = Literal["classification", "regression", "clustering"]
@@ -37,6 +39,9 @@ Bound = Annotated[float, Field(ge=1, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Rate = Annotated[float, Field(gt=0)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Rho = Annotated[int, Field(ge=0, le=10**15)]
+"""An amount of privacy loss: the rho of zero-concentrated differential privacy, in billionths."""
+Purpose = Annotated[str, Field(max_length=500)]
 
 _Scalar = bool | int | float | str
 LearnerSettings = dict[str, _Scalar | tuple[_Scalar, ...] | None]
@@ -44,6 +49,14 @@ LearnerSettings = dict[str, _Scalar | tuple[_Scalar, ...] | None]
 
 SealedShares = dict[Name, bytes]
 """For each worker, its share of a secret, sealed to it."""
+
+
+class People(Record):
+    """Says of a table that a person may have several rows in it."""
+
+    count: Rows
+    weight_column: Index
+    """The column of the rows' weights in a private job. Those of one person add up to 1 at most."""
 
 
 class Table(Record, tag="Table"):
@@ -62,6 +75,7 @@ class Table(Record, tag="Table"):
     """Its place in the catalogue. Without one it was uploaded for a single job."""
     file_bytes: Annotated[int, Field(ge=0, le=MAX_TABLE_FILE_BYTES)] = 0
     """The size of the owner's file, which follows the rows in chunks that no job can read."""
+    people: People | None = None
 
     @property
     def row_chunks(self) -> int:
@@ -108,6 +122,20 @@ class TableUse(Record):
     """The factors and shifts that bring those columns to the job's scaling."""
     without: dict[Name, bytes] | None = None
     """The numbers of the rows that have no target, as the owner sealed them to each worker."""
+    owner: Name | None = None
+    """None for the submitter's own."""
+    path: Text | None = None
+    people: People | None = None
+    """As the table has it, in a private job."""
+    rescaling_digests: dict[Name, bytes] = Field(default_factory=dict)
+    """The digest of each worker's share of the rescaling. It shows an owner that they see what the workers use."""
+    rescaling_shown: dict[Name, bytes] = Field(default_factory=dict)
+    """All those shares, sealed to each owner who is to check them."""
+
+    @property
+    def stored_columns(self) -> tuple[int, ...]:
+        """The columns that a worker reads: the job's, and then any weights."""
+        return (*self.columns, self.people.weight_column) if self.people else self.columns
 
 
 class JobInputs(Record):
@@ -133,6 +161,12 @@ class ReleasePolicy(Record):
     """Whether the disclosure limits apply, as they must on other people's tables."""
     keep_shared: bool = False
     """Whether the model stays in shares at the workers."""
+    rho: Rho = 0
+    """What a private job spends of each table's budget. 0 for an exact one."""
+
+    @property
+    def is_private(self) -> bool:
+        return self.rho > 0
 
 
 class JobRecord(Record, tag="job/2"):
@@ -145,11 +179,18 @@ class JobRecord(Record, tag="job/2"):
     release: ReleasePolicy
     description: bytes
     """Column names, labels and scaling, which the submitter seals to themselves."""
+    purpose: Purpose = ""
+    """What the submitter says that the job is for."""
 
     @property
     def rows(self) -> int:
         """How many rows its tables give in all."""
         return sum(use.rows for use in self.inputs.tables)
+
+    @property
+    def foreign_tables(self) -> list[TableUse]:
+        """Its uses of other people's tables."""
+        return [use for use in self.inputs.tables if use.owner]
 
 
 class KeptModel(Record):

@@ -6,13 +6,13 @@ The fields of both are the same in every wire version. So two parties can at lea
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from . import catalogue, consent, control, federation, log, people, refusals
+from . import budgets, catalogue, consent, control, federation, log, people, refusals
 from .errors import BadMessageError
 from .wire import Id, Message, Name, Record, pack, unpack
 
 MESSAGES_BY_TAG = {
     kind.tag: kind
-    for module in (catalogue, consent, control, federation, log, people, refusals)
+    for module in (budgets, catalogue, consent, control, federation, log, people, refusals)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Message) and hasattr(kind, "tag")
 }

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .cluster import Member, PublicKey, UserRole
+from .jobs import Rho
 from .wire import Id, Index, Message, Name, Record, Signed, Text
 
 
@@ -53,12 +54,33 @@ class Order(Record, tag="Order"):
     """A signed instruction that the servers must heed from now on. Each checks that the signer may give it."""
 
     action: Literal[
-        "enrol", "remove", "purge", "revoke", "keep", "erase", "forget", "hand back", "describe", "gateways"
+        "enrol",
+        "remove",
+        "purge",
+        "revoke",
+        "keep",
+        "erase",
+        "forget",
+        "hand back",
+        "describe",
+        "gateways",
+        "budget",
+        "unshare",
+        "unpublish",
+        "unconfirm",
+        "delete",
+        "leave",
     ]
     subject: Text
-    """A user's name, or the id of a consent, a table or a job, or a task's name."""
+    """A user's name, a task's or a space's, a table's path, or the id of a consent, an item or a job."""
     credential: Signed | None = None
     """The credential of the user to enrol, or the membership with the new gateways."""
+    user: Name | None = None
+    """Who loses their access to an item, or their place in a space."""
+    rho: Rho | None = None
+    """A table's whole budget."""
+    at: float | None = None
+    """When it was given, if the same may be ordered again later."""
 
 
 # Between a user and a gateway.

@@ -1,7 +1,7 @@
 """Records and their bytes: strict pydantic models, packed with msgpack."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import version
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -13,6 +13,7 @@ from .errors import BadMessageError, InputError
 from .wording import option, phrase
 
 WIRE_VERSION = 2
+MIN_ID_DIGITS = 6
 _NAME = "[a-z0-9][a-z0-9_-]{0,63}"
 _MAX_SHORT_RECORD_BYTES = 1024
 
@@ -39,6 +40,16 @@ def check_name(name: str) -> str:
             f"{name[:70]!r} cannot be a name.", remedy="Use up to 64 small letters, digits, dashes and underscores."
         )
     return name
+
+
+def full_id(typed: str, ids: Iterable[str]) -> str:
+    """Return the one id that starts as typed, or what was typed if none does."""
+    matches = [each for each in ids if each.startswith(typed)]
+    if len(matches) > 1 or (matches and len(typed) < MIN_ID_DIGITS):
+        raise InputError(
+            f"{typed[:40]!r} is too little of an id.", remedy=f"Give more, and at least {MIN_ID_DIGITS} digits."
+        )
+    return matches[0] if matches else typed
 
 
 class Record(BaseModel):

@@ -4,6 +4,7 @@ A program hands the engine pure functions of arrays, and holds their results as 
 runs on floats, as a worker and as the dealer.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from ..schemas.errors import InputError, RangeError
 from ..schemas.wording import phrase
-from .ring import Masked, Shared
+from .noise import DiscreteGaussian
+from .ring import SEED_BYTES, WORD, Masked, Shared, Stream, decode, encode
 from .tracing.circuits import STORED_LIMIT
 
 Stored = np.ndarray | Shared | Masked
@@ -24,6 +26,9 @@ OnRelease = Callable[[int, dict[str, np.ndarray], bool], None]
 
 class Engine(Protocol):
     """What a program can do with secrets. Each engine takes only the kind of `Stored` value that it made."""
+
+    noise_sources: int
+    """How many parties each add a whole draw of the noise."""
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         """Call a pure function of arrays. On shares it is traced once for each set of shapes."""
@@ -52,6 +57,14 @@ class Engine(Protocol):
         """Tell every server one bit, such as whether to stop."""
         ...
 
+    def add_noise(self, values: Any, deviation: int) -> Stored:
+        """Return the values in whole last places, plus a discrete Gaussian of this many from each source."""
+        ...
+
+    def commit(self) -> None:
+        """Settle on the values computed so far as the job's only answer. Any later attempt releases the same."""
+        ...
+
     def keep(self, values: Any) -> None:
         """Leave a model with the workers, in shares."""
         ...
@@ -72,8 +85,11 @@ def storable(values: Any) -> np.ndarray:
 class PlainEngine:
     """The `Engine` that computes in floating point, on the user's own machine."""
 
+    noise_sources = 1
+
     def __init__(self, on_release: OnRelease = lambda *_: None) -> None:
         self._on_release = on_release
+        self._noise = DiscreteGaussian(Stream(os.urandom(SEED_BYTES)))
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         return {name: storable(value) for name, value in function(*arguments).items()}
@@ -92,6 +108,14 @@ class PlainEngine:
 
     def decide(self, bit: np.ndarray) -> bool:
         return bool(bit.item())
+
+    def add_noise(self, values: np.ndarray, deviation: int) -> np.ndarray:
+        # The sum is one of whole numbers, since the last bits of a sum of floats would show the summands.
+        noise = self._noise.draw(deviation, values.size).view(WORD).reshape(values.shape)
+        return decode(encode(values) + noise)
+
+    def commit(self) -> None:
+        pass
 
     def keep(self, values: np.ndarray) -> None:
         raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")

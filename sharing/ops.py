@@ -33,6 +33,29 @@ def within(x: Array, limit: float) -> Array:
     return x
 
 
+def known_within(x: Array, bound: float) -> Array:
+    """Return x, of which the caller has proved that no element is beyond ±bound. Only floats are checked."""
+    if isinstance(x, Secret):
+        x.bound = min(x.bound, bound)
+    elif not (np.abs(x) <= bound).all():
+        raise AssertionError("a value is beyond the bound that was proved for it")
+    return x
+
+
+def rounded(x: Array) -> Array:
+    """Return x without the extra fractional bits that products leave."""
+    return x.reduced() if isinstance(x, Secret) else x
+
+
+def forbid_range_checks(x: Array) -> None:
+    """Make sure that nothing further in the function that has x can fail, whatever the values.
+
+    If the bounds do not show that, the function is refused when it is traced.
+    """
+    if isinstance(x, Secret):
+        x.checks.are_forbidden = True
+
+
 def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:
     """Join arrays that are all floats or all secrets."""
     if isinstance(parts[0], Secret):
@@ -125,6 +148,8 @@ def minimum(one: Array, other: Array) -> Array:
 
 def clip(x: Array, limit: float) -> Array:
     """Return x with each element brought within ±limit."""
+    if isinstance(x, np.ndarray):
+        return x.clip(-limit, limit)
     room_above = limit - x
     room_below = x + limit
     return x + negative(room_above) * room_above - negative(room_below) * room_below

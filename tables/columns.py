@@ -204,7 +204,7 @@ class Category(Record):
         unknown = (codes == _NO_CODE) & (texts.codes != _NO_CODE)
         if unknown.any():
             cell = sheet.describe_first(name, unknown)
-            warn(f"{cell} did not occur in training. {unknown.sum():,} rows have such a value.")
+            warn(f"{cell} did not occur in training, or was rare there. {unknown.sum():,} rows have such a value.")
         return codes
 
     def encode(self, sheet: Sheet, numbers: NumberReader, warn: Warn) -> np.ndarray:

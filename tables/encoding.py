@@ -1,11 +1,13 @@
 """Encodes a table as a matrix: decides which columns are used, and records how each becomes features."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from ..learning.privacy.disclosure import MIN_GROUP_ROWS
 from ..schemas.errors import InputError
 from ..schemas.jobs import Task
 from ..schemas.wire import Record
@@ -21,6 +23,8 @@ from .road import drop_rows_without as drop_rows_without
 
 _MAX_SHOWN_CATEGORIES = 4
 _MAX_SHOWN_COLUMNS = 4
+_KEEPS_RARE = "--allow-rare names them in the model"
+_ONLY_RARE = LeftOut(f"each of its categories has under {MIN_GROUP_ROWS} rows. {_KEEPS_RARE}")
 
 
 class Encoding(Record):
@@ -133,15 +137,24 @@ def encode_table(
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     reading: Reading = DEFAULT_READING,
+    allow_rare: Sequence[str] = (),
 ) -> EncodedTable:
     """Read a table, decide what each column is, and encode it."""
-    table = type_table(source, Choices(target, ignore, categorical, reading=reading), type_target=False)
+    table = type_table(source, Choices(target, ignore, categorical, allow_rare, reading), type_target=False)
     sheet, numbers = table.sheet, table.numbers
-    inputs = tuple(kind for kind in table.kinds.values() if not isinstance(kind, LeftOut))
+    notes = {name: describe(kind, table, name) for name, kind in table.kinds.items()}
+    kinds = dict(table.kinds)
+    rare_allowed = set(map(sheet.find, allow_rare))
+    for name, kind in table.kinds.items():
+        if isinstance(kind, Category) and name not in rare_allowed:
+            common = _common_categories(sheet, kind)
+            kinds[name] = kind.replace(categories=common) if common else _ONLY_RARE
+            notes[name] = describe(kinds[name], table, name)
+            notes[name] += note_on_rare(len(kind.categories) - len(common)) if common else ""
+    inputs = tuple(kind for kind in kinds.values() if not isinstance(kind, LeftOut))
     target_column = None
     if table.target:
         target_column = infer_target(sheet, numbers, table.target, task, table.target in table.categorical)
-    notes = {name: describe(kind, table, name) for name, kind in table.kinds.items()}
     if all(isinstance(column, Constant) for column in inputs):
         raise nothing_to_learn(sheet.source, notes)
     encoding = Encoding(inputs=inputs, target=target_column, decimal=numbers.decimal).remembering(reading)
@@ -151,6 +164,21 @@ def encode_table(
         notes[target_column.name] = f"target ({encoding.task}): {describe(target_column, table, target_column.name)}"
     matrix = encode(encoding.columns, sheet, numbers, warn=lambda _: None, use_up=True)
     return EncodedTable(encoding, matrix, summary_of(table, notes))
+
+
+def _common_categories(sheet: Sheet, column: Category) -> tuple[str, ...]:
+    """Return the categories that a model's file may name: those of several rows, or all that a codebook lists."""
+    declared = sheet.declared.get(column.name)
+    if declared and declared.agreed and declared.levels:
+        return column.categories
+    codes = column.codes(sheet, warn=lambda _: None)
+    counts = np.bincount(codes[codes >= 0], minlength=len(column.categories))
+    return tuple(itertools.compress(column.categories, counts >= MIN_GROUP_ROWS))
+
+
+def note_on_rare(count: int) -> str:
+    """Return the end of a note on a column that has this many categories too rare to name."""
+    return f"; {count:,} more of under {MIN_GROUP_ROWS} rows each count as missing. {_KEEPS_RARE}" if count > 0 else ""
 
 
 def summary_of(table: TypedTable, notes: dict[str, str]) -> Summary:

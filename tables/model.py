@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ..learning.learners.base import Explanation, Fit, Learner
 from ..learning.learners.registry import read_learner, settings_of
+from ..learning.privacy.accounting import Guarantee
 from ..learning.programs.base import Figures
 from ..learning.programs.predict import QUERY_BOUND, decisions
 from ..schemas.errors import InputError
@@ -49,6 +50,8 @@ class Report(Record):
     """Of two classes, the label of the event, to which recall and precision refer."""
     warnings: tuple[str, ...] = ()
     """What the user must know before they read the model."""
+    privacy: Guarantee | None = None
+    """None if the result is exact."""
 
 
 class _Metadata(Record):
@@ -85,6 +88,11 @@ class Model:
     @property
     def metrics(self) -> dict[str, Any]:
         return self.report.metrics
+
+    @property
+    def privacy(self) -> Guarantee | None:
+        """Its epsilon and delta, or None if it is exact."""
+        return self.report.privacy
 
     def open_parameters(self) -> np.ndarray:
         """Return the parameters, or explain that they are in shares."""

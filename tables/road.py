@@ -5,7 +5,7 @@
     encode       the matrix, in `encoding.py`
 
 Rows to predict skip the second step, since the model knows its columns. For a table that others may use,
-`pooling/carding.py` withholds identifiers and rare values between the second step and the third.
+`pooling/carding.py` withholds identifiers and rare categories between the second step and the third.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -37,6 +37,8 @@ class Choices:
     allow_rare: Sequence[str] = ()
     """Columns of which nothing is withheld."""
     reading: Reading = field(default_factory=Reading)
+    person: str | None = None
+    """The column that says whose each row is."""
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,24 @@ def type_table(source: Source, choices: Choices, type_target: bool, in_pool: boo
     that is to be ignored.
     """
     selected = choices.reading.columns
-    expected = [*filter(None, [choices.target]), *choices.ignore, *choices.categorical, *(selected or ())]
+    expected = [
+        *filter(None, [choices.target, choices.person]),
+        *choices.ignore,
+        *choices.categorical,
+        *(selected or ()),
+    ]
     sheet = read_table(source, choices.reading, expected)
     in_sheet = set(map(loose, sheet.columns))
     target = sheet.find(choices.target) if choices.target else None
     ignored = {sheet.find(name) for name in choices.ignore if not in_pool or loose(name) in in_sheet}
+    if choices.person:
+        ignored.add(sheet.find(choices.person))
     categorical = set(map(sheet.find, choices.categorical))
     if target in ignored:
         raise InputError(f"{quoted(target)} is the target, so it cannot be ignored.", field="ignore")
     named = {target, *map(sheet.find, selected or ())}
     used = [name for name in sheet.columns if selected is None or name in named]
-    named |= set(map(sheet.find, choices.allow_rare))
+    named |= {sheet.find(name) for name in choices.allow_rare if not in_pool or loose(name) in in_sheet}
 
     had_values = _columns_with_values(sheet)
     without_target = drop_rows_without(sheet, target) if target else 0

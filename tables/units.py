@@ -1,13 +1,24 @@
 """Describes an encoded table to a program, which knows nothing of how tables are read."""
 
 from ..learning.columns import Feature, TableShape, Units
-from .columns import Category, Number
+from .columns import Category, Constant, Number
 from .encoding import Encoding
+from .scaling import first_places
 
 
 def shape_of(encoding: Encoding, rows: int) -> TableShape:
     """Return the size of a table in this encoding."""
-    return TableShape(encoding.task, rows, len(encoding.features), len(encoding.outputs), encoding.is_numeric)
+    places = first_places(encoding)
+    categorical = [column for column in encoding.inputs if isinstance(column, Category)]
+    return TableShape(
+        task=encoding.task,
+        rows=rows,
+        features=len(encoding.features),
+        outputs=len(encoding.outputs),
+        numeric=encoding.is_numeric,
+        columns=sum(not isinstance(column, Constant) for column in encoding.inputs),
+        levels=tuple((places[each.name], places[each.name] + len(each.categories)) for each in categorical),
+    )
 
 
 def units_of(encoding: Encoding) -> Units:

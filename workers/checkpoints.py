@@ -8,7 +8,7 @@ import numpy as np
 from ..party import contexts
 from ..party.database import Database
 from ..party.keys import Keyring
-from ..schemas.errors import UnreachableError
+from ..schemas.errors import NotPermittedError, UnreachableError
 from ..schemas.jobs import JobRecord
 from ..schemas.rounds import Checkpoint, Words
 from ..schemas.wire import pack, software_version, unpack
@@ -20,7 +20,10 @@ KEPT_DAYS = 7
 
 
 class Checkpoints:
-    """The table `checkpoints` of a worker's store. It holds the latest two of each running job."""
+    """The tables `checkpoints` and `answers` of a worker's store.
+
+    The first holds the latest two of each running job. The second names, for good, the one that was a job's answer.
+    """
 
     def __init__(self, database: Database, keyring: Keyring) -> None:
         self._database = database
@@ -33,21 +36,22 @@ class Checkpoints:
         checkpoints = map(Checkpoint.unpack, stored)
         return tuple(checkpoint for checkpoint in checkpoints if checkpoint.version == software_version())
 
-    def save(self, job: JobRecord, job_digest: bytes, transcript: bytes, progress: ResumePoint) -> None:
+    def save(self, job: JobRecord, job_digest: bytes, transcript: bytes, progress: ResumePoint) -> Checkpoint:
         """Store a checkpoint. The one before it stays, since another worker may not have this one yet."""
-        name = Checkpoint(
+        checkpoint = Checkpoint(
             transcript=transcript,
             version=software_version(),
             circuits=progress.circuits,
             decisions=bytes(progress.decisions),
-        ).pack()
+        )
+        name = checkpoint.pack()
         context = contexts.checkpoint(job_digest, name)
         sealed = self._keyring.seal(self._keyring.name, context, _pack_results(progress.results or {}))
         tables = [use.table for use in job.inputs.tables]
         with self._database.transaction():
             # A table may have been deleted a moment ago, and its checkpoints must not come back.
             if not all(self._holds_table(table) for table in tables):
-                return
+                return checkpoint
             self._database.query(
                 "DELETE FROM checkpoints WHERE job = ?1 "
                 "AND rowid < (SELECT max(rowid) FROM checkpoints WHERE job = ?1)",
@@ -61,12 +65,23 @@ class Checkpoints:
                 saved_at=time.time(),
                 sealed=sealed,
             )
+        return checkpoint
+
+    def settle(self, job_digest: bytes, checkpoint: Checkpoint | None) -> None:
+        """Record a job's answer: the values at a checkpoint, or with None that it failed. The first one stands."""
+        self._database.insert("answers", "IGNORE", job=job_digest, checkpoint=checkpoint and checkpoint.pack())
 
     def resume(self, job_digest: bytes, checkpoint: Checkpoint | None) -> ResumePoint:
         """Return the state at a checkpoint, or the start if there is none.
 
         The job's other checkpoints are deleted. Otherwise a later one that not every worker holds could push this out.
         """
+        answer = self._database.first("SELECT checkpoint FROM answers WHERE job = ?", job_digest)
+        if answer and (checkpoint is None or answer["checkpoint"] != checkpoint.pack()):
+            raise NotPermittedError(
+                f"{self._keyring.name} has answered this job, and computes no second answer.",
+                remedy="Submit a new job.",
+            )
         if checkpoint is None:
             self.delete_job(job_digest)
             return ResumePoint()

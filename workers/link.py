@@ -36,6 +36,7 @@ class ChannelLink:
         """Only the last worker gets the dealer's corrections, and reports back to it."""
         self._spared_copies = len(self._peers) * (len(self._peers) - 1)
         """How many fewer copies of a round the broker delivers if one worker adds it up."""
+        self._checkpoint = channel.keys.checkpoint
         self._rounds = 0
         self._releases = 0
         self._used_bytes = 0
@@ -102,7 +103,12 @@ class ChannelLink:
 
     def save(self, progress: ResumePoint) -> None:
         """Store a checkpoint."""
-        self._store.checkpoints.save(self._job, self._job_digest, self._channel.keys.transcript, progress)
+        transcript = self._channel.keys.transcript
+        self._checkpoint = self._store.checkpoints.save(self._job, self._job_digest, transcript, progress)
+
+    def commit(self) -> None:
+        """Record that the latest checkpoint is the job's answer."""
+        self._store.checkpoints.settle(self._job_digest, self._checkpoint)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
         """Send this worker's shares of a result, sealed to the job's submitter."""

@@ -1,11 +1,14 @@
 """The worker: a server that stores shares, computes on them in attempts at jobs, and sums federated updates."""
 
 from ..brokers.bus import Bus
+from ..party import contexts
 from ..party.folders import Folder
+from ..party.ledger import Account, Ledger
 from ..party.observing import Observe
 from ..party.order_following import OrderFollower
 from ..party.service import Request
 from ..schemas import control
+from ..schemas.budgets import DepositCharges, Deposited, GetStatement, Statements
 from ..schemas.control import AttemptPrepared, Chunk, Done, GetChunk, PrepareAttempt
 from ..schemas.errors import NotPermittedError, UnreachableError, WarifuError
 from ..schemas.federation import EndFederation, PutScore, PutShare, Summed, SumScores, SumUpdates
@@ -24,7 +27,8 @@ class Worker(OrderFollower):
         super().__init__(folder, bus)
         self._observe = observe
         self._store = ShareStore(folder)
-        self._permission = Permission(self.keyring, self.roster, self._store)
+        self._ledger = Ledger(folder.path)
+        self._permission = Permission(self.keyring, self.roster, self._store, self._ledger)
         self._sums = Sums(self.keyring)
         self._attempts: dict[str, Attempt] = {}
 
@@ -38,12 +42,15 @@ class Worker(OrderFollower):
             attempt.abandon()
             attempt.thread.join()
         self._store.close()
+        self._ledger.close()
 
     def handle(self, request: Request) -> Message:
         message = request.letter.message
         if request.sender.role == "gateway" and isinstance(message, PutShare | PutScore):
             self._sums.put(request.sender.name, message)
             return Done()
+        if request.sender.role == "gateway" and isinstance(message, DepositCharges):
+            return self._take_deposit(Account(request.sender.name, message.task), message)
         if request.sender.role != "coordinator":
             raise self.not_served(request)
         match message:
@@ -62,6 +69,8 @@ class Worker(OrderFollower):
                 self._store.put(message.table, message.index, message.shares.get(self.keyring.name, b""))
             case GetChunk():
                 return Chunk(shares={self.keyring.name: self._hand_back(message)})
+            case GetStatement():
+                return Statements(sealed={self.keyring.name: self._statement(message)})
             case control.DeleteTable():
                 self._store.delete_temporary(message.table)
             case PrepareAttempt():
@@ -82,8 +91,14 @@ class Worker(OrderFollower):
                 self._store.keep_table(order.subject, signer)
             case "erase":
                 self._store.erase(signer, order.subject)
+            case "remove":
+                self._store.revoke(order.subject)
             case "purge":
                 self._store.erase(order.subject)
+            case "revoke":
+                self._store.revoke(signer, order.subject)
+            case "budget" if order.rho is not None:
+                self._ledger.set_total(Account(signer, order.subject), order.rho, order.at or 0.0)
             case "forget":
                 self._store.forget(order.subject, signer)
         self._abandon_forbidden()
@@ -108,6 +123,17 @@ class Worker(OrderFollower):
             raise error.concerning(table.owner) from None
         return self._store.hand_back(table, version, request.index)
 
+    def _statement(self, request: GetStatement) -> bytes:
+        """Return the account of a table's budget, sealed to a user. Only its owner is told of the jobs."""
+        table, _ = self._store.find(request.table)
+        skip = request.skip if request.user == table.owner else None
+        statement = self._ledger.statement(Account(table.owner, table.path or ""), skip)
+        return self.keyring.seal(request.user, contexts.statement(table.id), statement.pack())
+
+    def _take_deposit(self, account: Account, deposit: DepositCharges) -> Deposited:
+        self._ledger.merge(account, deposit.charges)
+        return Deposited(charges=() if deposit.skip is None else self._ledger.charges(account, deposit.skip))
+
     def _prepare(self, request: PrepareAttempt) -> Attempt:
         """Return the attempt that a request names, starting it if it is new and permitted."""
         # Under this lock, an order either comes before the check or finds the attempt.
@@ -116,7 +142,7 @@ class Worker(OrderFollower):
                 raise UnreachableError(f"{self.keyring.name} has yet to catch up with the coordinator.")
             if request.attempt in self._attempts:
                 return self._attempts[request.attempt]
-            job = self._permission.verified(request)
+            job = self._permission.admitted(request)
             attempt = Attempt(self.folder, self.bus, self._store, request, job, self._observe)
             for earlier in self._attempts.values():
                 if earlier.request.job == request.job:

@@ -22,7 +22,11 @@ CREATE TABLE models (job TEXT, transcript BLOB, owner TEXT, sealed BLOB NOT NULL
 CREATE TABLE checkpoints (job BLOB, checkpoint BLOB, tables TEXT, saved_at REAL, sealed BLOB NOT NULL);
 CREATE TABLE spent (table_id TEXT, consent TEXT, job BLOB, PRIMARY KEY (table_id, consent, job))
 """
-_FORMAT_2 = "ALTER TABLE models ADD COLUMN spec BLOB"
+_FORMAT_2 = """
+ALTER TABLE models ADD COLUMN spec BLOB;
+CREATE TABLE model_consents (job TEXT, submitter TEXT, table_id TEXT, owner TEXT, consent TEXT, expires_at REAL);
+CREATE TABLE answers (job BLOB PRIMARY KEY, checkpoint BLOB)
+"""
 _MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 _TOMBSTONE_SECONDS = 3600  # outlasts any request still under way, which could bring the table back
 
@@ -97,7 +101,7 @@ class ShareStore:
         table, version = self.find(use.table)
         is_used = np.ones(table.rows, bool)
         is_used[self.rows_without_target(table, use)] = False
-        columns = np.array(use.columns)
+        columns = np.array(use.stored_columns)
         words = np.empty((use.rows, len(columns)), WORD)
         filled = 0
         for index in range(table.row_chunks):
@@ -162,12 +166,18 @@ class ShareStore:
             time.time(),
         )
         self.checkpoints.delete_with(table_id)
+        self.models.delete_with(table_id)
         self._database.query("DELETE FROM spent WHERE table_id = ?", table_id)
         self._database.on_commit(self._empty_log)
 
     def _empty_log(self) -> None:
         """Truncate SQLite's write-ahead log, which still holds what was deleted."""
         self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def revoke(self, owner: str, consent: str | None = None) -> None:
+        """Delete the models that rest on one of an owner's consents, or on any."""
+        self.models.delete_under(owner, consent)
+        self._empty_log()
 
     def forget(self, job_id: str, owner: str) -> None:
         """Delete the model that an owner's job left here."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...learning.learners.options import RUNNING, TABLE
+from ...learning.privacy.options import Privacy
 from ...learning.programs.base import Analysis
 from ...schemas.errors import InputError
 from ...tables.pooling.options import Pooling
@@ -24,6 +25,7 @@ Tables = Annotated[
 ]
 Ignore = Annotated[list[str] | None, option(TABLE, "COLUMN", "Leave a column out. Repeatable.")]
 Categorical = Annotated[list[str] | None, option(TABLE, "COLUMN", "Read as categories. Repeatable.")]
+AllowRare = Annotated[list[str] | None, option(TABLE, "COLUMN", "Name even its rare categories. Repeatable.")]
 Workers = Annotated[int | None, option(RUNNING, "Q", "Workers of the embedded default, 2 to 10. Default: 3.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Only submit, and print the job's id.", rich_help_panel=RUNNING)]
 
@@ -54,7 +56,7 @@ def announce(job: "Job[Any]", profile: str | None, detach: bool, as_json: bool) 
 def command_of(analysis: type[Analysis]) -> Command:
     """Return a command that runs a program on tables, and prints its result."""
 
-    @with_options({**analysis.declared_options(), **Pooling.model_fields})
+    @with_options({**analysis.declared_options(), **Pooling.model_fields, **Privacy.model_fields})
     @with_reading
     def command(
         context: typer.Context,
@@ -63,6 +65,7 @@ def command_of(analysis: type[Analysis]) -> Command:
         options: dict[str, Any],
         ignore: Ignore = None,
         categorical: Categorical = None,
+        allow_rare: AllowRare = None,
         reading: dict[str, Any],
         protocol: Annotated[str, protocol_option("secure (default), or plain floats.")] = "secure",
         workers: Workers = None,
@@ -81,6 +84,7 @@ def command_of(analysis: type[Analysis]) -> Command:
                 protocol=protocol,
                 ignore=ignore or (),
                 categorical=categorical or (),
+                allow_rare=allow_rare or (),
                 **reading,
                 **options,
             )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import InputError
+from ...schemas.errors import BadMessageError, InputError
 from ...schemas.wording import for_command_line, worded
 from ..display import aligned, ask, say, show, show_json, show_records, when
 from ..options import ItemPath, Json, cluster_client
@@ -20,7 +20,8 @@ grants = typer.Typer(help="Standing consent to training on your secret tables.",
 
 Id = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 
-_WARNING_WIDTH = 100
+_FACT_WIDTH = 90
+_SHOWN_ID_DIGITS = 16
 
 
 def _job_facts(client: "Client", entry: "Entry") -> dict[str, str]:
@@ -31,12 +32,17 @@ def _job_facts(client: "Client", entry: "Entry") -> dict[str, str]:
         return client.inbox.request(entry.id).facts()
     except InputError as error:  # it was settled a moment ago
         return {"gone": worded(error.message, for_command_line)}
+    except BadMessageError as error:
+        return {"invalid": worded(error.message, for_command_line)}
 
 
-def _warning_lines() -> list[str]:
-    from ...client.permissions import WHAT_A_MODEL_REVEALS
-
-    return textwrap.wrap(WHAT_A_MODEL_REVEALS, _WARNING_WIDTH)
+def _fact_lines(facts: dict[str, str]) -> list[str]:
+    """Return facts beside their headings, wrapped for a terminal."""
+    rows = []
+    for heading, text in facts.items():
+        first, *others = textwrap.wrap(text, _FACT_WIDTH, break_long_words=False) or [""]
+        rows += [(heading, first), *(("", line) for line in others)]
+    return aligned(rows)
 
 
 def _entry_record(entry: "Entry", facts: dict[str, str]) -> dict[str, object]:
@@ -57,35 +63,39 @@ def inbox(context: typer.Context, as_json: Json = False) -> None:
         say("Your inbox is empty.")
         return
     for entry, facts in entries:
-        show(f"{entry.id}  {when(entry.created_at)}  {entry.text}")
-        for line in aligned(facts.items()):
+        show(f"{entry.id[:_SHOWN_ID_DIGITS]}  {when(entry.created_at)}  {entry.text}")
+        for line in _fact_lines(facts):
             show(f"    {line}")
-    if any(facts for _, facts in entries):
-        show()
-        for line in _warning_lines():
-            show(line)
-    say("Answer or dismiss an entry with `warifu approve ID` or `warifu reject ID`.")
+    say("Answer or dismiss an entry with `warifu approve ID` or `warifu reject ID`. Six digits are enough.")
 
 
 def approve(
-    context: typer.Context, entry: Id, yes: Annotated[bool, typer.Option("--yes", help="Do not ask again.")] = False
+    context: typer.Context,
+    entry: Id,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask again.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Allow a result without noise.")] = False,
 ) -> None:
     """Say yes to an entry of your inbox. For a job, that signs your consent to exactly that job."""
     with cluster_client(context) as client:
-        facts = _job_facts(client, client.inbox.entry(entry))
+        found = client.inbox.entry(entry)
+        facts = _job_facts(client, found)
         if facts:
-            for line in [*aligned(facts.items()), "", *_warning_lines()]:
+            for line in _fact_lines(facts):
                 say(line)
             must_confirm = not yes and sys.stdin.isatty()
             if must_confirm and not ask("Sign your consent?"):
                 raise InputError("Nothing was signed. The request stays in your inbox.")
-        say(client.inbox.approve(entry))
+        say(client.inbox.approve(found.id, exact=exact))
 
 
-def reject(context: typer.Context, entry: Id) -> None:
+def reject(
+    context: typer.Context,
+    entry: Id,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="What the asker is told.", show_default=False)] = "",
+) -> None:
     """Say no to an entry of your inbox."""
     with cluster_client(context) as client:
-        say(client.inbox.reject(entry))
+        say(client.inbox.reject(entry, reason))
 
 
 def always(
@@ -117,9 +127,11 @@ def add_grant(
     most_steps: Annotated[int | None, typer.Option(metavar="N", help="Of a job.")] = None,
     least_batch_size: Annotated[int | None, typer.Option(metavar="N")] = None,
     only_kept: Annotated[bool, typer.Option("--only-kept", help="Only models that stay in shares.")] = False,
+    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Only these columns.")] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="COLUMN", help="Only to predict this column.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Let a user train on a secret table without asking each time."""
+    """Let a user run private jobs on a secret table without asking each time."""
     with cluster_client(context) as client:
         grant = client.grants.add(
             path,
@@ -130,23 +142,23 @@ def add_grant(
             most_steps=most_steps,
             least_batch_size=least_batch_size,
             only_kept=only_kept,
+            columns=columns,
+            outcome=outcome,
         )
     if as_json:
         show_json({"id": grant.id})
     else:
         show(grant.id)
-    for line in _warning_lines():
-        say(line)
-    say(f"It covers {jobs:,} jobs until {when(grant.expires_at)}. `warifu grant revoke {grant.id}` ends it.")
+    say(f"It covers {jobs:,} private jobs until {when(grant.expires_at)}, as far as the table's budget allows.")
+    say(f"An exact result still needs your approval. `warifu grant revoke {grant.id}` ends it.")
 
 
-def _grant_record(grant: "GrantStatus") -> dict[str, object]:
-    consent = grant.consent.model_dump(exclude_defaults=True)  # so that the terms list only what they restrict
-    return consent | {
+def _grant_record(client: "Client", grant: "GrantStatus") -> dict[str, object]:
+    return grant.consent.model_dump() | {
         "table": grant.path,
         "owner": grant.owner,
         "jobs_used": grant.jobs_used,
-        "terms": consent["scope"],
+        "terms": client.grants.terms(grant),
     }
 
 
@@ -154,13 +166,13 @@ def _grant_record(grant: "GrantStatus") -> dict[str, object]:
 def list_grants(context: typer.Context, as_json: Json = False) -> None:
     """The grants that you have given or received."""
     with cluster_client(context) as client:
-        records = [_grant_record(grant) for grant in client.grants.list()]
+        records = [_grant_record(client, grant) for grant in client.grants.list()]
     show_records(records, ["id", "table", "owner", "user", "jobs_used", "jobs", "expires_at", "terms"], as_json)
 
 
 @grants.command()
 def revoke(context: typer.Context, grant: Id) -> None:
-    """End a grant, and stop the jobs that run under it."""
+    """End a grant, with the jobs that run under it and the models that they left in shares."""
     with cluster_client(context) as client:
         client.grants.revoke(grant)
     say(f"Grant {grant} is revoked, and every worker has acknowledged it.")

@@ -1,5 +1,6 @@
 """The `data` commands, which add, list, fetch, delete and give access to repository files and secret tables."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..display import ask, in_words, say, show_json, show_records, show_table, transfer_bar, when
+from ..cards import CARD_FIELDS, say_card, show_jobs
+from ..display import ask, in_words, say, show, show_json, show_records, show_table, transfer_bar, when
 from ..options import ItemPath, Json, cluster_client, with_reading
 
 if TYPE_CHECKING:
     from ...client.data import Addition
     from ...schemas.catalogue import Item
+    from ...tables.pooling.cards import Card
 
 app = typer.Typer(help="Repository files and secret tables.", no_args_is_help=True)
 
@@ -56,7 +59,13 @@ def _say_addition(added: "Addition") -> None:
     if added.secret:
         say("It is a secret table, held only as shares. No server can read it, and only you can get it back.")
     else:
-        say("It is a repository file: encrypted on disk, but the coordinator can read it. Private rows need --secret.")
+        say("It is a repository file: encrypted on disk, but the coordinator can read it.")
+
+
+def _review_card(card: "Card", readers: Sequence[str]) -> bool:
+    """Show a table's card to its owner. If others will see it at once, ask anyone who is there to answer."""
+    say_card(card)
+    return not readers or not sys.stdin.isatty() or ask(f"{', '.join(readers)} will see that. Go on?")
 
 
 @app.command()
@@ -68,6 +77,19 @@ def add(
     path: Annotated[str, typer.Option("--as", metavar="SPACE/NAME", show_default=False)],
     secret: Annotated[
         bool, typer.Option("--secret", help="Store a table as shares, which no server can read.")
+    ] = False,
+    readable: Annotated[
+        bool, typer.Option("--readable", help="Store a table as a file, which the coordinator can read.")
+    ] = False,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="The epsilon for its whole life. Default: 8.", rich_help_panel=_SECRET),
+    ] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Says whose each row is.", rich_help_panel=_SECRET)
+    ] = None,
+    new_card: Annotated[
+        bool, typer.Option("--new-card", help="Let a replacement change the card.", rich_help_panel=_SECRET)
     ] = False,
     replace: Annotated[bool, typer.Option("--replace", "--yes", help="Replace an item of that name.")] = False,
     no_copies: NoCopies = False,
@@ -81,7 +103,7 @@ def add(
         list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories.", rich_help_panel=_SECRET)
     ] = None,
     allow_rare: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Withhold none of its values.", rich_help_panel=_SECRET)
+        list[str] | None, typer.Option(metavar="COLUMN", help="Name even its rare values.", rich_help_panel=_SECRET)
     ] = None,
     reading: dict[str, Any],
     as_json: Json = False,
@@ -92,6 +114,11 @@ def add(
             file,
             path,
             secret=secret,
+            readable=readable,
+            budget=budget,
+            person=person,
+            new_card=new_card,
+            on_card=_review_card,
             replace=True if replace else ask,
             copies=not no_copies,
             target=target,
@@ -129,7 +156,30 @@ def columns(context: typer.Context, path: ItemPath, as_json: Json = False) -> No
     with cluster_client(context) as client:
         card = client.data.card(path)
     say(f"{card.rows:,} rows.")
-    show_records([column.facts() for column in card.columns], ["name", "mean", "spread", "categories", "gaps"], as_json)
+    show_records([column.facts() for column in card.columns], CARD_FIELDS, as_json)
+
+
+@app.command()
+def budget(
+    context: typer.Context,
+    path: ItemPath,
+    total: Annotated[float | None, typer.Option("--set", metavar="E", help="The new total.")] = None,
+    as_json: Json = False,
+) -> None:
+    """How much privacy loss a secret table allows in its life, and how much is spent."""
+    with cluster_client(context) as client:
+        found = client.data.budget(path, total)
+    if as_json:
+        show_json({"total": found.total, "spent": found.spent})
+    else:
+        show(f"{path} has spent ε = {found.spent:g} of {found.total:g}.")
+
+
+@app.command()
+def history(context: typer.Context, path: ItemPath, as_json: Json = False) -> None:
+    """Every job that has used your secret table, by the workers' own records."""
+    with cluster_client(context) as client:
+        show_jobs(client.data.history(path), as_json)
 
 
 @app.command()

@@ -1,19 +1,25 @@
 """The commands for federated training: `offer` at a gateway, `federate` on a cluster, and `simulate` without one."""
 
+from contextlib import closing
 from pathlib import Path
+from time import time as now
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ...learning.federated.options import MERGING, FederatedOptions
+from ...learning.privacy.accounting import epsilon_of
+from ...learning.privacy.options import Privacy, budget_rho
 from ...schemas.errors import InputError, WarifuError
 from ...tables.pooling.options import Pooling
 from ...tables.reading.options import Reading
+from ..cards import say_card, show_jobs
 from ..display import say, show, show_json, show_records
 from ..options import Json, ModelOut, cluster_client, with_reading
 from ..signatures import with_options
 
 if TYPE_CHECKING:
+    from ...party.folders import Folder
     from ...research.comparison import Run
 
 Task = Annotated[str, typer.Argument(metavar="TASK", show_default=False)]
@@ -32,6 +38,28 @@ def _for_later(reading: Reading) -> Reading:
     return reading.model_copy(update={"codebook": tuple(str(Path(each).resolve()) for each in reading.codebook)})
 
 
+def _settle_budget(gateway: "Folder", task: str, total: float | None) -> None:
+    """Set an offer's budget if a new total is given, and say how much of it is spent."""
+    from ...party.ledger import Account, Ledger
+
+    account = Account(gateway.keyring.name, task)
+    with closing(Ledger(gateway.path)) as ledger:
+        if total is not None:
+            ledger.set_total(account, budget_rho(total), now())
+        statement = ledger.statement(account)
+    say(f"{task} has spent ε = {epsilon_of(statement.spent):g} of {epsilon_of(statement.total):g}.")
+
+
+def _show_history(gateway: "Folder", task: str, as_json: bool) -> None:
+    from ...party.ledger import Account, Ledger
+
+    charges = []
+    with closing(Ledger(gateway.path)) as ledger:
+        while page := ledger.charges(Account(gateway.keyring.name, task), skip=len(charges)):
+            charges += page
+    show_jobs(charges, as_json)
+
+
 @with_reading
 def offer(
     gateway: Annotated[Path, typer.Argument(metavar="DIR/GATEWAY", show_default=False)],
@@ -44,11 +72,19 @@ def offer(
     allow_plain_updates: Annotated[
         bool, typer.Option("--allow-plain-updates", help="For CO-OP, whose updates the coordinator sees.")
     ] = False,
+    allow_exact: Annotated[bool, typer.Option("--allow-exact", help="Allow jobs without noise.")] = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="E", help="The epsilon for the offer's whole life. Default: 8.")
+    ] = None,
+    person: Annotated[str | None, typer.Option(metavar="COLUMN", help="Says whose each row is.")] = None,
+    new_card: Annotated[bool, typer.Option("--new-card", help="Let the card differ from the earlier offer's.")] = False,
     ignore: Ignore = None,
     categorical: Categorical = None,
     allow_rare: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Name even its rare values.")] = None,
     reading: dict[str, Any],
     withdraw: Annotated[bool, typer.Option("--withdraw", help="End the offer, also for running jobs.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="Only list the jobs that have run on it.")] = False,
+    as_json: Json = False,
 ) -> None:
     """As a gateway's operator, offer a table or your own trainer for federated training."""
     from ...csp_gateway.offers import Offer, Offers
@@ -56,7 +92,13 @@ def offer(
     from ...schemas.wire import check_name
     from ..outcome import say_summary
 
-    offers = Offers(read_folder(gateway))
+    folder = read_folder(gateway)
+    offers = Offers(folder)
+    if history or (budget is not None and not data and not client):
+        _settle_budget(folder, check_name(task), budget)
+        if history:
+            _show_history(folder, task, as_json)
+        return
     if withdraw:
         offers.withdraw(task)
         say(f"{task} is no longer offered.")
@@ -68,6 +110,8 @@ def offer(
     new_offer = Offer(
         users=tuple(map(check_name, to or ["admin"])),
         plain_updates=allow_plain_updates,
+        allow_exact=allow_exact,
+        person=person,
         data=str(data.resolve()) if data else None,
         target=target,
         **_for_later(Reading.checked(**reading)).model_dump(),
@@ -80,20 +124,27 @@ def offer(
 
     # It is tried now, so that the operator sees what is wrong with it. Users would not be told.
     try:
-        card, summary = offers.describe(check_name(task), new_offer)
+        card, summary = offers.describe(check_name(task), new_offer, new_card)
     except WarifuError as error:
         raise InputError(error.cause, field=error.field, remedy=error.remedy) from None
     except Exception as error:
         raise InputError(f"--client {client} failed with {type(error).__name__}: {error}", field="client") from None
+    if summary and card.card:
+        say_summary(summary)
+        say_card(card.card)
+    _settle_budget(folder, task, budget)
+    offers.keep_card(task, card)
     offers.put(task, new_offer)
 
-    if summary:
-        say_summary(summary)
+    if allow_exact:
+        say("Exact results are allowed. Someone who compares two can work out rows, so choose users you trust.")
+    elif client:
+        say("Your own class has no private form, so no job can use it until you offer it with --allow-exact.")
     seen = "With CO-OP the coordinator sees its updates." if allow_plain_updates else "Its updates leave only in sums."
     say(f"{task} is offered to {', '.join(new_offer.users)}, with {card.rows:,} rows to train on. {seen}")
 
 
-@with_options(FederatedOptions.model_fields | Pooling.model_fields)
+@with_options(FederatedOptions.model_fields | Pooling.model_fields | Privacy.model_fields)
 def federate(
     context: typer.Context,
     task: Task,
@@ -116,6 +167,8 @@ def federate(
         if job.summary:
             say_summary(job.summary)
         method = "A linear fit" if job.plan.ending == "converged" else job.plan.strategy
+        if job.privacy:
+            method = f"Private training, with {job.privacy},"
         say(f"{method} over {len(job.plan.gateways)} gateways. `warifu job wait {job.id}` collects it.")
         if not detach:
             collect_federated(job, out, plot, as_json)

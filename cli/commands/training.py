@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...learning.learners.options import TABLE, TESTING
+from ...learning.privacy.options import Privacy
 from ...learning.programs.train import Train
 from ...schemas.errors import InputError
 from ...tables.pooling.options import Pooling
 from ..display import progress_bar, say, show, show_json, show_table
 from ..options import Json, ModelOut, Plot, cluster_beside, option, profile_of, with_reading
 from ..signatures import with_options
-from .analyses import Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
+from .analyses import AllowRare, Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
 
 if TYPE_CHECKING:
     from ...client import Model
@@ -33,7 +34,7 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
     return directory / ADMIN
 
 
-@with_options({**Train.declared_options(), **Pooling.model_fields})
+@with_options({**Train.declared_options(), **Pooling.model_fields, **Privacy.model_fields})
 @with_reading
 def train(
     context: typer.Context,
@@ -42,6 +43,7 @@ def train(
     target: Annotated[str | None, option(TABLE, "COLUMN", "The column to predict.")] = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
+    allow_rare: AllowRare = None,
     reading: dict[str, Any],
     options: dict[str, Any],
     test: Annotated[Path | None, option(TESTING, "FILE", "Score the model on these rows.")] = None,
@@ -75,6 +77,7 @@ def train(
             protocol=protocol,
             ignore=ignore or (),
             categorical=categorical or (),
+            allow_rare=allow_rare or (),
             test=test,
             warn=say,
             **reading,

@@ -10,8 +10,12 @@ from safetensors.numpy import save
 
 from ...learning.federated import arrays
 from ...learning.federated.arrays import Arrays
+from ...learning.federated.private import score_noise
 from ...learning.federated.trainers import SCORES
 from ...learning.learners.registry import read_learner
+from ...learning.privacy.accounting import Guarantee
+from ...learning.privacy.mechanisms.scores import MAX_NOISE
+from ...learning.programs.private_train import NOT_FOR_INFERENCE
 from ...party import contexts
 from ...party.model_pieces import fetch_model
 from ...schemas import federation
@@ -58,6 +62,7 @@ class FederatedJob(JobHandle):
         self._job = Federation.unpack(signed.content)
         super().__init__(connection, self._job.id)
         self.plan = self._job.plan
+        self.privacy = Guarantee.of(self._job.privacy.rho if self._job.privacy else 0)
         self.history: dict[int, dict[str, float]] = {}
         """Each version's scores, as far as they have been followed."""
         # A linear fit holds no rows out.
@@ -108,6 +113,13 @@ class FederatedJob(JobHandle):
         scores = {name: total / rows for name, (rows, total) in sums.items() if rows}
         if not scores:
             return {}
+        if self._job.privacy and self._encoding:
+            ((name, value),) = scores.items()
+            rows_behind = max(rows for rows, _ in sums.values())
+            error = score_noise(self._encoding.task, self._job.privacy.rho, len(self.plan.gateways)) / rows_behind
+            if error > MAX_NOISE:
+                return {}
+            scores = {name: max(0.0, min(value, 1.0) if name == "accuracy" else value), f"{name}_error": error}
         if self._encoding and isinstance(self._encoding.target, Number):
             scores["rmse"] = max(0.0, scores["loss"]) ** 0.5 * self._encoding.target.unit
         scores["rows"] = round(max(rows for rows, _ in sums.values()))
@@ -157,4 +169,6 @@ class FederatedJob(JobHandle):
             train_seconds=self.status().train_seconds,
             metrics=metrics,
             losses=tuple(losses),
+            privacy=self.privacy,
+            warnings=(NOT_FOR_INFERENCE,) if self.privacy and (self._job.training or {})["learner"] == "linear" else (),
         )

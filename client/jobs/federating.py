@@ -1,17 +1,20 @@
 """Starts a federated job: asks the gateways what they offer, agrees on one model, and submits the plan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...learning.federated import arrays, planning, rules
 from ...learning.federated.options import FederatedOptions
 from ...learning.learners.registry import settings_of
+from ...learning.privacy.accounting import over_budget
+from ...learning.privacy.options import Privacy, needs_exact
 from ...party import contexts
 from ...schemas import federation
 from ...schemas.control import Done
 from ...schemas.errors import InputError, NotPermittedError, UnreachableError
-from ...schemas.federation import FederatedPlan, Federation, ModelLayout, Offerings
+from ...schemas.federation import MIN_SUM_MEMBERS, SUGGEST, FederatedPlan, Federation, ModelLayout, Offerings
 from ...schemas.wire import Signed, check_name
 from ...schemas.wording import action, option, phrase
 from ...tables.columns import Warn
@@ -72,6 +75,25 @@ def _allowing_plain_updates(offers: dict[str, OfferCard], warn: Warn) -> dict[st
     return willing
 
 
+def _allowing_cost(offers: dict[str, OfferCard], task: str, rho: int, warn: Warn) -> dict[str, OfferCard]:
+    """Return the offers that have room for a private job, or with a rho of 0 those that allow an exact one."""
+    errors = {}
+    for gateway, offer in offers.items():
+        if not rho and not offer.allows_exact:
+            errors[gateway] = NotPermittedError(
+                f"{gateway} does not allow exact results.",
+                field="exact",
+                remedy=phrase("Its operator can offer {} again with {allow_exact}.", task),
+            )
+        elif rho and offer.budget and offer.budget.spent + rho > offer.budget.total:
+            errors[gateway] = over_budget(f"{task} at {gateway}", offer.budget.total, offer.budget.spent, rho)
+    if errors and len(offers) - len(errors) < MIN_SUM_MEMBERS:
+        raise next(iter(errors.values()))
+    for error in errors.values():
+        warn(phrase("{} The job does without that gateway.", error.cause))
+    return {gateway: offer for gateway, offer in offers.items() if gateway not in errors}
+
+
 def _warn_of_lowered_weights(plan: FederatedPlan, rows: dict[str, int], warn: Warn) -> None:
     """Name each gateway that will weigh less than its rows."""
     reason = "so that smaller gateways can hide the update"
@@ -97,19 +119,31 @@ def _common_layout(offers: dict[str, OfferCard], task: str) -> ModelLayout | Non
 
 
 def submit_federated(
-    connection: Connection, task: str, options: FederatedOptions, ignore: Sequence[str], pooling: Pooling, warn: Warn
+    connection: Connection,
+    task: str,
+    options: FederatedOptions,
+    ignore: Sequence[str],
+    pooling: Pooling,
+    privacy: Privacy,
+    warn: Warn,
 ) -> StartedFederatedJob:
     """Plan a job for the gateways that offer a task, and submit it."""
     keyring = connection.keyring
     job_id = new_job_id()
     offers = _fetch_offers(connection, task, warn)
-    if options.strategy == "co-op":
+    # The built-in task has a few weights, and no form with noise.
+    rho = privacy.rho(uses_others_rows=task != SUGGEST)
+    if rho and _common_layout(offers, task):
+        raise needs_exact("An operator's own class")
+    offers = _allowing_cost(offers, task, rho, warn)
+    if options.strategy == "co-op" and not rho:
         offers = _allowing_plain_updates(offers, warn)
     rows = {gateway: offer.rows for gateway, offer in offers.items()}
 
     layout = _common_layout(offers, task)
     settings = None
     summary = None
+    private_steps = None
     encodings = {}
     if layout:
         if options.learner or options.hidden or ignore:
@@ -119,19 +153,25 @@ def submit_federated(
             )
         plan = planning.plan(options, rows)
     else:
-        pool = agree(offers, ignore)
+        pool = agree(offers, ignore, private=rho > 0)
         pool.check_agreement(pooling.sites_differ)
         encoding = pool.encoding
         summary = pool.summary(dropped=0)
-        learner = planning.table_learner(options, shape_of(encoding, sum(rows.values())))
+        shape = shape_of(encoding, sum(rows.values()))
+        if rho:
+            people = sum(min(offer.rows, offer.people or offer.rows) for offer in offers.values())
+            plan, learner, private_steps = planning.plan_private(options, rows, replace(shape, people=people), rho)
+        else:
+            learner = planning.table_learner(options, shape)
+            plan = planning.plan(options, rows, learner.learning_rate)
         settings = settings_of(learner)
         layout = arrays.layout_of({name: np.empty(shape) for name, shape in learner.layout.items()})
         context = contexts.encoding(job_id)
         encodings = {name: keyring.seal(name, context, encoding.pack()) for name in (*offers, keyring.name)}
-        plan = planning.plan(options, rows, learner.learning_rate)
 
-    for name in planning.without_effect(options):
-        warn(phrase("{} has no effect, because a linear model is fitted on all rows of all gateways.", option(name)))
+    reason = phrase("without {exact} each merge takes one step") if rho else "a linear model is fitted"
+    for name in planning.without_effect(options, is_private=rho > 0):
+        warn(phrase("{} has no effect, because {} on all rows of all gateways.", option(name), reason))
     _warn_of_lowered_weights(plan, rows, warn)
     job = Federation(
         id=job_id,
@@ -142,6 +182,8 @@ def submit_federated(
         rows=sum(rows.values()),
         training=settings,
         encodings=encodings,
+        privacy=private_steps,
+        purpose=privacy.purpose,
     )
     signed = keyring.sign(job)
     connection.ask(federation.SubmitFederation(job=signed), Done)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...learning.columns import Units
 from ...learning.learners.base import Fit
+from ...learning.privacy.accounting import Guarantee
 from ...learning.privacy.gate import Gate
 from ...learning.programs.base import Figures, Program, Released, SecureProgram
 from ...learning.programs.inputs import PlainInputs
@@ -17,7 +18,7 @@ from ...learning.programs.registry import program_of
 from ...learning.training.metrics import prefixed
 from ...party import contexts
 from ...schemas.errors import InputError
-from ...schemas.jobs import JobRecord, JobStatus
+from ...schemas.jobs import JobRecord, JobStatus, ReleasePolicy
 from ...schemas.wire import Record, Signed
 from ...schemas.wording import action, phrase
 from ...sharing.engine import PlainEngine
@@ -69,8 +70,11 @@ USUAL_REPORTING = Reporting()
 class Job(ABC, Generic[ResultT]):
     """A job whose result can be waited for. `summary` says how its columns were read."""
 
-    def __init__(self, job_id: str, program: Program, description: TableDescription, reporting: Reporting) -> None:
+    def __init__(
+        self, job_id: str, program: Program, description: TableDescription, reporting: Reporting, policy: ReleasePolicy
+    ) -> None:
         self.id = job_id
+        self.policy = policy
         self.program = program
         self.summary = description.summary
         self._encoding = description.encoding
@@ -90,6 +94,11 @@ class Job(ABC, Generic[ResultT]):
                 outcome = self._tested(self._model(outcome, final, seconds))
             self._result = outcome
         return cast(ResultT, self._result)
+
+    @property
+    def privacy(self) -> Guarantee | None:
+        """The result's epsilon and delta, or None if it is exact."""
+        return Guarantee.of(self.policy.rho)
 
     @property
     @abstractmethod
@@ -122,6 +131,7 @@ class Job(ABC, Generic[ResultT]):
             shares=fit.fractions,
             positive=self._positive,
             warnings=fit.warnings,
+            privacy=self.privacy,
         )
         return Model(fit.learner, self._encoding, report, fit.parameters)
 
@@ -139,9 +149,8 @@ class PlainJob(Job[ResultT]):
     def __init__(self, prepared: PreparedJob, reporting: Reporting = USUAL_REPORTING) -> None:
         if prepared.matrix is None or prepared.stored or not isinstance(prepared.program, SecureProgram):
             raise InputError("Only a job on this machine's own tables can run in floats.")
-        super().__init__(new_job_id(), prepared.program, reporting.description(prepared), reporting)
+        super().__init__(new_job_id(), prepared.program, reporting.description(prepared), reporting, prepared.policy)
         self._run = prepared.program.run
-        self._policy = prepared.policy
         self._inputs = PlainInputs(prepared.matrix, prepared.constants)
 
     @property
@@ -159,7 +168,7 @@ class PlainJob(Job[ResultT]):
 
         started = time.perf_counter()
         engine = PlainEngine(on_release)
-        self._run(engine, self._inputs, Gate(engine, self._policy))
+        self._run(engine, self._inputs, Gate(engine, self.policy))
         return finals[0], time.perf_counter() - started
 
 
@@ -175,7 +184,7 @@ class SecureJob(Job[ResultT], JobHandle):
                 f"Job {job.id} made predictions, not a model.", remedy=phrase("Run {} again.", action("predict"))
             )
         description = keyring.unseal(keyring.name, contexts.description(job.id), job.description)
-        Job.__init__(self, job.id, program, TableDescription.unpack(description), reporting)
+        Job.__init__(self, job.id, program, TableDescription.unpack(description), reporting, job.release)
         JobHandle.__init__(self, connection, job.id)
         self._follower = Follower(connection, job.id, signed)
 
@@ -194,6 +203,7 @@ class SecureJob(Job[ResultT], JobHandle):
             spec=prepared.program.spec(),
             release=prepared.policy,
             description=keyring.seal(keyring.name, contexts.description(job_id), description.pack()),
+            purpose=prepared.purpose,
         )
         signed = connection.submit(job)
         for each in prepared.stored:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...learning.columns import Selection
+from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
+from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
 from ...learning.programs.base import Analysis, Program
-from ...learning.programs.inputs import rescaling_purpose
-from ...learning.training.stacking import apply_rescaling, cell_bound
+from ...learning.training.stacking import apply_rescaling, carded_cell_bound, cell_bound
 from ...party import contexts
 from ...schemas.catalogue import SCHEME
 from ...schemas.errors import InputError
-from ...schemas.jobs import MAX_TABLES, ROW_NUMBER, JobInputs, ReleasePolicy, SealedShares, TableUse
+from ...schemas.jobs import MAX_TABLES, ROW_NUMBER, JobInputs, ReleasePolicy, TableUse
 from ...schemas.wording import option, phrase
 from ...sharing.ring import encode
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
@@ -28,7 +29,9 @@ from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
 from ...tables.units import shape_of, units_of
+from ..budgets import budget_of
 from ..connection import Connection
+from ..consent.rescalings import with_rescaling
 from ..stored import StoredTable, cards_of
 from ..transfers import sealed_shares, upload
 
@@ -53,14 +56,13 @@ class PreparedJob:
     """The encoded rows that are on this machine."""
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     stored: Sequence[StoredInput] = ()
+    purpose: str = ""
 
     def upload(self, connection: Connection, job_id: str) -> JobInputs:
         """Send the local rows to the workers as shares, and return the job's inputs."""
-
-        def attach(purpose: str, values: np.ndarray) -> SealedShares:
-            return sealed_shares(connection.keyring, encode(values), contexts.attached(job_id, purpose))
-
         tables = [] if self.matrix is None else [self._upload_rows(connection, self.matrix)]
+        keyring = connection.keyring
+        owners = {each.stored.table.owner for each in self.stored} - {keyring.name}
         for stored, mapping, without_target in self.stored:
             table = stored.table
             use = TableUse(
@@ -69,17 +71,27 @@ class PreparedJob:
                 rows=table.rows - without_target.count,
                 bound=table.bound,
                 columns=mapping.columns,
-                rescaling=attach(rescaling_purpose(table.id), mapping.moves),
                 without=without_target.sealed,
+                owner=table.owner if table.owner in owners else None,
+                path=stored.path,
+                people=table.people if self.policy.is_private else None,
             )
-            tables.append(use)
-        constants = {name: attach(name, values) for name, values in self.constants.items()}
+            # An exact result hides an owner's rows only among the others', so each owner must see that those count.
+            shown_to = {table.owner} if self.policy.is_private else owners
+            tables.append(with_rescaling(use, keyring, job_id, mapping.moves, shown_to if use.owner else ()))
+        constants = {
+            name: sealed_shares(keyring, encode(values), contexts.attached(job_id, name))
+            for name, values in self.constants.items()
+        }
         return JobInputs(tables=tuple(tables), constants=constants)
 
     def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
+        if self.policy.is_private:
+            return upload(connection, matrix, CELL_LIMIT)
+        if not self.stored:
+            return upload(connection, matrix, cell_bound(self.summary.rows))
         # A pool's scaling comes from all rows, also those that have no target.
-        scaled_rows = self.summary.rows + (self.summary.rows_without_target if self.stored else 0)
-        return upload(connection, matrix, cell_bound(scaled_rows))
+        return upload(connection, matrix, carded_cell_bound(self.summary.rows + self.summary.rows_without_target))
 
 
 def is_stored(source: Source) -> bool:
@@ -117,7 +129,9 @@ def _with_codebook(reading: Reading, codebook: tuple[str, ...]) -> Reading:
 def read_file(source: Source, choices: Choices, selection: Selection) -> EncodedTable:
     """Read and encode the selected columns of one local table."""
     ignore = [*choices.ignore, *selection.leave_out]
-    table = encode_table(source, selection.target, selection.task, ignore, choices.categorical, choices.reading)
+    table = encode_table(
+        source, selection.target, selection.task, ignore, choices.categorical, choices.reading, choices.allow_rare
+    )
     if selection.only is None:
         return table
     encoding = _narrowed(table.encoding, selection.only)
@@ -148,17 +162,19 @@ def prepare(
     choices: Choices,
     connect: Callable[[], Connection],
     pooling: Pooling = DEFAULT_POOLING,
+    privacy: Privacy = DEFAULT_PRIVACY,
 ) -> PreparedJob:
     """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
     selection = analysis.select(options)
-    if len(sources) != 1 or is_stored(sources[0]):
-        return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling)
+    # A private model must not hold a table's exact figures either, so even one file goes by its card.
+    if len(sources) != 1 or is_stored(sources[0]) or privacy.epsilon:
+        return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling, privacy)
     table = read_file(sources[0], choices, selection)
-    policy = analysis.policy(options, limited=False)
+    policy = analysis.policy(options, limited=False, rho=0)
     program = analysis.plan(options, shape_of(table.encoding, table.summary.rows), policy)
     table = rescaled_table(table, partial(program.rescaling, options))
     constants = program.constants(options, units_of(table.encoding))
-    return PreparedJob(program, policy, table.encoding, table.summary, table.matrix, constants)
+    return PreparedJob(program, policy, table.encoding, table.summary, table.matrix, constants, purpose=privacy.purpose)
 
 
 def _prepare_pooled(
@@ -169,12 +185,17 @@ def _prepare_pooled(
     selection: Selection,
     connect: Callable[[], Connection],
     pooling: Pooling,
+    privacy: Privacy,
 ) -> PreparedJob:
     if not 1 <= len(sources) <= MAX_TABLES:
         raise InputError(f"A job trains on 1 to {MAX_TABLES} tables.")
     choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
     stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
-    local = _card_local_tables(sources, choices)
+    foreign = [table for table in stored if table.table.owner != connect().keyring.name]
+    policy = analysis.policy(options, limited=bool(foreign), rho=privacy.rho(bool(foreign)))
+    if policy.is_private:
+        analysis = analysis.private_form()
+    local = _card_local_tables(sources, choices, discreet=policy.is_private)
     cards = {}
     if stored:
         cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
@@ -183,7 +204,16 @@ def _prepare_pooled(
         raise InputError("A table is named twice. Its rows would count double.")
 
     only = choices.reading.columns if selection.only is None else selection.only
-    pool = Pool(cards, selection.target, selection.task, choices.ignore, choices.categorical, only)
+    pool = Pool(
+        cards,
+        selection.target,
+        selection.task,
+        choices.ignore,
+        choices.categorical,
+        only,
+        choices.allow_rare,
+        policy.is_private,
+    )
     pool.check_agreement(pooling.sites_differ)
     without_target = {name: pool.gaps(name) for name in cards}
     encoding = pool.encoding.remembering(choices.reading)
@@ -191,14 +221,20 @@ def _prepare_pooled(
     if selection.only is not None:
         encoding = _narrowed(encoding, selection.only)
         summary = _summary_of(encoding, summary)
-    shape = shape_of(encoding, summary.rows)
+    shared_rows = sum(each.table.rows - each.table.people.count for each in stored if each.table.people)
+    shape = replace(shape_of(encoding, summary.rows), people=max(1, summary.rows - shared_rows))
     check_size("The pooled table", shape.rows, shape.features + shape.outputs)
 
-    limited = any(table.table.owner != connect().keyring.name for table in stored)
-    policy = analysis.policy(options, limited)
     program = analysis.plan(options, shape, policy)
     encoding = rescaled_encoding(encoding, pool.extremes, partial(program.rescaling, options))
-    matrices = [_in_pool(table, pool.mapping(name, encoding), without_target[name]) for name, table in local.items()]
+    mappings = {name: pool.mapping(name, encoding) for name in cards}
+    matrices = [_in_pool(table, mappings[name], without_target[name]) for name, table in local.items()]
+    if policy.is_private:
+        matrices = [matrix.clip(-CELL_LIMIT, CELL_LIMIT) for matrix in matrices]
+        for table in stored:
+            _check_rescalable(table.path, mappings[table.path], encoding)
+        for table in foreign:
+            budget_of(connect(), table).check_room(table.path, policy.rho)
     return PreparedJob(
         program,
         policy,
@@ -206,11 +242,24 @@ def _prepare_pooled(
         summary,
         matrix=np.concatenate(matrices) if matrices else None,
         constants=program.constants(options, units_of(encoding)),
-        stored=[StoredInput(each, pool.mapping(each.path, encoding), without_target[each.path]) for each in stored],
+        stored=[StoredInput(each, mappings[each.path], without_target[each.path]) for each in stored],
+        purpose=privacy.purpose,
     )
 
 
-def _card_local_tables(sources: Sequence[Source], choices: Choices) -> dict[str, CardedTable]:
+def _check_rescalable(path: str, mapping: ColumnMap, encoding: Encoding) -> None:
+    """Refuse a stored column whose ordinary values are too coarse, beside its far ones, for a private job."""
+    is_beyond = np.abs(mapping.moves).max(0) > MAX_RESCALING
+    if is_beyond.any():
+        name = [*encoding.features, *encoding.outputs][is_beyond.argmax()]
+        raise InputError(
+            f"{path}, column {quoted(name)} has values so far out that they squeeze the others.",
+            field="ignore",
+            remedy=phrase("Its owner must correct them. Or leave the column out with {ignore}."),
+        )
+
+
+def _card_local_tables(sources: Sequence[Source], choices: Choices, discreet: bool) -> dict[str, CardedTable]:
     """Read each table that is on this machine, with the one codebook that there is or with its own."""
     codebooks = choices.reading.codebook
     local = [(table_name(source, place), source) for place, source in enumerate(sources) if not is_stored(source)]
@@ -218,7 +267,14 @@ def _card_local_tables(sources: Sequence[Source], choices: Choices) -> dict[str,
     for place, (name, source) in enumerate(local):
         own = codebooks if len(codebooks) <= 1 else (codebooks[place],)
         own_choices = replace(choices, reading=_with_codebook(choices.reading, own))
-        carded[name] = card_table(source, own_choices, lambda rows: {"": rows}, discreet=False)
+        carded[name] = card_table(source, own_choices, lambda rows: {"": rows}, discreet, in_pool=True)
+        if carded[name].people:
+            person = quoted(carded[name].card.person)
+            raise InputError(
+                f"{name} has several rows for each {person}, and the noise for a file covers one row.",
+                field="epsilon",
+                remedy=phrase("Store it as a secret table, where {person} covers all of a person's rows."),
+            )
     return carded
 
 

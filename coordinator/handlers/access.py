@@ -6,6 +6,7 @@ from ...schemas.errors import InputError
 from ...schemas.people import Ordered
 from ...schemas.wording import action, phrase
 from ..lifecycle.consents import ConsentSettler
+from ..lifecycle.withdrawals import Withdrawals
 from ..orders.checking import checked_order
 from ..rights import Access, Right, require
 from ..stores.inboxes import InboxStore
@@ -28,6 +29,7 @@ class AccessHandler:
         inboxes: InboxStore,
         orders: OrderStore,
         settler: ConsentSettler,
+        withdrawals: Withdrawals,
     ) -> None:
         self._keyring = keyring
         self._lookup = lookup
@@ -36,6 +38,7 @@ class AccessHandler:
         self._inboxes = inboxes
         self._orders = orders
         self._settler = settler
+        self._withdrawals = withdrawals
 
     @recorded("ask for columns")
     def ask_for_columns(self, request: UserRequest, message: AskForColumns) -> None:
@@ -78,6 +81,7 @@ class AccessHandler:
             )
         if self._items.take_access(item.id, message.user):
             request.concerns.add(message.user)
+            self._withdrawals.record("unshare", item.id, message.user)
         for signed in message.revocations:
             order = checked_order(self._keyring, signed, owner, "revoke")
             self._settler.revoke(owner, order.subject)
@@ -93,6 +97,7 @@ class AccessHandler:
             require(request.user, Right.MAKE_PUBLIC)
         else:
             request.action = "unpublish"
+            self._withdrawals.record("unpublish", item.id)
         self._items.set_published(item.id, message.on)
         self._notify_owner(request, item)
         self._settler.stop_jobs_without_access(f"{item.path} is no longer published.")
@@ -109,6 +114,7 @@ class AccessHandler:
             require(request.user, Right.MAKE_PUBLIC)
         else:
             request.action = "unconfirm"
+            self._withdrawals.record("unconfirm", item.id)
         self._items.set_confirmed(item.id, message.on)
         self._notify_owner(request, item)
         self._settler.stop_jobs_without_access(f"{item.path} is no longer confirmed.")

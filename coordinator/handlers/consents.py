@@ -49,7 +49,6 @@ class ConsentHandler:
         return ConsentRequest(
             job=self._jobs.signed_job(job_id),
             submitter=self._users.active(entry.sender),
-            paths=tuple(table.path for table in self._items.own_tables_in_job(owner, job_id)),
         )
 
     @recorded("grant")

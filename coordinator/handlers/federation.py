@@ -92,6 +92,8 @@ class FederationHandler:
         self._require_redis()
         planning.check_plan(job.plan)
         planning.check_layout(job.layout)
+        if not job.privacy:
+            planning.check_disclosure(job.plan)
         self._job_lifecycle.submit_federated(job, message.job)
 
     def _require_redis(self) -> None:

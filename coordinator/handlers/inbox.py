@@ -58,11 +58,11 @@ class InboxHandler:
                 request.log_as(f"job {about} on {entry.subject}")
                 outcome = self._answer_consent(user, entry, about, message)
             case "addition":
-                outcome = self._answer_addition(user, entry, about, message.yes)
+                outcome = self._answer_addition(user, entry, about, message)
             case "copy":
                 outcome = self._answer_copy(user, entry, about, message.yes)
             case "columns" if not message.yes:  # a client approves this by giving access
-                news = f"{user} declined to show you the columns of {entry.subject}."
+                news = _declined(user, message, f" to show you the columns of {entry.subject}")
                 self._inboxes.notify(entry.sender, user, entry.subject, news)
                 outcome = "Declined."
             case _:
@@ -71,7 +71,7 @@ class InboxHandler:
 
     def _answer_consent(self, owner: str, entry: Entry, job_id: str, answer: Answer) -> str:
         if not answer.yes:
-            self._job_lifecycle.refuse(job_id, f"{owner} declined.")
+            self._job_lifecycle.refuse(job_id, _declined(owner, answer))
             return f"Job {job_id} will not run."
         for signed in answer.consents:
             self._settler.add(owner, signed)
@@ -83,12 +83,12 @@ class InboxHandler:
             return f"Approved. {waiting_note}"
         return f"Approved. Job {job_id} will now run."
 
-    def _answer_addition(self, member: str, entry: Entry, item_id: str, yes: bool) -> str:
+    def _answer_addition(self, member: str, entry: Entry, item_id: str, answer: Answer) -> str:
         path = entry.subject
-        if not yes:
+        if not answer.yes:
             proposal = self._items.proposal(item_id)
             if proposal:
-                self._item_lifecycle.withdraw(proposal, f"{member} declined.")
+                self._item_lifecycle.withdraw(proposal, _declined(member, answer))
             return f"{path} will not be added."
         awaited = self._inboxes.awaited_users(item_id, "addition")
         if awaited:
@@ -122,3 +122,8 @@ class InboxHandler:
     @repeatable("list standing approvals")
     def list_standing_approvals(self, request: UserRequest, message: ListStanding) -> StandingList:
         return StandingList(standing=self._spaces.approvals(request.user.name))
+
+
+def _declined(user: str, answer: Answer, what: str = "") -> str:
+    """Return what the asker is told of a no."""
+    return f"{user} declined{what}: {answer.reason!r}" if answer.reason else f"{user} declined{what}."

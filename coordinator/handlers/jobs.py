@@ -52,8 +52,7 @@ class JobHandler:
         if not job.submitter == message.job.signer == user:
             raise NotPermittedError("A job must be signed by the user who submits it.")
         tables = {use.table: self._use_table(request, use.table) for use in job.inputs.tables}
-        foreign_uses = [use for use in job.inputs.tables if tables[use.table].owner != user]
-        check_job(job, foreign_uses)
+        check_job(job, {table.id: table.owner for table in tables.values()})
         self._job_lifecycle.submit(job, message.job, tables.values())
         self._settler.settle(job.id)
 

@@ -8,7 +8,7 @@ import time
 from ...learning.programs.admission import consent_covers
 from ...learning.programs.registry import program_of
 from ...party.keys import Keyring, digest
-from ...schemas.consent import Consent, request_id
+from ...schemas.consent import Consent, request_suffix
 from ...schemas.errors import NotPermittedError
 from ...schemas.jobs import JobRecord, JobState, TableUse
 from ...schemas.wire import Signed, refuse_if_padded
@@ -19,6 +19,8 @@ from ..stores.inboxes import InboxStore
 from ..stores.items import ItemStore
 from ..stores.jobs import JobStore
 from .jobs import JobLifecycle
+
+_UNPREDICTABLE_BYTES = 4
 
 
 class ConsentSettler:
@@ -92,7 +94,7 @@ class ConsentSettler:
         """See to it that these owners, and no others, have a request about the job in their inbox."""
         for owner in self._inboxes.awaited_users(job.id, "consent"):
             if owner not in paths_by_owner:
-                self._inboxes.remove(request_id(job_digest, owner))
+                self._inboxes.remove(self._request_id(job_digest, owner))
         for owner, paths in paths_by_owner.items():
             self._inboxes.post(
                 owner,
@@ -101,8 +103,13 @@ class ConsentSettler:
                 subject=paths[0],
                 text=f"{job.submitter} asks to {program_of(job.spec).purpose} on {', '.join(paths)}.",
                 about=job.id,
-                entry_id=request_id(job_digest, owner),
+                entry_id=self._request_id(job_digest, owner),
             )
+
+    def _request_id(self, job_digest: bytes, owner: str) -> str:
+        """Return a request's id. Owners type only its start, so a submitter must not be able to choose that."""
+        start = self._keyring.secret_with(self._keyring.name, ("request", job_digest, owner))
+        return start[:_UNPREDICTABLE_BYTES].hex() + request_suffix(job_digest, owner)
 
     def settle_jobs_on(self, table_id: str) -> None:
         """Settle each waiting job that uses a table, oldest first."""

@@ -12,6 +12,7 @@ from ..stores.spaces import SpaceStore
 from ..stores.tables import TableStore
 from ..transactions import Transactions
 from .jobs import JobLifecycle
+from .withdrawals import Withdrawals
 
 _MAX_STEM_BYTES = 190
 """How much of a file's name a numbered copy keeps, so that its own name is not too long."""
@@ -32,6 +33,7 @@ class ItemLifecycle:
         orders: OrderStore,
         jobs: JobStore,
         job_lifecycle: JobLifecycle,
+        withdrawals: Withdrawals,
     ) -> None:
         self._transactions = transactions
         self._items = items
@@ -43,6 +45,7 @@ class ItemLifecycle:
         self._orders = orders
         self._jobs = jobs
         self._job_lifecycle = job_lifecycle
+        self._withdrawals = withdrawals
 
     # Proposals.
 
@@ -78,6 +81,7 @@ class ItemLifecycle:
     def leave_space(self, user: str, space: str) -> None:
         """Take a member out of a space. They are asked about its proposals no longer, and their own lapse."""
         self._spaces.remove_member(space, user)
+        self._withdrawals.record("leave", space, user)
         for proposal in self._items.proposals_in(space):
             self._inboxes.withdraw_from(user, proposal.id, "addition")
             if proposal.owner == user:
@@ -112,6 +116,8 @@ class ItemLifecycle:
                 self._inboxes.notify(reader, actor, item.path, news)
         if item.secret:
             self._erase_table(item.id, erase_order, news)
+        else:
+            self._withdrawals.record("delete", item.id)
         self.delete_unused_files()
 
     def _offer_copy(self, reader: str, item: StoredItem, actor: str, news: str) -> None:

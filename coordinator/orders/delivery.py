@@ -5,6 +5,7 @@ coordinator that was restored notices what it lacks itself.
 """
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -18,6 +19,8 @@ from .recovery import OrderRecovery
 _ORDERS_PER_MESSAGE = 200
 _RECHECK_SECONDS = 60
 """How often a server is asked how far it has got, and how long it may take to answer."""
+_GRACE_SECONDS = 2
+"""How long after its start the coordinator waits for the other workers, once one has answered."""
 _PAUSE_AFTER_ERROR_SECONDS = 6
 
 
@@ -34,6 +37,9 @@ class OrderDelivery:
         self._changed = orders.changed
         self._acknowledged: dict[str, int] = {}
         """The serial that each server has acknowledged, where that is known."""
+        self._compared: set[str] = set()
+        """The workers whose orders the coordinator has made sure that it holds."""
+        self._started_at = time.monotonic()
         self._interruptions: defaultdict[str, threading.Event] = defaultdict(threading.Event)
         self._threads: dict[str, threading.Thread] = {}
 
@@ -86,6 +92,17 @@ class OrderDelivery:
         if lagging:
             raise self._rpc.explain_silence(lagging, timeout_seconds)
 
+    def require_caught_up(self) -> None:
+        """Wait until the coordinator has any orders that a restore has cost it, or raise `UnreachableError`."""
+        workers = self._keyring.workers
+        if len(self._compared) == len(workers):
+            return
+        grace_seconds = self._started_at + _GRACE_SECONDS - time.monotonic()
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._compared) == len(workers), grace_seconds)
+            if not self._changed.wait_for(lambda: self._compared, self.patience_seconds):
+                raise self._rpc.explain_silence(workers, self.patience_seconds)
+
     def _servers(self) -> tuple[str, ...]:
         return *self._keyring.workers, *self._keyring.membership.names("gateway")
 
@@ -134,6 +151,8 @@ class OrderDelivery:
         with self._changed:
             # A server with too few orders has a gap somewhere, so it gets them all again.
             self._acknowledged[server] = serial if taken.count >= expected_count else 0
+            if self._is_worker(server):
+                self._compared.add(server)
             self._changed.notify_all()
 
     def _next_message(self, server: str) -> TakeOrders:

@@ -1,6 +1,6 @@
 """Lets a coordinator that was restored from a backup catch up with the orders that were given since.
 
-The other servers still have those orders. So no restore undoes a removal, a revocation or a deletion.
+The other servers still have those orders. So no restore undoes a removal, a revocation, a deletion or a loss of access.
 """
 
 from contextlib import suppress
@@ -70,3 +70,20 @@ class OrderRecovery:
                     self._item_lifecycle.delete(table, signer, erase_order=None, offers_copies=False)
             case "gateways" if order.credential:
                 self._rpc.adopt(order.credential)
+            case "unshare" | "unpublish" | "unconfirm" | "delete" | "leave" if signer == COORDINATOR:
+                self._withdraw(order)
+
+    def _withdraw(self, order: Order) -> None:
+        """Take an access away again. One that was given back since must be given once more."""
+        match order.action:
+            case "unshare" if order.user:
+                self._items.take_access(order.subject, order.user)
+            case "unpublish":
+                self._items.set_published(order.subject, False)
+            case "unconfirm":
+                self._items.set_confirmed(order.subject, False)
+            case "delete" if item := self._items.by_id(COORDINATOR, order.subject):
+                self._item_lifecycle.delete(item, item.owner, erase_order=None, offers_copies=False)
+            case "leave" if order.user:
+                self._item_lifecycle.leave_space(order.user, order.subject)
+        self._settler.stop_jobs_without_access("Its submitter has lost their access to a table.")

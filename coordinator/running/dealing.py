@@ -44,7 +44,7 @@ class Dealer:
         if keys.checkpoint:
             resume_point = ResumePoint(keys.checkpoint.circuits, tuple(map(bool, keys.checkpoint.decisions)))
         seeds = [keys.dealer_seed(worker) for worker in self._workers]
-        run_job(program, job, DealerEngine(seeds, self, resume_point, observer), Blanks())
+        run_job(program, job, DealerEngine(seeds, keys.transcript, self, resume_point, observer), Blanks())
         self._wait_until(lambda: self._finished)
 
     def send_corrections(self, payload: memoryview) -> None:

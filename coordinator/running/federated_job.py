@@ -79,7 +79,6 @@ class FederatedJob:
         self.job = Federation.unpack(signed.content)
         self._signed = signed
         self._plan = self.job.plan
-        self._layout = self.job.layout
         self._stopped = stopped
         self._rpc = rpc
         self._jobs = jobs
@@ -195,7 +194,7 @@ class FederatedJob:
                     remedy=phrase("Raise {merges}, or leave out columns that nearly repeat others with {ignore}."),
                 )
             self._scores.finish(self._scheduler.version, self._stopped)
-            return arrays.from_bytes(self._layout, self._model)
+            return arrays.from_bytes(self.job.layout, self._model)
         finally:
             self._scores.stop()
             scoring.join()
@@ -227,7 +226,7 @@ class FederatedJob:
         """Add up anew those of the last versions that were made before a restart, as far as they are kept."""
         for number in (each.number for each in versions if each.number in self._settling.versions):
             if model := self._retry(partial(self._models.model, self.job.id, number)):
-                self._settling.add(number, arrays.from_bytes(self._layout, model))
+                self._settling.add(number, arrays.from_bytes(self.job.layout, model))
 
     def _first_model(self) -> bytes:
         """Wait for the gateways to join, and return the initial model of the first."""
@@ -240,7 +239,7 @@ class FederatedJob:
             if live and (all_answered or waited_enough):
                 ask = partial(self._rpc.request, live[0], expect=ModelPiece, timeout_seconds=self._deadline_seconds / 4)
                 with suppress(UnreachableError):
-                    model = fetch_model(ask, self.job.id, 0, arrays.byte_size(self._layout))
+                    model = fetch_model(ask, self.job.id, 0, arrays.byte_size(self.job.layout))
                     if model:
                         return model
             with self._changed:
@@ -286,7 +285,7 @@ class FederatedJob:
                     self._scheduler.release(update.gateway)
             self._supervise(error.message)
             return
-        model = arrays.to_bytes(self._layout, self._settling.settled(version + 1, merged))
+        model = arrays.to_bytes(self.job.layout, self._settling.settled(version + 1, merged))
         ages = {update.gateway: version - update.version for update in batch}
         if not self._commit(version + 1, ages, model):
             raise WarifuError("Redis holds a later version of this job. Is another coordinator running?")
@@ -299,7 +298,7 @@ class FederatedJob:
         self._jobs.set_version(self.job.id, version + 1)
 
     def _merged_model(self, version: int, batch: list[Update]) -> Arrays:
-        model = arrays.from_bytes(self._layout, self._model)
+        model = arrays.from_bytes(self.job.layout, self._model)
         if self._plan.strategy != "co-op":
             return self._merger.merge_sum(model, version, batch)
         update = batch[0]

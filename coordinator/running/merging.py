@@ -28,8 +28,7 @@ class Merger:
 
     def __init__(self, job: Federation, rpc: RpcClient, timeout_seconds: float) -> None:
         self._job = job
-        self._layout = job.layout
-        self._linear_fit = LinearFit(self._layout) if job.plan.ending == "converged" else None
+        self._linear_fit = LinearFit(self._job.layout) if job.plan.ending == "converged" else None
         self._rpc = rpc
         self._timeout_seconds = timeout_seconds
         self._lock = threading.Lock()
@@ -42,7 +41,7 @@ class Merger:
 
     def merge_sum(self, model: Arrays, version: int, batch: Sequence[Update]) -> Arrays:
         """Return the model after a batch of updates in shares. The workers add them up, and only the sum is opened."""
-        total = np.empty(sum(slot.size for slot in self._layout))
+        total = np.empty(sum(slot.size for slot in self._job.layout))
         update_ids = {update.gateway: update.id for update in batch}
 
         def open_piece(piece: int) -> None:
@@ -56,11 +55,11 @@ class Merger:
         if self._linear_fit:
             return self._linear_fit.next_version(model, total)
         weights = rules.weights(batch, version, self._job.plan.strategy == "infemo")
-        return arrays.merged(self._layout, model, total, sum(weights))
+        return arrays.merged(self._job.layout, model, total, sum(weights))
 
     def add_plain_piece(self, gateway: str, message: PlainPiece) -> None:
         """Keep a piece of a CO-OP update, which comes in the clear. A new update displaces the gateway's last."""
-        if message.piece * PIECE_BYTES >= arrays.byte_size(self._layout):
+        if message.piece * PIECE_BYTES >= arrays.byte_size(self._job.layout):
             return
         with self._lock:
             update = self._plain_updates.get(gateway)
@@ -76,8 +75,8 @@ class Merger:
         data = None
         if plain and plain.id == update.id:
             pieces = [plain.pieces[number] for number in sorted(plain.pieces)]
-            data = joined(pieces, arrays.byte_size(self._layout))
+            data = joined(pieces, arrays.byte_size(self._job.layout))
         if not data or ticket is None:
             raise UnreachableError(f"Part of {update.gateway}'s update was lost.")
         fraction = rules.co_op_fraction(self._job.plan, ticket, version)
-        return arrays.blended(self._layout, model, arrays.from_bytes(self._layout, data), fraction)
+        return arrays.blended(self._job.layout, model, arrays.from_bytes(self._job.layout, data), fraction)

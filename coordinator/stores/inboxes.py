@@ -7,6 +7,7 @@ from ...party.database import Database
 from ...party.keys import new_id
 from ...schemas.catalogue import Entry, EntryKind
 from ...schemas.errors import InputError
+from ...schemas.wire import full_id
 from ...schemas.wording import action, for_command_line, phrase, worded
 from . import retention
 
@@ -68,9 +69,10 @@ class InboxStore:
         return tuple(Entry(**row) for row in self._database.query(statement, user, _MAX_LISTED))
 
     def get(self, user: str, entry_id: str) -> StoredEntry:
-        """Return an entry, or refuse unless it is in this user's inbox."""
-        statement = f"SELECT {_ENTRY_COLUMNS}, about FROM inbox WHERE id = ? AND user = ?"
-        row = self._database.first(statement, entry_id, user)
+        """Return the entry whose id is this or starts so, or refuse unless this user's inbox has exactly one."""
+        statement = f"SELECT {_ENTRY_COLUMNS}, about FROM inbox WHERE user = ?1 AND substr(id, 1, length(?2)) = ?2"
+        rows = {row["id"]: row for row in self._database.query(statement, user, entry_id)}
+        row = rows.get(full_id(entry_id, rows))
         if row is None:
             raise InputError(
                 f"{user}'s inbox has no entry {entry_id[:40]!r}. It may have been settled.",

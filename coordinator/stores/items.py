@@ -83,10 +83,6 @@ class ItemStore:
     def owned_by(self, owner: str) -> list[StoredItem]:
         return self._select(owner, "owner = ?1")
 
-    def own_tables_in_job(self, owner: str, job_id: str) -> list[StoredItem]:
-        """Return the owner's secret tables that an unfinished job uses."""
-        return self._select(owner, "secret AND owner = ?1 AND id IN (SELECT table_id FROM uses WHERE job = ?2)", job_id)
-
     def visible(self, user: str, after: str = "", size: int | None = None) -> Iterator[StoredItem]:
         """Yield the items that a user may see, by path. `after` skips to a path, and `size` keeps only that size."""
         order = f"ORDER BY path LIMIT {_ROWS_PER_QUERY}"

@@ -21,7 +21,7 @@ from ..learners.base import Learner
 from ..learners.linear import Linear
 from .arrays import Arrays, BadUpdateError
 from .quasi_newton import QuasiNewton
-from .trainers import Lesson, held_out_scores
+from .trainers import Lesson, scores_on
 
 _ROUNDING = 2 * 2.0**-VALUE_BITS
 """Twice the standard deviation of a sum's rounding with ten workers, who round the most."""
@@ -74,7 +74,7 @@ class LinearTrainer:
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
         """Return the scores on all rows."""
-        return held_out_scores(self._learner, arrays, self._table)
+        return scores_on(self._learner, arrays, self._table)
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
         """Return a model less the gradient of its penalised loss."""

@@ -6,12 +6,16 @@ from typing import Any
 
 from ...schemas import jobs
 from ...schemas.errors import InputError
-from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout, Strategy
+from ...schemas.federation import MAX_PARAMETERS, MIN_SUM_MEMBERS, FederatedPlan, ModelLayout, PrivateSteps, Strategy
+from ...schemas.options import given
 from ...schemas.wording import option, phrase
 from ..columns import TableShape
 from ..learners.base import Learner
 from ..learners.linear import Linear
 from ..learners.mlp import Network
+from ..privacy import planning as private_planning
+from ..privacy.disclosure import MIN_BATCH_ROWS, disclosure_error
+from ..privacy.mechanisms.rows import input_scale
 from .options import FederatedOptions
 
 _TAKEN_BY: dict[str, tuple[Strategy, ...]] = {
@@ -49,8 +53,37 @@ def plan(options: FederatedOptions, rows: dict[str, int], default_rate: float = 
     return result
 
 
-def without_effect(options: FederatedOptions) -> list[str]:
-    """Return the options that were given although a linear fit has no use for them."""
+def plan_private(
+    options: FederatedOptions, rows: dict[str, int], shape: TableShape, rho: int
+) -> tuple[FederatedPlan, Learner, PrivateSteps]:
+    """Plan a private job: FedAvg of all gateways that answer, each taking one noisy step on all its rows."""
+    strength = private_planning.signal(shape.people or shape.rows, rho, sources=len(rows))
+    chosen = given({"hidden": options.hidden, "learning_rate": options.learning_rate, "steps": options.merges})
+    learner = private_planning.with_private_defaults(table_learner(options, shape).replace(**chosen), chosen, strength)
+    private_planning.check_private(learner)
+    per_merge = min(options.per_merge or _DEFAULT_PER_MERGE, len(rows))
+    counted_rows = max(rows.values())  # each update has its own noise, so none needs others to hide it
+    result = _linear_plan(options, rows).replace(
+        merges=learner.steps,
+        per_merge=per_merge,
+        most_rows=counted_rows,
+        batch_size=counted_rows,
+        learning_rate=learner.learning_rate,
+        ending="settled",
+    )
+    check_plan(result)
+    scale = input_scale(shape.columns or shape.features, shape.features)
+    return (
+        result,
+        learner,
+        PrivateSteps(rho=rho, clip=private_planning.default_clip(learner, strength), input_scale=scale),
+    )
+
+
+def without_effect(options: FederatedOptions, is_private: bool) -> list[str]:
+    """Return the options that were given although a job that steps on all rows has no use for them."""
+    if is_private:
+        return sorted(options.model_fields_set - {"learner", "merges", "seed", "hidden", "learning_rate", "per_merge"})
     if options.learner != "linear":
         return []
     return sorted(options.model_fields_set - {"learner", "merges", "seed"})
@@ -196,6 +229,12 @@ def check_plan(plan: FederatedPlan) -> None:
             field="per_merge",
             remedy=phrase("Lower {per_merge}."),
         )
+
+
+def check_disclosure(plan: FederatedPlan) -> None:
+    """Refuse an exact job whose updates could each rest on a few rows."""
+    if min(plan.batch_size, plan.most_rows) < MIN_BATCH_ROWS:
+        raise disclosure_error(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
 
 
 def check_layout(layout: ModelLayout) -> None:

@@ -95,14 +95,14 @@ def split_held_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return order[held_out:], order[:held_out]
 
 
-def held_out_scores(learner: Learner, arrays: Arrays, held_out: np.ndarray) -> dict[str, float]:
+def scores_on(learner: Learner, arrays: Arrays, rows: np.ndarray) -> dict[str, float]:
     """Return a model's mean squared error on some rows, and a classifier's accuracy and log loss."""
-    if not len(held_out):
+    if not len(rows):
         return {"rows": 0}
     parameters = learner.pack_arrays(arrays)
-    x, y = learner.split_columns(held_out)
+    x, y = learner.split_columns(rows)
     per_row = learner.score_rows(parameters, x, y)
-    scores = {"rows": len(held_out), "loss": float(np.asarray(per_row["loss"]).mean())}
+    scores = {"rows": len(rows), "loss": float(np.asarray(per_row["loss"]).mean())}
     if "correct" in per_row:
         scores["accuracy"] = float(np.asarray(per_row["correct"]).mean())
         probabilities = learner.probabilities(np.asarray(learner.predict(parameters, x)))
@@ -125,12 +125,12 @@ class NetworkTrainer:
     def __init__(self, learner: Learner, rows: np.ndarray, held_out: np.ndarray) -> None:
         self.rows = len(rows)
         self._network = _as_network(learner)
-        self.table = rows
-        self.held_out = held_out
+        self._table = rows
+        self._held_out = held_out
 
     def parameters(self) -> Arrays:
         network = self._network
-        one_fold = Folds(PlainEngine(), self.table, [np.empty(0)])
+        one_fold = Folds(PlainEngine(), self._table, [np.empty(0)])
         starts = network.initial_parameters(one_fold, 1, np.random.RandomState(network.seed))
         return network.unpack_arrays(np.asarray(starts[0, 0]))
 
@@ -139,9 +139,9 @@ class NetworkTrainer:
         parameters = network.pack_arrays(arrays)
         with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges is refused as a bad update
             for batch in lesson.batches():
-                gradient, _ = network.gradient(parameters, *network.split_columns(self.table[batch]))
+                gradient, _ = network.gradient(parameters, *network.split_columns(self._table[batch]))
                 parameters -= lesson.learning_rate / len(batch) * np.asarray(gradient)
         return network.unpack_arrays(parameters)
 
     def evaluate(self, arrays: Arrays) -> dict[str, float]:
-        return held_out_scores(self._network, arrays, self.held_out)
+        return scores_on(self._network, arrays, self._held_out)

@@ -31,7 +31,7 @@ from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...sharing.ring import Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
-from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, disclosure_error
+from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, MIN_STEPS, disclosure_error
 from ..training.folds import Folds, min_training_rows
 from ..training.logarithms import softplus
 from .options import Copies, FoldCount, LearnerOptions, Search
@@ -313,11 +313,21 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
             raise disclosure_error(phrase("{batch_size} must be at least {}", MIN_BATCH_ROWS), "batch_size")
         if self.rows // (self.folds or 1) < MIN_BATCH_ROWS:
             raise disclosure_error(phrase("Each of the {folds} must have at least {} rows", MIN_BATCH_ROWS), "folds")
+        if self.steps < min(MIN_STEPS, self.default_steps()):
+            fewest = min(MIN_STEPS, self.default_steps())
+            raise disclosure_error(phrase("{steps} must be at least {}", fewest), "steps")
+        if self.steps * self.batch_size < min(self.min_training_rows, MIN_STEPS * self.default_batch_size()):
+            raise disclosure_error(phrase("{epochs} must be at least 1"), "epochs")
         # Only the returned model's centres leave the job.
         if max(1, self.centre_count) * MIN_GROUP_ROWS > self.without_folds().min_training_rows:
             raise disclosure_error(
                 phrase("There must be at least {} rows for each of the {clusters} or {rules}", MIN_GROUP_ROWS)
             )
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether each feature has a coefficient of its own, which can fit a few rows exactly."""
+        return False
 
     @abstractmethod
     def describe(self) -> str:
@@ -361,10 +371,14 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Return what `score_rows` must for a learner with a target."""
         scores = RowScores(loss=squared_length(errors), sums=y, squares=squared_length(y), predictions=predictions)
         if self.task == "classification":
-            lead_of_true_class = (predictions * y).sum(-1, keepdims=True) - predictions + y - _TIE
-            beaten_by = ops.negative(lead_of_true_class).sum(-1, keepdims=True)
-            scores["correct"] = ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
+            scores["correct"] = self.is_right(predictions, y)
         return scores
+
+    def is_right(self, predictions: Array, y: Array) -> Array:
+        """Return 1 for each row whose own class has the highest score, and 0 for the others."""
+        lead_of_true_class = (predictions * y).sum(-1, keepdims=True) - predictions + y - _TIE
+        beaten_by = ops.negative(lead_of_true_class).sum(-1, keepdims=True)
+        return ops.lookup(np.arange(y.shape[-1] + 1) == 0, beaten_by)
 
     def log_odds(self, scores: Array) -> Array:
         """Return the log-odds of the second of two classes, as `probabilities` has them, as [..., rows, 1]."""
@@ -376,7 +390,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         return log_odds
 
     def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:
-        """Return the "parameters" to use where other people's tables are used, and any further values to release."""
+        """Return the "parameters" of an exact job on other people's rows, which are `data`, and any further values."""
         return {"parameters": parameters}
 
     def rows_per_block(self, models: int) -> int:

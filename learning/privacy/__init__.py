@@ -1,1 +1,1 @@
-"""What a job may release, and the limits on jobs that use other people's tables."""
+"""What a job may release: differential privacy, and the limits on exact results from other people's rows."""

@@ -1,26 +1,30 @@
 """Decides whether a job may run. The coordinator and each worker apply these rules for themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from ...schemas.cluster import Member
-from ...schemas.consent import Consent, Terms
+from ...schemas.consent import Consent, Span, Terms
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, JobRecord, TableUse
+from ..privacy.accounting import MAX_RHO, MIN_RHO
 from ..privacy.disclosure import MIN_TABLE_ROWS, disclosure_error
 from .base import Program
 from .registry import program_of
 
 
-def check_job(job: JobRecord, foreign: Sequence[TableUse]) -> Program:
-    """Return a job's program, or refuse the job before anything is allocated for it.
-
-    `foreign` are the tables that are not the submitter's own.
-    """
+def check_job(job: JobRecord, owners: Mapping[str, str]) -> Program:
+    """Return a job's program, or refuse the job before anything is allocated for it. `owners` has each table's."""
     program = program_of(job.spec)
     tables = job.inputs.tables
     if len({use.table for use in tables}) < len(tables):
         raise InputError("A job names one table twice.")
-    if foreign:
+    for use in tables:
+        if use.owner != (None if owners[use.table] == job.submitter else owners[use.table]):
+            raise InputError("The job names another owner than its table has.")
+    policy = job.release
+    if program.is_private != policy.is_private or (policy.is_private and not MIN_RHO <= policy.rho <= MAX_RHO):
+        raise InputError("The job's program does not fit its privacy.")
+    if foreign := job.foreign_tables:
         if not job.release.limited:
             raise disclosure_error("A job must keep to the disclosure limits")
         if min(use.rows for use in foreign) < MIN_TABLE_ROWS:
@@ -45,5 +49,23 @@ def consent_covers(
     if now >= consent.expires_at:
         return False
     if isinstance(consent.scope, Terms):
-        return program_of(job.spec).is_granted(consent.scope, job.release)
-    return consent.scope == job_digest
+        return _is_within_terms(consent.scope, job, use)
+    return consent.scope == job_digest and (job.release.is_private or consent.exact)
+
+
+def _is_within_terms(terms: Terms, job: JobRecord, use: TableUse) -> bool:
+    """Return whether a grant covers a job. None covers an exact one."""
+    program = program_of(job.spec)
+    first_target = len(use.columns) - program.target_count
+    inputs, targets = use.columns[:first_target], use.columns[first_target:]
+    return (
+        job.release.is_private
+        and program.is_granted(terms, job.release)
+        and _are_within(inputs, terms.columns)
+        and _are_within(targets, terms.outcome or terms.columns)
+        and (bool(targets) or not terms.outcome)
+    )
+
+
+def _are_within(columns: tuple[int, ...], spans: tuple[Span, ...] | None) -> bool:
+    return spans is None or all(any(start <= column < end for start, end in spans) for column in columns)

@@ -25,6 +25,7 @@ from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit
 from ..privacy.disclosure import disclosure_error
 from ..privacy.gate import Gate
+from ..privacy.options import needs_exact
 from .inputs import Inputs
 
 if TYPE_CHECKING:
@@ -42,8 +43,10 @@ class Description:
     """What is computed and how, under short headings."""
     result: str
     """What the submitter gets, such as "the model"."""
-    targets: int = 0
-    """How many of the job's last columns are predicted from the others."""
+    departures: tuple[str, ...] = ()
+    """The settings that are not the defaults, in words."""
+    levels: tuple[tuple[int, int], ...] | None = None
+    """The features that the job declares as one column's categories, if its checks rely on that."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class Program(Record, ABC):
     Finished jobs are stored with their specs. A new field needs a default, and a change of meaning a new tag.
     """
 
+    is_private: ClassVar[bool] = False
+    """Whether all that it releases comes from `Gate.noisy`. Only such a program runs under a private policy."""
+
     def spec(self) -> Spec:
         """Return the program as it goes into a job."""
         return Spec(program=self.tag, content=self.pack())
@@ -93,6 +99,11 @@ class Program(Record, ABC):
     def column_count(self) -> int:
         """How many columns it reads of each table."""
 
+    @property
+    def target_count(self) -> int:
+        """How many of its last columns are predicted from the others."""
+        return 0
+
     @abstractmethod
     def check(self, job: JobRecord) -> None:
         """Refuse a job that cannot work or is too large. The submitter's client may have been altered."""
@@ -102,7 +113,7 @@ class Program(Record, ABC):
         raise disclosure_error(f"A {self.label} job cannot run")
 
     def is_granted(self, terms: Terms, policy: ReleasePolicy) -> bool:
-        """Return whether a standing grant covers the job. By default, each job needs its own approval."""
+        """Return whether a standing grant covers a private job. By default, each job needs its own approval."""
         return False
 
     @abstractmethod
@@ -153,9 +164,14 @@ class Analysis(SecureProgram):
         """Return which columns to read."""
 
     @classmethod
-    def policy(cls, options: Any, limited: bool) -> ReleasePolicy:
+    def policy(cls, options: Any, limited: bool, rho: int) -> ReleasePolicy:
         """Return what the job may release. It is `limited` if it uses other people's tables."""
-        return ReleasePolicy(limited=limited)
+        return ReleasePolicy(limited=limited, rho=rho)
+
+    @classmethod
+    def private_form(cls) -> type["Analysis"]:
+        """Return the program that does the same with differential privacy, or refuse if there is none."""
+        raise needs_exact(f"A {cls.command} job")
 
     @classmethod
     @abstractmethod

@@ -47,7 +47,7 @@ class Blanks:
     """The dealer's `Holdings`. It works on shapes alone."""
 
     def table(self, use: TableUse) -> np.ndarray:
-        return blank((use.rows, len(use.columns)))
+        return blank((use.rows, len(use.stored_columns)))
 
     def attached(self, purpose: str, sealed: SealedShares, shape: Shape) -> np.ndarray:
         return blank(shape)
@@ -72,7 +72,10 @@ class SharedInputs:
         tables = []
         for use in self.inputs.tables:
             rescaling = self._attached(rescaling_purpose(use.table), use.rescaling, (3, len(use.columns)))
-            tables.append(InputTable(Shared(self.holdings.table(use), use.bound), rescaling))
+            stored = Shared(self.holdings.table(use), use.bound)
+            rows = stored[:, :-1] if use.people else stored
+            weights = stored[:, -1:] if use.people else None
+            tables.append(InputTable(rows, rescaling, use.bound, weights, is_foreign=use.owner is not None))
         return tables
 
     def constant(self, name: str, shape: Shape) -> Shared | None:

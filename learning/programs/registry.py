@@ -10,6 +10,7 @@ from .base import Analysis, Program
 
 _PROGRAMS = [
     "train:Train",
+    "private_train:PrivateTrain",
     "predict:Predict",
     "sdcd:Sdcd",
 ]
@@ -24,7 +25,7 @@ def programs() -> Mapping[str, type[Program]]:
 
 def analyses() -> dict[str, type[Analysis]]:
     """Return the programs that users can start, by their commands."""
-    return {each.command: each for each in programs().values() if issubclass(each, Analysis)}
+    return {each.command: each for each in programs().values() if issubclass(each, Analysis) and not each.is_private}
 
 
 def program_of(spec: Spec) -> Program:

@@ -146,7 +146,7 @@ class Sdcd(Program, tag="sdcd/1"):
 
     def describe(self, job: JobRecord) -> Description:
         facts = describe_training(self.learner) | {"protocol": "sdcd, under which every server can work out the rows"}
-        return Description(facts, "the model", self.learner.outputs)
+        return Description(facts, "the model")
 
     def divide(self, matrix: np.ndarray, workers: int) -> Shares:
         """Split encoded rows into the papers' shares (HPSO paper, Eqs. 10 and 11; fuzzy paper, Eqs. 11 and 12)."""

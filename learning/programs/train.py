@@ -1,15 +1,18 @@
 """The job that trains one of the learners on one or several tables."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
+from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from ...schemas.consent import Terms
-from ...schemas.errors import InputError, RangeError
-from ...schemas.jobs import JobRecord, ReleasePolicy
+from ...schemas.consent import Span
+from ...schemas.errors import InputError, NotPermittedError, RangeError
+from ...schemas.jobs import MAX_COLUMNS, JobRecord, ReleasePolicy
 from ...schemas.options import Help, given
 from ...schemas.wording import option, phrase
 from ...sharing.engine import Engine, Stored, Values
@@ -17,8 +20,11 @@ from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit, Learner
 from ..learners.options import MODEL, LearnerOptions, TargetOptions
 from ..learners.registry import AnyLearner, learner_named, learners
+from ..privacy.disclosure import MIN_GROUP_ROWS, disclosure_error
 from ..privacy.gate import Gate
+from ..privacy.thin_terms import TermCheck
 from ..training import loop, resolution
+from ..training.folds import Folds
 from ..training.metrics import checked_metrics, row_fractions, unprefixed
 from ..training.planning import plan_learner
 from ..training.stacking import stack_tables
@@ -27,6 +33,7 @@ from .base import Analysis, Description, Released
 from .inputs import Inputs
 
 _MAX_THRESHOLD = 2.0**24
+_MAX_NAMED_TERMS = 5
 
 
 class TrainOptions(NamedTuple):
@@ -62,12 +69,28 @@ def describe_training(learner: Learner) -> dict[str, str]:
     return {"model": f"{learner.name}, {learner.describe()}", "training": ", ".join(settings)}
 
 
+def departures(learner: Learner) -> tuple[str, ...]:
+    """Return the settings that make a result lean harder on single rows than the defaults do."""
+    found = []
+    if learner.min_batch_rows < min(learner.default_batch_size(), learner.min_training_rows):
+        found.append(f"batches of {learner.min_batch_rows:,} rows, not {learner.default_batch_size():,}")
+    if learner.steps // learner.iterations != learner.default_steps():
+        found.append(f"{learner.steps // learner.iterations:,} steps, not {learner.default_steps():,}")
+    if not math.isclose(learner.learning_rate, learner.default_learning_rate()):
+        found.append(f"a learning rate of {learner.learning_rate:.3g}, not {learner.default_learning_rate():.3g}")
+    if learner.seed:
+        found.append(f"seed {learner.seed}, which fixes other first weights and another order of the rows")
+    return tuple(found)
+
+
 class Train(Analysis, tag="train/1"):
     """Train a model on tables that no server can read. Several are pooled."""
 
     command = "train"
 
     learner: AnyLearner
+    levels: Annotated[tuple[Span, ...], Field(max_length=MAX_COLUMNS)] = ()
+    """Where the terms are checked, the features of each column of categories."""
 
     @classmethod
     def declared_options(cls) -> Mapping[str, FieldInfo]:
@@ -104,12 +127,19 @@ class Train(Analysis, tag="train/1"):
         return Selection(options.target, task)
 
     @classmethod
-    def policy(cls, options: TrainOptions, limited: bool) -> ReleasePolicy:
-        return ReleasePolicy(limited=limited, keep_shared=options.of_learner.keep_shared)
+    def policy(cls, options: TrainOptions, limited: bool, rho: int) -> ReleasePolicy:
+        return ReleasePolicy(limited=limited, keep_shared=options.of_learner.keep_shared, rho=rho)
+
+    @classmethod
+    def private_form(cls) -> type[Analysis]:
+        from .private_train import PrivateTrain  # it imports this module
+
+        return PrivateTrain
 
     @classmethod
     def plan(cls, options: TrainOptions, shape: TableShape, policy: ReleasePolicy) -> Self:
-        return cls(learner=plan_learner(options.kind, options.of_learner, shape, policy))
+        learner = plan_learner(options.kind, options.of_learner, shape, policy)
+        return cls(learner=learner, levels=shape.levels if policy.limited and learner.has_terms else ())
 
     def rescaling(self, options: TrainOptions, extent: Extent) -> Rescaling:
         return self.learner.rescaling(options.of_learner, extent)
@@ -138,7 +168,14 @@ class Train(Analysis, tag="train/1"):
     def column_count(self) -> int:
         return self.learner.features + self.learner.outputs
 
+    @property
+    def target_count(self) -> int:
+        return self.learner.outputs
+
     def check(self, job: JobRecord) -> None:
+        ends = [place for span in self.levels for place in span]
+        if ends != sorted(ends) or any(not start < end <= self.learner.features for start, end in self.levels):
+            raise InputError("The job's settings do not fit its learner.")
         if self.learner.is_sdcd_variant:
             raise InputError("Only the papers' protocol can train the papers' own models.")
         check_rows(job, self.learner)
@@ -146,34 +183,62 @@ class Train(Analysis, tag="train/1"):
 
     def check_disclosure(self, job: JobRecord) -> None:
         self.learner.check_disclosure()
-
-    def is_granted(self, terms: Terms, policy: ReleasePolicy) -> bool:
-        return (
-            (not terms.learners or self.learner.name in terms.learners)
-            and self.learner.max_steps <= terms.most_steps
-            and self.learner.min_batch_rows >= terms.least_batch_size
-            and (policy.keep_shared or not terms.only_kept)
-        )
+        if self.learner.centre_count * MIN_GROUP_ROWS > sum(use.rows for use in job.foreign_tables):
+            raise disclosure_error(
+                phrase("Each of the {clusters} or {rules} must have {} of their rows", MIN_GROUP_ROWS)
+            )
 
     def describe(self, job: JobRecord) -> Description:
-        result = "the answers of a model that stays in shares" if job.release.keep_shared else "the model"
-        return Description(describe_training(self.learner), result, self.learner.outputs)
+        learner = self.learner
+        model = "the answers of a model that stays in shares" if job.release.keep_shared else "the model"
+        return Description(
+            facts=describe_training(learner),
+            result=f"{model}, and how well it fits",
+            departures=departures(learner),
+            levels=self.levels if learner.has_terms and not self.is_private else None,
+        )
 
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
         learner = self.learner
         try:
-            table, has_stored_rows = self._stacked(engine, inputs)
+            table, has_stored_rows, foreign_rows = self._stacked(engine, inputs)
+            thin = self._thin_terms(Folds(engine, table, [foreign_rows])) if len(foreign_rows) else None
+            if thin is not None:
+                gate.result({"thin": thin})
+                return
             gaps = self._measure_gaps(engine, table, has_stored_rows)
             table = loop.prepare_table(engine, learner, table)
-            loop.train(engine, gate, learner, table, inputs.constant("threshold", (1,)), gaps)
+            loop.train(engine, gate, learner, table, inputs.constant("threshold", (1,)), gaps, foreign_rows)
         except RangeError as error:
             raise RangeError(error.cause, remedy=learner.range_remedy) from None
 
-    def _stacked(self, engine: Engine, inputs: Inputs) -> tuple[Stored, bool]:
-        """Return the job's rows, and whether any come from a stored table."""
+    def _stacked(self, engine: Engine, inputs: Inputs) -> tuple[Stored, bool, np.ndarray]:
+        """Return the job's rows, whether any come from a stored table, and the numbers of other people's."""
         tables = inputs.tables()
         has_stored_rows = any(table.rescaling is not None for table in tables)
-        return stack_tables(engine, tables, self.learner.features, self.learner.input_limit), has_stored_rows
+        is_foreign = np.repeat([table.is_foreign for table in tables], [len(table.rows) for table in tables])
+        stacked = stack_tables(engine, tables, self.learner.features, self.learner.input_limit)
+        return stacked, has_stored_rows, np.flatnonzero(is_foreign)
+
+    @property
+    def _first_term(self) -> int:
+        """The first column that must not be thin. The targets never may be."""
+        return 0 if self.learner.has_terms else self.learner.features
+
+    def _thin_terms(self, foreign: Folds) -> Stored | None:
+        return TermCheck(self._first_term, self.levels).thin(foreign) if self.learner.outputs else None
+
+    def _refuse_thin_terms(self, is_thin: np.ndarray, units: Units) -> NoReturn:
+        features = [repr(feature.name) for feature in units.features]
+        targets = [f"the target {name!r}" for name in units.outputs]
+        blanks = [f"the rows without a category beside {features[start]}" for start, _ in self.levels]
+        names = [*features, *targets][self._first_term :] + blanks
+        shown = ", ".join(itertools.islice(itertools.compress(names, is_thin > 0.5), _MAX_NAMED_TERMS))
+        raise NotPermittedError(
+            f"An exact result would rest on under {MIN_GROUP_ROWS} of other people's rows, for {shown}.",
+            field="ignore",
+            remedy=phrase("Leave that column out with {ignore}, or ask for a private result."),
+        )
 
     def _measure_gaps(self, engine: Engine, table: Stored, has_stored_rows: bool) -> Values:
         """Return what `check_rounding` needs. The client has checked its own rows already."""
@@ -194,6 +259,8 @@ class Train(Analysis, tag="train/1"):
             fit.learner.check_distances(fit, resolution.flagged(flags["crowded"], units))
 
     def read(self, released: Released, units: Units) -> Fit:
+        if "thin" in released:
+            self._refuse_thin_terms(released["thin"], units)
         learner = self.learner.stages()[round(released["stage"].item())]
         # The learner goes first, because it knows better than the metrics why a fit is useless.
         fit = learner.amend(Fit(learner, released.get("parameters"), {}, row_fractions(released)), released, units)

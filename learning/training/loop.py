@@ -40,8 +40,6 @@ class _Trained(NamedTuple):
     """The further values that the learner releases."""
     steps_done: int
     """The job's steps so far."""
-    data: Folds
-    """The rows that it trained on."""
 
 
 def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
@@ -53,11 +51,18 @@ def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
 
 
 def train(
-    engine: Engine, gate: Gate, learner: Learner, table: Stored, threshold: Stored | None, gaps: Values | None = None
+    engine: Engine,
+    gate: Gate,
+    learner: Learner,
+    table: Stored,
+    threshold: Stored | None,
+    gaps: Values | None = None,
+    foreign_rows: np.ndarray | None = None,
 ) -> None:
     """Train a learner. Release the loss on the way, and at the end the model, the sums for its metrics and `gaps`.
 
     The first model has all rows and is the one returned. Each further one is tested on a fold that it never saw.
+    `foreign_rows` are the numbers of other people's rows. Only they count towards the disclosure limits.
     """
     engine.begin_checkpoints()
     # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
@@ -89,8 +94,8 @@ def train(
     result = joined(engine, [each.findings for each in passes]) | prefixed("gaps", gaps or {})
     result["stage"] = engine.constant(np.array([first.stage]))
     model = first.parameters[:1]
-    if gate.policy.limited:
-        result |= first.learner.limit_disclosure(first.data.first(), model, random)
+    if foreign_rows is not None and len(foreign_rows):
+        result |= first.learner.limit_disclosure(Folds(engine, table, [foreign_rows]), model, random)
         model = result.pop("parameters")
 
     parts = _scored_parts(all_rows, learner.scored_rows, random)
@@ -138,7 +143,7 @@ def _train_pass(
             findings = stage.optimise(stepper, stopper.should_stop)
         parameters = findings.pop("parameters")
         if number == len(stages) - 1 or stopper.reached_threshold(parameters):
-            return _Trained(number, stage, stopper.choose(parameters), findings, stepper.steps_done, data)
+            return _Trained(number, stage, stopper.choose(parameters), findings, stepper.steps_done)
         number += 1
 
 

@@ -12,6 +12,10 @@ from ...sharing.engine import Engine, Stored
 from ...sharing.ops import Array, ArrayT
 from ...sharing.tracing.range_checks import SLACK
 
+MAX_CARDED_RMS = 1.5
+"""No column that a card describes has a larger root mean square."""
+
+_MAX_BOUND = 4096.0
 _BLOCK_CELLS = 1 << 17
 
 
@@ -21,6 +25,12 @@ class InputTable(NamedTuple):
     rows: Stored
     rescaling: Stored | None = None
     """The argument of `apply_rescaling`, or None if the rows are in the job's scaling already."""
+    bound: float = 4096.0
+    """What its owner claims of its numbers."""
+    weights: Stored | None = None
+    """In a private job, the rows' weights as [rows, 1], if a person may have several."""
+    is_foreign: bool = False
+    """Whether it belongs to someone other than the submitter."""
 
 
 def cell_bound(rows: int) -> float:
@@ -28,12 +38,19 @@ def cell_bound(rows: int) -> float:
     return 2.0 ** math.ceil(math.log2(rows) / 2)
 
 
-def apply_rescaling(rows: ArrayT, rescaling: ArrayT) -> ArrayT:
+def carded_cell_bound(rows: int) -> float:
+    """Return a bound like `cell_bound`, for a column that is scaled by the coarse figures of a card."""
+    return min(cell_bound(math.ceil(MAX_CARDED_RMS**2 * rows)), _MAX_BOUND)
+
+
+def apply_rescaling(rows: ArrayT, rescaling: ArrayT, targets: int = 0) -> ArrayT:
     """Return each column times a factor, plus a shift, plus a multiple of the next column.
 
-    `rescaling` is [3, columns], with those three in this order.
+    `rescaling` is [3, columns], with those three in this order. The last column and the `targets` have no next one, so
+    no feature can be made a target.
     """
-    next_columns = np.roll(np.arange(rows.shape[1]), -1)
+    columns = np.arange(rows.shape[1])
+    next_columns = np.where(columns < len(columns) - max(1, targets), columns + 1, columns)
     return cast(ArrayT, rows * rescaling[0] + rescaling[1] + rows[:, next_columns] * rescaling[2])
 
 
@@ -44,7 +61,7 @@ class _Rescaler:
     input_limit: float
 
     def rescale(self, rows: Array, rescaling: Array) -> dict[str, Array]:
-        rows = apply_rescaling(rows, rescaling)
+        rows = apply_rescaling(rows, rescaling, rows.shape[1] - self.features if self.features else 0)
         if self.input_limit < math.inf:  # a card's range leaves out the outermost values
             clipped = ops.clip(rows[:, : self.features], self.input_limit)
             rows = ops.concatenate([clipped, rows[:, self.features :]])
@@ -55,12 +72,12 @@ def stack_tables(
     engine: Engine, tables: Sequence[InputTable], features: int = 0, input_limit: float = math.inf
 ) -> Stored:
     """Return the rows of all tables in the job's scaling. Rescaled `features` are clipped to any `input_limit`."""
-    cell_limit = cell_bound(sum(len(table.rows) for table in tables))
+    cell_limit = carded_cell_bound(sum(len(table.rows) for table in tables))
     if input_limit < math.inf:
         cell_limit = max(cell_limit, input_limit)
     rescaler = _Rescaler(cell_limit, features, input_limit)
     parts = []
-    for rows, rescaling in tables:
+    for rows, rescaling, *_ in tables:
         if rescaling is None:
             parts.append(rows)
             continue

@@ -17,11 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import Values
+from ..engine import Stored, Values
 from ..protocols.lookups import is_zero
 from ..ring import WORD, Masked, Shape, Shared
 from ..tracing.circuits import FAULT_WORD, Argument, Circuit, circuit_for
 from ..tracing.graph import open_masked, reveal, shared_input
+from ..tracing.range_checks import CheckWeights
+from ..tracing.secret import Secret
 from .buffers import Buffers
 from .observer import Decided, Observer
 from .resuming import ResumePoint, Resumer, check_known
@@ -50,10 +52,17 @@ def masking_blocks(rows: Shared) -> list[slice]:
     return [slice(start, start + count) for start in range(0, len(rows), count)]
 
 
+def _unchanged(values: Secret) -> dict[str, Secret]:
+    return {"values": values}
+
+
 class SecureEngine(ABC):
     """Takes one party through a job's circuits, skipping those before its checkpoint. See `Engine` for the methods."""
 
-    def __init__(self, start: ResumePoint | None, observer: Observer | None) -> None:
+    def __init__(self, workers: int, public_seed: bytes, start: ResumePoint | None, observer: Observer | None) -> None:
+        """All parties know `public_seed`, but nobody did when the job's inputs were made."""
+        self.noise_sources = workers
+        self._check_weights = CheckWeights(public_seed)
         self._observer = observer or Observer()
         self._observed = self._observer.is_watching
         self._resumer = Resumer(start or ResumePoint(), self._observer.rounds_between_checkpoints)
@@ -65,8 +74,9 @@ class SecureEngine(ABC):
         if self._resumer.skipping:
             return dict(self._resumer.skip(circuit))
         check_known(secrets)
+        weights = self._check_weights.cut(circuit.weight_ends)
         with np.errstate(over="ignore"):
-            outputs = self._execute(circuit, [self._fault_word, *inputs])
+            outputs = self._execute(circuit, [self._fault_word, *inputs, *weights])
         self._fault_word = outputs.pop(FAULT_WORD)
         return dict(self._resumer.ran(circuit, outputs))
 
@@ -88,9 +98,33 @@ class SecureEngine(ABC):
         self._resumer.note_decision(decision)
         return decision
 
+    def add_noise(self, values: Shared, deviation: int) -> Stored:
+        self._resumer.begin()
+        noisy = values if self._resumer.skipping else self._with_own_noise(values, deviation)
+        # Checkpoints hold only the results of circuits. Without one, a resumed job would add other noise.
+        return self.run(_unchanged, noisy)["values"]
+
+    def commit(self) -> None:
+        self._resumer.begin()
+        was_committed = self._resumer.skipping
+        # With this circuit, the point of the answer is one that no other checkpoint has.
+        self.run(_unchanged, self.constant(np.zeros(1)))
+        self._commit(is_saved=was_committed)
+
     def release(self, step: int, values: Mapping[str, Shared], final: bool = False) -> None:
         if not self._resumer.skipping:
             self._release(step, values, final)
+
+    @abstractmethod
+    def constant(self, values: np.ndarray) -> Shared: ...
+
+    @abstractmethod
+    def _with_own_noise(self, values: Shared, deviation: int) -> Shared:
+        """Add this party's draw of the noise to its words."""
+
+    @abstractmethod
+    def _commit(self, is_saved: bool) -> None:
+        """Do this party's part of settling on the answer. It `is_saved` if the attempt has resumed from there."""
 
     @abstractmethod
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:

@@ -34,12 +34,13 @@ class DealerEngine(SecureEngine):
     def __init__(
         self,
         seeds: Sequence[bytes],
+        public_seed: bytes,
         link: DealerLink,
         start: ResumePoint | None = None,
         observer: Observer | None = None,
     ) -> None:
         """`seeds` are the workers', in order."""
-        super().__init__(start, observer)
+        super().__init__(len(seeds), public_seed, start, observer)
         self._streams = [self._observer.mask_stream(seed) for seed in seeds]
         self._link = link
         self._scratch = np.empty(0, np.uint8)
@@ -58,6 +59,13 @@ class DealerEngine(SecureEngine):
 
     def keep(self, values: Shared) -> None:
         self._deal_zero_test()
+
+    def _with_own_noise(self, values: Shared, deviation: int) -> Shared:
+        return values
+
+    def _commit(self, is_saved: bool) -> None:
+        self._deal_zero_test()  # before the workers save the answer
+        self._deal_zero_test()  # after
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         buffers = self._buffers(circuit, Side.DEALER)

@@ -93,8 +93,8 @@ Event = CircuitBegan | RoundOpened | Decided | SharesReleased | CheckpointSaved 
 class Observer:
     """Is told what an engine does. This one, which services use, ignores it all.
 
-    A subclass overrides `see`. For a control or a fault, it can also change two things about the engine: where its
-    masks come from, and how often it saves a checkpoint. It must do so alike at every party.
+    A subclass overrides `see`. For a control or a fault, it can also change things about the engine: where its
+    masks and its noise come from, and how often it saves a checkpoint. It must do so alike at every party.
     """
 
     rounds_between_checkpoints: int | None = None
@@ -109,4 +109,8 @@ class Observer:
 
     def mask_stream(self, seed: bytes) -> Stream:
         """Return the source of one worker's shares of masks and dealt values."""
+        return Stream(seed)
+
+    def noise_stream(self, seed: bytes) -> Stream:
+        """Return the source of one worker's noise."""
         return Stream(seed)

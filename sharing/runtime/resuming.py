@@ -89,6 +89,10 @@ class Resumer:
         """Return a point to save, if one is due. That is at the same release for every worker."""
         if self._rounds_since_checkpoint < self._rounds_between:
             return None
+        return self.here()
+
+    def here(self) -> ResumePoint:
+        """Return the present point, to be saved."""
         self._rounds_since_checkpoint = 0
         results = {key: origin.words for key, origin in self._live.items() if origin.words is not None}
         return ResumePoint(self._circuits, tuple(self._decisions), results)

@@ -5,6 +5,7 @@ the dealer knows all that went into a share except the openings, so a share as c
 """
 
 import hmac
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -13,7 +14,8 @@ import numpy as np
 
 from ...schemas.errors import RangeError
 from ..engine import storable
-from ..ring import WORD, Masked, Shared, Stream, blank, encode
+from ..noise import DiscreteGaussian
+from ..ring import SEED_BYTES, WORD, Masked, Shared, Stream, blank, encode
 from ..tracing.circuits import STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
@@ -45,6 +47,10 @@ class WorkerLink(Protocol):
         """Store a checkpoint."""
         ...
 
+    def commit(self) -> None:
+        """Record that the latest checkpoint is the job's answer, and that no attempt may compute another."""
+        ...
+
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:
         """Send shares to the job's submitter."""
         ...
@@ -59,12 +65,13 @@ class WorkerEngine(SecureEngine):
         workers: int,
         seed: bytes,
         workers_seed: bytes,
+        public_seed: bytes,
         link: WorkerLink,
         start: ResumePoint | None = None,
         observer: Observer | None = None,
     ) -> None:
         """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
-        super().__init__(start, observer)
+        super().__init__(workers, public_seed, start, observer)
         self._index = index
         self._workers = workers
         self._is_first = index == 0
@@ -73,6 +80,8 @@ class WorkerEngine(SecureEngine):
         self._mask_stream = self._observer.mask_stream(seed)
         self._workers_seed = workers_seed
         self._workers_stream = Stream(workers_seed)
+        # No other party knows this seed, and no other attempt has it.
+        self._noise = DiscreteGaussian(self._observer.noise_stream(os.urandom(SEED_BYTES)))
 
     def constant(self, values: np.ndarray) -> Shared:
         words = encode(storable(values))
@@ -95,6 +104,18 @@ class WorkerEngine(SecureEngine):
         self._link.keep(share)
         if self._observed:
             self._observer.see(ModelKept(share.copy()))
+
+    def _with_own_noise(self, values: Shared, deviation: int) -> Shared:
+        noise = self._noise.draw(deviation, values.words.size).view(WORD).reshape(values.shape)
+        return replace(values, words=values.words + noise)
+
+    def _commit(self, is_saved: bool) -> None:
+        self._check_ranges()
+        if not is_saved:
+            self._save(self._resumer.here())
+        # Its rounds end only when every worker has saved. So whoever commits knows that all can resume from here.
+        self._check_ranges()
+        self._link.commit()
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         buffers = self._buffers(circuit, Side.WORKERS, self._is_first)
@@ -149,14 +170,11 @@ class WorkerEngine(SecureEngine):
         self._link.release(step, shares, final)
         if self._observed:
             self._observer.see(SharesReleased(step, _copies(shares), final))
-        if not final:
-            # The range checks have just passed, so a resumed job can start from a fault word of zero.
-            self._save_checkpoint_if_due()
+        if not final and (point := self._resumer.due()):
+            self._save(point)
 
-    def _save_checkpoint_if_due(self) -> None:
-        point = self._resumer.due()
-        if point is None:
-            return
+    def _save(self, point: ResumePoint) -> None:
+        """Store a checkpoint. The range checks must just have passed, since a resumed job has a fault word of zero."""
         shares = {}
         for key, words in (point.results or {}).items():
             # A seed for each result, since the workers' garbage collectors may not have freed the same ones.

@@ -7,8 +7,9 @@ splits the rest into the dealer's routine and the workers'. Later calls with the
 So a traced function must not branch on a value, and numbers that change between calls must come in as arguments.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MethodType
@@ -44,8 +45,10 @@ Traceable = Callable[..., Mapping[str, Secret]]
 class Circuit:
     """What each party computes, draws and sends to get from `inputs` to `outputs`."""
 
-    def __init__(self, inputs: list[Node], outputs: dict[str, Node]) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: list[Node], outputs: dict[str, Node], weights: Sequence[Node] = ()) -> None:
+        """`weights` are the further inputs of its range checks."""
+        self.inputs = [*inputs, *weights]
+        self.weight_ends = list(itertools.accumulate(node.shape[0] for node in weights))
         self.outputs = outputs
         live = ancestors(list(outputs.values()), lambda _: True)
         self.masks = BufferLayout(node for node in live if node.kind is Kind.MASK)
@@ -86,7 +89,7 @@ class Call(NamedTuple):
 
     circuit: Circuit
     inputs: list[np.ndarray]
-    """The arrays for its inputs after the fault word."""
+    """The arrays for its inputs between the fault word and the weights."""
     secrets: list[Shared]
     """The arguments that were shared, for a resumed job to check that it has them."""
 
@@ -150,7 +153,7 @@ def _trace(function: Traceable, bound_to: tuple[Hashable, ...], signature: tuple
         for name, secret in function(*bound_to, *stand_ins).items():
             secret.check_range(STORED_LIMIT)
             outputs[name] = secret.stored().share
-    return Circuit(inputs, outputs | {FAULT_WORD: checks.fault_word})
+    return Circuit(inputs, outputs | {FAULT_WORD: checks.fault_word}, checks.weights)
 
 
 def _stand_in(description: _Description, inputs: list[Node], checks: RangeChecks) -> object:

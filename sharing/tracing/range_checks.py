@@ -12,16 +12,18 @@ carries at most 1 into the bits from 2L up. Call those high bits R in the mask, 
     in between                either, depending on the mask
 
 So (C - R)(D - R) serves as the number. It is linear in R and R^2, which the dealer shares.
+
+The weights are drawn for each attempt, after a job's inputs are fixed. So nobody can upload values whose faults cancel.
 """
 
-import hashlib
 import math
 
 import numpy as np
 
+from ...schemas.errors import InputError
 from ..ring import WORD, Shape, Stream
 from .forms import Opening
-from .graph import Dealt, Node, apply, constant
+from .graph import Dealt, Node, apply, public_input
 
 SLACK = 3
 """A range check passes every value within its limit, and fails every value beyond this many times it."""
@@ -35,7 +37,10 @@ class RangeChecks:
 
     def __init__(self, earlier_word: Node) -> None:
         self.fault_word = earlier_word * _CARRY_FACTOR
-        self._count = 0
+        self.weights: list[Node] = []
+        """The circuit's last inputs, one for each check."""
+        self.are_forbidden = False
+        """Whether a further check is an error, because its failure would tell something about a row."""
 
     def require_zero(self, share: Node) -> None:
         """Fail the job unless every element of a shared array is zero."""
@@ -55,10 +60,26 @@ class RangeChecks:
         self.fault_word += apply(_weighted_sum, linear, weights) + squares.share
 
     def _new_weights(self, shape: Shape) -> Node:
-        """Return public odd words that look random, so that the faults of several elements do not cancel."""
-        self._count += 1
-        seed = hashlib.sha256(b"warifu guard weights %d" % self._count).digest()
-        return constant(Stream(seed).words((math.prod(shape),)) | np.uint64(1))
+        """Return the input for a new check's weights."""
+        if self.are_forbidden:
+            raise InputError("A private job of this size could outgrow 64 bits.", remedy="Use a smaller model.")
+        self.weights.append(public_input((math.prod(shape),), WORD))
+        return self.weights[-1]
+
+
+class CheckWeights:
+    """One attempt's weights: odd words that look random, and that all parties derive from a public seed."""
+
+    def __init__(self, seed: bytes) -> None:
+        self._stream = Stream(seed)
+        self._words = np.empty(0, WORD)
+
+    def cut(self, ends: list[int]) -> list[np.ndarray]:
+        """Return the weights for the checks of one circuit, given where each check's end."""
+        if ends and ends[-1] > len(self._words):
+            more = self._stream.words((ends[-1] - len(self._words),)) | np.uint64(1)
+            self._words = np.concatenate([self._words, more])
+        return [self._words[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def _weighted_sum(words: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,26 +1,32 @@
 """Encodes a table before anyone knows what it will be trained for, and writes its card.
 
-For a table that others may use, identifiers and rare values are withheld, and figures are rounded. What a card
-withholds is also missing from the matrix, so no job can release it.
+The card stands outside differential privacy. So for a table that others may use, it leaves out identifiers and the
+names of rare categories, and its figures are coarse. When the table is replaced, the card stays as it was, since the
+difference between two cards would describe the rows that differ.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...learning.privacy.disclosure import MIN_GROUP_ROWS
-from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER
-from ..columns import Category, Constant, Number, Texts
+from ...schemas.errors import InputError
+from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER, People
+from ...schemas.wording import phrase
+from ..columns import Category, Constant, Number, Texts, category_key
 from ..encoding import Summary, describe, nothing_to_learn, summary_of
 from ..reading.identifiers import why_withheld
 from ..reading.inference import LeftOut, are_codes, in_declared_order, label_type
 from ..reading.numbers import known
-from ..reading.sheet import present
+from ..reading.sheet import loose, present
 from ..reading.sources import Source
 from ..road import IGNORED, Choices, TypedTable, type_table
 from .cards import Card, CardColumn, Categories, Gaps, Numbers
+from .coarse import Figures
+from .listing import listed
+from .people import weights_of
 
 SealRows = Callable[[bytes], dict[str, bytes]]
 """Seals packed row numbers to each worker."""
@@ -30,10 +36,11 @@ _MAX_CODE_COLUMNS = 256
 _MAX_LISTED_GAPS = 200_000
 _COUNT_BITS = 2
 """A category's count keeps this many leading bits."""
-_SPREAD_BITS = 6
-"""A spread keeps this many leading bits, and a mean is rounded to the same step."""
-_RANGE_STEP = 0.25
-"""A column's range is rounded outwards to this many spreads."""
+_OPPOSITES: dict[tuple[str, ...], tuple[str, ...]] = {
+    (usual,): (rare,)
+    for usual, rare in [("0", "1"), ("False", "True"), ("FALSE", "TRUE"), ("no", "yes"), ("No", "Yes"), ("N", "Y")]
+}
+"""A column whose only common value is one of these gets the other too, whether or not any row has it."""
 
 
 @dataclass(frozen=True)
@@ -43,29 +50,69 @@ class CardedTable:
     card: Card
     matrix: np.ndarray
     summary: Summary
+    people: People | None
+    changed: tuple[str, ...]
+    """The columns that the earlier card could not go on describing."""
+
+    def check_unchanged(self) -> None:
+        """Refuse a replacement whose card differs from the one that others may have seen."""
+        if self.changed:
+            raise InputError(
+                f"The card would change for {listed(self.changed)}. Whoever has seen the old card could learn from "
+                "that about the rows that differ.",
+                field="new_card",
+                remedy=phrase("If many rows differ, or the change comes from a codebook, pass {new_card}."),
+            )
 
 
-def card_table(source: Source, choices: Choices, seal_rows: SealRows, discreet: bool) -> CardedTable:
-    """Read and encode a table. `discreet` is for one that others may use.
+def card_table(
+    source: Source,
+    choices: Choices,
+    seal_rows: SealRows,
+    discreet: bool,
+    earlier: Card | None = None,
+    in_pool: bool = False,
+) -> CardedTable:
+    """Read and encode a table. `discreet` is for one that others may use, and `earlier` is the card that it had.
 
     If a target is named, the rows without one are left out now.
     """
-    table = type_table(source, choices, type_target=True, in_pool=not discreet)
-    rare_allowed = set(map(table.sheet.find, choices.allow_rare))
+    if earlier and earlier.person and not choices.person:
+        choices = replace(choices, person=earlier.person)
+    table = type_table(source, choices, type_target=True, in_pool=in_pool)
+    weights = weights_of(table, choices.person) if discreet else None
+    entries = {entry.name: entry for entry in earlier.columns} if earlier else {}
+    rare_allowed = set(map(loose, choices.allow_rare))
     # Others do not even see the name of an ignored column.
     names = [name for name, kind in table.kinds.items() if not (discreet and kind == IGNORED)]
     builder = _CardBuilder(table, seal_rows, discreet)
     offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, table.target):
-        min_rows = MIN_GROUP_ROWS if discreet and name not in rare_allowed else 1
-        offered[name] = builder.add(name, min_rows)
+        min_rows = MIN_GROUP_ROWS if discreet and loose(name) not in rare_allowed else 1
+        offered[name] = builder.add(name, min_rows, entries.get(name))
         table.numbers.free(name)
     if not builder.width:
         raise nothing_to_learn(table.sheet.source, builder.notes)
 
-    card = Card(rows=len(table.sheet), columns=tuple(offered[name] for name in names))
+    card = Card(
+        rows=len(table.sheet), columns=tuple(offered[name] for name in names), person=weights and weights.column
+    )
     notes = {name: builder.notes.get(name, f"left out: {IGNORED.reason}") for name in table.kinds}
-    return CardedTable(card, builder.take_matrix(), summary_of(table, notes))
+    people = None
+    if weights:
+        people = People(count=weights.people, weight_column=builder.place(weights.of_rows[:, None]))
+        notes[weights.column] = f"left out: it says whose each row is. Private jobs count {weights.people:,} people"
+    changed = [
+        name
+        for name in names
+        if name in builder.changed or _forms(offered[name]) != _forms(entries.get(name, offered[name]))
+    ]
+    return CardedTable(card, builder.take_matrix(), summary_of(table, notes), people, tuple(changed))
+
+
+def _forms(entry: CardColumn) -> tuple[bool, bool]:
+    """Return whether a column is stored as numbers, and whether as categories."""
+    return entry.numbers is not None, entry.categories is not None
 
 
 def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
@@ -82,6 +129,8 @@ class _CardBuilder:
         self.width = 0
         self.notes: dict[str, str] = {}
         """The summary's note on each column so far."""
+        self.changed: set[str] = set()
+        """The columns whose earlier figures no longer hold."""
         self._sheet = sheet
         self._table = table
         self._numbers = table.numbers
@@ -106,8 +155,9 @@ class _CardBuilder:
             end = start
         return matrix
 
-    def add(self, name: str, min_rows: int) -> CardColumn:
-        """Encode a column, and return its entry in the card. What fewer than `min_rows` rows have is withheld."""
+    def add(self, name: str, min_rows: int, earlier: CardColumn | None) -> CardColumn:
+        """Encode a column, and return its entry in the card, which does not show what under `min_rows` rows have."""
+        earlier = earlier or CardColumn(name=name)
         kind = self._table.kinds[name]
         is_target = name == self._table.target
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
@@ -134,14 +184,16 @@ class _CardBuilder:
         if isinstance(kind, Constant):  # in this table. In a pool it may vary.
             self.notes[name] = "constant"
         if values is None:
-            return CardColumn(name=name, categories=self._add_categories(name, min_rows, note_rare=True))
+            return CardColumn(
+                name=name, categories=self._add_categories(name, min_rows, earlier.categories, note_rare=True)
+            )
 
-        numbers = self._add_numbers(name, min_rows)
+        numbers = self._add_numbers(name, min_rows, earlier.numbers)
         coded = are_codes(values) and not numbers.scaling.unit_name
         categories = None
         if coded and distinct <= self._codes_left:  # a job may want them as classes
             self._codes_left -= distinct
-            categories = self._add_categories(name, min_rows, note_rare=is_target)
+            categories = self._add_categories(name, min_rows, earlier.categories, note_rare=is_target)
         return CardColumn(name=name, numbers=numbers, categories=categories, coded=coded)
 
     def _agreed_levels(self, name: str) -> tuple[str, ...]:
@@ -149,55 +201,74 @@ class _CardBuilder:
         declared = self._sheet.declared.get(name)
         return declared.levels if declared and declared.agreed else ()
 
-    def _add_categories(self, name: str, min_rows: int, note_rare: bool) -> Categories:
-        """Store a column one-hot, without its rare categories."""
+    def _add_categories(self, name: str, min_rows: int, earlier: Categories | None, note_rare: bool) -> Categories:
+        """Store a column one-hot. A rare category gets a place only if naming it says nothing about the rows."""
         texts = Texts.of(self._sheet.columns[name])
         counts = np.bincount(texts.codes[texts.codes >= 0], minlength=len(texts.spellings))
-        code_of = {spelling: code for code, spelling in enumerate(texts.spellings) if counts[code] >= min_rows}
-        spellings = in_declared_order(self._sheet, name, list(code_of))
-        rare = len(texts.spellings) - len(spellings)
-        if rare and note_rare:
-            self.notes[name] += f"; {rare:,} with under {min_rows} rows withheld"
-        self._sheet.check_encoded_size(len(spellings))
-        codes = np.array([code_of[spelling] for spelling in spellings], int)
-        block = texts.codes[:, None] == codes
+        code_of = {category_key(spelling): code for code, spelling in enumerate(texts.spellings)}
+        common = {
+            spelling: int(count) for spelling, count in zip(texts.spellings, counts, strict=True) if count >= min_rows
+        }
+        named = dict(common)
+        if self._discreet:
+            expected = [*self._agreed_levels(name), *_OPPOSITES.get(tuple(map(category_key, common)), ())]
+            known_keys = set(map(category_key, common))
+            named = {spelling: _rounded_down(count) for spelling, count in common.items()}
+            named |= {spelling: 0 for spelling in expected if category_key(spelling) not in known_keys}
+        named = {spelling: named[spelling] for spelling in in_declared_order(self._sheet, name, list(named))}
+        withheld = not code_of.keys() <= set(map(category_key, named))
+        if earlier and _can_stay(earlier, named, set(code_of)):
+            named = dict(zip(earlier.spellings, earlier.at_least, strict=True))
+            withheld = earlier.gaps.withheld
+        elif earlier:
+            self.changed.add(name)
+
+        unnamed = len(code_of.keys() - set(map(category_key, named)))
+        if unnamed and note_rare:
+            self.notes[name] += f"; {unnamed:,} with under {min_rows} rows withheld"
+        self._sheet.check_encoded_size(len(named))
+        codes = np.array([code_of.get(category_key(spelling), len(code_of)) for spelling in named], int)
         return Categories(
-            spellings=spellings,
-            at_least=tuple(_rounded_down(int(count)) for count in counts[codes]),
-            place=self._place(block),
+            spellings=tuple(named),
+            at_least=tuple(named.values()),
+            place=self.place(texts.codes[:, None] == codes),
             spelled_as=label_type(self._sheet, name, texts),
-            gaps=self._gaps(~block.any(axis=1), withheld=rare > 0),
+            gaps=self._gaps(texts.codes < 0, withheld),
             declared=self._agreed_levels(name),
+            is_exact=not self._discreet,
         )
 
-    def _add_numbers(self, name: str, min_rows: int) -> Numbers:
-        """Store a column standardised."""
+    def _add_numbers(self, name: str, min_rows: int, earlier: Numbers | None) -> Numbers:
+        """Store a column scaled, with every value as it is."""
         values = self._numbers.read(name)
         missing = np.isnan(values)
-        distinct, counts = np.unique(values[~missing], return_counts=True)
-        # A mean and a spread would give away the few values that differ from all others.
-        exceptions = counts.sum() - counts.max()
-        withheld = bool(0 < exceptions < min_rows <= counts.max())
-        if withheld:
-            values = np.where(missing, values, distinct[counts.argmax()])
-            self.notes[name] += f"; {exceptions} that differ from all others withheld"
-        scaling = Number.fit(name, values)
-        if self._discreet:
-            scaling = _rounded(scaling)
+        given = values[~missing]
+        figures = Figures.coarse(name, given, min_rows) if self._discreet else Figures.exact(name, given)
         declared = self._sheet.declared.get(name)
         kind = self._table.kinds[name]
-        scaling = scaling.replace(
+        scaling = figures.scaling.replace(
             flags_missing=bool(missing.sum() >= min_rows),
             unit_name=declared.unit if declared else None,
             percent=kind.percent if isinstance(kind, Number) else None,
         )
-        block = scaling.standardise(values)
-        low, high = _blurred_range(block[~missing, 0], min_rows)
+        if earlier:
+            old = earlier.scaling
+            is_alike = old.unit_name == scaling.unit_name and old.flags_missing >= scaling.flags_missing
+            if is_alike and figures.can_stay(earlier, given):
+                figures = Figures(old, earlier.typical, earlier.low, earlier.high)
+                scaling = old
+            else:
+                self.changed.add(name)
         return Numbers(
-            scaling=scaling, place=self._place(block), low=low, high=high, gaps=self._gaps(missing, withheld)
+            scaling=scaling,
+            place=self.place(scaling.standardise(values)),
+            low=figures.low,
+            high=figures.high,
+            gaps=self._gaps(missing),
+            typical=figures.typical,
         )
 
-    def _place(self, block: np.ndarray) -> int:
+    def place(self, block: np.ndarray) -> int:
         """Append columns to the matrix, and return the place of the first."""
         place = self.width
         self.width += block.shape[1]
@@ -205,7 +276,7 @@ class _CardBuilder:
         self._blocks.append(block)
         return place
 
-    def _gaps(self, lacking: np.ndarray, withheld: bool) -> Gaps:
+    def _gaps(self, lacking: np.ndarray, withheld: bool = False) -> Gaps:
         """Count the rows that lack a value, and list them for the workers while there is room."""
         rows = np.flatnonzero(lacking[self._row_order]).astype(ROW_NUMBER)
         if not 0 < len(rows) <= self._gaps_left:
@@ -219,26 +290,8 @@ def _rounded_down(count: int) -> int:
     return count >> dropped_bits << dropped_bits
 
 
-def _blurred_range(standardised: np.ndarray, min_rows: int) -> tuple[float, float]:
-    """Return bounds that leave out the outermost few values, and lie at least half a step beyond the others."""
-    ascending = np.sort(standardised)
-    low, high = sorted([ascending[min_rows - 1], ascending[-min_rows]])  # with few rows the two can cross
-    return math.floor(low / _RANGE_STEP - 0.5) * _RANGE_STEP, math.ceil(high / _RANGE_STEP + 0.5) * _RANGE_STEP
-
-
-def _rounded(scaling: Number) -> Number:
-    """Round a scaling to a 32nd of its spread or finer.
-
-    Exact figures for two versions of a table would give away the row that differs.
-    """
-    if not scaling.spread:
-        return scaling
-    _, spread_exponent = math.frexp(scaling.spread)
-    step = 2.0 ** (spread_exponent - _SPREAD_BITS)
-    centre = round(scaling.centre / step) * step
-    spread = math.ceil(scaling.spread / step) * step
-    # The exponent was that of the largest value. Now it follows from the rounded figures alone.
-    _, shift = math.frexp(max(abs(centre), spread))
-    return scaling.replace(
-        exponent=scaling.exponent + shift, centre=math.ldexp(centre, -shift), spread=math.ldexp(spread, -shift)
-    )
+def _can_stay(earlier: Categories, named: dict[str, int], present: set[str]) -> bool:
+    """Return whether an earlier card names every category that is now common, and hides none without saying so."""
+    common = {category_key(spelling) for spelling, count in named.items() if count}
+    old_named = set(map(category_key, earlier.spellings))
+    return common <= set(map(category_key, earlier.counts)) and (earlier.gaps.withheld or present <= old_named)

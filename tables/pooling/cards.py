@@ -3,16 +3,23 @@
 The card is all that another user needs to pool the table, and all that they see of it. `carding.py` writes it.
 """
 
+import math
+
 from ...schemas.wire import Index, Record
 from ..columns import LabelType, Number
 
 
+def nominal_spread(value: float) -> float:
+    """Return the scale of a column that has this value in all rows, or in all but a few."""
+    return 1.0 if value == 0 or abs(value) >= 1 else 2.0 ** math.frexp(value)[1]
+
+
 class Gaps(Record):
-    """The rows in which a column is missing or withheld. A job that predicts the column leaves them out."""
+    """The rows in which a column is missing. A job that predicts the column leaves them out."""
 
     count: Index
     withheld: bool = False
-    """Whether some of the column's values are withheld for being rare."""
+    """Whether the matrix does not tell some rare values from missing ones, or from the usual one."""
     sealed: dict[str, bytes] | None = None
     """The rows' numbers, sealed to each worker. None if there are none, or too many to list."""
 
@@ -27,6 +34,13 @@ class Numbers(Record):
     high: float
     """Its range: standardised, without the few outermost values, and rounded outwards."""
     gaps: Gaps
+    typical: float = 1.0
+    """The spread without the few outermost values, in units of the scaling's. 0 if the others are all equal."""
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether the scaling's spread says something of the values, and is not merely nominal."""
+        return self.typical > 0 or self.scaling.unit > nominal_spread(self.scaling.origin)
 
 
 class Categories(Record):
@@ -34,13 +48,20 @@ class Categories(Record):
 
     spellings: tuple[str, ...]
     at_least: tuple[int, ...]
-    """How many rows each category has, rounded down."""
+    """How many rows each category has, rounded down. 0 stands for under five, or none."""
     place: Index
     """The first category's column in the matrix."""
     spelled_as: LabelType
     gaps: Gaps
     declared: tuple[str, ...] = ()
     """All the levels that a codebook lists, in its order. A pool then knows that the table merely lacks the others."""
+    is_exact: bool = False
+    """Whether the counts are exact, as for a table on the submitter's own machine."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The categories that the table is known to have, with their rough counts."""
+        return {spelling: count for spelling, count in zip(self.spellings, self.at_least, strict=True) if count}
 
 
 class CardColumn(Record):
@@ -76,7 +97,7 @@ class CardColumn(Record):
         return {
             "name": self.name,
             "mean": self.numbers.scaling.origin if self.numbers else None,
-            "spread": self.numbers.scaling.unit if self.numbers else None,
+            "spread": self.numbers.scaling.unit * self.numbers.typical if self.numbers else None,
             "categories": self.categories.spellings if self.categories else None,
             "gaps": stored.gaps.count if stored else why_not_stored,
         }
@@ -87,3 +108,5 @@ class Card(Record):
 
     rows: int
     columns: tuple[CardColumn, ...]
+    person: str | None = None
+    """The column that says whose each row is. Its values are not stored."""

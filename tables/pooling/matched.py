@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -18,7 +19,7 @@ from .cards import Card, CardColumn, Categories, Numbers
 from .profiles import Profile
 
 _BIASING_ONE_IN = 10
-"""Withheld rows bias a model if they could be more than one in this many of a class."""
+"""Withheld rows bias a model if they could be more than one in this many of a category."""
 
 
 class IndexedCard(NamedTuple):
@@ -56,17 +57,23 @@ class MatchedColumn:
 
     # As a number.
 
-    def as_number(self) -> Number | None:
-        """Return the scaling of all tables' values together, or None if no table has numbers."""
+    def as_number(self, typical: bool) -> Number | None:
+        """Return the scaling of all tables' values together, or None if no table has numbers.
+
+        With `typical`, it is that of the ordinary values, which suits a job that clips the far ones.
+        """
         if not self.numbers:
             return None
         scalings = [numbers.scaling for numbers in self.numbers.values()]
         rows = np.array([self._cards[table].rows - numbers.gaps.count for table, numbers in self.numbers.items()])
         exponent = max(scaling.exponent for scaling in scalings)
         centres, spreads = np.array([_at_exponent(scaling, exponent) for scaling in scalings]).T
+        spreads *= [numbers.typical if typical else numbers.may_vary for numbers in self.numbers.values()]
         # An average of equal centres could be off by a rounding error, which would pass for a spread.
         centre = float(np.average(centres, weights=rows)) if np.ptp(centres) else float(centres[0])
         spread = math.sqrt(np.average(spreads**2 + (centres - centre) ** 2, weights=rows))
+        if not np.ptp(centres) and not any(numbers.typical for numbers in self.numbers.values()):
+            spread = 0.0  # a few rows at most differ from all the others
         flags_missing = not self.is_numeric or any(scaling.flags_missing for scaling in scalings)
         percents = {scaling.percent for scaling in scalings}
         unit_name = next((scaling.unit_name for scaling in scalings if scaling.unit_name), None)
@@ -82,20 +89,34 @@ class MatchedColumn:
 
     # As categories.
 
-    def as_category(self, field: str, remedy: str) -> Category:
-        """Return the union of all tables' categories. `field` and `remedy` go into the error if they do not fit."""
+    def as_category(self, field: str, remedy: str, min_rows: int = 1, min_count: int = 0) -> Category:
+        """Return the categories that have `min_rows` in all tables together, or all if those are under `min_count`.
+
+        `field` and `remedy` go into the error if the tables do not fit.
+        """
         self._check_all_have_categories(field, remedy)
         self._check_codes_meet_texts(field, remedy)
         first_spellings: dict[str, str] = {}
         for categories in self.categories.values():
             for spelling in categories.spellings:
                 first_spellings.setdefault(self.key(spelling), spelling)
+        rows = self._known_rows()
+        common = {key: spelling for key, spelling in first_spellings.items() if rows[key] >= min_rows}
         label_types: set[LabelType] = {categories.spelled_as for categories in self.categories.values()}
         return Category(
             name=self.name,
-            categories=self._in_order(first_spellings),
+            categories=self._in_order(common if len(common) >= min_count else first_spellings),
             spelled_as=label_types.pop() if len(label_types) == 1 else "text",
         )
+
+    def _known_rows(self) -> Counter[str]:
+        """Return how many rows each category has at least. One that an owner or a codebook names is not rare."""
+        rows: Counter[str] = Counter()
+        for categories in self.categories.values():
+            may_be_rare = categories.is_exact and not categories.declared
+            for spelling, count in categories.counts.items():
+                rows[self.key(spelling)] += count if may_be_rare else max(count, MIN_GROUP_ROWS)
+        return rows
 
     def _in_order(self, spellings: dict[str, str]) -> tuple[str, ...]:
         """Return the spellings of these keys in the order of a codebook that lists them all, or else sorted."""
@@ -111,15 +132,15 @@ class MatchedColumn:
         return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)  # a decimal comma
 
     def could_be_biased(self, own: Categories) -> bool:
-        """Return whether the rows that tables withhold could be a tenth of a class that one table lacks."""
+        """Return whether the rows that tables withhold could be a tenth of a category that one table lacks."""
         counts = {
             table: dict(zip(map(self.key, categories.spellings), categories.at_least, strict=True))
             for table, categories in self.categories.items()
         }
-        for key in self._keys(self.categories) - set(map(self.key, own.spellings)):
+        for key in self._known_rows().keys() - set(map(self.key, own.spellings)):
             known_rows = sum(by_key.get(key, 0) for by_key in counts.values())
             hidden_rows = sum(
-                min(categories.gaps.count, MIN_GROUP_ROWS - 1)
+                MIN_GROUP_ROWS - 1
                 for table, categories in self.categories.items()
                 if categories.gaps.withheld and key not in counts[table]
             )
@@ -136,7 +157,7 @@ class MatchedColumn:
         )
 
     def _keys(self, tables: Iterable[str]) -> set[str]:
-        return {self.key(spelling) for table in tables for spelling in self.categories[table].spellings}
+        return {self.key(spelling) for table in tables for spelling in self.categories[table].counts}
 
     def _check_all_have_categories(self, field: str, remedy: str) -> None:
         """Refuse if a table has stored the column only as numbers."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ..columns import Category, Constant, Number
-from ..encoding import describe_kind
+from ..encoding import describe_kind, note_on_rare
 from ..reading.sheet import quoted
 from .cards import CardColumn
 from .matched import MatchedColumn
@@ -19,11 +19,17 @@ def note_on(kind: Number | Category | Constant, column: MatchedColumn, is_target
     else:
         note = describe_kind(kind)
     if isinstance(kind, Constant):
-        return note
+        is_exact = all(each.is_exact for each in column.categories.values()) and not any(
+            each.typical == 0 for each in column.numbers.values()
+        )
+        return note if is_exact else "constant but for a few rows at most, so it has no effect"
     stored = column.categories if isinstance(kind, Category) else column.numbers
     missing = sum(each.gaps.count for each in stored.values())
     if missing and not is_target:
         note += f", {missing:,} missing"
+    if isinstance(kind, Category) and not is_target:
+        known = {column.key(spelling) for each in column.categories.values() for spelling in each.counts}
+        note += note_on_rare(len(known) - len(kind.categories))
     if empty := [table for table in column.entries if table not in stored]:
         note += f"; empty in {_named(empty)}"
     if withholding := [table for table, each in stored.items() if each.gaps.withheld]:

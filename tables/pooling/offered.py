@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ...schemas.budgets import Statement
 from ...schemas.errors import InputError
 from ...schemas.federation import ModelLayout
 from ...schemas.wire import Record
-from ..columns import Category, Texts
-from ..encoding import Encoding, Summary, encode
+from ..columns import Category, Texts, category_key
+from ..encoding import Encoding, encode
 from ..reading.numbers import NumberReader
-from ..reading.sheet import Sheet, loose, present, quoted, without
+from ..reading.sheet import Sheet, loose, quoted, without
 from ..road import Choices, type_table
-from .carding import card_table
+from .carding import CardedTable, card_table
 from .cards import Card, CardColumn
+from .people import weights_of
 from .pool import Pool
 
 
@@ -29,6 +31,10 @@ class OfferCard(Record):
     card: Card | None = None
     target: str | None = None
     layout: ModelLayout | None = None
+    allows_exact: bool = False
+    people: int | None = None
+    """How many people the table's rows belong to, if a person may have several."""
+    budget: Statement | None = None
 
 
 @dataclass(frozen=True)
@@ -38,18 +44,16 @@ class LocalTable:
     path: Path
     choices: Choices
 
-    def card(self) -> tuple[Card, Summary]:
-        """Return the table's card, which withholds what a secret table's would, and a summary for the operator."""
+    def carded(self, earlier: Card | None) -> CardedTable:
+        """Read the table, for a card that withholds what a secret table's would."""
         # The rows stay here, so no worker needs the numbers of those with gaps.
-        carded = card_table(self.path, self.choices, seal_rows=lambda _: {}, discreet=True)
-        return carded.card, carded.summary
+        return card_table(self.path, self.choices, seal_rows=lambda _: {}, discreet=True, earlier=earlier)
 
-    def encoded(self, encoding: Encoding) -> np.ndarray:
-        """Return the rows in a job's encoding, without those of a class that the job lacks.
+    def encoded(self, encoding: Encoding, card: Card) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows in a job's encoding, and each one's weight in a private job.
 
         Refuse an encoding that names a column or a target that the card does not offer.
         """
-        card, _ = self.card()
         offered = {loose(column.name) for column in card.columns if not column.left_out}
         if not encoding.target or loose(encoding.target.name) != loose(self.choices.target or ""):
             raise InputError("The job has another target than the one on offer.")
@@ -59,13 +63,11 @@ class LocalTable:
         table = type_table(self.path, self.choices, type_target=True)
         table.sheet.check_encoded_size(len(encoding.features) + len(encoding.outputs))
         entries = {entry.name: entry for entry in card.columns}
-        for column in encoding.inputs:
+        for column in encoding.columns:
             _withhold(table.sheet, entries[table.sheet.find(column.name)], as_categories=isinstance(column, Category))
         matrix = encode(encoding.columns, table.sheet, NumberReader(table.sheet), warn=lambda _: None)
-        if isinstance(encoding.target, Category):
-            has_class = matrix[:, len(encoding.features) :].any(axis=1)
-            return matrix[has_class]
-        return matrix
+        weights = weights_of(table, card.person)
+        return matrix, weights.of_rows if weights else np.ones(len(matrix))
 
 
 def _withhold(sheet: Sheet, entry: CardColumn, as_categories: bool) -> None:
@@ -73,16 +75,14 @@ def _withhold(sheet: Sheet, entry: CardColumn, as_categories: bool) -> None:
     cells = sheet.columns[entry.name]
     if as_categories and entry.categories:
         texts = Texts.of(cells)
-        shown = set(entry.categories.spellings)
-        rare = [code for code, spelling in enumerate(texts.spellings) if spelling not in shown]
+        shown = set(map(category_key, entry.categories.spellings))
+        rare = [code for code, spelling in enumerate(texts.spellings) if category_key(spelling) not in shown]
         sheet.columns[entry.name] = without(cells, pa.array(np.isin(texts.codes, rare)))
     elif as_categories or not entry.numbers:
         sheet.columns[entry.name] = pa.nulls(len(sheet), pa.string())
-    elif entry.numbers.gaps.withheld:  # all but a few rows have one value
-        sheet.columns[entry.name] = pa.array(np.full(len(sheet), entry.numbers.scaling.origin), mask=~present(cells))
 
 
-def agree(offers: dict[str, OfferCard], ignore: Sequence[str]) -> Pool:
+def agree(offers: dict[str, OfferCard], ignore: Sequence[str], private: bool) -> Pool:
     """Pool the tables that gateways offer, or refuse them if their targets differ."""
     targets = {gateway: offer.target or "" for gateway, offer in offers.items()}
     first, target = next(iter(targets.items()))
@@ -90,4 +90,4 @@ def agree(offers: dict[str, OfferCard], ignore: Sequence[str]) -> Pool:
         if loose(other) != loose(target):
             raise InputError(f"{gateway} offers the target {quoted(other)}, and {first} offers {quoted(target)}.")
     cards = {gateway: offer.card for gateway, offer in offers.items() if offer.card}
-    return Pool(cards, target, task=None, ignore=ignore, categorical=())
+    return Pool(cards, target, task=None, ignore=ignore, categorical=(), private=private)

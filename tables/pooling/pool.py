@@ -1,12 +1,13 @@
 """Finds one encoding for several tables from their cards alone, and the map from each table's matrix into it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.jobs import Task
 from ...schemas.wording import phrase
@@ -14,7 +15,7 @@ from ..columns import Category, Constant, Number
 from ..encoding import Encoding, Summary
 from ..reading.inference import MAX_CATEGORIES, MAX_CODED_CLASSES
 from ..reading.sheet import loose, quoted
-from .cards import Card, CardColumn, Gaps, Numbers
+from .cards import Card, CardColumn, Categories, Gaps, Numbers
 from .clashes import Compared, refuse_clashes
 from .matched import IndexedCard, MatchedColumn, rescaling
 from .notes import note_on, why_left_out
@@ -56,15 +57,19 @@ class Pool:
         ignore: Sequence[str],
         categorical: Sequence[str],
         only: Sequence[str] | None = None,
+        allow_rare: Sequence[str] = (),
+        private: bool = False,
     ) -> None:
         """Agree on an encoding, or refuse tables whose columns do not fit together. `only` limits the inputs."""
+        self._is_private = private
+        self._rare_allowed = set(map(loose, allow_rare))
         self._cards = {table: IndexedCard.of(card) for table, card in cards.items()}
         self._entries = [(table, entry) for table, card in cards.items() for entry in card.columns]
         self._as_text = set(map(loose, categorical))
         self._columns: dict[str, MatchedColumn] = {}
         """The columns in use, by the pool's name for each."""
 
-        self._check_known({*ignore, *categorical, *(only or ())})
+        self._check_known({*ignore, *categorical, *allow_rare, *(only or ())})
         target_column = self._target(target, task) if target else None
         if target_column and loose(target_column.name) in map(loose, ignore):
             raise InputError(f"{quoted(target_column.name)} is the target, so it cannot be ignored.", field="ignore")
@@ -148,9 +153,17 @@ class Pool:
 
     def _input(self, column: MatchedColumn) -> Number | Category | Constant:
         if loose(column.name) in self._as_text or column.text_tables:
-            category = column.as_category("ignore", phrase("Map it in a {codebook}, or leave it out with {ignore}."))
+            min_rows = 1 if loose(column.name) in self._rare_allowed else MIN_GROUP_ROWS
+            category = column.as_category(
+                "ignore", phrase("Map it in a {codebook}, or leave it out with {ignore}."), min_rows
+            )
+            for table, own in column.categories.items():
+                if own.gaps.withheld and column.could_be_biased(own):
+                    raise _withholding_error(table, column.name, "ignore")
             return category if category.categories else Constant(name=column.name, text=True)
-        number = column.as_number()
+        number = column.as_number(self._is_private)
+        if number and number.spread:
+            _check_whole(column.name, column.numbers, "ignore")
         return number if number and number.varies else Constant(name=column.name)
 
     def _target(self, name: str, task: Task | None) -> Number | Category:
@@ -162,7 +175,8 @@ class Pool:
         classes = None if task == "regression" else self._classes(column, task)
         if classes:
             return classes
-        number = column.as_number()
+        _check_whole(column.name, column.numbers, "target")
+        number = column.as_number(self._is_private)
         if not number or not number.spread:
             cause = f"Column {quoted(column.name)} has only one value, so there is nothing to learn."
             raise InputError(cause, field="target")
@@ -173,10 +187,13 @@ class Pool:
         must_be_classes = task == "classification" or loose(column.name) in self._as_text or not column.is_numeric
         if not must_be_classes and not all(entry.coded for entry in column.entries.values()):
             return None
-        classes = column.as_category("target", phrase("Map it in a {codebook}, or choose another {target}."))
+        classes = column.as_category(
+            "target", phrase("Map it in a {codebook}, or choose another {target}."), min_count=2
+        )
         count = len(classes.categories)
         if not must_be_classes and count > MAX_CODED_CLASSES:
             return None
+        _check_whole(column.name, column.categories, "target")
         if not 2 <= count <= MAX_CATEGORIES:
             raise InputError(
                 f"Column {quoted(column.name)} has {count:,} classes that are not rare.",
@@ -188,7 +205,7 @@ class Pool:
     # From each table into the pool.
 
     def gaps(self, table: str) -> Gaps:
-        """Return a table's rows that have no target. Refuse if they cannot be left out, or not without bias."""
+        """Return a table's rows that have no target. Refuse if they cannot be left out."""
         target = self.encoding.target
         if not target:
             return Gaps(count=0)
@@ -196,13 +213,6 @@ class Pool:
         stored = column.numbers.get(table) if isinstance(target, Number) else column.categories.get(table)
         if not stored:
             return Gaps(count=0)
-        if stored.gaps.withheld and (isinstance(stored, Numbers) or column.could_be_biased(stored)):
-            raise InputError(
-                f"{table}, column {quoted(target.name)} withholds rare values, and without those rows the model would "
-                "be biased.",
-                field="target",
-                remedy=phrase("Its owner can add it again with {allow_rare} for that column."),
-            )
         if stored.gaps.count and not stored.gaps.sealed:
             raise InputError(
                 f"{table}, column {quoted(target.name)} is missing in too many rows.",
@@ -239,6 +249,21 @@ class Pool:
         shifts = [move.shift for move in moves]
         flag_factors = [-move.shift if move.flag_follows else 0 for move in moves]
         return ColumnMap(tuple(move.place for move in moves), np.array([factors, shifts, flag_factors], float))
+
+
+def _check_whole(name: str, stored: Mapping[str, Numbers | Categories], field: str) -> None:
+    """Refuse a column of which a table has withheld values."""
+    for table, own in stored.items():
+        if own.gaps.withheld:
+            raise _withholding_error(table, name, field)
+
+
+def _withholding_error(table: str, name: str, field: str) -> InputError:
+    return InputError(
+        f"{table}, column {quoted(name)} withholds rare values, and without them the model would be biased.",
+        field=field,
+        remedy=phrase("Its owner can give it again with a {codebook} that lists them, or with {allow_rare}."),
+    )
 
 
 def _why_no_target(entry: CardColumn, task: Task | None) -> str | None:

@@ -33,10 +33,10 @@ class Profile:
             table,
             rows=rows - stored.gaps.count if stored else 0,
             mean=numbers.scaling.origin if numbers else None,
-            spread=numbers.scaling.unit if numbers else 0.0,
+            spread=numbers.scaling.unit * numbers.typical if numbers else 0.0,
             straddles_zero=numbers is not None and _straddles_zero(numbers),
             unit=numbers.scaling.unit_name if numbers else None,
-            counts=dict(zip(categories.spellings, categories.at_least, strict=True)) if categories else {},
+            counts=categories.counts if categories else {},
             declared=categories.declared if categories else (),
         )
 
@@ -54,4 +54,5 @@ class Profile:
 def _straddles_zero(numbers: Numbers) -> bool:
     """Return whether a range reaches half a spread past zero either way, which is more than a card blurs it by."""
     mean, spread = numbers.scaling.origin, numbers.scaling.unit
-    return mean + (numbers.low + 0.5) * spread < 0 < mean + (numbers.high - 0.5) * spread
+    blur = numbers.typical / 2 or 0.5
+    return mean + (numbers.low + blur) * spread < 0 < mean + (numbers.high - blur) * spread

@@ -4,6 +4,7 @@ For training, the values decide and the name is a hint. For a table that others 
 """
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .numbers import are_whole
 MAX_NAMED_CATEGORIES = 20
 """A column with more different values than this could single people out."""
 _FEW = 20
+_MAX_ROWS_PER_PERSON = 30
 _HEAD_ROWS = 1000
 _YEARS = (1500, 2200)
 
@@ -24,6 +26,8 @@ _PERSONAL = re.compile(
     r"|^(patient|subject|person|participant)( ?(id|no|nr|number))?$"
     r"|\b(mrn|ssn|dob|e ?mail|(tele)?phone|address|birth ?(date|day)|date of birth|nhs (no|number))\b"
 )
+_PERSON = re.compile(r"^(pat|patient|subj|subject|person|participant) ?(id|no|nr|number|name)?$|^(mrn|usubjid)$")
+_LETTERED_NUMBER = re.compile(r"(\D+)\d{3,}")
 _SERIAL = re.compile(r"\b(id|no|nr|num|number|code|key|account|record|case)$")
 _MEASURE = re.compile(r"\b(years?|yr|months?|weeks?|days?|hours?|minutes?|time|age|dose|height|weight|temperature)\b")
 
@@ -31,6 +35,27 @@ _MEASURE = re.compile(r"\b(years?|yr|months?|weeks?|days?|hours?|minutes?|time|a
 def is_named_like_id(name: str) -> bool:
     """Return whether a name is one like "id", "record_id" or "rownames"."""
     return bool(_ID.search(_words(name)))
+
+
+def is_named_like_person(name: str) -> bool:
+    """Return whether a name is one like "patient_id", "subject" or "mrn"."""
+    return bool(_PERSON.search(_words(name)))
+
+
+def texts_identify_people(name: str, texts: Sequence[str], rows: int) -> bool:
+    """Return whether a column's different texts are people's names, addresses or numbers, even if they recur."""
+    if len(texts) > 2 and (_PERSONAL.search(_words(name)) or is_named_like_person(name)):
+        return True
+    if len(texts) <= MAX_NAMED_CATEGORIES or rows > _MAX_ROWS_PER_PERSON * len(texts):
+        return False
+    prefixes = {found[1] if (found := _LETTERED_NUMBER.fullmatch(text)) else None for text in texts}
+    are_numbered = len(prefixes) == 1 and None not in prefixes
+    return are_numbered or is_named_like_id(name) or sum(map(_is_like_a_name, texts)) >= 0.9 * len(texts)
+
+
+def _is_like_a_name(text: str) -> bool:
+    words = text.replace(",", " ").split()
+    return "@" in text or (2 <= len(words) <= 4 and words[0][0].isupper() and words[-1][0].isupper())
 
 
 def numbers_the_rows(name: str, values: np.ndarray, row_numbers: np.ndarray) -> bool:

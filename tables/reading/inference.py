@@ -13,7 +13,7 @@ from ...schemas.jobs import Task
 from ...schemas.wording import option, phrase
 from ..columns import Category, Constant, LabelType, Number, Texts, category_key, likeness_key
 from .dates import convert_to_days, holds_dates
-from .identifiers import is_named_like_id, numbers_the_rows
+from .identifiers import is_named_like_id, numbers_the_rows, texts_identify_people
 from .missing import refuse_missing_codes
 from .numbers import NumberReader, are_whole, has_padded_codes, known
 from .sheet import Cells, Declared, Sheet, compute, present, quoted
@@ -46,6 +46,7 @@ Kind = Number | Category | Constant | LeftOut
 _DATE = LeftOut("it is a date. Naming it in --columns uses it")
 _COUNTER = LeftOut("it numbers the rows. Naming it in --columns uses it")
 _FREE_TEXT = LeftOut("most rows differ, as with names and notes")
+_PERSONAL = LeftOut("it seems to identify people. --categorical uses it")
 _TOO_MANY_TEXTS = LeftOut(f"it has over {MAX_CATEGORIES} different texts. --categorical uses them all")
 
 
@@ -95,6 +96,8 @@ def _text_input(sheet: Sheet, name: str, vouched_for: bool) -> Kind:
     if len(texts.spellings) == 1 and not cells.null_count:
         return Constant(name=name, text=True)
     if not vouched_for:
+        if texts_identify_people(name, texts.spellings, len(cells)):
+            return _PERSONAL
         _refuse_look_alikes(sheet, name, texts)
     return Category(name=name, categories=in_declared_order(sheet, name, texts.spellings))
 

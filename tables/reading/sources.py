@@ -1,6 +1,7 @@
 """Reads a file of any format, or a table in memory, into a sheet."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,29 @@ Source = Any
 """A file's path, a DataFrame, or a dict of columns."""
 
 _PLAIN_REQUEST = Request()
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_TABLES = {".csv", ".tsv", ".tab", ".rds", ".rda", ".rdata", ".feather", ".arrow", *_WORKBOOKS, *_PARQUET, *READERS}
+_SNIFFED_BYTES = 1 << 14
+_MIN_SNIFFED_LINES = 5
+
+
+def seems_a_table(source: Source) -> bool:
+    """Return whether a source is a table in memory, has a table's suffix, or has lines of equally many cells."""
+    if not isinstance(source, str | os.PathLike):
+        return True
+    path = Path(source)
+    if _TABLES.intersection(suffix.lower() for suffix in path.suffixes):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        *lines, _ = file.read(_SNIFFED_BYTES).split(b"\n")
+    if len(lines) < _MIN_SNIFFED_LINES:
+        return False
+    unquoted = [re.sub(rb'"[^"]*"', b"", line) for line in lines]
+    counts = ({line.count(separator) for line in unquoted} for separator in b",;\t|")
+    return any(len(found) == 1 and 0 not in found for found in counts)
 
 
 def read_sheet(source: Source, request: Request = _PLAIN_REQUEST) -> Sheet:
@@ -35,9 +59,9 @@ def _read_file(path: Path, request: Request) -> Sheet:
                 remedy="Use a part of it.",
             )
         match path.suffix.lower():
-            case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+            case suffix if suffix in _WORKBOOKS:
                 return read_workbook(path, request)
-            case ".parquet" | ".pq":
+            case suffix if suffix in _PARQUET:
                 return read_parquet(path)
             case suffix if suffix in READERS:
                 return read_labelled(path, request.reading.encoding)

@@ -21,6 +21,7 @@ class Run:
     def __init__(self, workers):
         self.workers = workers
         self.seeds = [os.urandom(ring.SEED_BYTES) for _ in range(workers)]
+        self.public_seed = os.urandom(ring.SEED_BYTES)
         self.sent = [[] for _ in range(workers)]
         self.released = [[] for _ in range(workers)]
         self.dealt_bytes = 0
@@ -80,6 +81,12 @@ class _WorkerLink:
         if self._index == 0:
             self._queues.to_dealer.put(bit)
 
+    def save(self, progress):
+        pass
+
+    def commit(self):
+        pass
+
     def release(self, step, shares, final):
         self._run.released[self._index].append(shares)
 
@@ -92,7 +99,9 @@ def run_parties(program, arrays, bounds, workers=3):
     shares = [ring.split(np.asarray(array, float), workers) for array in arrays]
 
     def worker(index):
-        engine = WorkerEngine(index, workers, run.seeds[index], workers_seed, _WorkerLink(run, queues, index))
+        engine = WorkerEngine(
+            index, workers, run.seeds[index], workers_seed, run.public_seed, _WorkerLink(run, queues, index)
+        )
         words = [ring.expand(share[index], np.shape(array)) for share, array in zip(shares, arrays, strict=True)]
         try:
             program(engine, *map(ring.Shared, words, bounds))
@@ -101,7 +110,7 @@ def run_parties(program, arrays, bounds, workers=3):
             raise
 
     def dealer():
-        engine = DealerEngine(run.seeds, _DealerLink(run, queues))
+        engine = DealerEngine(run.seeds, run.public_seed, _DealerLink(run, queues))
         blanks = [ring.blank(np.shape(array)) for array in arrays]
         program(engine, *map(ring.Shared, blanks, bounds))
 

@@ -88,6 +88,10 @@ class Linear(Layers[LinearOptions, DescentStateT]):
                 remedy=self.or_fewer_models(phrase("Leave some out with {ignore}")),
             )
 
+    @property
+    def has_terms(self) -> bool:
+        return True
+
     def describe(self) -> str:
         return self.task
 

@@ -159,7 +159,7 @@ def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, setting
     outputs = {"classification": 3, "regression": 1, "clustering": 0}[task]
     program = planned(task, rows, features, outputs, steps=1, **settings)
     table = Shared(blank((rows, features + outputs)), cell_bound(rows))
-    engine = DealerEngine([bytes(32)] * 2, link)
+    engine = DealerEngine([bytes(32)] * 2, bytes(32), link)
     inputs = Mock(tables=lambda: [InputTable(table)], constant=lambda name, shape: None)
     program.run(engine, inputs, Gate(engine, ReleasePolicy()))
     assert 0 < max(len(call.args[0]) for call in link.send_corrections.call_args_list) < 100 << 20

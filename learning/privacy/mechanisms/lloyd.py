@@ -1,0 +1,102 @@
+"""Noisy steps of k-means.
+
+In each step, every row adds its clipped offset from its nearest centre to that centre's sum, and a constant to its
+count. The centre then moves by the noisy sum over the noisy count. No centre starts on a row: the first step finds the
+mean of all rows, and the centres start at public places around it.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from ....sharing import ops
+from ....sharing.engine import Stored
+from ....sharing.ops import Array, PublicArray, squared_length
+from ...learners.kmeans import KMeans
+from ..gate import Gate
+from .clipping import EDGES, LIFT, MAX_NORM, checked_vectors, lifted_factors
+from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, Row, RowLayout
+
+COUNT_INPUT = 0.25
+"""What a row adds to its cluster's count. Counts need less of the noise's budget than sums do."""
+
+_FIRST_DISTANCE = 0.1
+_MIN_COUNT_DEVIATIONS = 4
+_COUNT_UNIT = 1024.0
+
+
+@dataclass(frozen=True)
+class NoisyLloyd:
+    """The steps of private k-means, on scaled features."""
+
+    learner: KMeans
+    layout: RowLayout
+    clip: float
+
+    @property
+    def work_per_row(self) -> int:
+        return self.learner.work_per_row + len(EDGES) + self.learner.features // 4
+
+    def nearest(self, rows: Array, centres: Array) -> tuple[Row, Array, Array]:
+        """Return a block's parts, 1 at each row's nearest centre, and its offset from there."""
+        centres = checked_vectors(centres)
+        row = self.layout.split(rows)
+        remoteness = squared_length(centres).mT - 2 * (row.x @ centres.mT)
+        nearest = ops.smallest(ops.known_within(remoteness, MAX_NORM * (MAX_NORM + 2 * MAX_LENGTH)))
+        return row, nearest, row.x - ops.known_within(nearest @ centres, MAX_NORM)
+
+    def squared_distances(self, offsets: Array) -> Array:
+        return ops.known_within(squared_length(offsets), (MAX_NORM + MAX_LENGTH) ** 2)
+
+    def clipped_sums(self, rows: Array, centres: Array) -> Array:
+        """Return each cluster's sum of clipped offsets, followed by its count."""
+        row, nearest, offsets = self.nearest(rows, centres)
+        factors = lifted_factors(self.squared_distances(offsets), self.clip, row)
+        clipped = ops.known_within(offsets * factors, 1.01 * LIFT * self.clip)
+        sums = (nearest.mT @ clipped) * np.array(1 / LIFT)
+        counts = row.weighted(nearest).sum(0)[:, None] * np.array(COUNT_INPUT)
+        return ops.concatenate([sums, counts]).reshape(-1)
+
+    def move(self, centres: Array, noisy: Array, min_count: PublicArray) -> dict[str, Array]:
+        """Return the next centres. A count that could be all noise is raised, so that its centre hardly moves."""
+        by_cluster = noisy.reshape(centres.shape[0], -1)
+        counts = by_cluster[:, -1:] * np.array(1 / COUNT_INPUT)
+        shortfall = counts - min_count
+        raised = (counts - ops.negative(shortfall) * shortfall) * np.array(1 / _COUNT_UNIT)
+        inverse = ops.reciprocal(ops.within(raised, 2**14), 2**-8, 2**14)
+        moves = ops.within(by_cluster[:, :-1] * np.array(1 / _COUNT_UNIT), 2**16) * inverse
+        return {"centres": centres + moves}
+
+    def train(self, rows: PrivateRows, gate: Gate, people: int, part: Fraction) -> Stored:
+        """Return the scaled centres. The steps spend `part` of the job's rho."""
+        engine = rows.engine
+        learner = self.learner
+        mean = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), part / (learner.steps + 1))
+        directions = np.random.RandomState(learner.seed).normal(size=(learner.clusters, learner.features))
+        offsets = _FIRST_DISTANCE * directions / np.sqrt(np.square(directions).sum(1, keepdims=True) + LAST_PLACE)
+        centres = engine.run(_shifted, mean, offsets)["centres"]
+        for number in range(learner.steps):
+            centres = self._step(rows, gate, centres, part / (learner.steps + 1))
+            gate.progress(number + 1, {})
+        return centres
+
+    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, part: Fraction) -> Stored:
+        clusters, features = centres.shape
+        reach = math.hypot(self.clip, COUNT_INPUT)
+        sums = rows.add_up(
+            self.clipped_sums, centres, size=clusters * (features + 1), reach=reach, work_per_row=self.work_per_row
+        )
+        # With this count, the noise moves a centre by less than the limit.
+        deviation = gate.deviation(sums.sensitivity, part)
+        min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(features) / self.clip))
+        return rows.engine.run(self.move, centres, gate.noisy(*sums, part), min_count)["centres"]
+
+    def as_model(self, centres: Array) -> dict[str, Array]:
+        """Return the learner's own flat "parameters"."""
+        return {"parameters": centres.reshape(-1) * np.array(1 / self.layout.scale)}
+
+
+def _shifted(mean: Array, offsets: PublicArray) -> dict[str, Array]:
+    return {"centres": mean + offsets}
