@@ -52,7 +52,7 @@ def with_private_defaults(learner: Learner, given: Collection[str], strength: fl
     """Return a learner with the settings that suit noisy steps, except those that the user has `given`."""
     defaults: dict[str, object] = {"copies": 1}
     if isinstance(learner, KMeans):
-        defaults["steps"] = 6 if strength < 1000 else 12
+        defaults["steps"] = 8 if strength < 1000 else 12
     elif isinstance(learner, Layers):
         defaults |= {"steps": 40, "momentum": _DEFAULT_MOMENTUM, "decay": 0.0}
     if isinstance(learner, Network):

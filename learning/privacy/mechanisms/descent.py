@@ -38,9 +38,25 @@ _FIRST_WEIGHTS = 1.0
 class Pass(NamedTuple):
     """What the forward pass leaves for the backward one."""
 
-    inputs: list[Array]
-    squared_lengths: list[Array]
+    hidden: Array | None
+    """The hidden units' values, before their scaling."""
     sums: Array
+    """The outputs' weighted sums."""
+
+
+class _Part(NamedTuple):
+    """One layer's part of the rows' gradients, which is its delta times its scaled inputs."""
+
+    inputs: Array
+    scale: float
+    squared_input: Array
+    """The squared length of the scaled inputs."""
+    delta: Array
+    squared_delta: Array
+
+    def squared_gradient(self) -> Array:
+        """Return each row's squared length. The last places make up for rounding, so that none is too small."""
+        return (self.squared_input + (BIAS_INPUT**2 + LAST_PLACE)) * (self.squared_delta + LAST_PLACE)
 
 
 @dataclass(frozen=True)
@@ -96,16 +112,17 @@ class NoisyDescent:
     def checked_layers(self, parameters: Array) -> list[Array]:
         return [checked_vectors(layer) for layer in self.layers(parameters)]
 
-    def forward(self, layers: list[Array], x: Array, length: Array) -> Pass:
-        """Run the layers on scaled features, given their squared length."""
-        inputs, lengths = [x], [length]
-        sums = _weighted_sums(layers[0], x, MAX_LENGTH)
-        for layer, scale in zip(layers[1:], self.scales[1:], strict=True):
-            inputs.append(ops.rounded((2 * ops.sigmoid(2 * sums) - 1) * np.array(scale)))
-            inputs[-1] = ops.known_within(inputs[-1], 1.01 * scale)
-            lengths.append(squared_length(inputs[-1]))
-            sums = _weighted_sums(layer, inputs[-1], 1.01)
-        return Pass(inputs, lengths, sums)
+    def forward(self, layers: list[Array], x: Array) -> Pass:
+        """Run the layers on scaled features."""
+        sums = _weighted_sums(x, layers[0][:, :-1], layers[0][:, -1], MAX_LENGTH)
+        if len(layers) == 1:
+            return Pass(None, sums)
+        hidden = ops.known_within(2 * ops.sigmoid(2 * sums) - 1, 1.01)
+        return Pass(hidden, _weighted_sums(hidden, self._output_weights(layers[1]), layers[1][:, -1], 1.01))
+
+    def _output_weights(self, layer: Array) -> Array:
+        """Return the weights times the hidden units' scale, which costs less there than on every row."""
+        return layer[:, :-1] * np.array(self.scales[1])
 
     def errors(self, sums: Array, y: Array) -> Array:
         """Return the outputs' deltas."""
@@ -117,32 +134,32 @@ class NoisyDescent:
         """Return the sum of a block's gradients, each no longer than `clip` times the row's weight."""
         layers = self.checked_layers(parameters)
         row = self.layout.split(rows)
-        inputs, lengths, sums = self.forward(layers, row.x, row.squared_length)
-        deltas = [ops.rounded(self.errors(sums, row.y))]
-        delta_lengths = [squared_length(deltas[0])]
-        if len(layers) > 1:
-            hidden_delta, hidden_length = self._hidden_delta(deltas[0], layers[1], inputs[1])
-            deltas.insert(0, hidden_delta)
-            delta_lengths.insert(0, hidden_length)
-        # The last places make up for the rounding of the factors, so that no length is too small.
-        first, *others = (
-            (length + (BIAS_INPUT**2 + LAST_PLACE)) * (delta_length + LAST_PLACE)
-            for length, delta_length in zip(lengths, delta_lengths, strict=True)
-        )
+        hidden, sums = self.forward(layers, row.x)
+        errors = ops.rounded(self.errors(sums, row.y))
+        if hidden is None:
+            parts = [_Part(row.x, 1.0, row.squared_length, errors, squared_length(errors))]
+        else:
+            squares = hidden * hidden
+            hidden_length = squares.sum(-1, keepdims=True) * np.array(self.scales[1] ** 2)
+            parts = [
+                _Part(row.x, 1.0, row.squared_length, *self._hidden_delta(errors, layers[1], 1 - squares)),
+                _Part(hidden, self.scales[1], hidden_length, errors, squared_length(errors)),
+            ]
+        first, *others = (part.squared_gradient() for part in parts)
         factors = lifted_factors(sum(others, first), self.clip, row)
         gradients = []
-        for layer_input, delta in zip(inputs, deltas, strict=True):
-            clipped = ops.known_within(delta * factors, 1.01 * LIFT * self.clip / BIAS_INPUT)
-            bias = clipped.sum(0)[:, None] * BIAS_INPUT
-            gradients.append(ops.concatenate([clipped.mT @ layer_input, bias]).reshape(-1))
-        return ops.concatenate(gradients) * np.array(1 / LIFT)
+        for part in parts:
+            clipped = ops.known_within(part.delta * factors, 1.01 * LIFT * self.clip / BIAS_INPUT)
+            weights = (clipped.mT @ part.inputs) * np.array(part.scale / LIFT)
+            bias = clipped.sum(0)[:, None] * np.array(BIAS_INPUT / LIFT)
+            gradients.append(ops.concatenate([weights, bias]).reshape(-1))
+        return ops.concatenate(gradients)
 
-    def _hidden_delta(self, errors: Array, layer: Array, hidden: Array) -> tuple[Array, Array]:
+    def _hidden_delta(self, errors: Array, layer: Array, slopes: Array) -> tuple[Array, Array]:
         """Return the hidden units' deltas, and their squared length unless that is beyond every edge."""
-        scale = self.scales[1]
-        slopes = ops.known_within(scale - hidden * hidden * np.array(1 / scale), 1.01 * scale)
-        longest = 1.02 * scale * MAX_NORM * (MAX_ERROR if self.learner.task == "regression" else self.outputs)
-        delta = ops.known_within(ops.rounded((errors @ layer[:, :-1]) * slopes), longest)
+        longest = 1.02 * self.scales[1] * MAX_NORM * (MAX_ERROR if self.learner.task == "regression" else self.outputs)
+        delta = (errors @ self._output_weights(layer)) * ops.known_within(slopes, 1.01)
+        delta = ops.known_within(ops.rounded(delta), longest)
         length = ops.known_within(squared_length(delta), longest**2)
         beyond_edges = (1.01 * EDGES[-1] * self.clip / BIAS_INPUT) ** 2
         if longest**2 > beyond_edges:  # or its product with the input's length might not fit the ring
@@ -226,7 +243,7 @@ class NoisyDescent:
         return np.concatenate(layers)
 
 
-def _weighted_sums(layer: Array, inputs: Array, max_length: float) -> Array:
+def _weighted_sums(inputs: Array, weights: Array, biases: Array, max_length: float) -> Array:
     """Return each unit's weighted sum, which by Cauchy and Schwarz is at most the product of two lengths."""
-    sums = inputs @ layer[:, :-1].mT + layer[:, -1] * BIAS_INPUT
+    sums = inputs @ weights.mT + biases * BIAS_INPUT
     return ops.known_within(sums, (max_length + BIAS_INPUT) * MAX_NORM)

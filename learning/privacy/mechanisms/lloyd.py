@@ -2,7 +2,8 @@
 
 In each step, every row adds its clipped offset from its nearest centre to that centre's sum, and a constant to its
 count. The centre then moves by the noisy sum over the noisy count. No centre starts on a row: the first step finds the
-mean of all rows, and the centres start at public places around it.
+mean of all rows, and over twice as many centres as are wanted start at public places around it. Halfway, the best
+spread of those are chosen, as k-means++ would choose them. That escapes most of the poor optima.
 """
 
 import math
@@ -12,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from ....sharing import ops
-from ....sharing.engine import Stored
+from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array, PublicArray, squared_length
 from ...learners.kmeans import KMeans
 from ..gate import Gate
@@ -24,6 +25,8 @@ COUNT_INPUT = 0.25
 
 _FIRST_DISTANCE = 0.1
 _MIN_COUNT_DEVIATIONS = 4
+_MAX_CANDIDATES = 64
+_FARTHEST = 16.0
 _COUNT_UNIT = 1024.0
 
 
@@ -36,8 +39,12 @@ class NoisyLloyd:
     clip: float
 
     @property
+    def candidates(self) -> int:
+        return min(2 * self.learner.clusters + 2, _MAX_CANDIDATES)
+
+    @property
     def work_per_row(self) -> int:
-        return self.learner.work_per_row + len(EDGES) + self.learner.features // 4
+        return 1 + self.candidates**2 // 4 + len(EDGES) + self.learner.features // 4
 
     def nearest(self, rows: Array, centres: Array) -> tuple[Row, Array, Array]:
         """Return a block's parts, 1 at each row's nearest centre, and its offset from there."""
@@ -67,22 +74,35 @@ class NoisyLloyd:
         raised = (counts - ops.negative(shortfall) * shortfall) * np.array(1 / _COUNT_UNIT)
         inverse = ops.reciprocal(ops.within(raised, 2**14), 2**-8, 2**14)
         moves = ops.within(by_cluster[:, :-1] * np.array(1 / _COUNT_UNIT), 2**16) * inverse
-        return {"centres": centres + moves}
+        return {"centres": centres + moves, "counts": counts}
 
     def train(self, rows: PrivateRows, gate: Gate, people: int, part: Fraction) -> Stored:
         """Return the scaled centres. The steps spend `part` of the job's rho."""
         engine = rows.engine
         learner = self.learner
-        mean = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), part / (learner.steps + 1))
-        directions = np.random.RandomState(learner.seed).normal(size=(learner.clusters, learner.features))
+        step_part = part / (learner.steps + 1)
+        state = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), step_part)
+        directions = np.random.RandomState(learner.seed).normal(size=(self.candidates, learner.features))
         offsets = _FIRST_DISTANCE * directions / np.sqrt(np.square(directions).sum(1, keepdims=True) + LAST_PLACE)
-        centres = engine.run(_shifted, mean, offsets)["centres"]
+        centres = engine.run(_shifted, state["centres"], offsets)["centres"]
         for number in range(learner.steps):
-            centres = self._step(rows, gate, centres, part / (learner.steps + 1))
+            state = self._step(rows, gate, centres, step_part)
+            is_halfway = number == (learner.steps - 1) // 2
+            centres = self._spread_out(engine, state, people) if is_halfway else state["centres"]
             gate.progress(number + 1, {})
         return centres
 
-    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, part: Fraction) -> Stored:
+    def _spread_out(self, engine: Engine, candidates: Values, people: int) -> Stored:
+        """Choose centres one by one, each time that with the most rows times squared distance from those chosen."""
+        distances = engine.constant(np.full((self.candidates, 1), _FARTHEST))
+        chosen = []
+        for _ in range(self.learner.clusters):
+            choice = engine.run(_choose, candidates, distances, 1 / people)
+            distances = choice["distances"]
+            chosen.append(choice["centre"])
+        return engine.join(chosen, axis=0)
+
+    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, part: Fraction) -> Values:
         clusters, features = centres.shape
         reach = math.hypot(self.clip, COUNT_INPUT)
         sums = rows.add_up(
@@ -91,7 +111,7 @@ class NoisyLloyd:
         # With this count, the noise moves a centre by less than the limit.
         deviation = gate.deviation(sums.sensitivity, part)
         min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(features) / self.clip))
-        return rows.engine.run(self.move, centres, gate.noisy(*sums, part), min_count)["centres"]
+        return rows.engine.run(self.move, centres, gate.noisy(*sums, part), min_count)
 
     def as_model(self, centres: Array) -> dict[str, Array]:
         """Return the learner's own flat "parameters"."""
@@ -100,3 +120,14 @@ class NoisyLloyd:
 
 def _shifted(mean: Array, offsets: PublicArray) -> dict[str, Array]:
     return {"centres": mean + offsets}
+
+
+def _choose(candidates: dict[str, Array], distances: Array, one_over_people: PublicArray) -> dict[str, Array]:
+    """Return the next centre, and each candidate's squared distance from the nearest that is chosen."""
+    centres = checked_vectors(candidates["centres"])
+    distances = ops.within(distances, _FARTHEST)
+    fractions = ops.within(candidates["counts"] * one_over_people, 1024)
+    # A noisy count may be negative, and a chosen candidate must not come before it.
+    weights = fractions - ops.negative(fractions) * fractions + 2.0**-10
+    centre = ops.smallest(-(weights * distances).mT) @ centres
+    return {"centre": centre, "distances": ops.minimum(distances, squared_length(centres - centre))}

@@ -18,8 +18,8 @@ from .descent import NoisyDescent
 from .lloyd import NoisyLloyd
 from .rows import PrivateRows, Row, Sums
 
-MAX_NOISE = 0.1
-"""A figure from 0 to 1 is left out if the noise gives it a larger standard error."""
+MAX_NOISE = 0.05
+"""A figure is left out if the noise gives it a larger standard error than this part of its range."""
 
 _LOG_ODDS_EDGES = np.linspace(-6, 6, 25)
 MAX_SQUARE = 9.0
@@ -27,6 +27,7 @@ MAX_SQUARE = 9.0
 _MAX_SQUARED_DISTANCE = 4.0
 _COUNT_INPUT = 0.25
 _REPLICAS = 200
+_LIMITS = {"r2": (-math.inf, 1), "rmse": (0, math.inf), "loss": (0, math.inf)}
 
 
 class Score(ABC):
@@ -48,6 +49,10 @@ class Score(ABC):
     def figures(self, sums: np.ndarray, units: Units) -> dict[str, float]:
         """Return the metrics. One that the sums do not determine is left out."""
 
+    def extent(self, name: str, units: Units) -> float:
+        """Return how far apart a metric is for the best model and for the worst."""
+        return 1.0
+
     def add_up(self, rows: PrivateRows, parameters: Stored, work_per_row: int) -> Sums:
         """Return the exact sums over all rows. `work_per_row` is that of a step."""
         work = work_per_row + self.size // 2
@@ -61,7 +66,7 @@ class _OfDescent(Score, ABC):
     def outputs(self, rows: Array, parameters: Array) -> tuple[Row, Array]:
         layers = self.descent.checked_layers(parameters)
         row = self.descent.layout.split(rows)
-        return row, self.descent.forward(layers, row.x, row.squared_length).sums
+        return row, self.descent.forward(layers, row.x).sums
 
 
 class Accuracy(_OfDescent):
@@ -143,6 +148,9 @@ class SquaredError(_OfDescent):
         squared_error, variance = MAX_SQUARE * sums[:2] / rows
         return regression_metrics(squared_error, variance, units.target.unit)
 
+    def extent(self, name: str, units: Units) -> float:
+        return units.target.unit if name == "rmse" and units.target else 1.0
+
 
 @dataclass(frozen=True)
 class Spread(Score):
@@ -166,6 +174,9 @@ class Spread(Score):
     def figures(self, sums: np.ndarray, units: Units) -> dict[str, float]:
         rows = sums[:-1].sum()
         return {"loss": _MAX_SQUARED_DISTANCE * sums[-1] / rows / self.lloyd.layout.scale**2} if rows > 0 else {}
+
+    def extent(self, name: str, units: Units) -> float:
+        return 1 / self.lloyd.layout.scale**2
 
     @staticmethod
     def fractions(sums: np.ndarray) -> tuple[float, ...]:
@@ -209,9 +220,7 @@ def read_scores(scores: Sequence[Score], released: Mapping[str, np.ndarray], uni
         replicas = [score.figures(each, units) for each in sums + noise]
         for name, value in score.figures(sums, units).items():
             error = float(np.std([each.get(name, math.nan) for each in replicas]))
-            has_units = name in ("rmse", "loss")
-            if error <= MAX_NOISE * (2 * value if has_units else 1):
-                lowest = -math.inf if name == "r2" else 0
-                metrics[name] = float(np.clip(value, lowest, math.inf if has_units else 1))
+            if error <= MAX_NOISE * score.extent(name, units):
+                metrics[name] = float(np.clip(value, *_LIMITS.get(name, (0, 1))))
                 metrics[f"{name}_error"] = error
     return metrics
