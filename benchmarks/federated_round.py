@@ -51,7 +51,7 @@ shifter_1, shifter_2, shifter_3, shifter_4 = (partial(Shifter, number) for numbe
 
 def our_round(client: Client, rounds: int) -> float:
     """Return the seconds of warifu's median round."""
-    job = client.federate("shift", strategy="fedavg", fraction=1, merges=rounds + 1)
+    job = client.federate("shift", strategy="fedavg", fraction=1, exact=True, merges=rounds + 1)
     job.result()
     merged_at = [version.at for version in job.versions().versions if version.number > 0]
     return statistics.median(np.diff(merged_at))
@@ -59,7 +59,7 @@ def our_round(client: Client, rounds: int) -> float:
 
 def check_mean(client: Client, folder: Path, flower: Path | None) -> None:
     """Print how far one secure merge is from the plain weighted mean, and from Flower's."""
-    ours = client.federate("shift", strategy="fedavg", fraction=1, merges=1).result().arrays["weights"]
+    ours = client.federate("shift", strategy="fedavg", fraction=1, exact=True, merges=1).result().arrays["weights"]
     trainers = [Shifter(number) for number in range(1, GATEWAYS + 1)]
     models = [trainer.shift for trainer in trainers]
     rows = [trainer.rows for trainer in trainers]
@@ -101,7 +101,7 @@ def main() -> None:
         init_cluster(folder, servers.rabbit_url, 3, GATEWAYS, redis=servers.redis_url)
         for number in range(1, GATEWAYS + 1):
             factory = f"federated_round:shifter_{number}"
-            offer(folder / f"gateway-{number}", "shift", client=factory, directory=str(HERE))
+            offer(folder / f"gateway-{number}", "shift", client=factory, directory=str(HERE), allow_exact=True)
         parties = stack.enter_context(serving_all(folder))
         client = stack.enter_context(connect(folder / "admin"))
 

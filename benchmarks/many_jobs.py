@@ -60,7 +60,7 @@ def main() -> None:
         client = stack.enter_context(connect(cluster / "admin"))
         for number in range(1, JOBS + 1):
             if number % FEDERATED_EVERY == 0:
-                client.federate("task", merges=2).result()
+                client.federate("task", merges=2, exact=True).result()
             else:
                 client.train(dataset("iris"), "target", steps=5, hidden=2 + number % 3).result()
             if number in REPORT_AFTER:

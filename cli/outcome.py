@@ -131,11 +131,9 @@ def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as
 
 def _plot_history(job: FederatedJob, metrics: dict[str, float], plot: Path) -> None:
     name = next((name for name in _FEDERATED_SCORES if name in metrics), None)
-    if job.privacy:
-        say(f"{plot} was not drawn, because a private job scores only its last version.")
-        return
     if name is None:
-        say(f"{plot} was not drawn, because fewer than three gateways score the model.")
+        reason = "the noise hides the model's score" if job.privacy else "fewer than three gateways score the model"
+        say(f"{plot} was not drawn, because {reason}.")
         return
     by_version = {version: scores[name] for version, scores in sorted(job.history.items()) if name in scores}
     curve = (list(by_version), list(by_version.values()))

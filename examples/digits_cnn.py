@@ -1,10 +1,10 @@
 """A small convolutional network, for gateways that each hold part of scikit-learn's handwritten digits.
 
     cd examples
-    warifu offer ../cluster/gateway-1 digits --client digits_cnn:first
-    warifu offer ../cluster/gateway-2 digits --client digits_cnn:second
-    warifu offer ../cluster/gateway-3 digits --client digits_cnn:third
-    warifu --profile ../cluster/admin federate digits --merges 10 --out cnn.safetensors
+    warifu offer ../cluster/gateway-1 digits --client digits_cnn:first --allow-exact
+    warifu offer ../cluster/gateway-2 digits --client digits_cnn:second --allow-exact
+    warifu offer ../cluster/gateway-3 digits --client digits_cnn:third --allow-exact
+    warifu --profile ../cluster/admin federate digits --exact --merges 10 --out cnn.safetensors
 
 Then `network().load_state_dict(safetensors.torch.load_file("cnn.safetensors"))`.
 """

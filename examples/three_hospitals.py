@@ -65,17 +65,24 @@ def main() -> None:
             hospital.data.add(write_table(folder / f"{name}.csv", rows), f"{name}/patients", secret=True)
             hospital.data.share(f"{name}/patients", researcher_name)
 
-        # The researcher submits a job, which runs once every hospital has read and approved it.
+        # The researcher submits two jobs. The first is differentially private, as any is by default.
         test = write_table(folder / "held-out.csv", held_out)
-        pooled = researcher.train([f"warifu://{name}/patients" for name in hospitals], target="diagnosis", test=test)
+        tables = [f"warifu://{name}/patients" for name in hospitals]
+        private = researcher.train(tables, target="diagnosis", test=test, purpose="A screening model")
+        pooled = researcher.train(tables, target="diagnosis", test=test, purpose="A check on it", exact=True)
+
+        # Each runs once every hospital has read and approved it. An exact result needs a yes of its own.
         for name, hospital in hospitals.items():
-            (request,) = [entry for entry in hospital.inbox.list() if entry.kind == "consent"]
-            outcome = hospital.inbox.approve(request.id)
-            print(f"{name} reads: {request.text}\n  {outcome}")
+            for entry in hospital.inbox.list():
+                if entry.kind == "consent":
+                    request = hospital.inbox.request(entry.id)
+                    print(f"{name} reads: {entry.text} The result is {request.facts()['privacy']}")
+                    print(f"  {hospital.inbox.approve(entry.id, exact=request.is_exact)}")
 
         # For comparison, the same training by someone who may see all the rows.
         all_rows = write_table(folder / "all.csv", patients)
         concatenated = researcher.train(all_rows, target="diagnosis", test=test, protocol="plain")
+        print(f"Private, with {private.privacy}: {private.result().metrics['test_accuracy']:.1%}")
         print(f"Pooled in shares: {pooled.result().metrics['test_accuracy']:.1%}")
         print(f"Concatenated in the clear: {concatenated.result().metrics['test_accuracy']:.1%}")
 

@@ -24,14 +24,14 @@ from warifu.client import connect
 
 with connect("rita") as rita, connect("north") as north, connect("east") as east:
     jobs = [
-        rita.submit("mean", sys.argv[1:], column="width"),
-        rita.train(sys.argv[1:], "target", learner="centroids", shrink=0.25),
+        rita.submit("mean", sys.argv[1:], column="width", exact=True),
+        rita.train(sys.argv[1:], "target", learner="centroids", shrink=0.25, exact=True),
     ]
     facts = [north.inbox.request(entry.id).facts() for entry in north.inbox.list() if entry.kind == "consent"]
     for owner in (north, east):
         for entry in owner.inbox.list():
             if entry.kind == "consent":
-                owner.inbox.approve(entry.id)
+                owner.inbox.approve(entry.id, exact=True)
     figures, model = (job.result(60) for job in jobs)
 print(json.dumps({"facts": facts, "mean": figures.to_pandas()["mean"][0], "centroids": model.explain().table}))
 """
@@ -77,12 +77,12 @@ def extended(servers, tmp_path_factory):
 
 def through_consent(warifu, *command):
     """Submit a job as the researcher and approve it as each owner. Return what an owner read, and the result."""
-    job = warifu("rita", *command, "--detach").strip()
+    job = warifu("rita", *command, "--exact", "--detach").strip()
     assert json.loads(warifu("rita", "job", "show", job, "--json"))["state"] == "awaiting-consent"
     request = warifu("north", "inbox")
     for owner in ("north", "east"):
         (entry,) = [each for each in json.loads(warifu(owner, "inbox", "--json")) if each["kind"] == "consent"]
-        warifu(owner, "approve", entry["id"])
+        warifu(owner, "approve", entry["id"], "--exact")
     return request, json.loads(warifu("rita", "job", "wait", job, "--json"))
 
 
@@ -122,7 +122,8 @@ def test_both_through_the_python_api(extended):
 def test_grant_for_training_does_not_cover_a_new_kind_of_job(extended):
     warifu = extended.warifu
     grant = json.loads(warifu("north", "grant", "add", "north/iris", "--to", "rita", "--json"))["id"]
-    job = warifu("rita", "mean", TABLES[0], "--column", "a", "--detach").strip()
+    assert "needs --exact" in warifu("rita", "mean", TABLES[0], "--column", "a", status=2)
+    job = warifu("rita", "mean", TABLES[0], "--column", "a", "--exact", "--detach").strip()
     assert json.loads(warifu("rita", "job", "show", job, "--json"))["state"] == "awaiting-consent"
     warifu("rita", "job", "cancel", job)
     warifu("north", "grant", "revoke", grant)

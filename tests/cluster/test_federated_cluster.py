@@ -24,7 +24,7 @@ def ten_gateways(servers, tmp_path_factory):
     for place, name in enumerate(GATEWAYS):
         table = folder / f"{name}.csv"
         digits[place::10].to_csv(table, index=False)
-        offer(folder / name, "digits", data=str(table), target="target", plain_updates=True)
+        offer(folder / name, "digits", data=str(table), target="target", plain_updates=True, allow_exact=True)
     return folder
 
 
@@ -40,7 +40,7 @@ def processes(ten_gateways):
 @pytest.mark.parametrize(("strategy", "merges"), [("infemo", 15), ("fedavg", 12), ("co-op", 40)])
 def test_ten_gateways_train(warifu, ten_gateways, tmp_path, strategy, merges):
     as_admin = ["--profile", ten_gateways / "admin"]
-    options = ["--strategy", strategy, "--merges", merges, "--out", "model", "--plot", "plot.png", "--json"]
+    options = ["--exact", "--strategy", strategy, "--merges", merges, "--out", "model", "--plot", "plot.png", "--json"]
     result = json.loads(warifu(*as_admin, "federate", "digits", *options).stdout)
     assert result["metrics"]["held_out_rows"] == 357
     assert result["history"][0]["held_out_accuracy"] < 0.9 < result["metrics"]["held_out_accuracy"]
@@ -57,7 +57,7 @@ def test_ten_gateways_train(warifu, ten_gateways, tmp_path, strategy, merges):
 @pytest.mark.slow
 def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten_gateways, processes):
     with connect(ten_gateways / "admin") as client:
-        job = client.federate("digits", merges=10**5)
+        job = client.federate("digits", merges=10**5, exact=True)
 
         def wait_for_more_merges():
             step = job.status().step
@@ -82,8 +82,12 @@ def test_convolutional_example(warifu, profile, repository, tmp_path, monkeypatc
     examples = repository / "examples"
     for number, factory in enumerate(["first", "second", "third"], 1):
         gateway = profile.parent / f"gateway-{number}"
-        run_command(["offer", gateway, "cnn", "--client", f"digits_cnn:{factory}"], examples).check_returncode()
-    result = json.loads(warifu("--profile", profile, "federate", "cnn", "--merges", 4, "--out", "cnn", "--json").stdout)
+        run_command(
+            ["offer", gateway, "cnn", "--client", f"digits_cnn:{factory}", "--allow-exact"], examples
+        ).check_returncode()
+    result = json.loads(
+        warifu("--profile", profile, "federate", "cnn", "--exact", "--merges", 4, "--out", "cnn", "--json").stdout
+    )
     assert result["metrics"]["held_out_accuracy"] > 0.9
 
     def layout(state):
@@ -108,7 +112,9 @@ def test_table_on_offer_trains_once_three_gateways_have_it(warifu, profile, iris
     for gateway in gateways[1:]:
         offer(gateway, "iris", data=str(iris_csv), target="target")
     result = json.loads(warifu("--profile", profile, "federate", "iris", "--merges", 3, "--json").stdout)
-    assert result["rows"] == 3 * 120
+    assert (result["rows"], result["privacy"]["epsilon"]) == (3 * 120, 3)
+    (job,) = json.loads(warifu("offer", gateways[0], "iris", "--history", "--json").stdout)
+    assert (job["job"], job["epsilon"]) == (result["job"], 3)
     warifu("offer", gateways[0], "iris", "--withdraw")
     assert "at least 3" in warifu("--profile", profile, "federate", "iris", status=2).stderr
 

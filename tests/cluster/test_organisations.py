@@ -176,7 +176,7 @@ def test_gateways_come_and_go_while_the_cluster_runs(cluster):
         stack.enter_context(serving(folder / "gateway-3"))
         wait_for_cluster(folder / "ann")
         offer_small_movers(folder, users=("ann",))
-        assert ann.federate("task", merges=2).result(60).arrays["count"] == 2**60 + 2000
+        assert ann.federate("task", merges=2, exact=True).result(60).arrays["count"] == 2**60 + 2000
 
         removed = ann.connection.rpc.gateway
         run(folder, "--profile", "admin", "gateway", "remove", removed)

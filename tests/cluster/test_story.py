@@ -19,7 +19,9 @@ def test_three_hospitals_example(profile, repository):
     command = [sys.executable, repository / "examples" / "three_hospitals.py"]
     environment = os.environ | {"WARIFU_PROFILE": str(profile)}
     output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
-    pooled, concatenated = map(float, re.findall(r"([\d.]+)%", output))
+    private, pooled, concatenated = map(float, re.findall(r"([\d.]+)%", output))
+    assert "ε = 3" in output
+    assert private > 85
     assert pooled > 95
     assert abs(pooled - concatenated) <= 1
 
@@ -57,11 +59,12 @@ def enrol(warifu, admin):
 
 def add_items(ann):
     assert "only as shares" in ann("data", "add", "iris.csv", "--as", "ann/iris", "--secret").stderr
-    added = ann("data", "add", "iris.csv", "--as", "ann/copy.csv").stderr
+    assert "Nothing was sent" in ann("data", "add", "iris.csv", "--as", "ann/copy.csv", status=2).stderr
+    added = ann("data", "add", "iris.csv", "--as", "ann/copy.csv", "--readable").stderr
     assert "coordinator can read it" in added
     assert "same content is in ann/iris" in added
-    assert "--replace" in ann("data", "add", "iris.csv", "--as", "ann/copy.csv", status=2).stderr
-    ann("data", "add", "iris.csv", "--as", "../x", status=2)
+    assert "--replace" in ann("data", "add", "iris.csv", "--as", "ann/copy.csv", "--readable", status=2).stderr
+    ann("data", "add", "iris.csv", "--as", "../x", "--readable", status=2)
     ann("data", "get", "ann/" + "x" * 2000, status=2)
 
 
@@ -77,23 +80,32 @@ def open_items_to_rex(ann, rex):
 
 def train_with_consent_and_under_a_grant(ann, rex):
     train = ["train", "warifu://ann/iris", "--target", TARGET, "--steps", 40]
-    job = value(rex, *train, "--detach")["job"]
+    job = value(rex, *train, "--exact", "--purpose", "A thesis", "--detach")["job"]
     assert value(rex, "job", "show", job)["state"] == "awaiting-consent"
     prompt = ann("inbox").stdout
-    assert "can rebuild rows" in " ".join(prompt.split())
+    assert "can work out rows" in " ".join(prompt.split())
+    assert "A thesis" in prompt
     assert "to predict kind\\x1b[2J from" in prompt
-    ann("approve", value(ann, "inbox")[0]["id"])
-    assert value(rex, "job", "wait", job, "--plot", "loss.png")["metrics"]["train_accuracy"] > 0.9
+    entry = value(ann, "inbox")[0]["id"][:6]
+    assert "--exact" in ann("approve", entry, status=2).stderr
+    ann("approve", entry, "--exact")
+    assert value(rex, "job", "wait", job[:6], "--plot", "loss.png")["metrics"]["train_accuracy"] > 0.9
 
     grant = ann("grant", "add", "ann/iris", "--to", "rex", "--jobs", 1, "--learner", "mlp").stdout.strip()
-    assert value(rex, *train)["steps"] == 40
+    assert value(rex, *train)["privacy"] == {"epsilon": 3, "delta": 1e-6}
+    assert value(ann, "data", "budget", "ann/iris", "--set", 10) == {"total": 10, "spent": 3}
+    history = value(ann, "data", "history", "ann/iris")
+    assert [(each["submitter"], each["exact"], each["epsilon"]) for each in history] == [
+        ("rex", True, None),
+        ("rex", False, 3),
+    ]
     assert re.search(rf"{grant} +ann/iris +ann +rex +1 +1 .* learners mlp", ann("grant", "list").stdout)
-    ann("grant", "revoke", grant)
+    ann("grant", "revoke", grant[:6])
 
 
 def use_a_space_and_delete(ann, rex):
     ann("space", "create", "lab", "--with", "rex")
     assert value(rex, "always", "accept-additions", "--space", "lab") == [{"step": "accept-additions", "space": "lab"}]
-    assert value(ann, "data", "add", "iris.csv", "--as", "lab/iris.csv")["waiting"] == []
+    assert value(ann, "data", "add", "iris.csv", "--as", "lab/iris.csv", "--readable")["waiting"] == []
     assert "--yes" in ann("data", "delete", "ann/iris", status=2).stderr
     assert value(ann, "data", "delete", "ann/iris", "--yes")["duplicates"] == ["ann/copy.csv", "lab/iris.csv"]

@@ -20,14 +20,14 @@ with connect(os.environ["WARIFU_PROFILE"]) as client:
     assert pathlib.Path("again").read_bytes() == content
     client.data.delete("admin/notes")
     assert client.data.list() == ()
-    print(client.federate("wine", merges=20).result().metrics["held_out_accuracy"])
+    print(client.federate("wine", merges=20, exact=True).result().metrics["held_out_accuracy"])
 """
 OFFER_A_THIRD_OF_WINE = """
 import subprocess, sys, numpy, sklearn.datasets
 x, y = sklearn.datasets.load_wine(return_X_y=True)
 header = ",".join([*(f"x{n}" for n in range(13)), "y"])
 numpy.savetxt("/party/wine.csv", numpy.c_[x, y][int(sys.argv[1]) :: 3], "%g", ",", header=header, comments="")
-subprocess.run("warifu offer /party wine --data /party/wine.csv --target y".split(), check=True)
+subprocess.run("warifu offer /party wine --data /party/wine.csv --target y --allow-exact".split(), check=True)
 """
 
 

@@ -76,7 +76,7 @@ def test_python_gets_labels_of_its_own_type(labels):
 
 
 def test_unknown_category_missing_cell_and_absurd_number_get_an_answer_and_a_warning():
-    model = plain_model({"x": [1, 2, 3, 4], "ward": list("aabb"), "target": list("ppqq")})
+    model = plain_model({"x": [1, 2, 3, 4] * 3, "ward": list("aabb") * 3, "target": list("ppqq") * 3})
     with pytest.warns(UserWarning, match="row 2") as caught:
         probabilities = model.predict_proba({"x": [1e308, None], "ward": ["A", "c"]}, extrapolate=True)
     assert len(caught) == 2

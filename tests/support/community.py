@@ -135,11 +135,18 @@ def entries(user, kind):
     return [entry for entry in user.inbox.list() if entry.kind == kind]
 
 
-def approve_all(*users, kind="consent"):
+def approve_all(*users, kind="consent", exact=False):
     """Have these users approve every question of one kind."""
     for user in users:
         for entry in entries(user, kind):
-            user.inbox.approve(entry.id)
+            user.inbox.approve(entry.id, exact=exact)
+
+
+def train_exactly(submitter, owners, *arguments, **options):
+    """Submit a job for an exact result, have these owners approve it, and return it."""
+    job = submitter.train(*arguments, exact=True, **options)
+    approve_all(*owners, exact=True)
+    return job
 
 
 def logged_refusal(user, text, witness=None):

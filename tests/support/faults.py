@@ -84,7 +84,7 @@ class Chaos:
             if done == strike_at_piece:
                 strikes.append(self._background.submit(self._strike, victim, chance))
 
-        self.client.data.add(sent, path, secret=secret, on_transfer=on_transfer)
+        self.client.data.add(sent, path, secret=secret, readable=not secret, on_transfer=on_transfer)
         strikes[0].result()
         received = self.folder / "down.csv"
         self.client.data.get(path, received)
@@ -120,7 +120,7 @@ class Chaos:
 
     def federated_job(self, victim, chance):
         """Assert that a federated job never goes back, and merges each version once, although a victim is struck."""
-        job = self.client.federate("task", merges=MERGES)
+        job = self.client.federate("task", merges=MERGES, exact=True)
         strike_at_version = chance.randint(0, MERGES // 2)
         wait_until(lambda: job.status().step >= strike_at_version, 90)
         version_seen = job.status().step

@@ -15,4 +15,11 @@ def offer_small_movers(cluster, **fields):
     """Have gateways 1 to 3 each offer a small `trainers.Mover` of their number, as the task "task"."""
     for number in (1, 2, 3):
         client = f"trainers:small{number}"
-        offer(cluster / f"gateway-{number}", "task", client=client, directory=str(Path(__file__).parent), **fields)
+        offer(
+            cluster / f"gateway-{number}",
+            "task",
+            client=client,
+            directory=str(Path(__file__).parent),
+            allow_exact=True,
+            **fields,
+        )

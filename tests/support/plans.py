@@ -1,6 +1,7 @@
 """Learners with exact settings, for tests that have a table's size but no table."""
 
 from warifu.learning.columns import TableShape
+from warifu.learning.programs.registry import program_of
 from warifu.learning.programs.train import Train
 from warifu.schemas.jobs import ReleasePolicy
 
@@ -12,5 +13,5 @@ def planned(task, rows, features, outputs, **options):
 
 def with_settings(job, **changes):
     """Return a training job with some of its learner's settings changed, as an altered client could."""
-    learner = Train.unpack(job.spec.content).learner
-    return job.replace(spec=Train(learner=learner.replace(**changes)).spec())
+    program = program_of(job.spec)
+    return job.replace(spec=program.replace(learner=program.learner.replace(**changes)).spec())

@@ -145,7 +145,7 @@ def test_columns_are_renamed_left_out_or_missed(book):
 
     def notes(*more, ignore=(), **properties):
         reading = Reading(codebook=book(*fields, *more, primaryKey="id", **properties))
-        return encode_table(table, "y", ignore=ignore, reading=reading).summary.columns
+        return encode_table(table, "y", ignore=ignore, reading=reading, allow_rare=["ward"]).summary.columns
 
     assert notes()["ward"].startswith("2 categories")
     assert notes()["glucose"] == "number"

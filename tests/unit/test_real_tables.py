@@ -361,7 +361,7 @@ def test_percent_sign_is_remembered(save):
     assert with_sign.read({"age": [0.25]}, Reading())[1].read("age").tolist() == [0.25]
 
 
-def test_offer_gives_a_job_nothing_that_its_card_withholds(save):
+def test_offer_gives_a_job_its_numbers_whole_and_no_category_that_its_card_withholds(save):
     frame = BASE.assign(sex=["unique", *BASE.sex[1:]], implant=[7.5] + [0] * (ROWS - 1))
     offered = LocalTable(save(frame), Choices("outcome"))
     guesses = (
@@ -370,6 +370,7 @@ def test_offer_gives_a_job_nothing_that_its_card_withholds(save):
         Number.fit("implant", np.array([-1.0, 1.0])),
     )
     encoding = read(BASE).encoding.replace(inputs=guesses, missing=("ill",))
-    matrix = offered.encoded(encoding)
+    matrix, _ = offered.encoded(encoding, offered.carded(None).card)
     assert len(matrix) == ROWS
-    assert not matrix[:, :3].any()
+    assert not matrix[:, :2].any()
+    assert matrix[:, 2].tolist() == frame.implant.tolist()

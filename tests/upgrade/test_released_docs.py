@@ -238,7 +238,7 @@ def test_users_data_and_pooling(docs, cluster):
     with cluster.in_background(train) as training:
         for owner in ("north", "east"):
             entry = wait_until(partial(consent_request, cluster, owner), 120, "the request for consent")
-            assert entry in cluster.run(filled(inbox, {"north": owner}))
+            assert entry[:16] in cluster.run(filled(inbox, {"north": owner}))
             cluster.run(filled(approve, {"north": owner, "ID": entry}))
         assert training.wait(300) == 0
 

@@ -70,7 +70,9 @@ def without_class_probabilities(predictions):
 def without_added_keys(result):
     """Return the JSON of a job's result without the keys that were added after the release."""
     as_released = {
-        key: value for key, value in json.loads(result).items() if key not in ("positive", "warnings", "notes")
+        key: value
+        for key, value in json.loads(result).items()
+        if key not in ("positive", "warnings", "notes", "privacy")
     }
     return json.dumps(as_released, indent=2) + "\n"
 
@@ -127,7 +129,7 @@ def test_secret_table_stays_closed_to_its_reader(terminal):
 
 
 def test_standing_approval_still_accepts_an_addition(terminal):
-    assert terminal.value("north", "data add new.csv --as lab/new.csv")["waiting"] == []
+    assert terminal.value("north", "data add new.csv --as lab/new.csv --readable")["waiting"] == []
 
 
 def test_waiting_addition_can_be_approved(terminal, tmp_path):
@@ -172,6 +174,7 @@ def test_revoked_grant_covers_nothing_but_its_table_trains_with_consent(terminal
     result = terminal.value("rita", f"job wait {job}")
     assert result["rows"] == 47
     assert result["rows_without_target"] == 3
+    assert terminal.value("east", "data budget east/patients") == {"total": 8, "spent": 3}
 
 
 def test_secret_table_trains_as_its_file_does(terminal):
@@ -212,11 +215,15 @@ def test_kept_model_can_be_forgotten(terminal, recorded):
 
 def test_offered_tables_still_train(terminal, recorded):
     released = json.loads(recorded["cluster_answers"]["result-of-co-op"]["output"])
-    assert terminal.value("rita", "federate diagnosis --merges 3 --strategy co-op")["rows"] == released["rows"]
+    result = terminal.value("rita", "federate diagnosis --merges 3 --strategy co-op")
+    assert (result["rows"], result["privacy"]["epsilon"]) == (released["rows"], 3)
 
 
 def test_offered_classes_still_train_for_their_user_only(terminal, tmp_path):
-    terminal.run("rita", f"federate own-class --merges 2 --out {tmp_path / 'model'}")
+    assert "--allow-exact" in terminal.run("rita", "federate own-class --exact", status=3).stderr
+    for file in terminal.cluster.glob("gateway-*/offers/own-class.json"):  # as if its operator had offered it again
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"allow_exact": True}))
+    terminal.run("rita", f"federate own-class --exact --merges 2 --out {tmp_path / 'model'}")
     assert load_file(tmp_path / "model")["count"] == 2**60 + 2000
     assert "No gateway offers" in terminal.run("uma", "federate own-class", status=2).stderr
 

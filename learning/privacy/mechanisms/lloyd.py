@@ -27,7 +27,8 @@ _FIRST_DISTANCE = 0.1
 _MIN_COUNT_DEVIATIONS = 4
 _MAX_CANDIDATES = 64
 _FARTHEST = 16.0
-_COUNT_UNIT = 1024.0
+_MIN_FRACTION = 2.0**-12
+_MAX_FRACTION = 4.0
 
 
 @dataclass(frozen=True)
@@ -66,43 +67,42 @@ class NoisyLloyd:
         counts = row.weighted(nearest).sum(0)[:, None] * np.array(COUNT_INPUT)
         return ops.concatenate([sums, counts]).reshape(-1)
 
-    def move(self, centres: Array, noisy: Array, min_count: PublicArray) -> dict[str, Array]:
+    def move(self, centres: Array, noisy: Array, to_fraction: PublicArray, floor: PublicArray) -> dict[str, Array]:
         """Return the next centres. A count that could be all noise is raised, so that its centre hardly moves."""
-        by_cluster = noisy.reshape(centres.shape[0], -1)
-        counts = by_cluster[:, -1:] * np.array(1 / COUNT_INPUT)
-        shortfall = counts - min_count
-        raised = (counts - ops.negative(shortfall) * shortfall) * np.array(1 / _COUNT_UNIT)
-        inverse = ops.reciprocal(ops.within(raised, 2**14), 2**-8, 2**14)
-        moves = ops.within(by_cluster[:, :-1] * np.array(1 / _COUNT_UNIT), 2**16) * inverse
-        return {"centres": centres + moves, "counts": counts}
+        by_cluster = ops.within(noisy.reshape(centres.shape[0], -1) * to_fraction, 4 * _MAX_FRACTION)
+        fractions = by_cluster[:, -1:] * round(1 / COUNT_INPUT)
+        shortfall = fractions - floor
+        raised = fractions - ops.negative(shortfall) * shortfall
+        inverse = ops.reciprocal(raised, _MIN_FRACTION / 2, _MAX_FRACTION)
+        return {"centres": centres + by_cluster[:, :-1] * inverse, "fractions": fractions}
 
     def train(self, rows: PrivateRows, gate: Gate, people: int, part: Fraction) -> Stored:
         """Return the scaled centres. The steps spend `part` of the job's rho."""
         engine = rows.engine
         learner = self.learner
         step_part = part / (learner.steps + 1)
-        state = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), step_part)
+        state = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), people, step_part)
         directions = np.random.RandomState(learner.seed).normal(size=(self.candidates, learner.features))
         offsets = _FIRST_DISTANCE * directions / np.sqrt(np.square(directions).sum(1, keepdims=True) + LAST_PLACE)
         centres = engine.run(_shifted, state["centres"], offsets)["centres"]
         for number in range(learner.steps):
-            state = self._step(rows, gate, centres, step_part)
+            state = self._step(rows, gate, centres, people, step_part)
             is_halfway = number == (learner.steps - 1) // 2
-            centres = self._spread_out(engine, state, people) if is_halfway else state["centres"]
+            centres = self._spread_out(engine, state) if is_halfway else state["centres"]
             gate.progress(number + 1, {})
         return centres
 
-    def _spread_out(self, engine: Engine, candidates: Values, people: int) -> Stored:
+    def _spread_out(self, engine: Engine, candidates: Values) -> Stored:
         """Choose centres one by one, each time that with the most rows times squared distance from those chosen."""
         distances = engine.constant(np.full((self.candidates, 1), _FARTHEST))
         chosen = []
         for _ in range(self.learner.clusters):
-            choice = engine.run(_choose, candidates, distances, 1 / people)
+            choice = engine.run(_choose, candidates, distances)
             distances = choice["distances"]
             chosen.append(choice["centre"])
         return engine.join(chosen, axis=0)
 
-    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, part: Fraction) -> Values:
+    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, people: int, part: Fraction) -> Values:
         clusters, features = centres.shape
         reach = math.hypot(self.clip, COUNT_INPUT)
         sums = rows.add_up(
@@ -111,7 +111,10 @@ class NoisyLloyd:
         # With this count, the noise moves a centre by less than the limit.
         deviation = gate.deviation(sums.sensitivity, part)
         min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(features) / self.clip))
-        return rows.engine.run(self.move, centres, gate.noisy(*sums, part), min_count)
+        # Counts are taken as fractions of this, which no noise brings far above 1.
+        whole = max(people, 8 * min_count)
+        noisy = gate.noisy(*sums, part)
+        return rows.engine.run(self.move, centres, noisy, 1 / whole, max(min_count / whole, _MIN_FRACTION))
 
     def as_model(self, centres: Array) -> dict[str, Array]:
         """Return the learner's own flat "parameters"."""
@@ -122,11 +125,11 @@ def _shifted(mean: Array, offsets: PublicArray) -> dict[str, Array]:
     return {"centres": mean + offsets}
 
 
-def _choose(candidates: dict[str, Array], distances: Array, one_over_people: PublicArray) -> dict[str, Array]:
+def _choose(candidates: dict[str, Array], distances: Array) -> dict[str, Array]:
     """Return the next centre, and each candidate's squared distance from the nearest that is chosen."""
     centres = checked_vectors(candidates["centres"])
     distances = ops.within(distances, _FARTHEST)
-    fractions = ops.within(candidates["counts"] * one_over_people, 1024)
+    fractions = ops.within(candidates["fractions"], _MAX_FRACTION)
     # A noisy count may be negative, and a chosen candidate must not come before it.
     weights = fractions - ops.negative(fractions) * fractions + 2.0**-10
     centre = ops.smallest(-(weights * distances).mT) @ centres

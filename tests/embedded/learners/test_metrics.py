@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from community import train_exactly
 from samples import dataset
 from sklearn import metrics as reference
 from sklearn.utils.class_weight import compute_class_weight
@@ -139,10 +140,8 @@ def test_others_tables_give_the_figures_but_none_that_rests_on_a_few_rows(commun
     owner, rex = community.user(), community.user("researcher")
 
     def job_on(*frames, **settings):
-        tables = [community.table(owner, frame) for frame in frames]
-        for table in tables:
-            owner.grants.add(table, rex.name)
-        return rex.train(tables, "event", **settings)
+        tables = [community.table(owner, frame, rex) for frame in frames]
+        return train_exactly(rex, [owner], tables, "event", **settings)
 
     sites = [patients(300, -1), patients(200, 0, seed=1)]
     model = job_on(*sites, **QUICK).result()

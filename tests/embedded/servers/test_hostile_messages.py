@@ -87,8 +87,11 @@ def do_a_days_work(world):
     ann.data.add(community.file(b"x"), "ann/x")
     community.read(ann, "ann/x")
     for number in (1, 2, 3):
-        community.offer(number, "task", client=f"trainers:small{number}")
-    community.admin.federate("task", merges=1).result()
+        community.offer(number, "task", client=f"trainers:small{number}", allow_exact=True)
+        community.offer(number, "iris", data=str(community.file(IRIS)), target="target")
+    community.admin.federate("task", merges=1, exact=True).result()
+    community.admin.federate("iris", merges=1).result()
+    ann.data.budget(world.table, total=9)
     for name, service in community.services.items():
         by_tag = {message.tag: message for message in readable_messages(service.keyring_for, community.bus)}
         by_tag.pop(SignOut.tag, None)

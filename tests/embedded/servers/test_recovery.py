@@ -181,9 +181,9 @@ def test_jobs_left_unfinished_by_an_older_version_fail_and_ask_to_be_submitted_a
     finished = rex.train(IRIS, "target", **QUICK)
     finished.result()
     for number in (1, 2, 3):
-        community.offer(number, "task", client=f"trainers:small{number}", users=("rex",))
+        community.offer(number, "task", client=f"trainers:small{number}", users=("rex",), allow_exact=True)
     unfinished = [
-        rex.federate("task", merges=10**5),
+        rex.federate("task", merges=10**5, exact=True),
         rex.train(community.table(ann, IRIS, rex), "target", **QUICK),
         *(rex.train(IRIS, "target", **ENDLESS) for _ in range(3)),
     ]

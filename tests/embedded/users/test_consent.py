@@ -67,11 +67,11 @@ def test_job_waits_for_every_owner_and_one_can_decline(community, ann, rex, tabl
     first, second = entries(bob, "consent")
     facts = bob.inbox.request(first.id).facts()
     bobs_path = tables[1].removeprefix("warifu://")
-    assert facts[bobs_path].startswith("150 rows, to predict diagnosis_column from sepal length")
-    assert facts["pooled"] == "300 rows from 2 tables"
-    bob.inbox.reject(first.id)
+    assert facts[bobs_path].startswith("all 150 rows, to predict diagnosis_column from sepal length")
+    assert facts["pooled"] == f"300 rows, with {table.removeprefix('warifu://')} of ann (150 rows)"
+    bob.inbox.reject(first.id[:6], reason="No ethics vote.")
     bob.inbox.approve(second.id)
-    with pytest.raises(NotPermittedError, match="bob declined"):
+    with pytest.raises(NotPermittedError, match=r"bob declined: 'No ethics vote\.'"):
         declined.result()
     assert approved.result().report.rows == 300
     assert {"submit", "approve consent", "job done", "job failed"} <= {event.action for event in ann.log()}
@@ -85,7 +85,7 @@ def test_worker_refuses_a_job_without_consent_or_changed_after_it(community, ann
     other_job = signed_by(rex, with_settings(job, steps=1))
     mole = community.user("researcher", "mole")
     (entry,) = entries(ann, "consent")
-    (consent,) = ann.inbox.request(entry.id).consents(ann.connection)
+    (consent,) = ann.inbox.request(entry.id).consents(exact=False)
     terms = Consent.unpack(consent.content)
     deliver_orders(community.coordinator)
 
@@ -132,16 +132,17 @@ def as_learner(job, **options):
     [
         (without_limits, "must keep to the disclosure limits"),
         (partial(with_settings, batch_size=9), "`batch_size` must be at least 10"),
+        (partial(with_settings, steps=19), "`steps` must be at least 20"),
         (partial(with_settings, folds=16), "Each of the `folds`"),
         (partial(as_learner, learner="kmeans", clusters=31), "5 rows for each of the `clusters`"),
         (partial(as_learner, learner="fuzzy", rules=5), "must not start on single rows"),
     ],
 )
 def test_worker_enforces_the_disclosure_limits_even_with_consent(community, ann, rex, table, alter, rule):
-    job = JobRecord.unpack(rex.train(table, **QUICK).signed().content)
-    grant = signed_by(ann, ann.grants.add(table, "rex"))
-    with pytest.raises(NotPermittedError, match=f"{rule}.*other people's tables"):
-        prepare(community, signed_by(rex, alter(job)), grant)
+    job = signed_by(rex, alter(JobRecord.unpack(rex.train(table, **QUICK, exact=True).signed().content)))
+    consent = ann.grants.add(table, "rex").replace(scope=digest(job.content), exact=True)
+    with pytest.raises(NotPermittedError, match=f"{rule}.*other people's rows"):
+        prepare(community, job, signed_by(ann, consent))
 
 
 def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, ann, rex, table):
@@ -149,7 +150,7 @@ def test_small_tables_and_batches_are_refused_before_anyone_is_asked(community, 
     with pytest.raises(NotPermittedError, match="20 rows"):
         rex.train([table, small_table], **QUICK)
     with pytest.raises(NotPermittedError, match=r"batch.size"):
-        rex.train(table, **QUICK, batch_size=1)
+        rex.train(table, **QUICK, batch_size=1, exact=True)
     assert not entries(ann, "consent")
     assert ann.train(table, **QUICK, batch_size=1).result().report.losses
 
@@ -166,9 +167,10 @@ def test_grant_is_limited_by_user_settings_number_and_time(community, ann, rex, 
     ann.data.share(table, other.name)
     ann.grants.add(table, "rex", days=1e-12)
     ann.grants.add(table, "rex", jobs=2, learners=["mlp"], most_steps=30, least_batch_size=50)
-    assert not any([runs(other), runs(steps=31), runs(batch_size=49), runs(learner="linear", hidden=None)])
+    ann.grants.add(table, "rex", least_batch_size=151)
+    assert not any([runs(other), runs(steps=31), runs(exact=True), runs(learner="linear", hidden=None)])
     assert [runs(), runs(), runs()] == [True, True, False]
-    assert [grant.jobs_used for grant in rex.grants.list()] == [0, 2]
+    assert [grant.jobs_used for grant in rex.grants.list()] == [0, 2, 0]
     waiting = rex.jobs()[0]
     spent = signed_by(ann, ann.grants.list()[1].consent)
     with pytest.raises(NotPermittedError, match="no valid consent"):
@@ -181,7 +183,7 @@ def test_grant_is_limited_by_user_settings_number_and_time(community, ann, rex, 
 @pytest.mark.parametrize("how", ["revoke", "unshare"])
 def test_ending_a_grant_stops_its_job_at_the_workers(community, ann, rex, table, how):
     grant = ann.grants.add(table, "rex")
-    job = rex.train(table, **QUICK | {"steps": 10**6})
+    job = rex.train(table, **QUICK | {"steps": 1000, "hidden": 64})
     wait_until(lambda: job.status().step)
     signed = job.signed()
     if how == "revoke":
@@ -197,7 +199,7 @@ def test_ending_a_grant_stops_its_job_at_the_workers(community, ann, rex, table,
 
 def test_consent_is_for_one_version_of_a_table(community, ann, rex, table):
     ann.grants.add(table, "rex")
-    ann.data.add(community.file(IRIS[::2]), table, secret=True, replace=True)
+    ann.data.add(community.file(IRIS[::2]), table, secret=True, replace=True, new_card=True)
     job = rex.train(table, **QUICK)
     assert job.status().state == "awaiting-consent"
     assert job.status().rows == 75

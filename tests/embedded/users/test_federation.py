@@ -36,7 +36,7 @@ def four(tmp_path):
 def offer(community, *factories, **fields):
     """Have the first gateways offer "task", each with one of the trainers in trainers.py."""
     for number, factory in enumerate(factories, 1):
-        community.offer(number, "task", client=f"trainers:{factory}", **fields)
+        community.offer(number, "task", client=f"trainers:{factory}", **fields, allow_exact=True)
 
 
 def mean_move(*numbers, size=8):
@@ -74,7 +74,7 @@ def count_tagged_uses(community):
 def test_secure_fedavg_is_the_weighted_mean_and_keeps_shapes_and_types(four, caplog):
     caplog.set_level(logging.DEBUG, "warifu")
     offer(four, "large1", "large2", "large3", "large4")
-    job = four.admin.federate("task", strategy="fedavg", fraction=1, merges=2)
+    job = four.admin.federate("task", exact=True, strategy="fedavg", fraction=1, merges=2)
     model = job.result()
     assert np.abs(job.fetch(1).arrays["weights"] - mean_move(1, 2, 3, 4, size=trainers.SIZE)).max() < 1e-6
     assert layout(model.arrays) == layout(Mover(1, trainers.SIZE).parameters())
@@ -102,8 +102,8 @@ def test_tables_agree_on_columns_and_give_an_ordinary_model(four, tmp_path, name
     table = dataset(name).sort_values("target")
     for number, rows in enumerate(np.array_split(np.arange(len(table)), 3), 1):
         part = table.iloc[rows, np.roll(range(table.shape[1]), number)]
-        four.offer(number, "task", data=str(four.file(part)), target="target")
-    job = four.admin.federate("task", merges=30, **settings)
+        four.offer(number, "task", data=str(four.file(part)), target="target", allow_exact=True)
+    job = four.admin.federate("task", exact=True, merges=30, **settings)
     job.result().save(tmp_path / "model")
     predicted = Model.load(tmp_path / "model").predict(table)
     assert np.corrcoef(predicted, table.target)[0, 1] > (0.95 if name == "wine" else 0.6)
@@ -111,9 +111,9 @@ def test_tables_agree_on_columns_and_give_an_ordinary_model(four, tmp_path, name
     assert len(job.history) > 20
     with pytest.raises(InputError, match="Versions 11 to 30"):
         job.fetch(10)
-    four.offer(4, "task", data=str(four.file(table.iloc[:, 1:])), target="target")
+    four.offer(4, "task", data=str(four.file(table.iloc[:, 1:])), target="target", allow_exact=True)
     with pytest.raises(InputError, match=f"gateway-4 has no column '{table.columns[0]}'"):
-        four.admin.federate("task")
+        four.admin.federate("task", exact=True)
 
 
 def test_operator_decides_who_may_train_and_on_what_terms(four):
@@ -121,13 +121,13 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
     student = four.user("student")
     offer(four, "small1", "small2", "small3")
     with pytest.raises(InputError, match="No gateway offers task to rex"):
-        rex.federate("task")
+        rex.federate("task", exact=True)
     with pytest.raises(NotPermittedError, match="student"):
-        student.federate("task")
+        student.federate("task", exact=True)
     with pytest.raises(NotPermittedError, match=r"plain.updates"):
-        four.admin.federate("task", strategy="co-op")
+        four.admin.federate("task", exact=True, strategy="co-op")
     # A job that skips the client's own checks is refused by the gateways.
-    genuine = four.admin.federate("task", merges=1)
+    genuine = four.admin.federate("task", exact=True, merges=1)
     job = federation.Federation.unpack(genuine.signed().content)
     co_op = job.plan.replace(strategy="co-op", per_merge=1)
     for user, forged, reason in [
@@ -140,8 +140,8 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
     with pytest.raises(InputError, match="has no job"):
         rex.connection.ask(federation.GetModel(job=job.id, version=0, piece=0), federation.ModelPiece)
     offer(four, "small1", "small2", "small3", users=("rex",), plain_updates=True)
-    assert rex.federate("task", strategy="co-op", merges=5).result(60).arrays["count"] > 2**60
-    endless = rex.federate("task", merges=10**5)
+    assert rex.federate("task", exact=True, strategy="co-op", merges=5).result(60).arrays["count"] > 2**60
+    endless = rex.federate("task", exact=True, merges=10**5)
     wait_until(lambda: endless.status().step)
     Offers(four.services["gateway-2"].folder).withdraw("task")
     with pytest.raises(WarifuError, match="gateway-2: The task task is not offered"):
@@ -150,7 +150,7 @@ def test_operator_decides_who_may_train_and_on_what_terms(four):
 
 def test_score_that_fewer_than_three_gateways_have_is_not_opened(four):
     offer(four, "small1", "small2", "unscored")
-    job = four.admin.federate("task", merges=1)
+    job = four.admin.federate("task", exact=True, merges=1)
     assert job.result(60).metrics == {}
     assert job.history == {0: {}, 1: {}}
 
@@ -160,7 +160,7 @@ def test_models_that_differ_are_refused_by_gateway_and_array(four):
     with pytest.raises(
         InputError, match=r"gateway-3 has another model than gateway-1: 'weights' is float64\[2, 300000\]"
     ):
-        four.admin.federate("task")
+        four.admin.federate("task", exact=True)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_models_that_differ_are_refused_by_gateway_and_array(four):
 )
 def test_bad_update_is_stopped_before_sharing_and_the_last_good_model_stays(four, spoil, reason, caplog):
     offer(four, "small1", "small2", spoil)
-    job = four.admin.federate("task", merges=5)
+    job = four.admin.federate("task", exact=True, merges=5)
     with pytest.raises(WarifuError, match=f"gateway-3: .*{reason}.*the last good one") as caught:
         job.result(60)
     good = job.fetch()
@@ -192,7 +192,7 @@ def test_bad_update_is_stopped_before_sharing_and_the_last_good_model_stays(four
 
 def test_job_goes_on_without_a_gateway_whose_updates_are_bad(four):
     offer(four, "small1", "small2", "nan", "small4")
-    job = four.admin.federate("task", per_merge=3, merges=12)
+    job = four.admin.federate("task", exact=True, per_merge=3, merges=12)
     notes = []
     model = job.result(60, lambda progress: notes.append(progress.note))
     assert np.isfinite(model.arrays["weights"]).all()
@@ -201,7 +201,10 @@ def test_job_goes_on_without_a_gateway_whose_updates_are_bad(four):
 
 def test_slow_gateway_contributes_at_the_deadline(four):
     offer(four, "small1", "small2", "slow")
-    assert four.admin.federate("task", merges=3, epochs=1000, deadline=0.2, warn=print).result(60).report.steps == 3
+    assert (
+        four.admin.federate("task", exact=True, merges=3, epochs=1000, deadline=0.2, warn=print).result(60).report.steps
+        == 3
+    )
     uploads = [message.update for message in messages_opened_by(four, "coordinator", federation.Uploaded)]
     assert all(0 < each.steps < 10 < each.full_steps for each in uploads if each.gateway == "gateway-3")
 
@@ -210,7 +213,7 @@ def test_slow_gateway_contributes_at_the_deadline(four):
 @pytest.mark.slow
 def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
     offer(four, "small1", "small2", "small3")
-    job = four.admin.federate("task", merges=60)
+    job = four.admin.federate("task", exact=True, merges=60)
     wait_until(lambda: job.status().step > 2)
     restart(four, party)
     model = job.result(120)
@@ -221,7 +224,7 @@ def test_no_update_is_lost_or_counted_twice_across_a_restart(four, party):
 @pytest.mark.slow
 def test_mean_of_the_last_versions_holds_those_from_before_a_restart(four):
     offer(four, "small1", "small2", "small3")
-    job = four.admin.federate("task", merges=90)
+    job = four.admin.federate("task", exact=True, merges=90)
     wait_until(lambda: job.status().step > 74, 60)
     restart(four, "coordinator")
     assert job.result(120).arrays["weights"] == pytest.approx(np.mean(range(73, 91)) * mean_move(1, 2, 3), abs=1e-4)
@@ -233,14 +236,14 @@ def offer_patients(community, cuts=(900, 1300)):
     table = pd.DataFrame({"age": np.sort(random.normal(60, 10, 1500)), "dose": random.normal(5, 2, 1500)})
     table["died"] = (random.logistic(size=1500) < 0.1 * table.age - 0.3 * table.dose - 5).astype(int)
     for number, part in enumerate([table[: cuts[0]], table[cuts[0] : cuts[1]], table[cuts[1] :]], 1):
-        community.offer(number, "task", data=str(community.file(part)), target="died")
+        community.offer(number, "task", data=str(community.file(part)), target="died", allow_exact=True)
     return table
 
 
 @pytest.mark.parametrize("restarted", [None, pytest.param("coordinator", marks=pytest.mark.slow)])
 def test_linear_model_is_the_fit_on_all_pooled_rows(four, restarted):
     table = offer_patients(four)
-    job = four.admin.federate("task", learner="linear")
+    job = four.admin.federate("task", exact=True, learner="linear")
     if restarted:
         wait_until(lambda: job.status().step > 2)
         restart(four, restarted)
@@ -256,13 +259,13 @@ def test_linear_model_is_the_fit_on_all_pooled_rows(four, restarted):
 def test_submitter_is_told_when_a_linear_fit_is_weighted(four):
     offer_patients(four, cuts=(1230, 1365))
     warnings = []
-    four.admin.federate("task", learner="linear", warn=warnings.append).result(60)
+    four.admin.federate("task", exact=True, learner="linear", warn=warnings.append).result(60)
     assert any(warning.startswith("gateway-1 will count as 80% of the rows") for warning in warnings)
 
 
 def test_linear_fit_that_has_not_converged_is_an_error(four):
     offer_patients(four)
-    job = four.admin.federate("task", learner="linear", merges=2)
+    job = four.admin.federate("task", exact=True, learner="linear", merges=2)
     with pytest.raises(WarifuError, match=r"not converged in 2 merges\. Raise `merges`"):
         job.result(60)
     with pytest.raises(InputError, match="has not converged"):
@@ -298,8 +301,10 @@ def test_suggestions_are_learned_from_the_gateways_own_records(four):
 def test_pytorch_module_keeps_its_buffers_shapes_and_types(four, repository):
     pytest.importorskip("torch")
     for number, factory in enumerate(["first", "second", "third"], 1):
-        four.offer(number, "task", client=f"digits_cnn:{factory}", directory=str(repository / "examples"))
-    model = four.admin.federate("task", merges=4).result()
+        four.offer(
+            number, "task", client=f"digits_cnn:{factory}", directory=str(repository / "examples"), allow_exact=True
+        )
+    model = four.admin.federate("task", exact=True, merges=4).result()
     first = importlib.import_module("digits_cnn").first().parameters()
     assert layout(model.arrays) == layout(first)
     assert model.arrays["1.num_batches_tracked"] > 10

@@ -1,11 +1,11 @@
-"""Training on several tables, and the disclosure limits on what comes out."""
+"""Training on several tables, and the disclosure limits on exact results."""
 
 from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
-from community import Community
+from community import Community, train_exactly
 from samples import dataset
 
 from warifu.client import InputError
@@ -25,11 +25,13 @@ def world(tmp_path_factory):
 
 
 def stored(world, frames):
-    """Have one owner store each frame and let rex train on it. Return the tables' addresses."""
-    tables = [world.table(owner, frame) for owner, frame in zip(world.owners, frames, strict=False)]
-    for owner, table in zip(world.owners, tables, strict=False):
-        owner.grants.add(table, world.rex.name)
-    return tables
+    """Have one owner store each frame and share it with rex. Return the tables' addresses."""
+    return [world.table(owner, frame, world.rex) for owner, frame in zip(world.owners, frames, strict=False)]
+
+
+def train(world, *arguments, **options):
+    """Return rex's job for an exact result, which the owners have approved."""
+    return train_exactly(world.rex, world.owners, *arguments, **options)
 
 
 def thirds(table, by):
@@ -55,7 +57,7 @@ def thirds(table, by):
 @pytest.mark.slow
 def test_every_learner_does_as_well_as_on_the_concatenated_table(world, plain, name, settings, metric, tolerance):
     table = dataset(name)
-    pooled = world.rex.train(stored(world, thirds(table, "target")), "target", test=table, **settings).result()
+    pooled = train(world, stored(world, thirds(table, "target")), "target", test=table, **settings).result()
     whole = plain(table, "target", test=table, **settings)
     assert pooled.metrics[metric] == pytest.approx(whole.metrics[metric], abs=tolerance)
 
@@ -76,7 +78,7 @@ def test_columns_categories_and_scales_are_united_exactly(world):
     third = clinic(70, 3, ["east"])
     second.loc[[3, 50], "stay"] = None
     tables = stored(world, [first, second.rename(columns={"dose": "Dose"})])
-    job = world.rex.train([*tables, third[["stay", "ward", "dose"]]], "stay", learner="linear")
+    job = train(world, [*tables, third[["stay", "ward", "dose"]]], "stay", learner="linear")
     assert (job.summary.rows, job.summary.rows_without_target) == (208, 2)
     model = job.result()
     everything = pd.concat([first, second.dropna(), third])
@@ -110,13 +112,13 @@ def test_mismatch_is_refused_before_training_by_table_and_column(world, change, 
     table = clinic(60, 1, ["east", "west"])
     jobs_before = len(world.rex.jobs())
     with pytest.raises(InputError, match=message):
-        world.rex.train(stored(world, [table, change(table)]), "stay")
+        train(world, stored(world, [table, change(table)]), "stay")
     assert len(world.rex.jobs()) == jobs_before
 
 
 def test_table_cannot_be_named_twice(world):
     with pytest.raises(InputError, match="twice"):
-        world.rex.train(stored(world, [dataset("iris")]) * 2, "target")
+        train(world, stored(world, [dataset("iris")]) * 2, "target")
 
 
 def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world, tmp_path):
@@ -129,21 +131,28 @@ def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world,
     )
     table["outcome"] = np.where(table.ward == "east", "well", "ill")
     table.loc[:3, "ward"] = "Zanzibar"
-    table.loc[10:11, "outcome"] = "kuru"
+    table["note"] = ["kuru"] * 2 + ["none", "some"] * 49
     table.loc[5, "dose"] = 181.37
     (address,) = stored(world, [table])
     card = world.rex.data.card(address)
-    job = world.rex.train(address, "outcome", ignore=["stay"], steps=30)
+    job = train(world, address, "outcome", ignore=["stay"], steps=30)
     job.result().save(tmp_path / "model")
-    assert (job.summary.rows, list(job.result().classes)) == (98, ["ill", "well"])
-    assert job.result().encoding.features == ["dose", "ward is east", "ward is west", "implant"]
+    assert (job.summary.rows, list(job.result().classes)) == (100, ["ill", "well"])
+    assert job.result().encoding.features == [
+        "dose",
+        "ward is east",
+        "ward is west",
+        "implant",
+        "note is none",
+        "note is some",
+    ]
     without_sealed_bytes = {"columns": {"__all__": {"numbers": {"gaps"}, "categories": {"gaps"}}}}
     seen = card.model_dump_json(exclude=without_sealed_bytes).encode() + (tmp_path / "model").read_bytes()
     for word in (b"Zanzibar", b"kuru", b"Person"):
         assert word not in seen
     numbers = {column.name: column.numbers for column in card.columns if column.numbers}
     assert list(numbers) == ["dose", "stay", "implant"]
-    assert (numbers["implant"].scaling.origin, numbers["implant"].scaling.unit) == (0, 0)
+    assert (numbers["implant"].scaling.origin, numbers["implant"].typical) == (0, 0)
     low, high = numbers["dose"].scaling.decode(np.array([numbers["dose"].low, numbers["dose"].high]))
     assert low < np.sort(table.dose)[4] < np.sort(table.dose)[-5] < high < 140
     assert numbers["dose"].scaling.origin != pytest.approx(table.dose.mean(), abs=1e-4)
@@ -160,7 +169,7 @@ def test_rare_categories_identifiers_extremes_and_losses_are_not_released(world,
     [
         {"learner": "kmeans", "clusters": 3},
         {"learner": "neural-gas", "clusters": 3, "steps": 20},
-        {"learner": "kmeans", "clusters": 3, "steps": 1, "learning_rate": 1e-4},
+        {"learner": "kmeans", "clusters": 3, "steps": 20, "learning_rate": 1e-4},
     ],
 )
 def test_no_centre_is_released_for_a_small_cluster_or_lies_on_a_row(world, settings):
@@ -168,7 +177,7 @@ def test_no_centre_is_released_for_a_small_cluster_or_lies_on_a_row(world, setti
     rows = np.concatenate(
         [random.normal(size=(50, 6)), random.normal(size=(46, 6)) + 9, random.normal(size=(4, 6)) - 30]
     )
-    model = world.rex.train(stored(world, [pd.DataFrame(rows).add_prefix("x")]), **settings).result()
+    model = train(world, stored(world, [pd.DataFrame(rows).add_prefix("x")]), **settings).result()
     scaled_columns = zip(model.encoding.inputs, model.arrays["centres"].T, strict=True)
     centres = np.column_stack([column.decode(scaled) for column, scaled in scaled_columns])
     large_cluster_means = np.array([rows[:50].mean(0), rows[50:96].mean(0)])
@@ -179,7 +188,7 @@ def test_no_centre_is_released_for_a_small_cluster_or_lies_on_a_row(world, setti
 
 def test_fuzzy_rules_do_not_start_on_single_rows(world):
     table = dataset("wine")
-    model = world.rex.train(stored(world, [table]), "target", learner="fuzzy", steps=1, learning_rate=0.002).result()
+    model = train(world, stored(world, [table]), "target", learner="fuzzy", steps=20, learning_rate=0.002).result()
     centres = (model.arrays["v"] / model.arrays["u"]).T
     rows = model.features(table, Reading())
     assert np.linalg.norm(centres[:, None] - rows, axis=-1).min() > 0.5
@@ -189,19 +198,20 @@ def test_rare_outcomes_are_not_dropped_where_that_would_bias_the_model(world):
     common, rare = (clinic(100, 1, ["east"]).assign(outcome=["died"] * n + ["lived"] * (100 - n)) for n in (6, 4))
     tables = stored(world, [common, rare])
     with pytest.raises(InputError, match=r"owner1/t\d+, column 'outcome' withholds rare values.*`allow_rare`"):
-        world.rex.train(tables, "outcome")
-    world.owners[1].data.add(world.file(rare), tables[1], secret=True, replace=True, allow_rare=["outcome"])
-    world.owners[1].grants.add(tables[1], world.rex.name)
-    assert world.rex.train(tables, "outcome", steps=10).result().metrics["train_largest_class"] == pytest.approx(0.95)
+        train(world, tables, "outcome")
+    world.owners[1].data.add(
+        world.file(rare), tables[1], secret=True, replace=True, allow_rare=["outcome"], new_card=True
+    )
+    assert train(world, tables, "outcome", steps=20).result().metrics["train_largest_class"] == pytest.approx(0.95)
 
 
 def test_missing_cell_trains_as_it_predicts_and_an_outlier_fails_no_fuzzy_job(world):
     tables = [clinic(100, seed, ["east"]).drop(columns="ward") for seed in (1, 3)]
     for table in tables:
         table.loc[:9, ["dose", "stay"]] = None, 7.0
-    model = world.rex.train(stored(world, tables), "stay", learner="linear").result()
+    model = train(world, stored(world, tables), "stay", learner="linear").result()
     rows = pd.concat(tables)
     assert model.predict(rows) == pytest.approx(rows.stay, abs=0.05)
     outlying = tables[0].dropna()
     outlying.loc[50, "dose"] = 1e5
-    assert world.rex.train(stored(world, [outlying]), "stay", learner="fuzzy", steps=30).result().report.steps == 30
+    assert train(world, stored(world, [outlying]), "stay", learner="fuzzy", steps=30).result().report.steps == 30

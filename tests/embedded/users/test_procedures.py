@@ -129,10 +129,10 @@ def test_deleting(community, ann, bob, others, duplicate):
 
 def test_duplicate_check_says_nothing_of_a_strangers_items(community, ann, bob):
     file = community.file(IRIS)
-    bob.data.add(file, "bob/file")
+    bob.data.add(file, "bob/file", readable=True)
     bob.data.add(file, "bob/table", secret=True)
     bob.data.share("bob/table", "ann")
-    assert ann.data.add(file, "ann/file").duplicates == ()
+    assert ann.data.add(file, "ann/file", readable=True).duplicates == ()
     assert ann.data.add(file, "ann/table", secret=True).duplicates == ("ann/file",)
     bob.data.share("bob/file", "ann")
     assert ann.data.delete("ann/file", duplicates=True).deleted == ("ann/file", "ann/table")
@@ -236,7 +236,9 @@ def test_unfinished_upload_leaves_no_half_item(community, ann, monkeypatch, secr
     if how == "killed":
         monkeypatch.setattr(transfers, "_TIDYING_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
-        ann.data.add(community.file(IRIS), "ann/x", secret=secret, replace=True, on_transfer=interrupt)
+        ann.data.add(
+            community.file(IRIS), "ann/x", secret=secret, readable=not secret, replace=True, on_transfer=interrupt
+        )
     assert community.read(ann, "ann/x") == b"earlier"
     if how == "killed":
         if secret:
@@ -293,7 +295,7 @@ def test_suggestions_follow_use(community, ann, bob):
 
 def test_file_that_a_secret_table_replaces_is_offered_to_nobody(community, ann, bob):
     file = community.file(IRIS)
-    ann.data.add(file, "ann/x")
+    ann.data.add(file, "ann/x", readable=True)
     ann.data.share("ann/x", "bob")
     ann.data.add(file, "ann/x", secret=True, replace=True)
     assert entries(bob, "copy") == stored_files(community) == paths(bob) == []
@@ -303,7 +305,7 @@ def test_standing_approval_deletes_only_duplicates_of_its_kind_and_space(communi
     ann.spaces.create("scratch")
     ann.inbox.always("delete-duplicates", "scratch")
     for path in ("scratch/x", "scratch/twin", "scratch/table", "ann/x"):
-        ann.data.add(community.file(IRIS), path, secret=path.endswith("table"))
+        ann.data.add(community.file(IRIS), path, secret=path.endswith("table"), readable=not path.endswith("table"))
     assert ann.data.delete("scratch/x").duplicates == ("ann/x", "scratch/table") == tuple(paths(ann))
 
 

@@ -103,7 +103,7 @@ def test_actions_on_an_item(world, role, secret, kind, standing):
     space = new_space(world, kind, owner, [user] if standing in ("owns", "member") else [])
     path = f"{space}/{world.unique('item')}"
     file = world.file(ROWS)
-    owner.data.add(file, path, secret=secret)
+    owner.data.add(file, path, secret=secret, readable=not secret)
     approve_all(user, kind="addition")
     if standing == "shared with":
         owner.data.share(path, user.name)
@@ -122,7 +122,7 @@ def test_actions_on_an_item(world, role, secret, kind, standing):
         actions["confirm"] = lambda: user.data.confirm(path)
     if secret:
         actions["train"] = lambda: ask_to_train(user, path)
-    actions["replace"] = lambda: user.data.add(file, path, secret=secret, replace=True)
+    actions["replace"] = lambda: user.data.add(file, path, secret=secret, readable=not secret, replace=True)
     actions["delete"] = lambda: user.data.delete(path)
 
     permitted = {"see"} if path in [item.path for item in user.data.list()] else set()
@@ -138,7 +138,9 @@ def test_actions_on_an_item(world, role, secret, kind, standing):
 def test_adding(world, role, kind, member, secret):
     user = world.by_role[role]
     space = new_space(world, kind, user if member else world.host, [user] if member else [])
-    added = allowed(lambda: user.data.add(world.file(ROWS), f"{space}/{world.unique('item')}", secret=secret))
+    added = allowed(
+        lambda: user.data.add(world.file(ROWS), f"{space}/{world.unique('item')}", secret=secret, readable=not secret)
+    )
     assert added == (member and not (secret and role == "student"))
 
 

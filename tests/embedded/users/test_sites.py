@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from community import Community
+from community import Community, train_exactly
 from sklearn.linear_model import LogisticRegression
 
 from warifu.client import InputError, Model, connect
@@ -113,12 +113,13 @@ def test_files_pool_through_their_codebooks_and_match_the_clean_fit(study, clien
 @pytest.mark.slow
 def test_secret_tables_pool_through_their_codebooks_and_match_the_clean_fit(study, world):
     researcher = world.user("researcher")
-    tables = []
+    tables, owners = [], []
     for file, book in zip(study.files, study.books, strict=True):
         owner = world.user()
         tables.append(f"warifu://{owner.data.add(file, f'{owner.name}/study', secret=True, codebook=book).path}")
-        owner.grants.add(tables[-1], researcher.name)
-    job = researcher.train(tables, "died", learner="linear")
+        owner.data.share(tables[-1], researcher.name)
+        owners.append(owner)
+    job = train_exactly(researcher, owners, tables, "died", learner="linear")
     check_fit(study, job.summary, job.result())
     with pytest.raises(InputError, match="was read when it was added"):
         researcher.train(tables, "died", codebook=study.books[0])
@@ -126,8 +127,8 @@ def test_secret_tables_pool_through_their_codebooks_and_match_the_clean_fit(stud
 
 def test_offers_federate_through_their_codebooks_and_match_the_clean_fit(study, world):
     for number, (file, book) in enumerate(zip(study.files, study.books, strict=True), 1):
-        world.offer(number, "study", data=str(file), target="died", codebook=(str(book),))
-    job = world.admin.federate("study", learner="linear")
+        world.offer(number, "study", data=str(file), target="died", codebook=(str(book),), allow_exact=True)
+    job = world.admin.federate("study", learner="linear", exact=True)
     check_fit(study, job.summary, job.result())
 
 
@@ -208,14 +209,24 @@ def test_one_flag_says_that_sites_differ(warifu, tmp_path):
     assert "3 categories" in warifu(*train, "--sites-differ", "died").stderr
 
 
-def test_corrected_codebook_takes_effect_at_a_running_gateway(world, tmp_path):
+@pytest.mark.slow
+def test_corrected_codebook_takes_effect_at_a_running_gateway(world, warifu, tmp_path):
     fields = AGREED | {"glucose": {"type": "number"}}
     for number, factor in enumerate([1, 1, 18], 1):
         table = patients(number)
         table.glucose *= factor
         book = write_codebook(tmp_path / f"{number}.json", fields)
-        world.offer(number, "corrected", data=str(world.file(table)), target="died", codebook=(str(book),))
+        file = world.file(table)
+        world.offer(number, "corrected", data=str(file), target="died", codebook=(str(book),))
     with pytest.raises(InputError, match="another unit"):
         world.admin.federate("corrected")
     write_codebook(tmp_path / "3.json", fields, {"glucose": {"factor": 1 / 18}})
+    # The card would change, which is for the operator to allow.
+    left_out = []
+    with pytest.raises(InputError, match="at least 3"):
+        world.admin.federate("corrected", warn=left_out.append)
+    assert "gateway-3 is left out" in left_out[0]
+    again = ["--data", file, "--target", "died", "--codebook", book]
+    assert "--new-card" in warifu("offer", world.directory / "gateway-3", "corrected", *again, status=2).stderr
+    warifu("offer", world.directory / "gateway-3", "corrected", *again, "--new-card")
     world.admin.federate("corrected", merges=1).result()
