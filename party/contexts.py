@@ -57,6 +57,11 @@ def statement(table: str) -> Context:
     return "statement", table
 
 
+def rescaling_salt(job: str, table: str) -> Context:
+    """Return the context of the salt in the digest of a worker's share of a table's rescaling."""
+    return "rescaling salt", job, table
+
+
 def rescaling_shown(job: str, table: str) -> Context:
     """Return the context of the shares of a table's rescaling, on their way to an owner who checks them."""
     return "rescaling shown", job, table

@@ -8,7 +8,9 @@ from pydantic import Field
 from .cluster import PublicKey
 from .jobs import MAX_STEPS, Count, Steps
 from .people import User
-from .wire import Id, Index, Message, Name, Record, Signed, Text
+from .wire import Id, Index, Message, Name, Record, Signed, Text, pack
+
+_GAPS_DIGEST_BYTES = 12
 
 Span = tuple[Index, Index]
 """Some stored columns: the first, and the one after the last."""
@@ -27,6 +29,8 @@ class Terms(Record):
     """The stored columns that a job may learn from, or None for all."""
     outcome: tuple[Span, ...] | None = None
     """The stored columns of the outcome that a job must predict, or None for any."""
+    gaps: tuple[bytes, ...] | None = None
+    """The `gaps_digest` of each list of rows that a job may leave out, or None for any."""
 
 
 class Consent(Record, tag="Consent"):
@@ -44,6 +48,11 @@ class Consent(Record, tag="Consent"):
     expires_at: float
     exact: bool = False
     """Whether the one job may have an exact result."""
+
+
+def gaps_digest(sealed: dict[str, bytes]) -> bytes:
+    """Return a short name for a list of rows, as an owner sealed it to the workers."""
+    return hashlib.sha256(pack(sorted(sealed.items()))).digest()[:_GAPS_DIGEST_BYTES]
 
 
 def request_suffix(job_digest: bytes, owner: str) -> str:

@@ -129,8 +129,9 @@ class TableUse(Record):
     """As the table has it, in a private job."""
     rescaling_digests: dict[Name, bytes] = Field(default_factory=dict)
     """The digest of each worker's share of the rescaling. It shows an owner that they see what the workers use."""
+    rescaling_salts: SealedShares = Field(default_factory=dict)
     rescaling_shown: dict[Name, bytes] = Field(default_factory=dict)
-    """All those shares, sealed to each owner who is to check them."""
+    """All those shares and salts, sealed to each owner who is to check them."""
 
     @property
     def stored_columns(self) -> tuple[int, ...]:

@@ -28,24 +28,21 @@ class DiscreteGaussian:
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._deviation = 0
-        self._unused = np.empty(0, np.int64)
+        self._unused: dict[int, np.ndarray] = {}
+        """Spare draws, by their deviation."""
 
     def draw(self, deviation: int, count: int) -> np.ndarray:
         """Return the next independent draws."""
         if not 1 <= deviation <= MAX_DEVIATION:
             raise ValueError("the deviation of the noise is out of range")
-        if deviation != self._deviation:
-            self._deviation = deviation
-            self._unused = self._unused[:0]
-        while len(self._unused) < count:
-            candidates = max(_MIN_CANDIDATES, int(_CANDIDATES_PER_DRAW * (count - len(self._unused))))
-            self._unused = np.concatenate([self._unused, self._accepted_of(candidates)])
-        drawn, self._unused = np.split(self._unused, [count])
-        return drawn
+        draws = self._unused.get(deviation, np.empty(0, np.int64))
+        while len(draws) < count:
+            candidates = max(_MIN_CANDIDATES, int(_CANDIDATES_PER_DRAW * (count - len(draws))))
+            draws = np.concatenate([draws, self._accepted_of(candidates, deviation)])
+        self._unused[deviation] = draws[count:]
+        return draws[:count]
 
-    def _accepted_of(self, candidates: int) -> np.ndarray:
-        deviation = self._deviation
+    def _accepted_of(self, candidates: int, deviation: int) -> np.ndarray:
         alive = np.arange(candidates)
         k = self._geometric(candidates)
         j = self._below(deviation, candidates)

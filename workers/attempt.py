@@ -25,7 +25,7 @@ from ..party.observing import Observe
 from ..party.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import PrepareAttempt
-from ..schemas.errors import RangeError, WarifuError
+from ..schemas.errors import WarifuError
 from ..schemas.jobs import JobRecord, KeptModel, SealedShares, TableUse
 from ..schemas.refusals import Refusal
 from ..schemas.wire import Signed
@@ -116,8 +116,6 @@ class Attempt:
             log.info("%s left job %s.", name, self.job.id, extra=about_job)
         except Exception as error:
             log_unexpected(error)
-            if isinstance(error, RangeError) and self.job.release.limited:  # a failure is an answer too
-                self._store.checkpoints.settle(self._job_digest, None)
             refusal = Refusal.of(error)
             log.warning("%s gave up job %s. %s", name, self.job.id, refusal.text, extra=about_job)
             with suppress(WarifuError):

@@ -67,9 +67,9 @@ class Checkpoints:
             )
         return checkpoint
 
-    def settle(self, job_digest: bytes, checkpoint: Checkpoint | None) -> None:
-        """Record a job's answer: the values at a checkpoint, or with None that it failed. The first one stands."""
-        self._database.insert("answers", "IGNORE", job=job_digest, checkpoint=checkpoint and checkpoint.pack())
+    def settle(self, job_digest: bytes, checkpoint: Checkpoint) -> None:
+        """Record that the values at a checkpoint are a job's answer, also if it fails there. The first one stands."""
+        self._database.insert("answers", "IGNORE", job=job_digest, checkpoint=checkpoint.pack())
 
     def resume(self, job_digest: bytes, checkpoint: Checkpoint | None) -> ResumePoint:
         """Return the state at a checkpoint, or the start if there is none.

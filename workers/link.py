@@ -108,6 +108,7 @@ class ChannelLink:
 
     def commit(self) -> None:
         """Record that the latest checkpoint is the job's answer."""
+        assert self._checkpoint, "an engine commits only to a checkpoint that it has saved or resumed from"
         self._store.checkpoints.settle(self._job_digest, self._checkpoint)
 
     def release(self, step: int, shares: dict[str, np.ndarray], final: bool) -> None:

@@ -16,6 +16,7 @@ from ..schemas.consent import Consent
 from ..schemas.control import PrepareAttempt
 from ..schemas.errors import InputError, NotPermittedError
 from ..schemas.jobs import JobRecord, Table, TableUse
+from ..schemas.wire import pack
 from .store import ShareStore
 
 
@@ -78,11 +79,11 @@ class Permission:
         for use, table in tables:
             if not use.owner:
                 continue
-            self._check_rescaling(job, use)
             consent = self._spend_consent(request, job, use, table, at)
             if not consent:
                 cause = f"{self.keyring.name} has no valid consent of {table.owner} to job {job.id} of {job.submitter}."
                 raise NotPermittedError(cause).concerning(table.owner)
+            self._check_rescaling(job, use)
             consents.append((table.owner, consent))
         return job, consents
 
@@ -91,7 +92,9 @@ class Permission:
         name = self.keyring.name
         context = contexts.attached(job.id, rescaling_purpose(use.table))
         share = self.keyring.unseal(job.submitter, context, (use.rescaling or {}).get(name, b""))
-        if digest(share) != use.rescaling_digests.get(name):
+        sealed_salt = use.rescaling_salts.get(name, b"")
+        salt = self.keyring.unseal(job.submitter, contexts.rescaling_salt(job.id, use.table), sealed_salt)
+        if digest(pack((share, salt))) != use.rescaling_digests.get(name):
             cause = f"Job {job.id} rescales {use.path} otherwise than it shows the owner."
             raise NotPermittedError(cause).concerning(use.owner or job.submitter)
 

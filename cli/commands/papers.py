@@ -84,13 +84,15 @@ def leak_test(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Record a real job on iris, and try to rebuild its rows from what each party saw."""
+    """Record a real job on iris, and try to rebuild its rows from what each server saw, and from its results."""
     from ...research.leaks import leak_test
     from ...tables.files import check_writable
 
     if plot:
         check_writable(plot)
     findings = leak_test.leak_test(protocol, learner, fault)
+    if protocol == "secure" and not fault:
+        findings += leak_test.submitters_findings()
     columns = ["party", "feature_correlation", "method", "uniformity_p", "leaks"]
     records = [{name: getattr(finding, name) for name in columns} for finding in findings]
     show_records(records, columns, as_json)

@@ -8,20 +8,21 @@ from ...party.keys import new_id
 from ...schemas import consent
 from ...schemas.catalogue import GiveAccess
 from ...schemas.cluster import Member
-from ...schemas.consent import Consent, GrantStatus, Span, Terms
+from ...schemas.consent import Consent, GrantStatus, Span, Terms, gaps_digest
 from ...schemas.control import Done
 from ...schemas.errors import InputError
 from ...schemas.options import given
 from ...schemas.wire import checked, full_id
 from ...schemas.wording import phrase
-from ...tables.pooling.cards import Card
+from ...tables.pooling.cards import CardColumn
 from ...tables.reading.sheet import find_column
 from ..connection import Connection
 from ..stored import StoredTable
 
 MAX_GRANT_DAYS = 3660
-_MAX_SPANS = 80
-"""More would not fit a signed consent."""
+# More would not fit a signed consent.
+_MAX_SPANS = 40
+_MAX_GAP_LISTS = 20
 _DAY_SECONDS = 86_400
 
 
@@ -40,17 +41,36 @@ def new_consent(stored: StoredTable, user: Member, scope: bytes | Terms, jobs: i
     )
 
 
-def _spans(path: str, card: Card, names: Iterable[str], field: str) -> tuple[Span, ...]:
-    """Return where the named columns lie in a table's matrix."""
-    entries = {entry.name: entry for entry in card.columns}
-    places = sorted({place for name in names for place in entries[find_column(path, entries, name)].places})
+def _entries(stored: StoredTable, names: Iterable[str]) -> list[CardColumn]:
+    by_name = {entry.name: entry for entry in stored.own_card().columns}
+    return [by_name[find_column(stored.path, by_name, name)] for name in names]
+
+
+def _spans(entries: Iterable[CardColumn], field: str) -> tuple[Span, ...]:
+    """Return where some columns lie in a table's matrix."""
     spans: list[Span] = []
-    for place in places:
+    for place in sorted({place for entry in entries for place in entry.places}):
         start = spans.pop()[0] if spans and spans[-1][1] == place else place
         spans.append((start, place + 1))
     if not 0 < len(spans) <= _MAX_SPANS:
         raise InputError(f"A grant can name 1 to {_MAX_SPANS} stretches of stored columns.", field=field)
     return tuple(spans)
+
+
+def _column_terms(stored: StoredTable, columns: str | Sequence[str] | None, outcome: str | None) -> dict[str, object]:
+    """Return the terms that limit a grant to some columns. A job may not pick its rows by the gaps of any other."""
+    terms: dict[str, object] = {}
+    targets = []
+    if columns is not None:
+        targets = _entries(stored, columns.split(",") if isinstance(columns, str) else columns)
+        terms["columns"] = _spans(targets, "columns")
+    if outcome is not None:
+        targets = _entries(stored, [outcome])
+        terms["outcome"] = _spans(targets, "outcome")
+    if terms:
+        lists = [each.gaps.sealed for entry in targets for each in (entry.numbers, entry.categories) if each]
+        terms["gaps"] = tuple(gaps_digest(sealed) for sealed in lists if sealed)[:_MAX_GAP_LISTS]
+    return terms
 
 
 class Grants:
@@ -82,13 +102,11 @@ class Grants:
         stored = StoredTable.at(connection, path)
         if not 0 < days <= MAX_GRANT_DAYS:
             raise InputError(phrase("{days} must be above 0, and at most {:,}.", MAX_GRANT_DAYS), field="days")
-        names = columns.split(",") if isinstance(columns, str) else columns
         terms = checked(
             Terms,
             learners=tuple(learner_named(name).name for name in learners),
             only_kept=only_kept,
-            columns=None if names is None else _spans(stored.path, stored.own_card(), names, "columns"),
-            outcome=None if outcome is None else _spans(stored.path, stored.own_card(), [outcome], "outcome"),
+            **_column_terms(stored, columns, outcome),
             **given({"most_steps": most_steps, "least_batch_size": least_batch_size}),
         )
         granted = new_consent(stored, connection.user(user), terms, jobs, days)
@@ -103,7 +121,7 @@ class Grants:
 
     def terms(self, grant: GrantStatus) -> dict[str, object]:
         """Return what a grant restricts, with columns by their names."""
-        terms = grant.consent.model_dump(exclude_defaults=True)["scope"]
+        terms = grant.consent.model_dump(exclude_defaults=True, exclude={"scope": {"gaps"}})["scope"]
         for limit in terms.keys() & {"columns", "outcome"}:
             columns = StoredTable.at(self._connection, grant.path).own_card().columns
             places = {place for span in terms[limit] for place in range(*span)}

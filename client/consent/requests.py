@@ -22,7 +22,7 @@ from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
 from .grants import new_consent
-from .rescalings import Reading, constant_columns, read_columns, shown_rescaling
+from .rescalings import ColumnsRead, constant_columns, read_columns, shown_rescaling
 
 CONSENT_DAYS = 31
 """How long consent to one job is valid. It outlasts the time that the other owners may take to answer."""
@@ -32,7 +32,7 @@ _EXACT = (
     "can work out rows. Agree only if you trust {user} with that."
 )
 _PRIVATE = (
-    "private, with {guarantee}. Noise makes every result about as likely with any one {unit} of yours as without. "
+    "private, with {guarantee}. Noise makes every result about as likely with any one {unit} of a table as without. "
     "What holds for many people can still be learned."
 )
 
@@ -43,7 +43,7 @@ class _OwnTable:
 
     stored: StoredTable
     use: TableUse
-    reading: Reading
+    reading: ColumnsRead
     rows: str
 
 
@@ -176,6 +176,10 @@ class JobRequest:
             if count
         ]
         for each in self.tables:
+            if each.stored.table.people:
+                cautions.append(
+                    f"The limits on exact results count rows, and in {each.stored.path} one person has several."
+                )
             if each.reading.unchecked:
                 cautions.append(f"It keeps {_listed(each.reading.unchecked)} from the check for rare categories.")
             if earlier := [charge for charge in jobs_on(self.connection, each.stored) if self._is_comparable(charge)]:

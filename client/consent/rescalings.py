@@ -4,18 +4,21 @@ The rescaling travels in shares. The signed job holds each share's digest, which
 share. An owner gets all the shares, and checks them against the same digests.
 """
 
+import os
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from ...learning.programs.inputs import rescaling_purpose
 from ...party import contexts
-from ...party.keys import Keyring, digest
+from ...party.keys import Context, Keyring, digest
 from ...schemas.errors import BadMessageError
 from ...schemas.jobs import JobRecord, TableUse
 from ...schemas.wire import pack, unpack
-from ...sharing.ring import decode, expand, split
+from ...sharing.ring import SEED_BYTES, decode, expand, split
 from ...tables.pooling.cards import Card, CardColumn
 
 _MAX_USUAL_SHIFT = 8.0
@@ -25,26 +28,34 @@ _MAX_USUAL_STRETCH = 16.0
 def with_rescaling(use: TableUse, keyring: Keyring, job_id: str, moves: np.ndarray, owners: Iterable[str]) -> TableUse:
     """Return a table's use with its rescaling attached, for the workers and for these owners."""
     shares = dict(zip(keyring.workers, split(moves, len(keyring.workers)), strict=True))
-    context = contexts.attached(job_id, rescaling_purpose(use.table))
+    # Without the salts, workers who hold all other shares could test guesses against the last one's digest.
+    salts = {worker: os.urandom(SEED_BYTES) for worker in shares}
+
+    def to_workers(parts: dict[str, bytes], context: Context) -> dict[str, bytes]:
+        return {worker: keyring.seal(worker, context, part) for worker, part in parts.items()}
+
     shown = contexts.rescaling_shown(job_id, use.table)
     return use.replace(
-        rescaling={worker: keyring.seal(worker, context, share) for worker, share in shares.items()},
-        rescaling_digests={worker: digest(share) for worker, share in shares.items()},
-        rescaling_shown={owner: keyring.seal(owner, shown, pack(shares)) for owner in owners},
+        rescaling=to_workers(shares, contexts.attached(job_id, rescaling_purpose(use.table))),
+        rescaling_salts=to_workers(salts, contexts.rescaling_salt(job_id, use.table)),
+        rescaling_digests=_digests(shares, salts),
+        rescaling_shown={owner: keyring.seal(owner, shown, pack((shares, salts))) for owner in owners},
     )
+
+
+def _digests(shares: dict[str, bytes], salts: dict[str, bytes]) -> dict[str, bytes]:
+    return {worker: digest(pack((share, salts[worker]))) for worker, share in shares.items()}
 
 
 def shown_rescaling(use: TableUse, keyring: Keyring, job: JobRecord) -> np.ndarray:
     """Return the rescaling that the workers will apply to another owner's or one's own table, or refuse the job."""
-    sealed = use.rescaling_shown.get(keyring.name, b"")
-    try:
-        shares = unpack(
-            dict[str, bytes], keyring.unseal(job.submitter, contexts.rescaling_shown(job.id, use.table), sealed)
-        )
-        if {worker: digest(shares.get(worker, b"")) for worker in keyring.workers} == use.rescaling_digests:
-            return decode(np.sum([expand(shares[worker], (3, len(use.columns))) for worker in keyring.workers], axis=0))
-    except (BadMessageError, ValueError):
-        pass
+    context = contexts.rescaling_shown(job.id, use.table)
+    with suppress(BadMessageError, ValueError, KeyError):
+        shown = keyring.unseal(job.submitter, context, use.rescaling_shown[keyring.name])
+        shares, salts = unpack(tuple[dict[str, bytes], dict[str, bytes]], shown)
+        if _digests(shares, salts) == use.rescaling_digests:
+            words = [expand(shares[worker], (3, len(use.columns))) for worker in keyring.workers]
+            return decode(np.sum(words, axis=0))
     raise BadMessageError(f"Job {job.id} hides how it rescales {use.path}.", remedy="Reject it.")
 
 
@@ -54,7 +65,7 @@ def constant_columns(moves: np.ndarray) -> int:
     return int(((np.abs(factors) < 1 / _MAX_USUAL_STRETCH) | (np.abs(shifts) > _MAX_USUAL_SHIFT)).sum())
 
 
-class Reading(NamedTuple):
+class ColumnsRead(NamedTuple):
     """What a job's columns are, by the card of the table that they come from. Each list has a name once."""
 
     inputs: list[str]
@@ -67,37 +78,42 @@ class Reading(NamedTuple):
 
 def read_columns(
     card: Card, use: TableUse, moves: np.ndarray, target_count: int, levels: tuple[tuple[int, int], ...] | None
-) -> Reading:
+) -> ColumnsRead:
     """Work out which of an owner's columns a job reads, and how."""
     entry_at = {place: entry for entry in card.columns for place in entry.places}
-    first_target = len(use.columns) - target_count
-    inputs, targets, unusual, unchecked = {}, {}, {}, {}
-    spans: dict[str, set[tuple[int, int] | None]] = {}
+    names = np.array(
+        [entry_at[place].name if place in entry_at else "the rows' weights" for place in use.columns], object
+    )
+    is_input = np.arange(len(names)) < len(names) - target_count
+    factors, _, of_next = moves
+    # A column is read through its own factor, or as the next one of the column before it.
+    is_read = (factors != 0) | np.r_[False, of_next[:-1] != 0]
+    follows = [*use.columns[1:], None]
+    is_unusual = [
+        place not in entry_at or not _is_usual(entry_at[place], place, follows[number], *moves[:, number])
+        for number, place in enumerate(use.columns)
+    ]
+    erased_targets = [name for name in names[~is_input] if name not in names[~is_input & is_read]]
+
     span_at = {number: span for span in levels or () for number in range(*span)}
-    for number, place in enumerate(use.columns):
-        entry = entry_at.get(place)
-        name = entry.name if entry else "the rows' weights"
-        (inputs if number < first_target else targets)[name] = True
-        follows = use.columns[number + 1] if number + 1 < first_target else None
-        if not (entry and _is_usual(entry, place, follows, *moves[:, number])):
-            unusual[name] = True
-        if entry and number < first_target and moves[0, number] and _is_category(entry, place):
-            spans.setdefault(name, set()).add(span_at.get(number))
-    if levels is not None:
-        unchecked = {name: True for name, found in spans.items() if len(found) > 1 or None in found}
-    used = {
-        entry_at[place].name
-        for place, factor in zip(use.columns, moves[0], strict=True)
-        if factor and place in entry_at
-    }
-    unusual |= {name: True for name in targets if name not in used}
-    return Reading(
-        [name for name in inputs if name in used or name in unusual], list(targets), list(unusual), list(unchecked)
+    spans = defaultdict(set)
+    for number in np.flatnonzero(is_input & is_read & (levels is not None)):
+        if _is_category(entry_at.get(use.columns[number]), use.columns[number]):
+            spans[names[number]].add(span_at.get(int(number)))
+    return ColumnsRead(
+        inputs=_once(names[is_input & is_read]),
+        targets=_once(names[~is_input]),
+        unusual=_once([*names[is_unusual], *erased_targets]),
+        unchecked=[name for name, found in spans.items() if len(found) > 1 or None in found],
     )
 
 
-def _is_category(entry: CardColumn, place: int) -> bool:
-    return entry.categories is not None and place >= entry.categories.place
+def _once(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _is_category(entry: CardColumn | None, place: int) -> bool:
+    return entry is not None and entry.categories is not None and place >= entry.categories.place
 
 
 def _is_usual(entry: CardColumn, place: int, follows: int | None, factor: float, shift: float, of_next: float) -> bool:

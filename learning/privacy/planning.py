@@ -86,5 +86,7 @@ def check_private(learner: Learner) -> None:
         raise needs_exact(f"A model of over {MAX_FEATURES:,} features or {MAX_CLASSES} classes")
     if learner.steps > MAX_STEPS:
         raise InputError(f"A private job takes at most {MAX_STEPS:,} steps, each on all rows.", field="steps")
-    if isinstance(learner, Logistic) and learner.multinomial:
+    # The bounds on a row's contribution rest on these.
+    fits_task = min(learner.outputs, 2) == {"clustering": 0, "regression": 1, "classification": 2}[learner.task]
+    if not fits_task or (isinstance(learner, Logistic) and learner.multinomial):
         raise InputError("The job's settings do not fit its learner.")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ...schemas.cluster import Member
-from ...schemas.consent import Consent, Span, Terms
+from ...schemas.consent import Consent, Span, Terms, gaps_digest
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, JobRecord, TableUse
 from ..privacy.accounting import MAX_RHO, MIN_RHO
@@ -64,6 +64,7 @@ def _is_within_terms(terms: Terms, job: JobRecord, use: TableUse) -> bool:
         and _are_within(inputs, terms.columns)
         and _are_within(targets, terms.outcome or terms.columns)
         and (bool(targets) or not terms.outcome)
+        and (terms.gaps is None or use.without is None or gaps_digest(use.without) in terms.gaps)
     )
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from ...client.jobs.preparing import prepare
 from ...client.jobs.sdcd import prepare_sdcd
 from ...learning.learners.registry import learner_named
+from ...learning.privacy.accounting import DEFAULT_EPSILON
+from ...learning.privacy.options import Privacy
 from ...learning.programs.train import Train
 from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import InputError
@@ -18,7 +20,7 @@ from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
-from . import sdcd, secure
+from . import sdcd, secure, submitter
 from .broken_streams import RestartingStream, ZeroStream
 from .recording import GATEWAY, record_job
 
@@ -44,7 +46,7 @@ class Finding:
     guess: np.ndarray
     truth: np.ndarray
     uniformity_p: float | None = None
-    """The p-value for its masked words being uniform. The papers' protocol has none."""
+    """The p-value for its masked words being uniform. The papers' protocol and a submitter have none."""
 
     @property
     def known(self) -> np.ndarray:
@@ -125,6 +127,16 @@ def _secure_findings(learner: str, fault: str | None) -> list[Finding]:
         ]
         findings.append(max(tried, key=lambda finding: finding.feature_correlation))
     return findings
+
+
+def submitters_findings() -> list[Finding]:
+    """Return what a submitter can rebuild from private results, and from exact ones."""
+    measures = {name: column for name, column in _iris().items() if name != _TARGET}
+    kinds = {"private": Privacy(epsilon=DEFAULT_EPSILON), "exact": Privacy()}
+    return [
+        Finding(f"submitter, {kind} results", "two jobs that differ by a row", *submitter.rebuilt(measures, privacy))
+        for kind, privacy in kinds.items()
+    ]
 
 
 def _uniformity(data: bytes) -> float:

@@ -64,8 +64,7 @@ class DealerEngine(SecureEngine):
         return values
 
     def _commit(self, is_saved: bool) -> None:
-        self._deal_zero_test()  # before the workers save the answer
-        self._deal_zero_test()  # after
+        self._deal_zero_test()  # in which the workers wait for each other
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         buffers = self._buffers(circuit, Side.DEALER)
@@ -103,7 +102,8 @@ class DealerEngine(SecureEngine):
         return self._link.decision()
 
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
-        self._deal_zero_test()
+        if values or final:
+            self._deal_zero_test()
 
     def _as_shared(self, values: Masked) -> Shared:
         return Shared(blank(values.shape), values.bound)

@@ -1,6 +1,6 @@
 """A worker's engine: it computes on shares, opens rounds with the other workers, and releases results.
 
-Nothing leaves it before the workers have opened that no range check failed. And whatever leaves it is re-randomised:
+No value leaves it before the workers have opened that no range check failed. And whatever leaves it is re-randomised:
 the dealer knows all that went into a share except the openings, so a share as computed would give those away.
 """
 
@@ -16,7 +16,7 @@ from ...schemas.errors import RangeError
 from ..engine import storable
 from ..noise import DiscreteGaussian
 from ..ring import SEED_BYTES, WORD, Masked, Shared, Stream, blank, encode
-from ..tracing.circuits import STORED_BOUND, Circuit
+from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
 from .buffers import check_size
@@ -72,6 +72,8 @@ class WorkerEngine(SecureEngine):
     ) -> None:
         """The dealer knows `seed`. All workers know `workers_seed`, and the dealer must not."""
         super().__init__(workers, public_seed, start, observer)
+        if start and start.results:
+            self._fault_word = start.results[FAULT_WORD]
         self._index = index
         self._workers = workers
         self._is_first = index == 0
@@ -110,11 +112,10 @@ class WorkerEngine(SecureEngine):
         return replace(values, words=values.words + noise)
 
     def _commit(self, is_saved: bool) -> None:
-        self._check_ranges()
         if not is_saved:
             self._save(self._resumer.here())
-        # Its rounds end only when every worker has saved. So whoever commits knows that all can resume from here.
-        self._check_ranges()
+        # These rounds end only when every worker has saved. So whoever commits knows that all can resume from here.
+        self._is_zero(np.zeros(1, WORD))
         self._link.commit()
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -165,7 +166,8 @@ class WorkerEngine(SecureEngine):
 
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
         check_known(values.values())
-        self._check_ranges()
+        if values or final:
+            self._check_ranges()
         shares = {name: self._refreshed(values[name].words, self._workers_stream) for name in sorted(values)}
         self._link.release(step, shares, final)
         if self._observed:
@@ -174,9 +176,9 @@ class WorkerEngine(SecureEngine):
             self._save(point)
 
     def _save(self, point: ResumePoint) -> None:
-        """Store a checkpoint. The range checks must just have passed, since a resumed job has a fault word of zero."""
+        """Store a checkpoint, with the fault word, which may not have been tested yet."""
         shares = {}
-        for key, words in (point.results or {}).items():
+        for key, words in {**(point.results or {}), FAULT_WORD: self._fault_word}.items():
             # A seed for each result, since the workers' garbage collectors may not have freed the same ones.
             seed = hmac.digest(self._workers_seed, f"{point.circuits} {key}".encode(), "sha256")
             shares[key] = self._refreshed(words, Stream(seed))

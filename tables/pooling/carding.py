@@ -75,7 +75,8 @@ def card_table(
 ) -> CardedTable:
     """Read and encode a table. `discreet` is for one that others may use, and `earlier` is the card that it had.
 
-    If a target is named, the rows without one are left out now.
+    A table `in_pool` is the submitter's own, and is read for one job. If a target is named, the rows without one are
+    left out now.
     """
     if earlier and earlier.person and not choices.person:
         choices = replace(choices, person=earlier.person)
@@ -84,8 +85,8 @@ def card_table(
     entries = {entry.name: entry for entry in earlier.columns} if earlier else {}
     rare_allowed = set(map(loose, choices.allow_rare))
     # Others do not even see the name of an ignored column.
-    names = [name for name, kind in table.kinds.items() if not (discreet and kind == IGNORED)]
-    builder = _CardBuilder(table, seal_rows, discreet)
+    names = [name for name, kind in table.kinds.items() if in_pool or kind != IGNORED]
+    builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None)
     offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, table.target):
         min_rows = MIN_GROUP_ROWS if discreet and loose(name) not in rare_allowed else 1
@@ -124,7 +125,7 @@ def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
 class _CardBuilder:
     """Encodes a sheet's columns one by one, and keeps track of their places in the matrix."""
 
-    def __init__(self, table: TypedTable, seal_rows: SealRows, discreet: bool) -> None:
+    def __init__(self, table: TypedTable, seal_rows: SealRows, discreet: bool, persons: np.ndarray | None) -> None:
         sheet = table.sheet
         self.width = 0
         self.notes: dict[str, str] = {}
@@ -136,6 +137,8 @@ class _CardBuilder:
         self._numbers = table.numbers
         self._seal_rows = seal_rows
         self._discreet = discreet
+        self._persons = persons
+        """Whose each row is, if a person may have several. What is rare is then judged by people."""
         self._blocks: list[np.ndarray] = []
         # In a secret order, the numbers of the rows with a gap tell a worker only how many there are.
         self._row_order = np.random.default_rng().permutation(len(sheet)) if discreet else np.arange(len(sheet))
@@ -176,7 +179,7 @@ class _CardBuilder:
         self.notes[name] = describe(kind, self._table, name)
         if isinstance(kind, LeftOut):
             return CardColumn(name=name, left_out=True, why_left_out=kind.reason)
-        filled = present(self._sheet.columns[name]).sum()
+        filled = self._count_people(present(self._sheet.columns[name]))
         if filled < min_rows:
             if filled:
                 self.notes[name] = "too few values, so it counts as empty"
@@ -196,6 +199,9 @@ class _CardBuilder:
             categories = self._add_categories(name, min_rows, earlier.categories, note_rare=is_target)
         return CardColumn(name=name, numbers=numbers, categories=categories, coded=coded)
 
+    def _count_people(self, is_chosen: np.ndarray) -> int:
+        return int(is_chosen.sum()) if self._persons is None else len(np.unique(self._persons[is_chosen]))
+
     def _agreed_levels(self, name: str) -> tuple[str, ...]:
         """Return the levels that a codebook lists. Those of a typed file come from its rows, so they can be rare."""
         declared = self._sheet.declared.get(name)
@@ -204,7 +210,10 @@ class _CardBuilder:
     def _add_categories(self, name: str, min_rows: int, earlier: Categories | None, note_rare: bool) -> Categories:
         """Store a column one-hot. A rare category gets a place only if naming it says nothing about the rows."""
         texts = Texts.of(self._sheet.columns[name])
-        counts = np.bincount(texts.codes[texts.codes >= 0], minlength=len(texts.spellings))
+        found = texts.codes
+        if self._persons is not None:
+            found = np.unique(np.c_[found, self._persons], axis=0)[:, 0]
+        counts = np.bincount(found[found >= 0], minlength=len(texts.spellings))
         code_of = {category_key(spelling): code for code, spelling in enumerate(texts.spellings)}
         common = {
             spelling: int(count) for spelling, count in zip(texts.spellings, counts, strict=True) if count >= min_rows
@@ -243,7 +252,8 @@ class _CardBuilder:
         values = self._numbers.read(name)
         missing = np.isnan(values)
         given = values[~missing]
-        figures = Figures.coarse(name, given, min_rows) if self._discreet else Figures.exact(name, given)
+        persons = None if self._persons is None else self._persons[~missing]
+        figures = Figures.coarse(name, given, persons, min_rows) if self._discreet else Figures.exact(name, given)
         declared = self._sheet.declared.get(name)
         kind = self._table.kinds[name]
         scaling = figures.scaling.replace(

@@ -42,10 +42,13 @@ class Figures(NamedTuple):
         return cls(scaling, 1.0, *_blurred(standardised.min(), standardised.max(), _RANGE_STEP))
 
     @classmethod
-    def coarse(cls, name: str, values: np.ndarray, min_rows: int) -> Self:
-        """Return figures that do not follow the `min_rows` - 1 lowest and highest values. None may be missing."""
-        ascending = np.sort(values)
-        low, high = sorted([ascending[min_rows - 1], ascending[-min_rows]])  # with few rows the two can cross
+    def coarse(cls, name: str, values: np.ndarray, persons: np.ndarray | None, min_people: int) -> Self:
+        """Return figures that do not follow the lowest and highest values of under `min_people` people.
+
+        No value may be missing. Without `persons`, each is another person's.
+        """
+        # With few people the two can cross.
+        low, high = sorted([_nth_lowest(values, persons, min_people), -_nth_lowest(-values, persons, min_people)])
         inner = Number.fit(name, values.clip(low, high))
         if inner.spread:
             _, spread_exponent = math.frexp(inner.spread)
@@ -71,6 +74,15 @@ class Figures(NamedTuple):
             and abs(new.origin - old.origin) <= _MAX_DRIFT * old_spread
             and old_spread / _MAX_SPREAD_RATIO <= new_spread <= old_spread * _MAX_SPREAD_RATIO
         )
+
+
+def _nth_lowest(values: np.ndarray, persons: np.ndarray | None, place: int) -> float:
+    """Return the value at a place, counted from 1, among the people's lowest."""
+    if persons is not None:
+        order = values.argsort()
+        _, firsts = np.unique(persons[order], return_index=True)
+        values = values[order[firsts]]
+    return float(np.partition(values, place - 1)[place - 1])
 
 
 def _scaling(name: str, centre: float, spread: float) -> Number:

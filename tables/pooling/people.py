@@ -20,6 +20,8 @@ class Weights(NamedTuple):
     column: str
     people: int
     of_rows: np.ndarray
+    persons: np.ndarray
+    """The number of each row's person."""
 
 
 def person_column(table: TypedTable, named: str | None) -> str | None:
@@ -55,4 +57,4 @@ def weights_of(table: TypedTable, named: str | None) -> Weights | None:
     places[by_person] = np.arange(len(persons)) - (rows_of_person.cumsum() - rows_of_person)[persons[by_person]]
     last_places = (1 << PRECISION) // np.minimum(rows_of_person, MAX_ROWS_PER_PERSON)
     weights = np.ldexp(last_places[persons] * (places < MAX_ROWS_PER_PERSON), -PRECISION)
-    return Weights(name, len(rows_of_person), weights)
+    return Weights(name, len(rows_of_person), weights, persons)

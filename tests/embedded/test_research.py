@@ -41,7 +41,11 @@ def test_a_broken_engine_is_found_out(fault):
 @pytest.mark.slow
 def test_leak_test_command(warifu, tmp_path):
     findings = json.loads(warifu("leak-test", "--json", "--plot", "rows.png").stdout)
-    assert all(finding["party"] and finding["feature_correlation"] < 0.3 for finding in findings)
+    *others, exact = findings
+    assert others[-1]["party"] == "submitter, private results"
+    assert all(finding["party"] and finding["feature_correlation"] < 0.3 for finding in others)
+    assert (exact["party"], exact["leaks"]) == ("submitter, exact results", True)
+    assert exact["feature_correlation"] > 0.99
     assert (tmp_path / "rows.png").stat().st_size > 10_000
 
 

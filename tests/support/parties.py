@@ -18,10 +18,10 @@ _PATIENCE_SECONDS = 60
 class Run:
     """What happened in one run. The lists have an entry for each worker."""
 
-    def __init__(self, workers):
+    def __init__(self, workers, common_seed):
         self.workers = workers
-        self.seeds = [os.urandom(ring.SEED_BYTES) for _ in range(workers)]
-        self.public_seed = os.urandom(ring.SEED_BYTES)
+        seeds = ring.Stream(common_seed).words((workers + 2, ring.SEED_BYTES // 8))
+        *self.seeds, self.workers_seed, self.public_seed = map(bytes, seeds)
         self.sent = [[] for _ in range(workers)]
         self.released = [[] for _ in range(workers)]
         self.dealt_bytes = 0
@@ -91,17 +91,19 @@ class _WorkerLink:
         self._run.released[self._index].append(shares)
 
 
-def run_parties(program, arrays, bounds, workers=3):
-    """Share `arrays`, call program(engine, *shared) at every party, and return the run."""
-    run = Run(workers)
+def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=None):
+    """Share `arrays`, call program(engine, *shared) at every party, and return the run.
+
+    `common_seed` fixes every seed that several parties know. `observers` has one for each worker.
+    """
+    run = Run(workers, common_seed or os.urandom(ring.SEED_BYTES))
     queues = _Queues(workers)
-    workers_seed = os.urandom(ring.SEED_BYTES)
     shares = [ring.split(np.asarray(array, float), workers) for array in arrays]
 
     def worker(index):
-        engine = WorkerEngine(
-            index, workers, run.seeds[index], workers_seed, run.public_seed, _WorkerLink(run, queues, index)
-        )
+        link = _WorkerLink(run, queues, index)
+        observer = observers and observers[index]
+        engine = WorkerEngine(index, workers, run.seeds[index], run.workers_seed, run.public_seed, link, None, observer)
         words = [ring.expand(share[index], np.shape(array)) for share, array in zip(shares, arrays, strict=True)]
         try:
             program(engine, *map(ring.Shared, words, bounds))

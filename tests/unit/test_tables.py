@@ -18,6 +18,12 @@ from warifu.tables.reading.options import Reading
 CLEAN = "dose,ward,outcome\n1.5,east,ill\n2.25,west,well\n,east,well\n-1200.5,west,ill\n"
 
 
+@pytest.fixture(autouse=True)
+def _no_category_is_rare(monkeypatch):
+    """These tables have only a few rows."""
+    monkeypatch.setattr("warifu.tables.encoding.MIN_GROUP_ROWS", 1)
+
+
 @pytest.fixture
 def read(tmp_path):
     """Write a file, and encode it."""

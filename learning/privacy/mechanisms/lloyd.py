@@ -18,7 +18,7 @@ from ....sharing.ops import Array, PublicArray, squared_length
 from ...learners.kmeans import KMeans
 from ..gate import Gate
 from .clipping import EDGES, LIFT, MAX_NORM, checked_vectors, lifted_factors
-from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, Row, RowLayout
+from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, Row, RowLayout, Sums
 
 COUNT_INPUT = 0.25
 """What a row adds to its cluster's count. Counts need less of the noise's budget than sums do."""
@@ -67,6 +67,11 @@ class NoisyLloyd:
         counts = row.weighted(nearest).sum(0)[:, None] * np.array(COUNT_INPUT)
         return ops.concatenate([sums, counts]).reshape(-1)
 
+    def cluster_sums(self, rows: PrivateRows, centres: Stored) -> Sums:
+        size = len(centres) * (self.learner.features + 1)
+        reach = math.hypot(self.clip, COUNT_INPUT)
+        return rows.add_up(self.clipped_sums, centres, size=size, reach=reach, work_per_row=self.work_per_row)
+
     def move(self, centres: Array, noisy: Array, to_fraction: PublicArray, floor: PublicArray) -> dict[str, Array]:
         """Return the next centres. A count that could be all noise is raised, so that its centre hardly moves."""
         by_cluster = ops.within(noisy.reshape(centres.shape[0], -1) * to_fraction, 4 * _MAX_FRACTION)
@@ -103,14 +108,10 @@ class NoisyLloyd:
         return engine.join(chosen, axis=0)
 
     def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, people: int, part: Fraction) -> Values:
-        clusters, features = centres.shape
-        reach = math.hypot(self.clip, COUNT_INPUT)
-        sums = rows.add_up(
-            self.clipped_sums, centres, size=clusters * (features + 1), reach=reach, work_per_row=self.work_per_row
-        )
+        sums = self.cluster_sums(rows, centres)
         # With this count, the noise moves a centre by less than the limit.
         deviation = gate.deviation(sums.sensitivity, part)
-        min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(features) / self.clip))
+        min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(self.learner.features) / self.clip))
         # Counts are taken as fractions of this, which no noise brings far above 1.
         whole = max(people, 8 * min_count)
         noisy = gate.noisy(*sums, part)

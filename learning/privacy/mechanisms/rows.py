@@ -62,6 +62,11 @@ class Row(NamedTuple):
         return values if self.weight is None else values * self.weight
 
 
+def _within_unit(values: Array) -> Array:
+    """Return values brought between 0 and 1."""
+    return ops.clip(values - 0.5, 0.5) + 0.5
+
+
 @dataclass(frozen=True)
 class RowLayout:
     """How a job's rows are prepared. A prepared row is its scaled features, its targets, a length and any weight."""
@@ -71,14 +76,19 @@ class RowLayout:
     scale: float
     weighted: bool
 
+    @property
+    def has_classes(self) -> bool:
+        return self.outputs > 1
+
     def prepare(self, cells: Array, weights: Array | None) -> Array:
         """Return prepared rows, from any values in the job's scaling."""
         cells = ops.known_within(ops.clip(cells, CELL_LIMIT), 1.001 * CELL_LIMIT)
         x = ops.rounded(cells[:, : self.features] * np.array(self.scale))
         length = ops.known_within(ops.rounded(squared_length(x)) + LAST_PLACE, MAX_LENGTH**2)
-        parts = [x, cells[:, self.features :], length]
+        y = cells[:, self.features :]
+        parts = [x, _within_unit(y) if self.has_classes else y, length]
         if self.weighted:
-            parts.append(length * 0 + 1 if weights is None else ops.clip(weights - 0.5, 0.5) + 0.5)
+            parts.append(length * 0 + 1 if weights is None else _within_unit(weights))
         return ops.concatenate(parts)
 
     def split(self, rows: Array) -> Row:
@@ -87,7 +97,7 @@ class RowLayout:
         end = self.features + self.outputs
         return Row(
             x=ops.known_within(rows[:, : self.features], 1.002 * CELL_LIMIT * self.scale + LAST_PLACE),
-            y=ops.known_within(rows[:, self.features : end], 1.002 * CELL_LIMIT),
+            y=ops.known_within(rows[:, self.features : end], 1 if self.has_classes else 1.002 * CELL_LIMIT),
             squared_length=ops.known_within(rows[:, end : end + 1], MAX_LENGTH**2),
             weight=ops.known_within(rows[:, end + 1 :], 1) if self.weighted else None,
         )

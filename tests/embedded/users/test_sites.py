@@ -11,6 +11,7 @@ from community import Community, train_exactly
 from sklearn.linear_model import LogisticRegression
 
 from warifu.client import InputError, Model, connect
+from warifu.tables.reading.options import Reading
 
 ROWS = 200
 AGREED = {
@@ -101,8 +102,10 @@ def check_fit(study, summary, model):
     }
     risks = model.predict_proba(study.clean)[:, 1]
     assert risks == pytest.approx(study.risks, abs=0.005)  # scikit-learn's fit has no penalty
-    on_clean_table = connect().train(study.clean, "died", learner="linear", protocol="plain").result()
-    assert risks == pytest.approx(on_clean_table.predict_proba(study.clean)[:, 1], abs=2e-4)
+    # The penalty falls on the scaled columns, and cards give the scaling only coarsely.
+    scaled = model.features(study.clean, Reading())
+    penalised = LogisticRegression(tol=1e-10).fit(scaled, study.clean.died)
+    assert risks == pytest.approx(penalised.predict_proba(scaled)[:, 1], abs=2e-4)
 
 
 def test_files_pool_through_their_codebooks_and_match_the_clean_fit(study, client):

@@ -1,0 +1,23 @@
+"""An owner, a researcher, and a community with gateways."""
+
+from contextlib import closing
+
+import pytest
+from community import Community
+
+
+@pytest.fixture
+def ann(community):
+    return community.user(name="ann")
+
+
+@pytest.fixture
+def rex(community):
+    return community.user("researcher", "rex")
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """A community with four gateways."""
+    with closing(Community(tmp_path / "sites", gateways=4)) as community:
+        yield community
