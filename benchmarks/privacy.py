@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -105,6 +105,7 @@ def private_fits(
 def accuracy(folder: Path, _: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", UserWarning)
     with closing(Community(folder / "cluster", workers=3, gateways=3)) as community:
+        community.bus.rounds = deque(maxlen=0)  # or it would keep gigabytes of them
         for name, table in tables().items():
             scores = defaultdict(list)
             for seed in range(SPLITS):
