@@ -123,6 +123,7 @@ def test_round_reaches_the_other_workers_of_its_attempt_only(stack, bus):
     assert others[2].receive(0.2) is None
 
 
+@pytest.mark.slow
 def test_long_computation_drops_no_connection(stack, servers):
     bus = RabbitBus(servers.rabbit_url + "?heartbeat=1", new_id())
     a, _ = open_mailbox(stack, bus, "a")

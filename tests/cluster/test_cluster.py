@@ -73,6 +73,7 @@ def test_cancelled_jobs_free_the_cluster(profile):
         assert client.train(dataset("iris"), "target", steps=20).result(timeout=120).report.steps == 20
 
 
+@pytest.mark.slow
 def test_table_of_many_chunks_arrives_whole(profile):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60_000, 30))).add_prefix("x")
     table["y"] = table.x0 - table.x29
@@ -132,7 +133,7 @@ def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers
     [
         "--learner kmeans --clusters 3 --steps 10",
         "--learner neural-gas --clusters 3 --steps 10 --search hpso --iterations 2 --particles 3",
-        "--learner linear --steps 40 --folds 3",
+        pytest.param("--learner linear --steps 40 --folds 3", marks=pytest.mark.slow),
         "--learner fuzzy --rules 5 --steps 30 --stop-at 0.25",
         "--search pso --iterations 10 --patience 20",
     ],

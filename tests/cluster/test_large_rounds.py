@@ -5,6 +5,7 @@ import numpy as np
 from warifu.client import connect
 
 
+@pytest.mark.slow
 def test_large_rounds_over_rabbitmq(profile, plain):
     random = np.random.default_rng(0)
     table = {f"x{index}": random.normal(size=300) for index in range(600)}

@@ -144,6 +144,7 @@ def test_init_writes_private_folders_and_never_overwrites_keys(warifu, tmp_path)
     assert "not empty" in warifu("init", "c", status=2).stderr
 
 
+@pytest.mark.slow
 def test_simulate_compares_the_strategies(warifu, iris_csv, tmp_path):
     simulate = ["simulate", iris_csv, "--target", "target", "--gateways", 4, "--json"]
     runs = json.loads(warifu(*simulate, "--stragglers", 1, "--plot", "figure.png").stdout)

@@ -21,7 +21,16 @@ def test_server_0_and_each_worker_rebuild_the_rows_under_the_papers_protocol(lea
     assert min(finding.feature_correlation for finding in findings) >= 0.99
 
 
-@pytest.mark.parametrize("learner", ["mlp", "linear", "fuzzy", "kmeans", "neural-gas"])
+@pytest.mark.parametrize(
+    "learner",
+    [
+        pytest.param("mlp", marks=pytest.mark.slow),
+        "linear",
+        pytest.param("fuzzy", marks=pytest.mark.slow),
+        "kmeans",
+        pytest.param("neural-gas", marks=pytest.mark.slow),
+    ],
+)
 def test_every_party_is_at_chance_under_the_secure_protocol(learner):
     findings = leak_test("secure", learner, None)
     assert len(findings) == 7
@@ -89,6 +98,7 @@ def test_clustering_tables_are_reproduced_on_iris(table, row, method):
     assert_reproduced(table, row, hpso_paper.clusters(iris, gas, method, Budget(trials=4, effort=1)))
 
 
+@pytest.mark.slow
 def test_table_xi_is_reproduced_on_iris():
     iris = data_sets.load("iris", None)
     results = hpso_paper.table_xi(iris, Method(servers=3, swarm=False), Budget(trials=2, effort=0.5))

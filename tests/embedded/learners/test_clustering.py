@@ -69,6 +69,7 @@ def test_kmeans_takes_at_most_eight_rounds_a_step(client, clusters, rounds):
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.slow
 def test_thirty_two_clusters(both, learner):
     rows, groups = blobs([6] * 32)
     secure, plain = both(rows, learner=learner, clusters=32, steps=12, restarts=1)
@@ -76,7 +77,8 @@ def test_thirty_two_clusters(both, learner):
     assert adjusted_rand_score(groups, secure.predict(rows)) > 0.85
 
 
-@pytest.mark.parametrize("learner", ["kmeans", pytest.param("neural-gas", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", LEARNERS)
 def test_very_uneven_clusters_in_batches(client, learner):
     rows, groups = blobs([2500, 40, 3])
     model = client.train(rows, learner=learner, clusters=3, same_units=True).result()

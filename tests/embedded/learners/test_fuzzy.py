@@ -44,6 +44,7 @@ def test_secure_grid_matches_plain(both):
     assert np.abs(secure.predict(test) - plain.predict(test)).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_many_inputs_get_scattered_rules(both):
     train, test = next(folds("wine"))
     secure, plain = both(train, "target", test=test, learner="fuzzy", steps=60)
@@ -52,6 +53,7 @@ def test_many_inputs_get_scattered_rules(both):
     assert np.abs(secure.parameters - plain.parameters).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_grid_grows_until_the_threshold_is_reached(both, plain):
     train, _ = sample(25, 0)
     secure, same = both(train, "y", learner="fuzzy", stop_at=1e-3, steps=60)

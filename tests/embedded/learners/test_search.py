@@ -80,6 +80,7 @@ def test_pso_follows_equation_8(plain):
     assert model.parameters == pytest.approx(min(bests, key=loss))
 
 
+@pytest.mark.slow
 def test_hpso_reaches_the_papers_error(plain):
     table, test = sample(24, 0)
     assert (

@@ -108,7 +108,7 @@ def test_exact_job_needs_an_approval_that_says_so(community, ann, rex, path):
     offer_to_a_worker(community, signed, consent)
 
 
-@pytest.mark.parametrize("keep_shared", [False, True])
+@pytest.mark.parametrize("keep_shared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_retry_sends_the_same_answer_for_one_charge(community, ann, rex, path, monkeypatch, keep_shared):
     lost = []
     record = JobLifecycle.record_release

@@ -45,7 +45,17 @@ def test_table_has_room_for_five_default_jobs_until_its_owner_raises_that(commun
 
 
 @pytest.mark.usefixtures("reckless")
-@pytest.mark.parametrize("event", ["replace", "delete", "worker-1", "worker-2", "coordinator", "gateway-1"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        "replace",
+        pytest.param("delete", marks=pytest.mark.slow),
+        "worker-1",
+        pytest.param("worker-2", marks=pytest.mark.slow),
+        "coordinator",
+        pytest.param("gateway-1", marks=pytest.mark.slow),
+    ],
+)
 def test_workers_enforce_a_budget_through_a_replacement_or_a_restore(community, ann, rex, event):
     path = community.table(ann, patients(), budget=4)
     ann.grants.add(path, "rex")

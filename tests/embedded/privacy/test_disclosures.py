@@ -53,6 +53,7 @@ def test_1_update_of_one_row(sites, monkeypatch):
     assert rows_found(exact=True) == 3
 
 
+@pytest.mark.slow
 def test_2_two_batches_that_differ_by_a_row(community, ann, rex, monkeypatch):
     table = patients()
     path = community.table(ann, table)
@@ -206,13 +207,23 @@ def test_7_cards_before_and_after_a_replacement(community, ann, rex, monkeypatch
     assert 101 * after - 100 * before == pytest.approx(1)
 
 
-@pytest.mark.parametrize("ending", ["unshare", "delete", "replace", "revoke", "expire", "remove"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        pytest.param("unshare", marks=pytest.mark.slow),
+        "delete",
+        pytest.param("replace", marks=pytest.mark.slow),
+        "revoke",
+        "expire",
+        pytest.param("remove", marks=pytest.mark.slow),
+    ],
+)
 def test_8_kept_model_outlives_its_table(community, ann, rex, monkeypatch, ending):
     table = patients()
 
     def model_after_the_end(owner):
         path = community.table(owner, table)
-        grant = owner.grants.add(path, "rex", days=3 / 86400 if ending == "expire" else 1)
+        grant = owner.grants.add(path, "rex", days=1)
         model = rex.train(path, "m0", learner="linear", steps=2, keep_shared=True).result()
         {
             "unshare": lambda: owner.data.unshare(path, "rex"),

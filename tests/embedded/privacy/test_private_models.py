@@ -71,6 +71,7 @@ def test_least_squares_and_kmeans_come_near_scikit_learns(client, protocol):
     assert model.report.shares == pytest.approx([0.25] * 4, abs=0.02)
 
 
+@pytest.mark.slow
 def test_stated_error_is_that_of_the_noise(plain):
     table = patients(400)
     models = [plain(table, "ill", learner="linear", steps=2, epsilon=3) for _ in range(60)]

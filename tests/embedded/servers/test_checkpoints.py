@@ -40,10 +40,10 @@ def reported_steps(model):
     "settings",
     [
         {"steps": 60, "hidden": 4, "batch_size": 32, "folds": 2, "patience": 9},
-        {"search": "hpso", "particles": 2, "iterations": 5, "steps": 10},
+        pytest.param({"search": "hpso", "particles": 2, "iterations": 5, "steps": 10}, marks=pytest.mark.slow),
         {"learner": "linear", "steps": 80},
-        {"learner": "fuzzy", "rules": 10, "steps": 20, "stop_at": 0.01},
-        {"learner": "neural-gas", "clusters": 3, "steps": 80, "restarts": 2},
+        pytest.param({"learner": "fuzzy", "rules": 10, "steps": 20, "stop_at": 0.01}, marks=pytest.mark.slow),
+        pytest.param({"learner": "neural-gas", "clusters": 3, "steps": 80, "restarts": 2}, marks=pytest.mark.slow),
     ],
 )
 def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, settings):
@@ -76,7 +76,7 @@ def test_checkpoint_holds_no_earlier_step():
         gc.enable()
     for worker in job.workers:
         (saved,) = job.events(worker, CheckpointSaved)
-        assert len(saved.shares) == 3  # parameters, velocity and loss
+        assert len(saved.shares) == 4  # parameters, velocity, loss and the faults so far
 
 
 def test_workers_resume_from_the_last_checkpoint_that_all_have(community):

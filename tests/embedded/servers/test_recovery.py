@@ -107,7 +107,7 @@ def test_backup_restored_into_a_fresh_cluster_trains_on_the_same_table(community
         assert fresh.read(again, "ann/notes") == b"notes"
 
 
-@pytest.mark.parametrize("party", ["worker-1", "coordinator", "gateway-1"])
+@pytest.mark.parametrize("party", ["worker-1", "coordinator", pytest.param("gateway-1", marks=pytest.mark.slow)])
 def test_party_restored_from_an_old_backup_revives_nothing(community, party):
     ann = community.user(name="ann")
     rex = community.user("researcher", "rex")

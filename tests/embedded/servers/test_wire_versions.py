@@ -81,6 +81,7 @@ def test_client_learns_that_it_must_upgrade(community):
 
 
 @pytest.mark.parametrize("genuine", [True, False])
+@pytest.mark.slow
 def test_only_a_genuine_old_letter_explains_a_silent_server(community, genuine):
     community.stop("worker-1")
     coordinator = community.services["coordinator"]

@@ -98,6 +98,7 @@ def test_secure_fedavg_is_the_weighted_mean_and_keeps_shapes_and_types(four, cap
     ("name", "settings", "metric", "floor"),
     [("wine", {}, "held_out_accuracy", 0.9), ("diabetes", {"hidden": (4,)}, "held_out_rmse", 45)],
 )
+@pytest.mark.slow
 def test_tables_agree_on_columns_and_give_an_ordinary_model(four, tmp_path, name, settings, metric, floor):
     table = dataset(name).sort_values("target")
     for number, rows in enumerate(np.array_split(np.arange(len(table)), 3), 1):
@@ -273,6 +274,7 @@ def test_linear_fit_that_has_not_converged_is_an_error(four):
     assert job.fetch(2).report.steps == 2
 
 
+@pytest.mark.slow
 def test_suggestions_are_learned_from_the_gateways_own_records(four):
     with pytest.raises(InputError, match="No gateway offers"):
         four.admin.federate("suggest", warn=print)
