@@ -92,6 +92,16 @@ def client():
 
 
 @pytest.fixture
+def ann(community):
+    return community.user(name="ann")
+
+
+@pytest.fixture
+def rex(community):
+    return community.user("researcher", "rex")
+
+
+@pytest.fixture
 def plain(client):
     """A function that trains a job in floats, and returns the model."""
 

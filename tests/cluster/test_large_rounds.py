@@ -1,6 +1,7 @@
 """Rounds that are large enough for one worker to add them up, over a real broker."""
 
 import numpy as np
+import pytest
 
 from warifu.client import connect
 

@@ -1,19 +1,9 @@
-"""An owner, a researcher, and a community with gateways."""
+"""A community with gateways."""
 
 from contextlib import closing
 
 import pytest
 from community import Community
-
-
-@pytest.fixture
-def ann(community):
-    return community.user(name="ann")
-
-
-@pytest.fixture
-def rex(community):
-    return community.user("researcher", "rex")
 
 
 @pytest.fixture

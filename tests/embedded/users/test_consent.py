@@ -27,16 +27,6 @@ QUICK = {"target": "diagnosis_column", "steps": 30, "hidden": 4}
 
 
 @pytest.fixture
-def ann(community):
-    return community.user(name="ann")
-
-
-@pytest.fixture
-def rex(community):
-    return community.user("researcher", "rex")
-
-
-@pytest.fixture
 def table(community, ann, rex):
     return community.table(ann, IRIS, rex)
 

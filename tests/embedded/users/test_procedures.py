@@ -21,11 +21,6 @@ IRIS = dataset("iris")
 
 
 @pytest.fixture
-def ann(community):
-    return community.user(name="ann")
-
-
-@pytest.fixture
 def bob(community):
     return community.user(name="bob")
 
