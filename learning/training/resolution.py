@@ -24,6 +24,8 @@ FINEST_GAP = 2.0**-13
 """A smaller gap keeps under three bits."""
 NARROW_GAP = 2.0**-5
 """The square of a smaller gap keeps under six bits."""
+MAX_STRETCH = 2.0**12
+"""A job that magnifies a stored column by more than this would see it in steps of over 1/16."""
 
 _NOISE_ON_SHARES = 2.0**-14  # pooling rescales a table, which rounds equal values apart
 _NOISE_IN_FLOATS = 2.0**-46

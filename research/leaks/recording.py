@@ -27,7 +27,7 @@ from ...schemas.letters import Envelope
 from ...schemas.wire import Message
 from ...sharing.ring import Stream, expand
 from ...sharing.runtime.observer import CircuitBegan, Event, Observer, OpenedArray, Outline
-from .tapping import FrameKey, Frames, Meddle, TappedBus, readable_frames, readable_messages, sealed_frames
+from .tapping import FrameKey, Frames, Meddle, Sent, TappedBus, readable_frames, readable_messages, sealed_frames
 
 GATEWAY = "gateway-1"
 _WORKERS = 3
@@ -227,18 +227,24 @@ def record_job(
     recorder = _Recorder(stream, on_event, rounds_between_checkpoints)
     with closing(EmbeddedCluster(_WORKERS, bus, recorder.observe)) as cluster, client_on(cluster) as client:
         recorder.folders = cluster.folders
+        sessions = _follow_sessions(cluster, bus)
         model = client.train(table, target, **settings).result()
-        sessions = _open_sessions(cluster, bus)
         recorder.read_disks()
     keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
     return Recording(bus, keyrings, sessions, recorder.attempts, recorder.disks, model)
 
 
-def _open_sessions(cluster: EmbeddedCluster, bus: TappedBus) -> dict[str | None, Keyring]:
-    """Ask the gateway for its keyring of each session, which it forgets at sign-out."""
+def _follow_sessions(cluster: EmbeddedCluster, bus: TappedBus) -> dict[str | None, Keyring]:
+    """Return a dictionary that gains the gateway's keyring of each session at its first letter.
+
+    Afterwards would be too late, because a client that waits too long for a reply signs out and in again.
+    """
     sessions: dict[str | None, Keyring] = {}
-    for _, body in list(bus.letters):
-        envelope = Envelope.unpack(body)
-        if envelope.session and envelope.recipient == GATEWAY:
+
+    def note(letter: Sent) -> None:
+        envelope = Envelope.unpack(letter.body)
+        if envelope.session and envelope.recipient == GATEWAY and envelope.session not in sessions:
             sessions[envelope.session] = cluster.services[GATEWAY].keyring_for(envelope)
+
+    bus.on_letter = note
     return sessions

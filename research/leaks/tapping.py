@@ -52,25 +52,31 @@ class TappedBus(EmbeddedBus):
         super().__init__()
         self.letters: list[Sent] = []
         self.rounds: list[Sent] = []
+        self.on_letter: Callable[[Sent], None] = lambda _: None
+        """Is called with each letter before it is delivered."""
         self._on_round = on_round
 
     def mailbox(self, *arguments: Any, **options: Any) -> Mailbox:
-        return cast(Mailbox, _Tap(super().mailbox(*arguments, **options), self.letters))
+        return cast(Mailbox, _Tap(super().mailbox(*arguments, **options), self._note_letter))
 
     def line(self, *arguments: Any, **options: Any) -> Line:
-        return cast(Line, _Tap(super().line(*arguments, **options), self.rounds, self._on_round))
+        return cast(Line, _Tap(super().line(*arguments, **options), self.rounds.append, self._on_round))
+
+    def _note_letter(self, letter: Sent) -> None:
+        self.letters.append(letter)
+        self.on_letter(letter)
 
 
 class _Tap:
     """A mailbox or a line that notes what is sent through it."""
 
-    def __init__(self, tapped: Mailbox | Line, record: list[Sent], meddle: Meddle | None = None) -> None:
+    def __init__(self, tapped: Mailbox | Line, note: Callable[[Sent], None], meddle: Meddle | None = None) -> None:
         self._tapped = tapped
-        self._record = record
+        self._note = note
         self._meddle = meddle
 
     def send(self, to: str, body: bytes, *arguments: Any, **options: Any) -> None:
-        self._record.append(Sent(to, body))
+        self._note(Sent(to, body))
         if self._meddle:
             self._meddle(self._tapped.send, to, body)
         else:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...learning.columns import Feature
 from ...learning.privacy.disclosure import MIN_GROUP_ROWS
+from ...learning.training.resolution import MAX_STRETCH, rounding_error
 from ...schemas.errors import InputError
 from ...schemas.jobs import Task
 from ...schemas.wording import phrase
@@ -291,6 +293,8 @@ def _number_moves(pooled: Number, own: Numbers | None, zero: _Move) -> list[_Mov
     else:
         has_flag = own.scaling.flags_missing
         factor, shift = rescaling(own, pooled)
+        if own.typical and factor > MAX_STRETCH:
+            raise rounding_error([Feature(pooled.name)])
         value = _Move(own.place, factor, shift, flag_follows=has_flag and pooled.flags_missing)
         flag = _Move(own.place + 1, factor=1) if has_flag else zero
     return [value, flag] if pooled.flags_missing else [value]

@@ -278,7 +278,11 @@ def test_released_pytorch_example(cluster):
     pytest.importorskip("torch")
     docstring = (cluster.folder / "examples" / "digits_cnn.py").read_text().split('"""')[1]
     commands = [line.strip() for line in docstring.splitlines() if line.startswith("    ")]
-    cluster.run("\n".join(commands))
+    # The changelog's step for an operator's own class.
+    commands = [
+        filled(line, {"--client": "--allow-exact --client"}) if "--client" in line else line for line in commands
+    ]
+    cluster.run(filled("\n".join(commands), {"--merges": "--exact --merges"}))
     assert (cluster.folder / "examples" / "cnn.safetensors").exists()
 
 

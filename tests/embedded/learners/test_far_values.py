@@ -75,10 +75,11 @@ def test_far_target_is_refused(client):
 
 
 @pytest.mark.slow
-def test_far_row_of_a_stored_table_stops_every_learner(community):
+@pytest.mark.parametrize("far", [1.3e7, 1.3e9])
+def test_far_row_of_a_stored_table_stops_every_learner(community, far):
     owner = community.user()
-    table = community.table(owner, two_groups([1.3e9]))
-    for settings in LEARNERS:
+    table = community.table(owner, two_groups([far]))
+    for settings in [*LEARNERS, {"target": "b", "learner": "linear", "epsilon": 3}]:
         with pytest.raises(InputError, match="Most values of 'a'"):
             owner.train(table, **settings).result()
 

@@ -50,8 +50,6 @@ def thirds(table, by):
         ("wine", {"learner": "fuzzy", "rules": 8, "steps": 60}, "test_accuracy", 0.02),
         ("iris", {"learner": "fuzzy", "rules": 16, "steps": 60}, "test_accuracy", 0.02),
         ("iris", {"search": "hpso", "iterations": 2, "particles": 3, "steps": 60, "folds": 2}, "test_accuracy", 0.03),
-        ("wine", {"learner": "kmeans", "clusters": 3}, "test_loss", 0.3),
-        ("wine", {"learner": "neural-gas", "clusters": 3, "steps": 30, "folds": 2}, "test_loss", 0.3),
     ],
 )
 @pytest.mark.slow
@@ -60,6 +58,23 @@ def test_every_learner_does_as_well_as_on_the_concatenated_table(world, plain, n
     pooled = train(world, stored(world, thirds(table, "target")), "target", test=table, **settings).result()
     whole = plain(table, "target", test=table, **settings)
     assert pooled.metrics[metric] == pytest.approx(whole.metrics[metric], abs=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"learner": "kmeans"}, {"learner": "neural-gas", "steps": 30, "folds": 2}])
+def test_clusters_are_as_tight_as_on_the_concatenated_table(world, plain, settings):
+    table = dataset("wine")
+    pooled = train(world, stored(world, thirds(table, "target")), "target", clusters=3, **settings).result()
+    whole = plain(table, "target", clusters=3, **settings)
+    # Each model states its loss in its own scaling, so both are measured again in one.
+    rows = table.drop(columns="target")
+
+    def loss(model):
+        centres = pd.DataFrame(model.explain().facts["centres"])[rows.columns]
+        offsets = (rows.to_numpy()[:, None] - centres.to_numpy()) / rows.to_numpy().std(0)
+        return np.square(offsets).sum(-1).min(1).mean()
+
+    assert loss(pooled) == pytest.approx(loss(whole), abs=0.3)
 
 
 def clinic(rows, seed, wards):
