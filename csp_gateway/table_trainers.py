@@ -20,13 +20,10 @@ def table_trainer(
         raise InputError("The job has no model for a table.")
     learner = read_learner(job.training)
     learner.check()
-    if (learner.task, learner.features, learner.outputs) != (
-        encoding.task,
-        len(encoding.features),
-        len(encoding.outputs),
-    ):
-        raise InputError("The job's columns do not fit its model.")
     matrix, weights = table.encoded(encoding, offered.card)
+    shape = (encoding.task, len(encoding.features), len(encoding.outputs), matrix.shape[1])
+    if shape != (learner.task, learner.features, learner.outputs, learner.features + learner.outputs):
+        raise InputError("The job's columns do not fit its model.")
     has_target = np.full(len(matrix), True)
     if encoding.task == "classification":  # the job may lack a row's class
         has_target = matrix[:, learner.features :].any(axis=1)

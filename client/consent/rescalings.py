@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...learning.programs.inputs import rescaling_purpose
+from ...learning.training.stacking import next_columns
 from ...party import contexts
 from ...party.keys import Context, Keyring, digest
 from ...schemas.errors import BadMessageError
@@ -86,9 +87,11 @@ def read_columns(
     )
     is_input = np.arange(len(names)) < len(names) - target_count
     factors, _, of_next = moves
-    # A column is read through its own factor, or as the next one of the column before it.
-    is_read = (factors != 0) | np.r_[False, of_next[:-1] != 0]
-    follows = [*use.columns[1:], None]
+    following = next_columns(len(names), target_count)
+    # A column is read through its own factor, or as some column's next one.
+    is_read = factors != 0
+    is_read[following[of_next != 0]] = True
+    follows = [use.columns[number] for number in following]
     is_unusual = [
         place not in entry_at or not _is_usual(entry_at[place], place, follows[number], *moves[:, number])
         for number, place in enumerate(use.columns)
@@ -116,7 +119,7 @@ def _is_category(entry: CardColumn | None, place: int) -> bool:
     return entry is not None and entry.categories is not None and place >= entry.categories.place
 
 
-def _is_usual(entry: CardColumn, place: int, follows: int | None, factor: float, shift: float, of_next: float) -> bool:
+def _is_usual(entry: CardColumn, place: int, follows: int, factor: float, shift: float, of_next: float) -> bool:
     """Return whether a stored column is treated as pooling treats it."""
     if factor == 0:  # it stands in for a feature that the table lacks
         return shift in (0, 1) and of_next == 0

@@ -46,12 +46,16 @@ def carded_cell_bound(rows: int) -> float:
 def apply_rescaling(rows: ArrayT, rescaling: ArrayT, targets: int = 0) -> ArrayT:
     """Return each column times a factor, plus a shift, plus a multiple of the next column.
 
-    `rescaling` is [3, columns], with those three in this order. The last column and the `targets` have no next one, so
-    no feature can be made a target.
+    `rescaling` is [3, columns], with those three in this order.
     """
-    columns = np.arange(rows.shape[1])
-    next_columns = np.where(columns < len(columns) - max(1, targets), columns + 1, columns)
-    return cast(ArrayT, rows * rescaling[0] + rescaling[1] + rows[:, next_columns] * rescaling[2])
+    following = rows[:, next_columns(rows.shape[1], targets)]
+    return cast(ArrayT, rows * rescaling[0] + rescaling[1] + following * rescaling[2])
+
+
+def next_columns(width: int, targets: int) -> np.ndarray:
+    """Return each column's next one. The last and the targets are their own, so no feature can be made a target."""
+    columns = np.arange(width)
+    return np.where(columns < width - max(1, targets), columns + 1, columns)
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ def card_table(
     rare_allowed = set(map(loose, choices.allow_rare))
     # Others do not even see the name of an ignored column.
     names = [name for name, kind in table.kinds.items() if in_pool or kind != IGNORED]
+    if weights and weights.column in names:
+        names.remove(weights.column)
     builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None)
     offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, table.target):

@@ -63,9 +63,11 @@ class LocalTable:
         table = type_table(self.path, self.choices, type_target=True)
         table.sheet.check_encoded_size(len(encoding.features) + len(encoding.outputs))
         entries = {entry.name: entry for entry in card.columns}
+        numbers = NumberReader(table.sheet)
+        numbers.keep_evidence()  # or a job could leave one row to decide whether the file can be read
         for column in encoding.columns:
             _withhold(table.sheet, entries[table.sheet.find(column.name)], as_categories=isinstance(column, Category))
-        matrix = encode(encoding.columns, table.sheet, NumberReader(table.sheet), warn=lambda _: None)
+        matrix = encode(encoding.columns, table.sheet, numbers, warn=lambda _: None)
         weights = weights_of(table, card.person)
         return matrix, weights.of_rows if weights else np.ones(len(matrix))
 

@@ -31,7 +31,8 @@ def person_column(table: TypedTable, named: str | None) -> str | None:
         return sheet.find(named)
     for name, cells in sheet.columns.items():
         filled = len(cells) - cells.null_count
-        if is_named_like_person(name) and MAX_NAMED_CATEGORIES < compute.count_distinct(cells).as_py() < filled:
+        is_candidate = is_named_like_person(name) and name != table.target
+        if is_candidate and MAX_NAMED_CATEGORIES < compute.count_distinct(cells).as_py() < filled:
             return name
     return None
 

@@ -124,17 +124,21 @@ class NumberReader:
         """The sheet's decimal mark, if the user gave it or the cells prove it."""
         return self._decimal or (next(iter(self._sheet_marks)) if len(self._sheet_marks) == 1 else None)
 
+    def keep_evidence(self) -> None:
+        """Note what the cells prove of the decimal mark, before any of them are taken from the sheet."""
+        _ = self._sheet_marks
+
     def settle(self, name: str) -> None:
         """Put a long column's numbers in place of its text, which saves memory and a second reading."""
         if len(self._sheet) >= _LONG_COLUMN_ROWS and self._sheet.columns[name].type == pa.string():
-            _ = self._sheet_marks  # the evidence goes with the text
+            self.keep_evidence()
             values = self.read(name)
             self._sheet.columns[name] = compute.if_else(pa.array(np.isnan(values)), None, pa.array(values))
             pa.default_memory_pool().release_unused()
 
     def free(self, name: str) -> None:
         """Free a column that has been encoded."""
-        _ = self._sheet_marks
+        self.keep_evidence()
         self._sheet.columns[name] = None
         if len(self._sheet) >= _LONG_COLUMN_ROWS:
             pa.default_memory_pool().release_unused()

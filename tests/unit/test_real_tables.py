@@ -374,3 +374,12 @@ def test_offer_gives_a_job_its_numbers_whole_and_no_category_that_its_card_withh
     assert len(matrix) == ROWS
     assert not matrix[:, :2].any()
     assert matrix[:, 2].tolist() == frame.implant.tolist()
+
+
+def test_job_cannot_blank_the_columns_that_prove_an_offers_decimal_mark(save):
+    rows = [f"1,{number}34;{number},5;{'ab'[number % 2]}" for number in range(10)] * 3
+    offered = LocalTable(save("\n".join(["unclear;proof;outcome", *rows])), Choices("outcome"))
+    inputs = (Number.fit("unclear", np.array([-1.0, 1.0])), Category(name="proof", categories=("x",)))
+    encoding = read(BASE).encoding.replace(inputs=inputs, target=Category(name="outcome", categories=("a", "b")))
+    card = offered.carded(None).card
+    assert offered.encoded(encoding, card)[0][:2, 0] == pytest.approx([1.034, 1.134])

@@ -205,6 +205,15 @@ def test_owner_is_shown_a_column_that_is_read_through_its_neighbour(ann, rex, pa
     assert "It changes m0 otherwise" in facts["caution 1"]
 
 
+def test_owner_is_shown_a_last_column_that_is_read_as_its_own_neighbour(ann, rex, path, monkeypatch):
+    def hide(_, moves):
+        moves[:, -1] = 0, 0, 1
+
+    rescale(monkeypatch, hide)
+    rex.train(path, learner="kmeans", clusters=2, columns="m0,m1")
+    assert facts_read_by(ann)[path.removeprefix("warifu://")].endswith("m0, m1")
+
+
 def test_owner_cannot_approve_a_job_that_hides_its_rescaling(ann, rex, path, monkeypatch):
     attach = preparing.with_rescaling
 

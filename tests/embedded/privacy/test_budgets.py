@@ -149,6 +149,13 @@ def test_person_weighs_one_in_all_and_counts_once_on_the_card(column, named):
     assert entries["dx"].categories.spellings == ("flu",)
 
 
+def test_numbers_that_are_taken_for_people_are_not_stored():
+    table = patients(90).assign(subj=np.random.default_rng(0).permutation(np.arange(90) // 3 * 7 + 101))
+    carded = card_table(table, Choices(), lambda _: {}, discreet=True)
+    assert carded.people.count == 30
+    assert [entry.name for entry in carded.card.columns] == [*MEASURES, "ill"]
+
+
 def test_person_with_many_rows_pulls_a_private_model_no_further_than_anyone(community, ann, rex):
     table = pd.concat(
         [patients(100)[MEASURES].assign(who=range(100)), pd.DataFrame(dict.fromkeys(MEASURES, [1.5] * 100))]
