@@ -12,6 +12,8 @@ from servers import init_cluster, serving, serving_all, wait_until
 
 from warifu.client import Model, connect
 
+pytestmark = pytest.mark.slow
+
 GATEWAYS = [f"gateway-{number}" for number in range(1, 11)]
 
 
@@ -35,7 +37,6 @@ def processes(ten_gateways):
         yield processes
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("processes")
 @pytest.mark.parametrize(("strategy", "merges"), [("infemo", 15), ("fedavg", 12), ("co-op", 40)])
 def test_ten_gateways_train(warifu, ten_gateways, tmp_path, strategy, merges):
@@ -54,7 +55,6 @@ def test_ten_gateways_train(warifu, ten_gateways, tmp_path, strategy, merges):
     assert Model.load(tmp_path / "older").report.steps == merges - 1
 
 
-@pytest.mark.slow
 def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten_gateways, processes):
     with connect(ten_gateways / "admin") as client:
         job = client.federate("digits", merges=10**5, exact=True)
@@ -76,7 +76,6 @@ def test_job_outlives_two_gateways_and_pauses_while_too_few_are_left(ten_gateway
             job.cancel()
 
 
-@pytest.mark.slow
 def test_convolutional_example(warifu, profile, repository, tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
     examples = repository / "examples"

@@ -19,6 +19,8 @@ from warifu.learning.sdcd.swarm import search
 from warifu.schemas.jobs import JobRecord
 from warifu.tables.pooling.carding import Choices
 
+pytestmark = pytest.mark.slow
+
 IRIS = dataset("iris")
 WIDTH, NUMBERS = "petal width (cm)", IRIS.drop(columns="target")
 

@@ -23,7 +23,7 @@ from warifu.schemas.errors import BadMessageError, UnreachableError
 from warifu.schemas.jobs import JobRecord
 from warifu.tables.pooling.pool import Pool
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 QUICK = {"target": "ill", "steps": 20, "hidden": 2}
 
@@ -108,7 +108,7 @@ def test_exact_job_needs_an_approval_that_says_so(community, ann, rex, path):
     offer_to_a_worker(community, signed, consent)
 
 
-@pytest.mark.parametrize("keep_shared", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("keep_shared", [False, True])
 def test_retry_sends_the_same_answer_for_one_charge(community, ann, rex, path, monkeypatch, keep_shared):
     lost = []
     record = JobLifecycle.record_release

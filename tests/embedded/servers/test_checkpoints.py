@@ -13,6 +13,8 @@ from stored_checkpoints import query_store
 from warifu.research.leaks.recording import record_job
 from warifu.sharing.runtime.observer import CheckpointSaved, CircuitBegan, Observer
 
+pytestmark = pytest.mark.slow
+
 IRIS = dataset("iris")
 ENDLESS = {"steps": 10**6, "hidden": 2}
 FEW_ROUNDS = 50
@@ -40,10 +42,10 @@ def reported_steps(model):
     "settings",
     [
         {"steps": 60, "hidden": 4, "batch_size": 32, "folds": 2, "patience": 9},
-        pytest.param({"search": "hpso", "particles": 2, "iterations": 5, "steps": 10}, marks=pytest.mark.slow),
+        {"search": "hpso", "particles": 2, "iterations": 5, "steps": 10},
         {"learner": "linear", "steps": 80},
-        pytest.param({"learner": "fuzzy", "rules": 10, "steps": 20, "stop_at": 0.01}, marks=pytest.mark.slow),
-        pytest.param({"learner": "neural-gas", "clusters": 3, "steps": 80, "restarts": 2}, marks=pytest.mark.slow),
+        {"learner": "fuzzy", "rules": 10, "steps": 20, "stop_at": 0.01},
+        {"learner": "neural-gas", "clusters": 3, "steps": 80, "restarts": 2},
     ],
 )
 def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, settings):

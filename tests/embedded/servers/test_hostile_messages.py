@@ -21,6 +21,8 @@ from warifu.schemas.letters import PackedLetter
 from warifu.schemas.people import ListOrders, OrderList, SignOut
 from warifu.schemas.wire import pack
 
+pytestmark = pytest.mark.slow
+
 IRIS = dataset("iris")
 ODD_VALUES = [None, -1, 2**63, 1e300, float("nan"), "", "../x", "a" * 10**5, b"", bytes(2 << 20), [], {}, [[]] * 1000]
 ROUTES = [

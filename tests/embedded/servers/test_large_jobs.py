@@ -21,7 +21,7 @@ from warifu.workers import link
 IRIS = dataset("iris")
 TWO_CLASSES = IRIS[50:]
 
-pytestmark = pytest.mark.usefixtures("as_if_large")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_if_large")]
 
 
 @pytest.fixture

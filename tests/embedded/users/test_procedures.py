@@ -17,6 +17,8 @@ from warifu.coordinator.stores import retention
 from warifu.coordinator.stores.items import ItemStore
 from warifu.schemas.catalogue import PART_BYTES
 
+pytestmark = pytest.mark.slow
+
 IRIS = dataset("iris")
 
 
