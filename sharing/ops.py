@@ -98,10 +98,14 @@ def exp(x: Array) -> Array:
     return np.exp(x)
 
 
-def negative(x: Array) -> Array:
-    """Return 1 where x < 0, and 0 elsewhere."""
+def negative(x: Array, tolerance: float = ordering.EXACT) -> Array:
+    """Return 1 where x < 0, and 0 elsewhere.
+
+    On shares, a value within `tolerance` below zero may count as zero. That is a power of two, and a larger one costs
+    less, as does a lower bound on x.
+    """
     if isinstance(x, Secret):
-        return ordering.negative(x)
+        return ordering.negative(x, tolerance)
     return (x < 0).astype(np.int64)
 
 
@@ -119,10 +123,21 @@ def lookup(table: PublicArray, index: Array) -> Array:
     return np.asarray(table, np.float64)[index]
 
 
-def smallest(x: Array) -> Array:
-    """Return 1 at the first minimum of the last axis, and 0 elsewhere."""
+def interpolate(table: np.ndarray, x: Array, step: float) -> Array:
+    """Return a function that is tabulated at 0, step, 2 step and so on, for x that is known to lie inside the table.
+
+    On shares it returns one of the two neighbouring entries, with chances that make it right on average. The step is a
+    power of two.
+    """
     if isinstance(x, Secret):
-        return ordering.smallest(x)
+        return lookups.lookup_nearby(table, x, step)
+    return np.interp(x, np.arange(len(table)) * step, table)
+
+
+def smallest(x: Array, tolerance: float = ordering.EXACT) -> Array:
+    """Return 1 at the first minimum of the last axis, and 0 elsewhere. `tolerance` is that of each comparison."""
+    if isinstance(x, Secret):
+        return ordering.smallest(x, tolerance)
     return np.eye(x.shape[-1], dtype=np.int64)[x.argmin(-1)]
 
 

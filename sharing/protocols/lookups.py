@@ -10,6 +10,7 @@ the workers read their shares of it at c. Nothing is opened but c. There are two
 Both work modulo the table's length, which is a power of two. That divides 2^64, so it does not matter if c wrapped.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -92,12 +93,23 @@ def lookup(table: PublicOperand, index: Secret, precision: int = PRECISION) -> S
     """Return table[index], for a whole number that is known to lie inside the table. One round, exact."""
     if index.scale:
         raise TypeError("only whole numbers index a table")
-    public = Public.of(table)
+    return _entries(Public.of(table), index, index.opening(), precision)
+
+
+def lookup_nearby(table: np.ndarray, x: Secret, step: float) -> Secret:
+    """Return the entry at x / step, which is rounded up or down as in truncation. One round."""
+    x = x.at_scale(max(x.scale, PRECISION))
+    shift = x.scale + round(math.log2(step))
+    opening = x.opening()
+    return _entries(Public.of(table), x, Opening(opening.public >> shift, Dealt(opening.mask.value >> shift)))
+
+
+def _entries(public: Public, index: Secret, opening: Opening, precision: int = PRECISION) -> Secret:
     scale = 0 if public.whole else precision
     (length,) = public.shape
     padded_length = 1 << (length - 1).bit_length()
     padded = apply(np.pad, public.words(scale), (0, padded_length - length))
-    return Secret(index.checks, look_up_words(index.opening(), padded), scale, public.bound, precision)
+    return Secret(index.checks, look_up_words(opening, padded), scale, public.bound, precision)
 
 
 def is_zero(word: Node) -> Node:

@@ -42,6 +42,9 @@ from .lookups import SignTable, lookup
 LIMIT = 2.0**29
 """Numbers that may be larger than this get a range check before they are compared. It keeps them to 8 digits."""
 
+EXACT = 2.0**-PRECISION
+"""The tolerance that tells any two stored numbers apart."""
+
 _DIGIT_BITS = 6
 _MAX_DIGIT = (1 << _DIGIT_BITS) - 1
 _MAX_MULTIPLIED = 4  # a product of n bits costs the dealer 2^n words
@@ -55,9 +58,9 @@ class _Comparands(NamedTuple):
     digits: int
 
 
-def negative(x: Secret) -> Secret:
+def negative(x: Secret, tolerance: float = EXACT) -> Secret:
     """Return 1 where x < 0, else 0. Exact, except that a product within 2^-16 below zero may count as zero."""
-    return Secret(x.checks, _is_below(_comparands(x)), scale=0, bound=1)
+    return Secret(x.checks, _is_below(_comparands(x, tolerance)), scale=0, bound=1)
 
 
 def ranks(x: Secret) -> Secret:
@@ -78,14 +81,14 @@ def ranks(x: Secret) -> Secret:
     return moves + np.arange(count)
 
 
-def smallest(x: Secret) -> Secret:
+def smallest(x: Secret, tolerance: float = EXACT) -> Secret:
     """Return 1 at the first minimum of the last axis, and 0 elsewhere. With more than four it takes a fourth round."""
     count = x.shape[-1]
     places = np.arange(count)
     if not 1 < count <= _MAX_MULTIPLIED:
         return lookup(places == 0, ranks(x))
 
-    overtakes = _overtakes(x)
+    overtakes = _overtakes(x, tolerance)
     pair_numbers = np.zeros((count, count), int)
     pair_numbers[np.triu_indices(count, 1)] = range(overtakes.shape[-1])
     pair_numbers = pair_numbers + pair_numbers.T
@@ -101,19 +104,19 @@ def smallest(x: Secret) -> Secret:
     return Secret(x.checks, beats_all.share, scale=0, bound=1)
 
 
-def _overtakes(x: Secret) -> Form:
+def _overtakes(x: Secret, tolerance: float = EXACT) -> Form:
     """Return, for each pair of the last axis, whether the later is below the earlier."""
-    public, mask, digits = _comparands(x)
+    public, mask, digits = _comparands(x, tolerance)
     earlier, later = np.triu_indices(x.shape[-1], 1)
     public_gaps = public[..., later] - public[..., earlier]
     mask_gaps = mask[..., later] - mask[..., earlier]
     return _is_below(_Comparands(public_gaps, mask_gaps, digits))
 
 
-def _comparands(x: Secret) -> _Comparands:
+def _comparands(x: Secret, tolerance: float) -> _Comparands:
     """Open x, and drop the bits below the working precision. The digits suffice for a difference of two elements."""
     x.check_range(min(LIMIT, 2.0 ** (60 - x.scale)))
-    dropped = max(x.scale - PRECISION, 0)
+    dropped = max(x.scale + round(math.log2(tolerance)), 0)
     max_difference = 2 * x.bound * 2.0 ** (x.scale - dropped) + 2
     # The top digit is signed, and needs one unit to spare.
     lower_digits = math.ceil(math.log2(max_difference / (_MAX_DIGIT - 1)) / _DIGIT_BITS)
