@@ -46,7 +46,7 @@ class Workload:
         if self.clusters:
             return sizes | {"learner": "kmeans", "clusters": self.clusters, "restarts": 1}
         if self.hidden:
-            return sizes | {"hidden": self.hidden}
+            return sizes | {"hidden": self.hidden, "activation": "sigmoid"}
         return sizes | {"learner": "linear"}
 
     def data(self) -> Data:

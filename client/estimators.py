@@ -144,12 +144,12 @@ class _Regressor(RegressorMixin, _Estimator):
 
 @_takes_options_of("mlp", "hidden_layer_sizes", task="classification")
 class MLPClassifier(_Classifier):
-    """A network of sigmoid units, with one output for each class."""
+    """A network of ReLU units beside a logistic regression, or with `activation="sigmoid"` one of sigmoid units."""
 
 
 @_takes_options_of("mlp", "hidden_layer_sizes", task="regression")
 class MLPRegressor(_Regressor):
-    """A network of sigmoid units, with one linear output."""
+    """A network of ReLU units beside a linear model, or with `activation="sigmoid"` one of sigmoid units."""
 
 
 @_takes_options_of("linear", "C", 1.0, task="classification", decay=None)

@@ -30,6 +30,7 @@ _OPERATORS = {
     np.minimum: "Min",
     np.absolute: "Abs",
     np.log: "Log",
+    np.less: "Less",
 }
 _INPUT_TYPES = {"numbers": TensorProto.DOUBLE, "categories": TensorProto.STRING}
 
@@ -77,6 +78,10 @@ class _Tensor(np.lib.mixins.NDArrayOperatorsMixin):
 
     def as_double(self) -> Self:
         return self.apply("Cast", self, to=TensorProto.DOUBLE)
+
+    def astype(self, _: type) -> Self:
+        """Return bits as numbers. All of the graph's arithmetic is on doubles, whatever type is asked for."""
+        return self.as_double()
 
     def times_power_of_two(self, exponent: int) -> Any:
         return self * math.ldexp(1, exponent // 2) * math.ldexp(1, exponent - exponent // 2)  # either half is finite

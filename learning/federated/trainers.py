@@ -13,6 +13,7 @@ from ...sharing.engine import PlainEngine
 from ..learners.base import Learner
 from ..learners.layers import Layers
 from ..learners.mlp import Network
+from ..learners.relu import ReluNetwork
 from ..training.folds import Folds
 from . import rules
 from .arrays import Arrays, BadUpdateError
@@ -115,6 +116,8 @@ def _as_network(learner: Learner) -> Network:
     """Return the network with a learner's layers. A linear model is one without a hidden layer."""
     if not isinstance(learner, Layers):
         raise InputError(f"Gateways train networks and linear models, not {learner.name}.")
+    if isinstance(learner, ReluNetwork):
+        raise InputError("Gateways train networks of sigmoid units only.")
     settings = learner.model_dump(include=set(Network.model_fields))
     return Network.model_validate(settings | {"hidden": learner.hidden_sizes})
 

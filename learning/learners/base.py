@@ -152,6 +152,11 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         """Return the values of the fields that the subclass adds."""
         return {}
 
+    @classmethod
+    def for_settings(cls, settings: Mapping[str, Any]) -> type["Learner"]:
+        """Return the class that has these values of its own fields, where a learner has several forms."""
+        return cls
+
     def default_copies(self) -> int:
         """Return how many restarts to train."""
         return 1
@@ -332,6 +337,10 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     @abstractmethod
     def describe(self) -> str:
         """Return the model's shape in a few words, for an owner who is asked for consent."""
+
+    def own_departures(self) -> list[str]:
+        """Return those of the subclass's settings that make a result lean harder on single rows than the defaults."""
+        return []
 
     # Arithmetic.
 

@@ -1,14 +1,17 @@
-"""The default learner: a neural network with hidden layers of sigmoid units."""
+"""The default learner, a neural network: its options, and its form with sigmoid units. `relu.py` has the usual form."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from ...schemas.errors import InputError
 from ...schemas.jobs import Hidden, ReleasePolicy
 from ...schemas.options import Help, LayerSizes
+from ...schemas.wording import option, phrase
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
@@ -16,6 +19,7 @@ from ..columns import TableShape
 from ..training.class_weights import class_weights
 from ..training.folds import Folds
 from ..training.resolution import FINEST_GAP
+from .base import Learner
 from .descent import DescentState, Gradient
 from .layers import Layers
 from .options import MODEL, ClassWeightOptions, DecayOptions, SearchOptions
@@ -23,6 +27,17 @@ from .options import MODEL, ClassWeightOptions, DecayOptions, SearchOptions
 
 class NetworkOptions(DecayOptions, ClassWeightOptions, SearchOptions):
     hidden: Annotated[LayerSizes | None, Help(MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None
+    activation: Annotated[
+        Literal["relu", "sigmoid"] | None,
+        Help(MODEL, "NAME", "relu (default), or sigmoid, which swarms and private jobs use."),
+    ] = None
+
+    @model_validator(mode="after")
+    def _check_activation(self) -> Self:
+        if self.search and self.activation == "relu":
+            cause = phrase("{search} trains only {}.", option("activation", "sigmoid"))
+            raise InputError(cause, field="activation", remedy="Leave it out.")
+        return self
 
 
 class NetworkState(DescentState):
@@ -44,18 +59,31 @@ class _Damper:
 
 
 class Network(Layers[NetworkOptions, NetworkState]):
-    """A multi-layer perceptron."""
+    """A multi-layer perceptron of sigmoid units, with a sigmoid output for each class."""
 
     name = "mlp"
     options = NetworkOptions
     trains_folds_alongside = True
 
     hidden: Hidden = ()
+    activation: Literal["sigmoid"] = "sigmoid"
+    """What version 0.1 stored lacks it."""
     from_sdcd: bool = Field(default=False, validation_alias="divided", serialization_alias="divided")
     """Whether it is the papers' network, which has a sigmoid output for a number too."""
 
     @classmethod
+    def for_settings(cls, settings: Mapping[str, Any]) -> type[Learner]:
+        from .relu import ReluNetwork  # it imports this module
+
+        return ReluNetwork if settings.get("activation") == "relu" else Network
+
+    @classmethod
     def own_settings(cls, options: NetworkOptions, shape: TableShape, policy: ReleasePolicy) -> dict[str, Any]:
+        from .relu import ReluNetwork  # it imports this module
+
+        activation = options.activation or ("sigmoid" if options.search or policy.rho else "relu")
+        if activation == "relu":
+            return ReluNetwork.settings_for(options, shape)
         penalty = 0.5 if options.search and shape.task == "classification" else 0.1
         return {
             "hidden": options.hidden or (10 if options.search else 32,),
@@ -87,7 +115,7 @@ class Network(Layers[NetworkOptions, NetworkState]):
         return FINEST_GAP
 
     def describe(self) -> str:
-        return f"hidden layers {list(self.hidden)}"
+        return f"hidden layers {list(self.hidden)} of {self.activation} units"
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:
@@ -121,8 +149,11 @@ class Network(Layers[NetworkOptions, NetworkState]):
         x, y = self.split_columns(rows)
         if "class_weights" not in state:
             return self.gradient(parameters, x, y), state
+        return self.back_propagate(parameters, x, y, self._row_weights(y, state["class_weights"])), state
+
+    def _row_weights(self, y: Array, class_weights: Array) -> Array:
         heaviest = 2 ** math.ceil(math.log2(self.batch_size))
-        return self.back_propagate(parameters, x, y, ops.within(y @ state["class_weights"], heaviest)), state
+        return ops.within(y @ class_weights, heaviest)
 
     def predict(self, parameters: Array, x: Array) -> Array:
         sums = super().predict(parameters, x)

@@ -48,7 +48,7 @@ def read_learner(settings: Mapping[str, Any]) -> Learner:
 
     Format 1 gives every learner the settings of all the others too. Those are dropped.
     """
-    kind = learner_named(settings.get("learner")).for_task(settings.get("task", ""))
+    kind = learner_named(settings.get("learner")).for_task(settings.get("task", "")).for_settings(settings)
     own = {field.serialization_alias or name for name, field in kind.model_fields.items()}
     return kind(**{name: value for name, value in settings.items() if name in own or name not in TRAINING_DEFAULTS})
 

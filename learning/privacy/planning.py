@@ -11,6 +11,7 @@ from ..learners.kmeans import KMeans
 from ..learners.layers import Layers
 from ..learners.linear.logistic import Logistic
 from ..learners.mlp import Network
+from ..learners.relu import ReluNetwork
 from .accounting import noise_multiplier
 from .options import needs_exact
 
@@ -69,6 +70,8 @@ def check_private(learner: Learner) -> None:
     """Refuse a learner that has no private form, or settings that would let more out than its noise covers."""
     if not isinstance(learner, Layers) and type(learner) is not KMeans:
         raise needs_exact(phrase("{}", option("learner", learner.name)), "learner")
+    if isinstance(learner, ReluNetwork):
+        raise needs_exact(phrase("{}", option("activation", "relu")), "activation")
     outlets = {
         "folds": learner.folds,
         "search": learner.search,

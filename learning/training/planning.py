@@ -16,7 +16,8 @@ USUAL_ITERATIONS = {"pso": 200, "hpso": 10}
 def plan_learner(kind: type[Learner], options: LearnerOptions, shape: TableShape, policy: ReleasePolicy) -> Learner:
     """Return the learner that a job will run, with every default filled in."""
     kind = kind.for_task(shape.task)
-    learner = kind(
+    own_settings = kind.own_settings(options, shape, policy)
+    learner = kind.for_settings(own_settings)(
         task=shape.task,
         rows=shape.rows,
         features=shape.features,
@@ -24,7 +25,7 @@ def plan_learner(kind: type[Learner], options: LearnerOptions, shape: TableShape
         patience=options.patience or 0,
         seed=options.seed,
         balanced=isinstance(options, ClassWeightOptions) and options.class_weight == "balanced",
-        **kind.own_settings(options, shape, policy),
+        **own_settings,
     )
     learner = with_copies(learner, options)
 

@@ -1,0 +1,259 @@
+"""The default network: a linear model, plus hidden layers of ReLU units for whatever a line cannot fit.
+
+The inputs reach the outputs both directly and through the hidden layers. A penalty on the squared weights into and
+out of a ReLU unit acts like the lasso's: the unit fades away unless it explains more of the errors than a threshold.
+As in the square-root lasso, that threshold is set a little above what chance would explain, from the table's size and
+the size of the errors, which stays secret. So a small, noisy table gets a linear model, and no rows are held out.
+"""
+
+import math
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from ...schemas.errors import InputError
+from ...sharing import logistic, ops
+from ...sharing.engine import Stored, Values
+from ...sharing.ops import Array, squared_length
+from ...sharing.protocols.ordering import EXACT
+from ...sharing.ring import Shape
+from ..columns import TableShape
+from ..training.folds import Folds
+from .base import Schedule
+from .descent import Gradient
+from .mlp import Network, NetworkOptions, NetworkState
+from .normalised import NormalisedMomentum
+from .rough_softmax import softmax_errors
+from .staircase import staircase
+
+_USUAL_STEPS = 128
+_USUAL_BATCH_ROWS = 512
+
+# With these two a comparison has four digits.
+_SUM_LIMIT = 4096.0
+_KINK_TOLERANCE = 2.0**-9
+
+_MAX_ERROR = 16.0
+"""A number's error counts as at most this many standard deviations, which keeps an outlier's gradient in range."""
+
+_VARIANCE_MEMORY = 0.5
+_NOISE_UNIT = 4096
+_LOWEST_VARIANCE_OCTAVE = -12
+_LOWEST_VARIANCE_OCTAVE_OF_TWO_CLASSES = -5  # a few rare events are easier to fit by chance than their variance says
+_HIGHEST_VARIANCE_OCTAVE = 1
+
+
+class ReluState(NetworkState):
+    squares: Array
+    variance: Array
+    """The recent mean squared error of an output."""
+
+
+class _Forward(NamedTuple):
+    """What a forward pass leaves for the backward one."""
+
+    inputs: list[Array]
+    """Each layer's."""
+    slopes: list[Array]
+    """For each hidden layer, 1 where a unit is active and 0 elsewhere."""
+    sums: Array
+
+
+def default_shrinkage(rows: int, columns: int, outputs: int) -> float:
+    """Return the penalty on the hidden units, for errors of size 1.
+
+    What chance explains grows as the square root of columns / rows. The higher power lets long tables keep weak units.
+    """
+    root = math.sqrt((columns + 2) / rows)
+    factor = 0.4 if outputs > 2 else 0.75
+    return min(1.0, factor * root * math.sqrt(root))
+
+
+class ReluNetwork(Network):
+    """A network of ReLU units beside a linear model. Two classes have one sigmoid output, and more a softmax."""
+
+    activation: Literal["relu"] = "relu"  # pyright: ignore[reportIncompatibleVariableOverride]
+    shrinkage: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Times the root mean square of the errors, the penalty on the hidden units."""
+
+    # Planning.
+
+    @classmethod
+    def settings_for(cls, options: NetworkOptions, shape: TableShape) -> dict[str, Any]:
+        """Return the values of its own fields. A user's decay replaces the penalty that follows the errors."""
+        shrinkage = default_shrinkage(shape.rows, shape.columns or shape.features, shape.outputs)
+        return {
+            "activation": "relu",
+            "hidden": options.hidden or (32,),
+            "momentum": options.momentum,
+            "decay": options.decay or 0.0,
+            "shrinkage": shrinkage if options.decay is None else 0.0,
+        }
+
+    def default_batch_size(self) -> int:
+        if self.rows <= 50_000:
+            return _USUAL_BATCH_ROWS
+        return 1024 if self.rows <= 200_000 else 2048
+
+    def default_steps(self) -> int:
+        return max(_USUAL_STEPS, self.steps_per_epoch, min(6 * self.steps_per_epoch, 400))
+
+    def default_learning_rate(self) -> float:
+        # Small batches are noisy, and a step along many columns that agree moves the outputs far.
+        quietness = self.batch_size / min(self.rows, _USUAL_BATCH_ROWS)
+        return math.sqrt(min(1.0, quietness) * min(1.0, 128 / self.features))
+
+    # Sizes and limits.
+
+    @property
+    def _output_units(self) -> int:
+        return 1 if self.outputs == 2 else self.outputs
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        *hidden_layers, (inputs, _) = super().layers
+        return [*hidden_layers, (inputs, self._output_units)]
+
+    @property
+    def layout(self) -> dict[str, Shape]:
+        return super().layout | {"weights_direct": (self.features, self._output_units)}
+
+    def check(self) -> None:
+        super().check()
+        if self.from_sdcd or self.search or not self.hidden:
+            raise InputError("The job's settings do not fit its learner.")
+
+    def own_departures(self) -> list[str]:
+        # Only the submitter knows how many columns the features came from, so one column sets the bar.
+        if self.shrinkage < default_shrinkage(self.rows, 1, self.outputs):
+            return [f"a weight decay of {self.decay:.3g}, in place of the penalty that keeps it from fitting noise"]
+        return []
+
+    # The model.
+
+    def _pass_forward(self, arrays: dict[str, Array], x: Array, is_training: bool) -> _Forward:
+        inputs = [x]
+        slopes = []
+        sums = x @ arrays["weights_0"] + arrays["bias_0"]
+        for layer in range(1, len(self.layers)):
+            if is_training:
+                sums = ops.within(sums, _SUM_LIMIT)
+            slopes.append(1 - ops.negative(sums, _KINK_TOLERANCE if is_training else EXACT))
+            inputs.append(slopes[-1] * sums)
+            sums = inputs[-1] @ arrays[f"weights_{layer}"] + arrays[f"bias_{layer}"]
+        return _Forward(inputs, slopes, sums + x @ arrays["weights_direct"])
+
+    def _pass_backward(self, arrays: dict[str, Array], forward: _Forward, delta: Array) -> Array:
+        gradients = {"weights_direct": forward.inputs[0].mT @ delta}
+        for layer in reversed(range(len(self.layers))):
+            gradients[f"weights_{layer}"] = forward.inputs[layer].mT @ delta
+            gradients[f"bias_{layer}"] = ops.rounded(delta).sum(-2, keepdims=True)
+            if layer:
+                delta = (delta @ arrays[f"weights_{layer}"].mT) * forward.slopes[layer - 1]
+        return self.pack_arrays(gradients)
+
+    def _training_errors(self, sums: Array, y: Array) -> Array:
+        """Return the loss's slope in each output unit's sum."""
+        if self.task == "regression":
+            return ops.known_within(ops.clip(ops.within(sums - y, _SUM_LIMIT), _MAX_ERROR), _MAX_ERROR + 1)
+        if self.outputs == 2:
+            return ops.within(ops.sigmoid(sums) - y[..., 1:], 2)
+        return ops.within(softmax_errors(sums, y), 2)
+
+    def _summed_loss(self, errors: Array) -> Array:
+        """Return a batch's squared errors. Those of two classes count for both."""
+        return squared_length(errors).sum((-2, -1)) * (self.outputs // self._output_units)
+
+    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
+        arrays = self.unpack_arrays(parameters)
+        forward = self._pass_forward(arrays, x, is_training=True)
+        errors = self._training_errors(forward.sums, y)
+        return Gradient(self._pass_backward(arrays, forward, errors), self._summed_loss(errors))
+
+    def predict(self, parameters: Array, x: Array) -> Array:
+        sums = self._pass_forward(self.unpack_arrays(parameters), x, is_training=False).sums
+        return ops.concatenate([-sums, sums]) if self.outputs == 2 else sums
+
+    def _errors(self, sums: Array, y: Array) -> Array:
+        return logistic.softmax(sums) - y if self.outputs > 2 else super()._errors(sums, y)
+
+    def log_odds(self, scores: Array) -> Array:
+        return scores[..., 1:]
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return logistic.softmax(scores) if self.outputs > 2 else super().probabilities(scores)
+
+    # Training.
+
+    @property
+    def _optimiser(self) -> NormalisedMomentum:
+        """Its groups are each hidden layer, the weights out of the last one, and the linear model."""
+        *hidden_layers, (last_width, units) = self.layers
+        sizes = [(inputs + 1) * width for inputs, width in hidden_layers]
+        return NormalisedMomentum((*sizes, last_width * units, (1 + self.features) * units), self.momentum)
+
+    @property
+    def _gradient_gain(self) -> float:
+        """What the mean gradient is multiplied by, so that its squared length fits a stored number."""
+        return 16 * math.sqrt(min(1.0, 64 / self.features))
+
+    def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
+        arrays = {name: np.zeros((len(data), copies, *shape)) for name, shape in self.layout.items()}
+        last = len(self.layers) - 1
+        for layer, (inputs, units) in enumerate(self.layers):
+            # The hidden units start with little say, so that the linear model takes what it can fit.
+            gain = {0: 0.5, last: 0.1}.get(layer, math.sqrt(2))
+            arrays[f"weights_{layer}"] = data.normal(random, gain / math.sqrt(inputs), (copies, inputs, units))
+        arrays["bias_0"] = data.normal(random, 0.15, (copies, *self.layout["bias_0"]))
+        return data.engine.constant(self.pack_arrays(arrays))
+
+    def initial_state(self, data: Folds, parameters: Stored) -> Values:
+        models = parameters.shape[:-1]
+        variance_of_guessing = 1.0 if self.task == "regression" else 1 / (2 * self.outputs)
+        return super().initial_state(data, parameters) | {
+            "squares": data.engine.constant(np.zeros((*models, len(self._optimiser.group_sizes)))),
+            "variance": data.engine.constant(np.full((*models, 1), variance_of_guessing)),
+        }
+
+    def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
+        return {"rate": self._optimiser.rate(self.learning_rate, step, steps)}
+
+    def step(self, state: ReluState, rows: Array, schedule: Schedule) -> tuple[ReluState, Array]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        x, y = self.split_columns(rows)
+        batch_rows = rows.shape[-2]
+        parameters = ops.within(state["parameters"], self.parameter_limit)
+        arrays = self.unpack_arrays(parameters)
+        forward = self._pass_forward(arrays, x, is_training=True)
+        errors = self._training_errors(forward.sums, y)
+        delta = errors * self._row_weights(y, state["class_weights"]) if "class_weights" in state else errors
+
+        penalties = self._penalties(state["variance"], batch_rows)
+        summed = self._pass_backward(arrays, forward, delta) + parameters * penalties
+        gradient = summed * np.array(self._gradient_gain / batch_rows)
+        move = self._optimiser.move(gradient, state["velocity"], state["squares"], schedule["rate"])
+
+        loss = self._summed_loss(errors)
+        weighted_loss = loss if delta is errors else self._summed_loss(delta)
+        recent = weighted_loss[..., None] * np.array((1 - _VARIANCE_MEMORY) / (batch_rows * self.outputs))
+        next_state = state.copy()
+        next_state["parameters"] = parameters + move.change
+        next_state["velocity"] = move.velocity
+        next_state["squares"] = move.squares
+        next_state["variance"] = _VARIANCE_MEMORY * state["variance"] + recent
+        return next_state, loss
+
+    def _penalties(self, variance: Array, batch_rows: int) -> Array:
+        """Return each parameter's weight decay, summed over a batch."""
+        lowest = _LOWEST_VARIANCE_OCTAVE_OF_TWO_CLASSES if self.outputs == 2 else _LOWEST_VARIANCE_OCTAVE
+        noise = staircase(variance, lambda middle: _NOISE_UNIT * np.sqrt(middle), lowest, _HIGHEST_VARIANCE_OCTAVE)
+        # A hidden unit's bias fades with its weights. Otherwise it would leave the unit always on or always off.
+        following = dict.fromkeys(self.layout, self.shrinkage)
+        following[f"bias_{len(self.layers) - 1}"] = 0.0
+        # For classes this is about logistic regression's penalty. Least squares has none, and so this is slight.
+        ridge = 0.25 if self.task == "regression" else 2.0
+        following["weights_direct"] = ridge / self.rows if self.shrinkage else 0.0
+        fixed = np.array([self.decay * ("weights" in name) for name in self.layout])
+        by_array = noise * (np.array(list(following.values())) * batch_rows / _NOISE_UNIT) + fixed * batch_rows
+        sizes = [math.prod(shape) for shape in self.layout.values()]
+        return by_array[..., np.repeat(np.arange(len(sizes)), sizes)]
