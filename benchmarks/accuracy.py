@@ -123,7 +123,7 @@ def fuzzy(client: Client, runs: Runs) -> None:
 def hpso_functions(client: Client, runs: Runs) -> None:
     """Compare HPSO with restarts on the HPSO paper's functions."""
     # HPSO trains each particle and its best, for ten iterations. The restarts get as many networks and steps.
-    equal_work = dict(HPSO_SETTINGS, hidden=10)
+    equal_work = dict(HPSO_SETTINGS, hidden=10, activation="sigmoid")
     equal_work["restarts"] = 2 * equal_work.pop("particles")
     equal_work["steps"] *= 10
     for equation in HPSO:
@@ -138,7 +138,9 @@ def hpso_classes(client: Client, runs: Runs) -> None:
         fit = partial(fit_table, client, name, folds=5)
         compare(f"{name}, HPSO, error in %", partial(fit, search="hpso", particles=5), error_rate, runs)
         equal_work = {"restarts": 10, "steps": 1000, "hidden": 10, "batch_size": 32, "decay": 0.5 / len(dataset(name))}
-        compare(f"{name}, restarts", partial(fit, **equal_work), error_rate, replace(runs, secure=0))
+        compare(
+            f"{name}, restarts", partial(fit, activation="sigmoid", **equal_work), error_rate, replace(runs, secure=0)
+        )
 
 
 PARTS = {

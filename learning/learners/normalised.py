@@ -20,12 +20,13 @@ _MEMORY = 0.9
 """What is left of a squared length after a step."""
 _REMEMBERED_STEPS = 200
 _WARM_UP_STEPS = 5
-_FALLING_PART = 0.7
+_FALLING_PART = 0.6
 
 # The powers of two between which a sum of squared lengths is told apart. A lower one counts as the lowest.
 _LOWEST_OCTAVE = -5
 _HIGHEST_OCTAVE = 27
 _SCALE_UNIT = 2.0**20  # scales are whole numbers of its inverse
+_MAX_DIRECTION = 2.0**19  # leaves room in the ring for the largest scale
 _MAX_SCALED = 256 * _SCALE_UNIT
 
 
@@ -59,7 +60,7 @@ class NormalisedMomentum:
         squares = _MEMORY * squares + self._squared_lengths(gradient)
         scales = staircase(squares, lambda middle: _SCALE_UNIT / np.sqrt(middle), _LOWEST_OCTAVE, _HIGHEST_OCTAVE)
         velocity = self.momentum * velocity - gradient
-        direction = self.momentum * velocity - gradient
+        direction = ops.within(self.momentum * velocity - gradient, _MAX_DIRECTION)
         groups = np.repeat(np.arange(len(self.group_sizes)), self.group_sizes)
         scaled = ops.within(direction * scales[..., groups], _MAX_SCALED)
         return Move(scaled * rate, velocity, squares)

@@ -1,9 +1,7 @@
 """The default network: a linear model, plus hidden layers of ReLU units for whatever a line cannot fit.
 
-The inputs reach the outputs both directly and through the hidden layers. A penalty on the squared weights into and
-out of a ReLU unit acts like the lasso's: the unit fades away unless it explains more of the errors than a threshold.
-As in the square-root lasso, that threshold is set a little above what chance would explain, from the table's size and
-the size of the errors, which stays secret. So a small, noisy table gets a linear model, and no rows are held out.
+The inputs reach the outputs both directly and through the hidden layers. Rounds are the cost on shares, so it takes
+few, large steps. `normalised.py` has the optimiser, and `shrinkage.py` the penalty that keeps it from fitting noise.
 """
 
 import math
@@ -25,10 +23,13 @@ from .descent import Gradient
 from .mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
 from .rough_softmax import softmax_errors
-from .staircase import staircase
+from .shrinkage import BIAS_PART, MANY_CLASSES, shrinkage_for
 
 _USUAL_STEPS = 128
-_USUAL_BATCH_ROWS = 512
+_USUAL_RATE = 1.4
+_USUAL_UNITS = 32
+_QUIET_BATCH_ROWS = 256
+_NARROW_FEATURES = 64
 
 # With these two a comparison has four digits.
 _SUM_LIMIT = 4096.0
@@ -38,10 +39,6 @@ _MAX_ERROR = 16.0
 """A number's error counts as at most this many standard deviations, which keeps an outlier's gradient in range."""
 
 _VARIANCE_MEMORY = 0.5
-_NOISE_UNIT = 4096
-_LOWEST_VARIANCE_OCTAVE = -12
-_LOWEST_VARIANCE_OCTAVE_OF_TWO_CLASSES = -5  # a few rare events are easier to fit by chance than their variance says
-_HIGHEST_VARIANCE_OCTAVE = 1
 
 
 class ReluState(NetworkState):
@@ -60,16 +57,6 @@ class _Forward(NamedTuple):
     sums: Array
 
 
-def default_shrinkage(rows: int, columns: int, outputs: int) -> float:
-    """Return the penalty on the hidden units, for errors of size 1.
-
-    What chance explains grows as the square root of columns / rows. The higher power lets long tables keep weak units.
-    """
-    root = math.sqrt((columns + 2) / rows)
-    factor = 0.4 if outputs > 2 else 0.75
-    return min(1.0, factor * root * math.sqrt(root))
-
-
 class ReluNetwork(Network):
     """A network of ReLU units beside a linear model. Two classes have one sigmoid output, and more a softmax."""
 
@@ -82,27 +69,31 @@ class ReluNetwork(Network):
     @classmethod
     def settings_for(cls, options: NetworkOptions, shape: TableShape) -> dict[str, Any]:
         """Return the values of its own fields. A user's decay replaces the penalty that follows the errors."""
-        shrinkage = default_shrinkage(shape.rows, shape.columns or shape.features, shape.outputs)
+        hidden = options.hidden or (_USUAL_UNITS * (2 if shape.outputs >= MANY_CLASSES else 1),)
+        columns = shape.columns or shape.features
+        shrinkage = shrinkage_for(shape.outputs).of_hidden_units(shape.rows, columns, len(hidden))
         return {
             "activation": "relu",
-            "hidden": options.hidden or (32,),
+            "hidden": hidden,
             "momentum": options.momentum,
             "decay": options.decay or 0.0,
             "shrinkage": shrinkage if options.decay is None else 0.0,
         }
 
     def default_batch_size(self) -> int:
-        if self.rows <= 50_000:
-            return _USUAL_BATCH_ROWS
-        return 1024 if self.rows <= 200_000 else 2048
+        if self.rows > 50_000:
+            return 1024 if self.rows <= 200_000 else 2048
+        return 512 if sum(self.hidden) <= _USUAL_UNITS else 256
 
     def default_steps(self) -> int:
         return max(_USUAL_STEPS, self.steps_per_epoch, min(6 * self.steps_per_epoch, 400))
 
     def default_learning_rate(self) -> float:
-        # Small batches are noisy, and a step along many columns that agree moves the outputs far.
-        quietness = self.batch_size / min(self.rows, _USUAL_BATCH_ROWS)
-        return math.sqrt(min(1.0, quietness) * min(1.0, 128 / self.features))
+        # Small batches are noisy. Many columns that agree, and each further layer, magnify what a step does.
+        quietness = min(1.0, self.batch_size / min(self.rows, _QUIET_BATCH_ROWS))
+        narrowness = min(1.0, _NARROW_FEATURES / self.features)
+        depth = len(self.hidden)
+        return _USUAL_RATE * math.sqrt(quietness * narrowness / depth) / depth
 
     # Sizes and limits.
 
@@ -126,7 +117,7 @@ class ReluNetwork(Network):
 
     def own_departures(self) -> list[str]:
         # Only the submitter knows how many columns the features came from, so one column sets the bar.
-        if self.shrinkage < default_shrinkage(self.rows, 1, self.outputs):
+        if self.shrinkage < shrinkage_for(self.outputs).of_hidden_units(self.rows, 1, len(self.hidden)):
             return [f"a weight decay of {self.decay:.3g}, in place of the penalty that keeps it from fitting noise"]
         return []
 
@@ -196,14 +187,13 @@ class ReluNetwork(Network):
     @property
     def _gradient_gain(self) -> float:
         """What the mean gradient is multiplied by, so that its squared length fits a stored number."""
-        return 16 * math.sqrt(min(1.0, 64 / self.features))
+        return 16 * math.sqrt(min(1.0, _NARROW_FEATURES / self.features))
 
     def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
         arrays = {name: np.zeros((len(data), copies, *shape)) for name, shape in self.layout.items()}
         last = len(self.layers) - 1
         for layer, (inputs, units) in enumerate(self.layers):
-            # The hidden units start with little say, so that the linear model takes what it can fit.
-            gain = {0: 0.5, last: 0.1}.get(layer, math.sqrt(2))
+            gain = {0: 1.0, last: 0.7}.get(layer, math.sqrt(2))
             arrays[f"weights_{layer}"] = data.normal(random, gain / math.sqrt(inputs), (copies, inputs, units))
         arrays["bias_0"] = data.normal(random, 0.15, (copies, *self.layout["bias_0"]))
         return data.engine.constant(self.pack_arrays(arrays))
@@ -245,15 +235,11 @@ class ReluNetwork(Network):
 
     def _penalties(self, variance: Array, batch_rows: int) -> Array:
         """Return each parameter's weight decay, summed over a batch."""
-        lowest = _LOWEST_VARIANCE_OCTAVE_OF_TWO_CLASSES if self.outputs == 2 else _LOWEST_VARIANCE_OCTAVE
-        noise = staircase(variance, lambda middle: _NOISE_UNIT * np.sqrt(middle), lowest, _HIGHEST_VARIANCE_OCTAVE)
-        # A hidden unit's bias fades with its weights. Otherwise it would leave the unit always on or always off.
-        following = dict.fromkeys(self.layout, self.shrinkage)
-        following[f"bias_{len(self.layers) - 1}"] = 0.0
-        # For classes this is about logistic regression's penalty. Least squares has none, and so this is slight.
-        ridge = 0.25 if self.task == "regression" else 2.0
-        following["weights_direct"] = ridge / self.rows if self.shrinkage else 0.0
+        constants = shrinkage_for(self.outputs)
+        by_noise = {name: self.shrinkage * (1 if "weights" in name else BIAS_PART) for name in self.layout}
+        by_noise[f"bias_{len(self.hidden)}"] = 0.0
+        by_noise["weights_direct"] = constants.ridge / self.rows if self.shrinkage else 0.0
         fixed = np.array([self.decay * ("weights" in name) for name in self.layout])
-        by_array = noise * (np.array(list(following.values())) * batch_rows / _NOISE_UNIT) + fixed * batch_rows
+        by_array = constants.scaled(np.array(list(by_noise.values())) * batch_rows, variance) + fixed * batch_rows
         sizes = [math.prod(shape) for shape in self.layout.values()]
         return by_array[..., np.repeat(np.arange(len(sizes)), sizes)]

@@ -32,7 +32,7 @@ def function(equation: int, budget: Budget) -> Results:
     if equation in FUZZY:
         options = {"learner": "fuzzy", "steps": budget.steps(100, 200)}
     else:
-        options = {**HPSO_SETTINGS, "hidden": HIDDEN, "steps": budget.steps(500, 6000)}
+        options = {**HPSO_SETTINGS, "hidden": HIDDEN, "activation": "sigmoid", "steps": budget.steps(500, 6000)}
         del options["particles"]
 
     def trial(client: Client, seed: int) -> dict[str, float]:
@@ -49,7 +49,9 @@ def classes(data: DataSet, budget: Budget) -> Results:
     steps = budget.steps(100, 400)
 
     def trial(client: Client, seed: int) -> dict[str, float]:
-        job = client.train(table, "label", folds=FOLDS, hidden=HIDDEN, batch_size=64, steps=steps, seed=seed)
+        job = client.train(
+            table, "label", folds=FOLDS, hidden=HIDDEN, activation="sigmoid", batch_size=64, steps=steps, seed=seed
+        )
         metrics = job.result().metrics
         return {"learn": 100 - 100 * metrics["train_accuracy"], "test": 100 - 100 * metrics["cv_accuracy"]}
 
