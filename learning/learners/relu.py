@@ -22,6 +22,7 @@ from .base import Schedule
 from .descent import Gradient
 from .mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
+from .outliers import far_row_weights, with_reach, within_reach
 from .rough_softmax import softmax_errors
 from .shrinkage import BIAS_PART, MANY_CLASSES, shrinkage_for
 
@@ -51,7 +52,7 @@ class _Forward(NamedTuple):
     """What a forward pass leaves for the backward one."""
 
     inputs: list[Array]
-    """Each layer's."""
+    """Each layer's input."""
     slopes: list[Array]
     """For each hidden layer, 1 where a unit is active and 0 elsewhere."""
     sums: Array
@@ -108,7 +109,8 @@ class ReluNetwork(Network):
 
     @property
     def layout(self) -> dict[str, Shape]:
-        return super().layout | {"weights_direct": (self.features, self._output_units)}
+        layout = super().layout | {"weights_direct": (self.features, self._output_units)}
+        return layout | {"reach": (1, 1)} if self.task == "regression" else layout
 
     def check(self) -> None:
         super().check()
@@ -142,12 +144,14 @@ class ReluNetwork(Network):
             gradients[f"bias_{layer}"] = ops.rounded(delta).sum(-2, keepdims=True)
             if layer:
                 delta = (delta @ arrays[f"weights_{layer}"].mT) * forward.slopes[layer - 1]
+        if "reach" in arrays:  # it is measured, and not trained
+            gradients["reach"] = 0 * gradients[f"bias_{len(self.hidden)}"]
         return self.pack_arrays(gradients)
 
     def _training_errors(self, sums: Array, y: Array) -> Array:
         """Return the loss's slope in each output unit's sum."""
         if self.task == "regression":
-            return ops.known_within(ops.clip(ops.within(sums - y, _SUM_LIMIT), _MAX_ERROR), _MAX_ERROR + 1)
+            return ops.known_within(ops.clip(sums - y, _MAX_ERROR), _MAX_ERROR + 1)
         if self.outputs == 2:
             return ops.within(ops.sigmoid(sums) - y[..., 1:], 2)
         return ops.within(softmax_errors(sums, y), 2)
@@ -156,14 +160,25 @@ class ReluNetwork(Network):
         """Return a batch's squared errors. Those of two classes count for both."""
         return squared_length(errors).sum((-2, -1)) * (self.outputs // self._output_units)
 
-    def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
+    def _differentiate(self, parameters: Array, x: Array, y: Array, weights: Array | None) -> tuple[Gradient, Array]:
+        """Return the gradient on some rows, and the sum of their weighted errors' squares."""
         arrays = self.unpack_arrays(parameters)
         forward = self._pass_forward(arrays, x, is_training=True)
         errors = self._training_errors(forward.sums, y)
-        return Gradient(self._pass_backward(arrays, forward, errors), self._summed_loss(errors))
+        delta = errors if weights is None else errors * weights
+        loss = self._summed_loss(errors)
+        weighted_loss = loss if weights is None else self._summed_loss(delta)
+        return Gradient(self._pass_backward(arrays, forward, delta), loss), weighted_loss
+
+    def back_propagate(self, parameters: Array, x: Array, y: Array, row_weights: Array | None = None) -> Gradient:
+        gradient, _ = self._differentiate(parameters, x, y, row_weights)
+        return gradient
 
     def predict(self, parameters: Array, x: Array) -> Array:
-        sums = self._pass_forward(self.unpack_arrays(parameters), x, is_training=False).sums
+        arrays = self.unpack_arrays(parameters)
+        sums = self._pass_forward(arrays, x, is_training=False).sums
+        if "reach" in arrays:
+            return within_reach(sums, arrays["reach"])
         return ops.concatenate([-sums, sums]) if self.outputs == 2 else sums
 
     def _errors(self, sums: Array, y: Array) -> Array:
@@ -182,7 +197,8 @@ class ReluNetwork(Network):
         """Its groups are each hidden layer, the weights out of the last one, and the linear model."""
         *hidden_layers, (last_width, units) = self.layers
         sizes = [(inputs + 1) * width for inputs, width in hidden_layers]
-        return NormalisedMomentum((*sizes, last_width * units, (1 + self.features) * units), self.momentum)
+        sizes.append(last_width * units)
+        return NormalisedMomentum((*sizes, self.size - sum(sizes)), self.momentum)
 
     @property
     def _gradient_gain(self) -> float:
@@ -196,7 +212,8 @@ class ReluNetwork(Network):
             gain = {0: 1.0, last: 0.7}.get(layer, math.sqrt(2))
             arrays[f"weights_{layer}"] = data.normal(random, gain / math.sqrt(inputs), (copies, inputs, units))
         arrays["bias_0"] = data.normal(random, 0.15, (copies, *self.layout["bias_0"]))
-        return data.engine.constant(self.pack_arrays(arrays))
+        parameters = data.engine.constant(self.pack_arrays(arrays))
+        return with_reach(data, parameters[..., :-1]) if "reach" in arrays else parameters
 
     def initial_state(self, data: Folds, parameters: Stored) -> Values:
         models = parameters.shape[:-1]
@@ -213,18 +230,11 @@ class ReluNetwork(Network):
         x, y = self.split_columns(rows)
         batch_rows = rows.shape[-2]
         parameters = ops.within(state["parameters"], self.parameter_limit)
-        arrays = self.unpack_arrays(parameters)
-        forward = self._pass_forward(arrays, x, is_training=True)
-        errors = self._training_errors(forward.sums, y)
-        delta = errors * self._row_weights(y, state["class_weights"]) if "class_weights" in state else errors
-
-        penalties = self._penalties(state["variance"], batch_rows)
-        summed = self._pass_backward(arrays, forward, delta) + parameters * penalties
+        (summed, loss), weighted_loss = self._differentiate(parameters, x, y, self._weights_of(x, y, state))
+        summed = summed + parameters * self._penalties(state["variance"], batch_rows)
         gradient = summed * np.array(self._gradient_gain / batch_rows)
         move = self._optimiser.move(gradient, state["velocity"], state["squares"], schedule["rate"])
 
-        loss = self._summed_loss(errors)
-        weighted_loss = loss if delta is errors else self._summed_loss(delta)
         recent = weighted_loss[..., None] * np.array((1 - _VARIANCE_MEMORY) / (batch_rows * self.outputs))
         next_state = state.copy()
         next_state["parameters"] = parameters + move.change
@@ -233,11 +243,18 @@ class ReluNetwork(Network):
         next_state["variance"] = _VARIANCE_MEMORY * state["variance"] + recent
         return next_state, loss
 
+    def _weights_of(self, x: Array, y: Array, state: ReluState) -> Array | None:
+        """Return each row's weight in training, or None if all count alike."""
+        if "class_weights" in state:
+            return self._row_weights(y, state["class_weights"])
+        return far_row_weights(x) if self.task == "regression" else None
+
     def _penalties(self, variance: Array, batch_rows: int) -> Array:
         """Return each parameter's weight decay, summed over a batch."""
         constants = shrinkage_for(self.outputs)
-        by_noise = {name: self.shrinkage * (1 if "weights" in name else BIAS_PART) for name in self.layout}
-        by_noise[f"bias_{len(self.hidden)}"] = 0.0
+        by_noise = dict.fromkeys(self.layout, 0.0)
+        by_noise |= {f"weights_{layer}": self.shrinkage for layer in range(len(self.layers))}
+        by_noise |= {f"bias_{layer}": BIAS_PART * self.shrinkage for layer in range(len(self.hidden))}
         by_noise["weights_direct"] = constants.ridge / self.rows if self.shrinkage else 0.0
         fixed = np.array([self.decay * ("weights" in name) for name in self.layout])
         by_array = constants.scaled(np.array(list(by_noise.values())) * batch_rows, variance) + fixed * batch_rows

@@ -27,7 +27,7 @@ def test_status_lists_every_party(warifu, profile):
 
 
 def test_train_and_predict(warifu, profile, iris_csv, tmp_path):
-    train = ["train", iris_csv, "--target", "target", "--epochs", 100, "--json"]
+    train = ["train", iris_csv, "--target", "target", "--epochs", 100, "--activation", "sigmoid", "--json"]
     result = json.loads(warifu("--profile", profile, *train, "--out", "secure").stdout)
     assert result["rows"] == 150
     assert result["steps"] == 100
@@ -78,8 +78,8 @@ def test_table_of_many_chunks_arrives_whole(profile):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60_000, 30))).add_prefix("x")
     table["y"] = table.x0 - table.x29
     with connect(profile) as client:
-        secure = client.train(table, "y", steps=40, hidden=8).result()
-        plain = client.train(table, "y", steps=40, hidden=8, protocol="plain").result()
+        secure = client.train(table, "y", steps=40, hidden=8, activation="sigmoid").result()
+        plain = client.train(table, "y", steps=40, hidden=8, activation="sigmoid", protocol="plain").result()
     assert np.abs(secure.parameters - plain.parameters).max() < 5e-3
 
 

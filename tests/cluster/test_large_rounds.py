@@ -12,5 +12,7 @@ def test_large_rounds_over_rabbitmq(profile, plain):
     table = {f"x{index}": random.normal(size=300) for index in range(600)}
     table["y"] = (table["x0"] > 0).astype(int)
     with connect(profile) as client:
-        secure = client.train(table, "y", hidden=128, steps=6).result()
-    assert np.abs(secure.parameters - plain(table, "y", hidden=128, steps=6).parameters).max() < 0.01
+        secure = client.train(table, "y", hidden=128, steps=6, activation="sigmoid").result()
+    assert (
+        np.abs(secure.parameters - plain(table, "y", hidden=128, steps=6, activation="sigmoid").parameters).max() < 0.01
+    )

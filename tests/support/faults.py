@@ -32,7 +32,7 @@ VICTIMS = ["worker", "coordinator", "gateway", "rabbitmq", "redis", "connection"
 ACTIVITIES = ["upload", "secure job", "federated job"]
 
 IRIS = dataset("iris")
-SETTINGS = {"steps": 400, "hidden": 4}
+SETTINGS = {"steps": 400, "hidden": 4, "activation": "sigmoid"}
 MERGES = 30
 CHECKPOINTED_BY = 210
 """A step of the secure job by which every worker has saved a checkpoint."""

@@ -55,7 +55,15 @@ def mixed_table():
 @pytest.mark.filterwarnings("ignore:.*did not occur", "ignore:.*is missing")
 @pytest.mark.parametrize("target", ["number", "text", "integer", "boolean"])
 @pytest.mark.parametrize(
-    "settings", [{"hidden": (5, 4)}, {"learner": "linear"}, {"learner": "fuzzy"}, {"learner": "kmeans", "clusters": 3}]
+    "settings",
+    [
+        {},
+        {"hidden": (5, 4)},
+        {"hidden": (5, 4), "activation": "sigmoid"},
+        {"learner": "linear"},
+        {"learner": "fuzzy"},
+        {"learner": "kmeans", "clusters": 3},
+    ],
 )
 def test_onnx_predicts_as_we_do(plain, settings, target):
     table = mixed_table()

@@ -22,7 +22,7 @@ IRIS = dataset("iris")
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("iris", {"steps": 30}),
+        ("iris", {"steps": 30, "activation": "sigmoid"}),
         ("diabetes", {"steps": 30, "learner": "linear"}),
         ("wine", {"steps": 20, "learner": "fuzzy", "rules": 6}),
         ("iris", {"steps": 10, "learner": "kmeans", "clusters": 4}),

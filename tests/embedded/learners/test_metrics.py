@@ -176,7 +176,9 @@ def test_balanced_network_finds_a_rare_class(plain, settings):
 
 
 def test_balanced_network_on_shares_is_the_plain_one(both):
-    secure, plain = both(patients(1000, -4), "event", class_weight="balanced", restarts=2, **QUICK)
+    secure, plain = both(
+        patients(1000, -4), "event", class_weight="balanced", restarts=2, activation="sigmoid", **QUICK
+    )
     assert np.abs(secure.parameters - plain.parameters).max() < 0.02
 
 
@@ -189,7 +191,8 @@ def test_balanced_network_on_shares_is_the_plain_one(both):
         ("diabetes", {"stop_at": 3000}),
         ("wine", {"search": "pso", "iterations": 5}),
         ("iris", {"search": "hpso", "iterations": 2, "steps": 5}),
-        ("iris", {"hidden": 2000, "steps": 3, "learning_rate": 0.001}),
+        ("iris", {"hidden": 2000, "steps": 3, "learning_rate": 0.001, "activation": "sigmoid"}),
+        ("diabetes", {"steps": 20, "restarts": 2}),
         ("breast_cancer", {"learner": "linear"}),
         ("diabetes", {"learner": "linear"}),
         ("wine", {"learner": "fuzzy", "steps": 20, "restarts": 2}),

@@ -1,4 +1,4 @@
-"""The MLP: its gradient, its accuracy with default settings, and its failures."""
+"""The network: its accuracy with default settings, its failures, and its form with sigmoid units."""
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from warifu.client import InputError, WarifuError, connect
 def test_gradient_is_the_numerical_one(task, hidden):
     random = np.random.default_rng(0)
     outputs = 3 if task == "classification" else 1
-    network = planned(task, 6, 2, outputs, hidden=hidden).learner
+    network = planned(task, 6, 2, outputs, hidden=hidden, activation="sigmoid").learner
     x = random.normal(size=(6, 2))
     y = np.eye(3)[random.integers(3, size=6)][:, :outputs]
     parameters = random.normal(size=network.size)
@@ -54,7 +54,8 @@ def test_defaults_keep_up_with_scikit_learn(client, name):
 def test_secure_training_matches_plain(client, name, settings):
     train, test = next(folds(name))
     secure, plain = (
-        client.train(train, "target", test=test, protocol=p, **settings).result() for p in ("secure", "plain")
+        client.train(train, "target", test=test, protocol=p, activation="sigmoid", **settings).result()
+        for p in ("secure", "plain")
     )
     assert secure.metrics == pytest.approx(plain.metrics, abs=0.01, rel=0.002)
     assert np.abs(secure.parameters - plain.parameters).max() < 0.05
@@ -66,7 +67,7 @@ def test_secure_training_matches_plain(client, name, settings):
 def test_any_number_of_workers_gives_the_same_model(workers):
     with connect(workers=workers) as client:
         secure, plain = (
-            client.train(dataset("iris"), "target", steps=25, hidden=5, protocol=p).result()
+            client.train(dataset("iris"), "target", steps=25, hidden=5, activation="sigmoid", protocol=p).result()
             for p in ("secure", "plain")
         )
     assert np.abs(secure.parameters - plain.parameters).max() < 5e-3
@@ -92,7 +93,9 @@ def test_reported_metrics_are_those_of_the_returned_model(client):
     ],
 )
 def test_absurd_rate_fails_and_says_which_way_to_change_it(client, protocol, name, rate, remedy):
-    job = client.train(dataset(name), "target", learning_rate=rate, steps=40, hidden=8, protocol=protocol)
+    job = client.train(
+        dataset(name), "target", learning_rate=rate, steps=40, hidden=8, activation="sigmoid", protocol=protocol
+    )
     with pytest.raises(WarifuError) as failure:
         job.result()
     assert failure.value.remedy.startswith(f"{remedy} `learning_rate`")
@@ -103,7 +106,9 @@ def test_absurd_rate_fails_and_says_which_way_to_change_it(client, protocol, nam
     ("name", "rate", "metric", "least"), [("iris", 3, "accuracy", 0.9), ("diabetes", 0.12, "r2", 0.4)]
 )
 def test_bold_rate_that_works_gives_its_model(client, protocol, name, rate, metric, least):
-    job = client.train(dataset(name), "target", learning_rate=rate, steps=40, hidden=8, protocol=protocol)
+    job = client.train(
+        dataset(name), "target", learning_rate=rate, steps=40, hidden=8, activation="sigmoid", protocol=protocol
+    )
     assert job.result().metrics[f"train_{metric}"] > least
 
 
@@ -112,7 +117,10 @@ def test_outlier_and_extreme_units_train_like_plain(client):
     table = pd.DataFrame({"huge": random.normal(size=3000) * 1e300, "tiny": random.normal(size=3000) * 1e-300})
     table["spike"] = np.r_[1e4, random.normal(size=2999)]
     table["y"] = table.huge / 1e200 + table.tiny * 1e300 * 1e100
-    secure, plain = (client.train(table, "y", steps=100, hidden=8, protocol=p).result() for p in ("secure", "plain"))
+    secure, plain = (
+        client.train(table, "y", steps=100, hidden=8, activation="sigmoid", protocol=p).result()
+        for p in ("secure", "plain")
+    )
     assert secure.metrics["train_r2"] > 0.95
     assert secure.predict(table) == pytest.approx(plain.predict(table), abs=2e98)
 
@@ -122,6 +130,10 @@ def test_outlier_and_extreme_units_train_like_plain(client):
     [
         ({"hidden": 0}, "hidden", "`hidden` cannot be 0"),
         ({"hidden": (4096, 4096)}, None, "parameters"),
+        ({"activation": "tanh"}, "activation", "`activation` cannot be 'tanh'"),
+        ({"activation": "relu", "learner": "linear"}, "activation", "is for `learner` mlp"),
+        ({"activation": "relu", "search": "pso"}, "activation", "trains only `activation='sigmoid'`"),
+        ({"activation": "relu", "epsilon": 3}, "activation", "has no private form"),
         ({"epochs": 0}, "epochs", "`epochs` cannot be 0"),
         ({"epochs": 10**9}, "epochs", "Lower `epochs`"),
         ({"epochs": 2, "steps": 2}, "steps", "not both"),

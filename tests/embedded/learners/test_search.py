@@ -38,7 +38,7 @@ def rounds_a_step(client, **settings):
     ],
 )
 def test_many_models_take_the_rounds_of_one(client, settings):
-    assert rounds_a_step(client, **settings) == 11
+    assert rounds_a_step(client, activation="sigmoid", **settings) == 11
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,9 @@ def test_hpso_reaches_the_papers_error(plain):
 
 
 def test_threshold_stops_at_the_same_step_as_plain_and_is_in_the_users_units(both):
-    secure, plain = both(dataset("diabetes"), "target", stop_at=3100, hidden=4, learning_rate=0.005)
+    secure, plain = both(
+        dataset("diabetes"), "target", stop_at=3100, hidden=4, learning_rate=0.005, activation="sigmoid"
+    )
     assert 10 < secure.report.steps == plain.report.steps < 400
     assert 2900 < secure.metrics["train_rmse"] ** 2 < 3100
 
@@ -99,7 +101,7 @@ def test_patience_stops_and_returns_the_best_model_seen(both, plain):
     random = np.random.default_rng(0)
     noisy = {f"x{n}": random.normal(size=80) for n in range(20)}
     noisy["y"] = noisy["x0"] + random.normal(size=80) > 0
-    secure, same = both(noisy, "y", patience=3, hidden=8)
+    secure, same = both(noisy, "y", patience=3, hidden=8, activation="sigmoid")
     assert secure.report.steps == same.report.steps < 200
     assert np.abs(secure.parameters - same.parameters).max() < 0.01
     # Had it kept the last model, the loss would be the last one reported.
@@ -107,12 +109,12 @@ def test_patience_stops_and_returns_the_best_model_seen(both, plain):
 
 
 def test_folds_are_scored_on_rows_that_their_model_never_saw(both, plain):
-    secure, same = both(dataset("wine"), "target", folds=3, steps=40, hidden=6)
+    secure, same = both(dataset("wine"), "target", folds=3, steps=40, hidden=6, activation="sigmoid")
     assert secure.metrics == pytest.approx(same.metrics, abs=0.01)
     assert secure.metrics["cv_accuracy"] > 0.95
     random = np.random.default_rng(0)
     noise = {f"x{n}": random.normal(size=120) for n in range(30)} | {"y": random.integers(2, size=120)}
-    metrics = plain(noise, "y", folds=4).metrics
+    metrics = plain(noise, "y", folds=4, activation="sigmoid").metrics
     assert metrics["train_accuracy"] == 1
     assert metrics["cv_accuracy"] < 0.65
 

@@ -174,7 +174,7 @@ def test_owner_reads_who_asks_for_what_and_at_what_cost(community, ann, rex, pat
     assert facts.pop("privacy").startswith("private, with ε = 3, δ = 1e-06. Noise makes every result about as likely")
     assert facts == {
         "purpose": "'Dosing\\nstudy'",
-        "model": "mlp, hidden layers [16]",
+        "model": "mlp, hidden layers [16] of sigmoid units",
         "training": "40 noisy steps on all rows",
         name: "the 50 rows that have a value for 'm7', to predict m7 from m0, m1, m2, m3, m4, m5, m6",
         "pooled": f"130 rows, with {other.removeprefix('warifu://')} of bob (80 rows)",

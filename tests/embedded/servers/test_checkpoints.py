@@ -41,7 +41,7 @@ def reported_steps(model):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"steps": 60, "hidden": 4, "batch_size": 32, "folds": 2, "patience": 9},
+        {"steps": 60, "hidden": 4, "batch_size": 32, "folds": 2, "patience": 9, "activation": "sigmoid"},
         {"search": "hpso", "particles": 2, "iterations": 5, "steps": 10},
         {"learner": "linear", "steps": 80},
         {"learner": "fuzzy", "rules": 10, "steps": 20, "stop_at": 0.01},
@@ -73,7 +73,7 @@ def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, setti
 def test_checkpoint_holds_no_earlier_step():
     gc.disable()
     try:
-        job = record_job(IRIS, "target", rounds_between_checkpoints=300, steps=40, hidden=2)
+        job = record_job(IRIS, "target", rounds_between_checkpoints=300, steps=40, hidden=2, activation="sigmoid")
     finally:
         gc.enable()
     for worker in job.workers:
@@ -84,7 +84,7 @@ def test_checkpoint_holds_no_earlier_step():
 def test_workers_resume_from_the_last_checkpoint_that_all_have(community):
     ann = community.user(name="ann")
     table = community.table(ann, IRIS)
-    job = ann.train(table, "target", steps=200, hidden=4)
+    job = ann.train(table, "target", steps=200, hidden=4, activation="sigmoid")
     wait_until(lambda: job.status().step > 30)
     community.stop("coordinator")
     wait_until(lambda: not community.services["worker-1"].metrics()["attempts"])
@@ -93,7 +93,7 @@ def test_workers_resume_from_the_last_checkpoint_that_all_have(community):
     )
     community.start("coordinator")
     resumed = job.result(60)
-    unbroken = ann.train(table, "target", steps=200, hidden=4).result()
+    unbroken = ann.train(table, "target", steps=200, hidden=4, activation="sigmoid").result()
     assert resumed.predict_proba(IRIS) == pytest.approx(unbroken.predict_proba(IRIS), abs=0.01)
     wait_until(lambda: count_checkpoints(community, "worker-1") == 0)
 

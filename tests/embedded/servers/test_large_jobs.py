@@ -38,8 +38,8 @@ def words_at_any_offset(data):
 @pytest.mark.parametrize(
     ("workers", "table", "options"),
     [
-        (2, IRIS, {"hidden": 4, "batch_size": 50, "folds": 2, "patience": 3}),
-        (5, IRIS, {"hidden": 4}),
+        (2, IRIS, {"hidden": 4, "batch_size": 50, "folds": 2, "patience": 3, "activation": "sigmoid"}),
+        (5, IRIS, {"hidden": 4, "activation": "sigmoid"}),
         (3, IRIS, {"search": "hpso", "particles": 2, "iterations": 2, "steps": 5}),
         (3, IRIS, {"learner": "linear"}),
         (3, TWO_CLASSES, {"learner": "linear", "batch_size": 32}),
@@ -90,13 +90,18 @@ def test_resumed_job_opens_the_table_under_a_new_mask(plain):
         return is_zero_test and any(isinstance(event, CheckpointSaved) for event in events)
 
     loss = LostFrames("worker-1", "opening", zero_test_after_a_checkpoint)
-    job = record_job(IRIS, "target", rounds_between_checkpoints=50, **loss.hooks, steps=60, hidden=3)
+    job = record_job(
+        IRIS, "target", rounds_between_checkpoints=50, **loss.hooks, steps=60, hidden=3, activation="sigmoid"
+    )
     attempts = job.attempts["worker-1"]
     assert attempts[-1].keys.checkpoint
     first, second = (np.frombuffer(attempt.events_of(RoundOpened)[0].opened, ring.WORD) for attempt in attempts)
     assert len(first) == encode_table(IRIS, "target").matrix.size
     assert (first != second).all()
-    assert np.abs(job.model.parameters - plain(IRIS, "target", steps=60, hidden=3).parameters).max() < 0.02
+    assert (
+        np.abs(job.model.parameters - plain(IRIS, "target", steps=60, hidden=3, activation="sigmoid").parameters).max()
+        < 0.02
+    )
 
 
 def test_missing_worker_is_named_and_not_the_one_that_adds_up(monkeypatch, caplog):

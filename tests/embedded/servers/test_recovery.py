@@ -92,7 +92,7 @@ def test_backup_restored_into_a_fresh_cluster_trains_on_the_same_table(community
     ann = community.user(name="ann")
     table = community.table(ann, IRIS)
     ann.data.add(community.file(b"notes"), "ann/notes")
-    before = ann.train(table, "target", steps=20).result()
+    before = ann.train(table, "target", steps=20, activation="sigmoid").result()
     with closing(Community(tmp_path / "fresh")) as fresh:
         for name in fresh.servers:
             fresh.stop(name)
@@ -103,7 +103,9 @@ def test_backup_restored_into_a_fresh_cluster_trains_on_the_same_table(community
             if name != "ann":
                 fresh.start(name)
         again = fresh.connect("ann")
-        assert again.train(table, "target", steps=20).result().parameters == pytest.approx(before.parameters, abs=0.01)
+        assert again.train(table, "target", steps=20, activation="sigmoid").result().parameters == pytest.approx(
+            before.parameters, abs=0.01
+        )
         assert fresh.read(again, "ann/notes") == b"notes"
 
 
