@@ -41,6 +41,12 @@ def test_many_models_take_the_rounds_of_one(client, settings):
     assert rounds_a_step(client, activation="sigmoid", **settings) == 11
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"restarts": 10}, {"folds": 5}])
+def test_many_relu_networks_take_the_rounds_of_one(client, settings):
+    assert rounds_a_step(client, **settings) == rounds_a_step(client)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -58,7 +58,7 @@ def test_2_two_batches_that_differ_by_a_row(community, ann, rex, monkeypatch):
     table = patients()
     path = community.table(ann, table)
     ann.grants.add(path, "rex")
-    one_step = {"steps": 1, "hidden": 1, "decay": 0}
+    one_step = {"steps": 1, "hidden": 1, "decay": 0, "activation": "sigmoid"}
 
     def row_from(submit):
         """The difference of two summed gradients is one row's, whose weights over its bias are the row."""

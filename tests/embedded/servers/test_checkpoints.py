@@ -70,6 +70,19 @@ def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, setti
     assert len(set(masks)) == len(masks)
 
 
+@pytest.mark.slow
+def test_relu_network_resumes_with_its_optimiser_and_its_reach(plain):
+    table = dataset("diabetes")
+    settings = {"steps": 40, "hidden": 4}
+    losses = LostFrames("worker-1", "opening", after(CheckpointSaved, 4))
+    job = record_job(table, "target", rounds_between_checkpoints=FEW_ROUNDS, **losses.hooks, **settings)
+    _, resumed = job.attempts["coordinator"]
+    assert resumed.keys.checkpoint
+    unbroken = plain(table, "target", **settings)
+    assert job.model.metrics["train_r2"] == pytest.approx(unbroken.metrics["train_r2"], abs=0.02)
+    assert job.model.arrays["reach"] == unbroken.arrays["reach"]
+
+
 def test_checkpoint_holds_no_earlier_step():
     gc.disable()
     try:

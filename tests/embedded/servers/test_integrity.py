@@ -39,7 +39,7 @@ from warifu.schemas.wire import pack, unpack
 from warifu.sharing.runtime.observer import CircuitBegan, RoundOpened
 
 IRIS = dataset("iris")
-QUICK = {"steps": 10, "hidden": 4}
+QUICK = {"steps": 10, "hidden": 4, "activation": "sigmoid"}
 
 
 @pytest.fixture

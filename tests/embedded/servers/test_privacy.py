@@ -33,7 +33,7 @@ WORKERS = ["worker-1", "worker-2", "worker-3"]
 SERVERS = ["coordinator", "gateway-1", *WORKERS]
 TARGET = "diagnosis_column"
 TABLE = dataset("iris").rename(columns={"target": TARGET})
-SETTINGS = {"steps": 12, "hidden": 6, "batch_size": 150, "seed": 7}
+SETTINGS = {"steps": 12, "hidden": 6, "batch_size": 150, "seed": 7, "activation": "sigmoid"}
 ENCODED = encode_table(TABLE, TARGET)
 CHANCE = 0.45  # five and a half standard deviations of a correlation over 150 rows
 
@@ -206,6 +206,13 @@ def test_no_mask_serves_two_values(job, same_job_again):
         assert sorted(uses) == list(range(len(event.masks)))
     words = np.concatenate([mask_words(job), mask_words(same_job_again)])
     assert len(np.unique(words)) == len(words) > 100_000
+
+
+def test_relu_network_opens_nothing_bare_and_reuses_no_mask():
+    job = record_job(TABLE, TARGET, **SETTINGS | {"steps": 2, "activation": "relu"})
+    assert_only_single_bits_are_opened_bare(job)
+    words = mask_words(job)
+    assert len(np.unique(words)) == len(words) > 10_000
 
 
 def test_control_reused_masks_are_noticed():

@@ -104,8 +104,8 @@ def test_columns_categories_and_scales_are_united_exactly(world):
 def test_several_files_train_as_their_concatenation(both, plain):
     table = dataset("wine").sort_values("target", kind="stable")
     table.iloc[::9, 2] = None
-    whole = plain(table, "target", steps=30)
-    for model in both([table[:50], table[50:].iloc[:, ::-1]], "target", steps=30):
+    whole = plain(table, "target", steps=30, activation="sigmoid")
+    for model in both([table[:50], table[50:].iloc[:, ::-1]], "target", steps=30, activation="sigmoid"):
         assert model.predict_proba(table) == pytest.approx(whole.predict_proba(table), abs=0.01)
         assert list(model.classes) == [0, 1, 2]
 
