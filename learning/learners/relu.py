@@ -14,7 +14,6 @@ from ...schemas.errors import InputError
 from ...sharing import logistic, ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, squared_length
-from ...sharing.protocols.ordering import EXACT
 from ...sharing.ring import Shape
 from ..columns import TableShape
 from ..training.folds import Folds
@@ -32,7 +31,10 @@ _USUAL_UNITS = 32
 _QUIET_BATCH_ROWS = 256
 _NARROW_FEATURES = 64
 
-# With these two a comparison has four digits.
+_OUTPUT_GAIN = 0.7
+_BIAS_DEVIATION = 0.15
+
+# A comparison's cost grows with the logarithm of the ratio of these two.
 _SUM_LIMIT = 4096.0
 _KINK_TOLERANCE = 2.0**-9
 
@@ -40,6 +42,7 @@ _MAX_ERROR = 16.0
 """A number's error counts as at most this many standard deviations, which keeps an outlier's gradient in range."""
 
 _VARIANCE_MEMORY = 0.5
+"""What is left of the recent mean squared error after a step."""
 
 
 class ReluState(NetworkState):
@@ -114,7 +117,8 @@ class ReluNetwork(Network):
 
     def check(self) -> None:
         super().check()
-        if self.from_sdcd or self.search or not self.hidden:
+        fits_task = self.outputs == 1 if self.task == "regression" else self.outputs >= 2
+        if self.from_sdcd or self.search or not self.hidden or not fits_task:
             raise InputError("The job's settings do not fit its learner.")
 
     def own_departures(self) -> list[str]:
@@ -130,9 +134,9 @@ class ReluNetwork(Network):
         slopes = []
         sums = x @ arrays["weights_0"] + arrays["bias_0"]
         for layer in range(1, len(self.layers)):
-            if is_training:
-                sums = ops.within(sums, _SUM_LIMIT)
-            slopes.append(1 - ops.negative(sums, _KINK_TOLERANCE if is_training else EXACT))
+            # Training can afford a rough comparison, and a prediction must not fail on a far row.
+            is_off = ops.negative(ops.within(sums, _SUM_LIMIT), _KINK_TOLERANCE) if is_training else ops.negative(sums)
+            slopes.append(1 - is_off)
             inputs.append(slopes[-1] * sums)
             sums = inputs[-1] @ arrays[f"weights_{layer}"] + arrays[f"bias_{layer}"]
         return _Forward(inputs, slopes, sums + x @ arrays["weights_direct"])
@@ -209,9 +213,9 @@ class ReluNetwork(Network):
         arrays = {name: np.zeros((len(data), copies, *shape)) for name, shape in self.layout.items()}
         last = len(self.layers) - 1
         for layer, (inputs, units) in enumerate(self.layers):
-            gain = {0: 1.0, last: 0.7}.get(layer, math.sqrt(2))
+            gain = {0: 1.0, last: _OUTPUT_GAIN}.get(layer, math.sqrt(2))  # ReLU units pass on half the variance
             arrays[f"weights_{layer}"] = data.normal(random, gain / math.sqrt(inputs), (copies, inputs, units))
-        arrays["bias_0"] = data.normal(random, 0.15, (copies, *self.layout["bias_0"]))
+        arrays["bias_0"] = data.normal(random, _BIAS_DEVIATION, (copies, *self.layout["bias_0"]))
         parameters = data.engine.constant(self.pack_arrays(arrays))
         return with_reach(data, parameters[..., :-1]) if "reach" in arrays else parameters
 

@@ -1,4 +1,4 @@
-"""The errors of a softmax, for training: a third of the rounds of `logistic.softmax`, and right on average.
+"""The errors of a softmax, for training: far fewer rounds than `logistic.softmax`, and right on average.
 
 With odds = exp(scores - their maximum), the errors are (odds - y * total) / total. The bracket is exact, so a rough
 1 / total only gives the row a weight near 1. It cannot make a right answer look wrong, or a rare class look common.
