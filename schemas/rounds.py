@@ -54,7 +54,7 @@ class Frame(NamedTuple):
 
 
 class Credit(Record):
-    """Tells the dealer how many bytes of corrections the last worker has used in all."""
+    """Tells the dealer how many bytes of corrections the workers have used in all."""
 
     kind: Literal["credit"] = "credit"
     used_bytes: Index

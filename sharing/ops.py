@@ -6,9 +6,10 @@ from typing import TypeVar, cast
 import numpy as np
 
 from ..schemas.errors import RangeError
-from .protocols import curves, lookups, ordering, reciprocals
+from .protocols import comparison, curves, lookups, ordering, reciprocals
 from .ring import decode, encode
 from .tracing import secret
+from .tracing.range_checks import SLACK
 from .tracing.secret import Public, Secret
 
 Array = np.ndarray | Secret
@@ -28,6 +29,7 @@ def within(x: Array, limit: float) -> Array:
     """Return x, after a range check against `limit`, a power of two. On shares, up to three times that may pass."""
     if isinstance(x, Secret):
         x.check_range(limit)
+        x.stated_bound = min(x.stated_bound, limit * SLACK)
     elif isinstance(x, np.ndarray) and not (np.abs(x) <= limit).all():
         raise RangeError("A value left its range.")
     return x
@@ -98,21 +100,21 @@ def exp(x: Array) -> Array:
     return np.exp(x)
 
 
-def negative(x: Array, tolerance: float = ordering.EXACT) -> Array:
+def negative(x: Array, tolerance: float = comparison.EXACT) -> Array:
     """Return 1 where x < 0, and 0 elsewhere.
 
     On shares, a value within `tolerance` below zero may count as zero. That is a power of two, and a larger one costs
     less, as does a lower bound on x.
     """
     if isinstance(x, Secret):
-        return ordering.negative(x, tolerance)
+        return comparison.negative(x, tolerance)
     return (x < 0).astype(np.int64)
 
 
-def ranks(x: Array) -> Array:
+def ranks(x: Array, tolerance: float = comparison.EXACT) -> Array:
     """Return each element's place in ascending order of the last axis. Ties go to the lower index."""
     if isinstance(x, Secret):
-        return ordering.ranks(x)
+        return ordering.ranks(x, tolerance)
     return x.argsort(axis=-1, kind="stable").argsort(axis=-1)
 
 
@@ -134,7 +136,7 @@ def interpolate(table: np.ndarray, x: Array, step: float) -> Array:
     return np.interp(x, np.arange(len(table)) * step, table)
 
 
-def smallest(x: Array, tolerance: float = ordering.EXACT) -> Array:
+def smallest(x: Array, tolerance: float = comparison.EXACT) -> Array:
     """Return 1 at the first minimum of the last axis, and 0 elsewhere. `tolerance` is that of each comparison."""
     if isinstance(x, Secret):
         return ordering.smallest(x, tolerance)

@@ -24,6 +24,7 @@ ROOM = 2.0**62
 """Words stay below this in magnitude, because exact truncation needs the two bits above it."""
 
 WORD = np.dtype("<u8")
+WORD_BITS = 64
 SEED_BYTES = 32
 
 Shape = tuple[int, ...]
@@ -54,7 +55,7 @@ def decode(words: np.ndarray, scale: int = PRECISION) -> np.ndarray:
 
 def blank(shape: Shape, dtype: np.dtype = WORD) -> np.ndarray:
     """Return read-only zeros that take no memory."""
-    return np.broadcast_to(np.zeros((), dtype), shape)
+    return np.ndarray(shape, dtype, _ZEROS, strides=(0,) * len(shape))
 
 
 class Stream:

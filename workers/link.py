@@ -33,7 +33,7 @@ class ChannelLink:
         self._job_digest = job_digest
         self._peers = [name for name in keyring.workers if name != keyring.name]
         self._is_last = keyring.name == keyring.workers[-1]
-        """Only the last worker gets the dealer's corrections, and reports back to it."""
+        """Only the last worker reports to the dealer. The rounds keep the others in step with it."""
         self._spared_copies = len(self._peers) * (len(self._peers) - 1)
         """How many fewer copies of a round the broker delivers if one worker adds it up."""
         self._checkpoint = channel.keys.checkpoint
@@ -79,12 +79,15 @@ class ChannelLink:
             total[:] = whole
 
     def corrections(self) -> bytes:
-        """Return the dealer's corrections for the next circuit."""
+        """Return the dealer's next piece of corrections for this worker."""
         (payload,) = self._channel.receive([COORDINATOR], "corrections")
-        self._used_bytes += len(payload)
-        if self._used_bytes - self._credited_bytes >= LEAD_BYTES // 2:
-            self._credit()
         return payload
+
+    def used(self, size_bytes: int) -> None:
+        """Count a circuit's corrections as used."""
+        self._used_bytes += size_bytes
+        if self._is_last and self._used_bytes - self._credited_bytes >= LEAD_BYTES // 2:
+            self._credit()
 
     def _credit(self) -> None:
         """Tell the dealer how much has been used, so that it sends more."""

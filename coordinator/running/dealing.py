@@ -31,7 +31,7 @@ class Dealer:
         self._patience_seconds = patience_seconds
         self._sent_bytes = 0
         self._used_bytes = 0
-        """How much of the corrections that were sent the last worker has used."""
+        """How much of the corrections that were sent the workers have used, as the last one reports."""
         self._decisions: deque[bool] = deque()
         self._released: dict[str, deque[Released]] = {worker: deque() for worker in workers}
         """Each worker's parts of the releases that still lack another worker's."""
@@ -47,10 +47,13 @@ class Dealer:
         run_job(program, job, DealerEngine(seeds, keys.transcript, self, resume_point, observer), Blanks())
         self._wait_until(lambda: self._finished)
 
-    def send_corrections(self, payload: memoryview) -> None:
-        """Send corrections to the last worker, after waiting if the dealer is too far ahead of it."""
+    def make_room(self) -> None:
+        """Wait if the dealer is too far ahead of the workers."""
         self._wait_until(lambda: self._sent_bytes - self._used_bytes < LEAD_BYTES)
-        self._channel.send(self._workers[-1], "corrections", payload)
+
+    def send_corrections(self, worker: int, payload: memoryview) -> None:
+        """Send a piece of corrections to a worker."""
+        self._channel.send(self._workers[worker], "corrections", payload)
         self._sent_bytes += len(payload)
 
     def decision(self) -> bool:

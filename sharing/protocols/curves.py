@@ -1,15 +1,16 @@
-"""The sigmoid and the exponential, each in two rounds.
+"""The sigmoid and the exponential, each in two rounds, or in three on a large array.
 
 The first round opens c = x + r. Near zero, both curves are then sums of products of a function of c, which the workers
 know, and a function of r, which the dealer shares:
 
-    sigmoid(x) = 1/2 + x/32 + the sum over k of a_k sin(k pi x / 16)     and sin(C - R) = sin C cos R - cos C sin R
-    exp(x) = exp(c) * exp(-r)                                            on the low bits of c and r
+    sigmoid(x) = 1/2 + t + the sum over k of a_k sin(2 pi k t)     with t = 7x / 128, and
+                                                                   sin(C - R) = sin C cos R - cos C sin R
+    exp(x) = exp(c) * exp(-r)                                      on the low bits of c and r
 
-These repeat every 32, so they hold only inside a window around zero. Two sign tables on the same opening (see
-`lookups.py`) tell whether x lies below, inside or above that window. The second round opens the masked value, to
-truncate it, and the masked bits of the window, to turn them into numbers. Both are forms then, and their product takes
-no round. Outside its window the sigmoid is 0 or 1. Below its window the exponential is 0, and above it the job fails.
+These repeat, so they hold only inside a window around zero. Two sign tables on the same opening (see `lookups.py`)
+tell whether x lies below, inside or above that window. The second round opens the masked value, to truncate it, and
+the masked bits of the window, to turn them into numbers. Both are forms then, and their product takes no round. Outside
+its window the sigmoid is 0 or 1. Below its window the exponential is 0, and above it the job fails.
 
 Every worker multiplies its own shares by the public coefficients, so these must agree to the last bit on different
 machines. They therefore come from sums and products alone, never from the C library.
@@ -22,11 +23,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from ..ring import PRECISION, WORD, decode, encode
+from ..ring import PRECISION, WORD
 from ..tracing.forms import Form, Opening, open_bits
-from ..tracing.graph import Dealt, Node, apply
+from ..tracing.graph import Node, take
 from ..tracing.secret import Secret
-from .lookups import SignTable
+from ..tracing.shares import ROUND_BYTES, Dealt, Sharing, open_masked
+from .lookups import SharedBit, SignTable, packed
 
 INPUT_LIMIT = 4096.0
 """The limit of the inputs' range check. With its slack that is inside the 16,000 that the sign tables cover."""
@@ -34,48 +36,49 @@ INPUT_LIMIT = 4096.0
 EXP_HIGHEST = 1.0
 
 _MAX_INPUT_SCALE = 40  # leaves the coarse table's digit inside the word
-_PERIOD_BITS = 5
 
-# The window is found in steps of 4. Those wrap around at 256, so steps of 128 say whether x is near enough for them.
-_FINE_STEP_BITS = 2
-_FINE_STEP = 1 << _FINE_STEP_BITS
+# The window is found in small steps. Those wrap around at 256, so steps of 128 say whether x is near enough for them.
+_FINE_SPAN_BITS = 9
 _COARSE_STEP_BITS = 7
 _COARSE_STEP = 1 << _COARSE_STEP_BITS
+_BYTES_SPARED_BY_A_ROUND = 64
 
-# The minimax fit of sigmoid(x) - 1/2 - x/32 by sin(k pi x / 16) on [-12, 12]. Its error is 4.3e-4.
-_HARMONICS = np.array(
-    [0.2920255, 0.1377268, 0.0467131, 0.0514771, 0.0010001, 0.0240619, -0.0055566, 0.0099582, -0.0024998, 0.0026928]
-)
+# The minimax fit of sigmoid(x) - 1/2 - t by sin(2 pi k t) on [-9.6, 9.6]. Its error is 4.2e-4.
+_HARMONICS = (0.2639767, 0.0803929, 0.0270216, 0.0091258, 0.0031551, 0.0011592)
+_TURNS = 7
+_TURN_BITS = 7
+_SIGMOID_STEP = 2
+_SIGMOID_EDGE = 9.6
 _ANGLE_BITS = 16
-_WAVE_SCALE = 13
+_WAVE_SCALE = 14
 _COEFFICIENT_SCALE = 16
 _SERIES_SCALE = _WAVE_SCALE + _COEFFICIENT_SCALE
 
 # The exponential splits a number into a low part, below 8, and a high part, which counts eights modulo 4.
+_EXP_STEP = 4
 _LOW_PART_BITS = 3
 _SLOTS = 4
 _SLOT_SCALE = 32
 _FACTOR_SCALE = 22
 # exp of 0, 8, -16 and -8: the only differences of high parts inside the window.
 _EXP_OF_HIGH_PARTS = np.array([1.0, 2980.9579870417283, 1.1253517471925912e-07, 0.00033546262790251185])
+_IS_ZERO = np.array([1, 0, 0, 0], WORD)
 
 
 def sigmoid(x: Secret) -> Secret:
     """Return the logistic function within 7e-4, so the result can leave [0, 1] by that much."""
     x = _prepared(x)
     opening = x.opening()
-    # The series needs only 32 bits, which halves what the dealer sends.
-    waves = Dealt(apply(_mask_waves, opening.mask.value, x.scale)).share
-    coefficients = apply(_wave_coefficients, opening.public, x.scale)
-    series = apply(np.einsum, "...k,...k->...", coefficients, waves)
-    # For x / 32, shifting each share on its own loses at most Q last places of 2^-29.
-    excess_bits = x.scale + _PERIOD_BITS - _SERIES_SCALE
-    slope = x.share >> excess_bits if excess_bits > 0 else x.share << -excess_bits
-    centred = Opening.of(series + slope.astype(np.uint32)).truncated(_SERIES_SCALE - PRECISION)
+    public, mask = (_turns(words, x.scale) for words in (opening.public, opening.mask.value))
+    series = public.first_only()
+    for number, amplitude in enumerate(_HARMONICS, start=1):
+        sine, cosine = (_times(wave, amplitude) for wave in _waves(public, number))
+        mask_sine, mask_cosine = (Dealt(wave.astype(np.uint32)).share for wave in _waves(mask, number))
+        series += sine * mask_cosine - cosine * mask_sine
+    centred = Opening.of(Sharing(series, Dealt(mask))).truncated(_SERIES_SCALE - PRECISION)
     value = centred.plus(1 << (PRECISION - 1))
-    window = _window(x, low=-8, high=12)
-    share = (window.above.share << PRECISION) + (window.inside * value).share
-    return Secret(x.checks, share, PRECISION, bound=1.001)
+    window = _window(x, _SIGMOID_STEP - _SIGMOID_EDGE, _SIGMOID_EDGE, _SIGMOID_STEP)
+    return Secret(x.checks, (window.above.times(1 << PRECISION) + window.inside * value).sharing, PRECISION, 1.001)
 
 
 def exp(x: Secret) -> Secret:
@@ -86,14 +89,19 @@ def exp(x: Secret) -> Secret:
     """
     x = _prepared(x)
     opening = x.opening()
-    slots = Dealt(apply(_exp_slots, opening.mask.value, x.scale)).share
-    factors = apply(_exp_factors, opening.public, x.scale)
-    product = apply(np.einsum, "...k,...k->...", factors, slots)
-    value = Opening.of(product).truncated(_SLOT_SCALE + _FACTOR_SCALE - PRECISION)
-    window = _window(x, low=-12, high=4, offset=int(EXP_HIGHEST))
-    x.checks.require_zero(window.above.share)
-    bound = math.exp(EXP_HIGHEST + _FINE_STEP) + 1
-    return Secret(x.checks, (window.inside * value).share, PRECISION, bound)
+    public, mask = opening.public, opening.mask.value
+    public_factor = _exp_of_low_part(public, x.scale, 1) * 2.0**_FACTOR_SCALE
+    mask_factor = _rounded(_exp_of_low_part(mask, x.scale, -1) * 2.0**_SLOT_SCALE)
+    products = []
+    for slot in range(_SLOTS):
+        public_high, mask_high = ((words >> (x.scale + _LOW_PART_BITS)) - slot for words in (public, mask))
+        dealt = Dealt(take(_IS_ZERO, mask_high) * mask_factor)
+        products.append(_rounded(public_factor * take(_EXP_OF_HIGH_PARTS, public_high)) * dealt.share)
+    value = Opening.of(sum(products[1:], products[0])).truncated(_SLOT_SCALE + _FACTOR_SCALE - PRECISION)
+    highest = EXP_HIGHEST + _EXP_STEP
+    window = _window(x, highest - 16, highest, _EXP_STEP)
+    x.checks.require_zero(window.above.sharing)
+    return Secret(x.checks, (window.inside * value).sharing, PRECISION, bound=math.exp(highest) + 1)
 
 
 def _prepared(x: Secret) -> Secret:
@@ -110,95 +118,84 @@ class _Window(NamedTuple):
     inside: Form
 
 
-def _window(x: Secret, low: int, high: int, offset: int = 0) -> _Window:
-    """Find where x - offset lies. Carries are ignored, so each edge falls somewhere in the 4 below `low` or `high`."""
+def _window(x: Secret, low: float, high: float, step: int) -> _Window:
+    """Find where x lies. Carries are ignored, so each edge falls somewhere in the step below `low` or `high`."""
     opening = x.opening()
-    public = opening.public - (offset << x.scale)
-    mask = opening.mask.value
 
-    fine = SignTable(mask >> (x.scale + _FINE_STEP_BITS), bits=7)
-    fine_digit = public >> (x.scale + _FINE_STEP_BITS)
-    coarse = SignTable(mask >> (x.scale + _COARSE_STEP_BITS), bits=8)
-    # With half a step added, the coarse digits differ by 0 or 1 for every x within 64 of zero.
-    coarse_digit = (public + ((_COARSE_STEP // 2) << x.scale)) >> (x.scale + _COARSE_STEP_BITS)
+    def tests(step_bits: int, table_bits: int, *edges: float) -> list[SharedBit]:
+        shift = x.scale + step_bits
+        table = SignTable(opening.mask.value >> shift, table_bits)
+        return [table.negative((opening.public - round(edge * 2**x.scale)) >> shift) for edge in edges]
 
-    tests = [
-        coarse.negative(coarse_digit - 2),
-        coarse.negative(coarse_digit),
-        fine.negative(fine_digit - high // _FINE_STEP),
-        fine.negative(fine_digit - low // _FINE_STEP),
-    ]
-    share = _pack_window_bits(*(test.share for test in tests))
-    flip = _pack_window_bits(*(test.flip for test in tests))
-    # Bits 0 and 2 were packed as their opposites.
-    far_above, near, just_above, between_edges = open_bits(share, flip ^ 0b0101, 4)
-    return _Window(above=far_above + near * just_above, inside=near * between_edges)
+    step_bits = step.bit_length() - 1
+    below_low, below_high = tests(step_bits, _FINE_SPAN_BITS - step_bits, low, high)
+    # So every x within 64 of zero is near, and none beyond 192.
+    far_below, not_far_above = tests(_COARSE_STEP_BITS, 8, -_COARSE_STEP / 2, 3 * _COARSE_STEP / 2)
+    near = far_below ^ not_far_above
+    between_edges = below_low ^ below_high
 
-
-def _pack_window_bits(not_far_above: Node, far_below: Node, below_high: Node, below_low: Node) -> Node:
-    """Pack the four tests into a byte. It is linear under XOR, so it serves for shares and for flips."""
-    near = not_far_above ^ far_below
-    between_edges = below_high ^ below_low
-    return (not_far_above | (near << 1) | (below_high << 2) | (between_edges << 3)).astype(np.uint8)
+    if math.prod(x.shape) * _BYTES_SPARED_BY_A_ROUND > ROUND_BYTES:
+        share, flip = _both(near, ~below_high, between_edges)
+        far_above_share, far_above_flip = packed([~not_far_above])
+        return _Window(*open_bits(share ^ far_above_share, flip ^ far_above_flip, 2))
+    far_above, is_near, just_above, between = open_bits(*packed([~not_far_above, near, ~below_high, between_edges]), 4)
+    return _Window(above=far_above + is_near * just_above, inside=is_near * between)
 
 
-class _WaveTables(NamedTuple):
-    """The two factors of the sigmoid's series, with a row for each angle."""
+def _both(one: SharedBit, first: SharedBit, second: SharedBit) -> SharedBit:
+    """Return `one` AND `first`, and above it `one` AND `second`, in a byte. This is Beaver's product, in one round."""
+    share, flip = packed([first, second, one])
+    opened, mask = open_masked(share, xor=True)
 
-    waves: np.ndarray
-    """The dealer's: each harmonic's cosine, and then each one's sine."""
-    coefficients: np.ndarray
-    """The workers': what each of those is multiplied with."""
+    def factors(bits: Node) -> tuple[Node, Node]:
+        return ((bits >> 2) & 1) * 3, bits & 3
+
+    left, right = factors(opened ^ flip)
+    left_share, right_share = factors(mask.share)
+    left_mask, right_mask = factors(mask.value)
+    masks_product = Dealt(left_mask & right_mask, xor=True).share
+    return SharedBit((left & right_share) ^ (right & left_share) ^ masks_product, left & right)
+
+
+def _turns(words: Node, scale: int) -> Node:
+    """Return t at the scale of the series. That needs only 32 bits, which halves what the dealer sends."""
+    excess_bits = scale + _TURN_BITS - _SERIES_SCALE
+    turns = words * _TURNS
+    return (turns >> excess_bits if excess_bits > 0 else turns << -excess_bits).astype(np.uint32)
+
+
+def _waves(turns: Node, harmonic: int) -> tuple[Node, Node]:
+    """Return the sine and the cosine of a multiple of an angle."""
+    angle = (turns * harmonic) >> (_SERIES_SCALE - _ANGLE_BITS)
+    return take(_sines(), angle), take(_sines(), angle + (1 << (_ANGLE_BITS - 2)))
+
+
+def _times(wave: Node, amplitude: float) -> Node:
+    scaled = wave.astype(np.int32) * round(amplitude * 2**_COEFFICIENT_SCALE)
+    return (scaled >> _WAVE_SCALE).astype(np.uint32)
 
 
 @cache
-def _wave_tables() -> _WaveTables:
+def _sines() -> np.ndarray:
     turn = 1 << _ANGLE_BITS
     taylor = [0.0 if n % 2 == 0 else (-1) ** (n // 2) / math.factorial(n) for n in range(32)]
     # The series is best around zero, and sin(a) = -sin(a - pi).
-    sine = -polyval((np.arange(turn) - turn // 2) * (2 * math.pi / turn), taylor)
-    angles = np.arange(turn)[:, None] * np.arange(1, len(_HARMONICS) + 1)
-    sines = sine[angles % turn]
-    cosines = sine[(angles + turn // 4) % turn]
-    waves = np.hstack([cosines, sines]) * 2**_WAVE_SCALE
-    coefficients = np.hstack([sines * _HARMONICS, -cosines * _HARMONICS]) * 2**_COEFFICIENT_SCALE
-    return _WaveTables(np.rint(waves).astype(np.int16), np.rint(coefficients).astype(np.int16))
+    sines = -polyval((np.arange(turn) - turn // 2) * (2 * math.pi / turn), taylor)
+    return np.rint(sines * 2**_WAVE_SCALE).astype(np.int16)
 
 
-def _rows_by_angle(table: np.ndarray, words: np.ndarray, scale: int) -> np.ndarray:
-    angles = (words >> np.uint64(scale + _PERIOD_BITS - _ANGLE_BITS)).astype(np.uint16)
-    return table.take(angles, axis=0).astype(np.uint32)
-
-
-def _mask_waves(mask: np.ndarray, scale: int) -> np.ndarray:
-    return _rows_by_angle(_wave_tables().waves, mask, scale)
-
-
-def _wave_coefficients(public: np.ndarray, scale: int) -> np.ndarray:
-    return _rows_by_angle(_wave_tables().coefficients, public, scale)
-
-
-def _low_part(words: np.ndarray, scale: int) -> np.ndarray:
-    return decode(words & np.uint64((1 << (scale + _LOW_PART_BITS)) - 1), scale)
-
-
-def _high_part(words: np.ndarray, scale: int) -> np.ndarray:
-    return (words >> np.uint64(scale + _LOW_PART_BITS)) & np.uint64(_SLOTS - 1)
-
-
-def _exp_slots(mask: np.ndarray, scale: int) -> np.ndarray:
-    """Return exp(-the mask's low part) in the slot of its high part. Only the dealer runs this, so it may use libm."""
-    is_its_slot = _high_part(mask, scale)[..., None] == np.arange(_SLOTS, dtype=WORD)
-    return is_its_slot * encode(np.exp(-_low_part(mask, scale)), _SLOT_SCALE)[..., None]
-
-
-def _exp_factors(public: np.ndarray, scale: int) -> np.ndarray:
-    """Return, for each slot, exp(the opening's low part) times exp(its high part less the slot's)."""
-    # Taylor's series for an eighth of the low part, squared three times.
-    low_factor = polyval(_low_part(public, scale) / 8, [1 / math.factorial(n) for n in range(12)])
+def _exp_of_low_part(words: Node, scale: int, sign: int) -> Node:
+    """Return exp(sign * the low part), from Taylor's series for an eighth of it, squared three times."""
+    low_part = words & ((1 << (scale + _LOW_PART_BITS)) - 1)
+    eighth = low_part.astype(np.int64).astype(np.float64) * math.ldexp(sign, -scale - _LOW_PART_BITS)
+    value = eighth * (1 / math.factorial(11))
+    for power in range(10, 0, -1):
+        value = (value + 1 / math.factorial(power)) * eighth
+    value += 1.0
     for _ in range(3):
-        low_factor = low_factor * low_factor
-    differences = (np.arange(_SLOTS)[:, None] - np.arange(_SLOTS)) % _SLOTS
-    by_high_part = _EXP_OF_HIGH_PARTS[differences] * 2**_FACTOR_SCALE
-    high_factors = by_high_part.take(_high_part(public, scale).view(np.int64), axis=0)
-    return (low_factor[..., None] * high_factors + 0.5).astype(np.int64).view(WORD)
+        value = value * value
+    return value
+
+
+def _rounded(positive: Node) -> Node:
+    return (positive + 0.5).astype(np.int64).astype(WORD)

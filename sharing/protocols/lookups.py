@@ -11,28 +11,46 @@ Both work modulo the table's length, which is a power of two. That divides 2^64,
 """
 
 import math
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from ..ring import PRECISION, WORD
 from ..tracing.forms import Opening
-from ..tracing.graph import Dealt, Node, apply
+from ..tracing.graph import Node, apply, call, take
 from ..tracing.secret import Public, PublicOperand, Secret
+from ..tracing.shares import Dealt, Sharing, narrowest
 
 _ONE_WORD_BITS = 7  # half of a sign table for this many bits fills one word
 
 
 class SharedBit(NamedTuple):
-    """A secret bit: the XOR of all workers' `share`, and of `flip`, which they all know."""
+    """A secret bit: the XOR of all workers' `share`, and of `flip`, which they all know. Both are words."""
 
     share: Node
     flip: Node
 
+    def __xor__(self, other: "SharedBit") -> "SharedBit":
+        return SharedBit(self.share ^ other.share, self.flip ^ other.flip)
+
+    def __invert__(self) -> "SharedBit":
+        return SharedBit(self.share, self.flip ^ 1)
+
+
+def packed(bits: Sequence[SharedBit]) -> SharedBit:
+    """Return some bits side by side in the narrowest type, with the first one lowest."""
+
+    def pack(words: Iterable[Node]) -> Node:
+        return reduce(or_, (word << place for place, word in enumerate(words))).astype(narrowest(len(bits)))
+
+    return SharedBit(pack(bit.share for bit in bits), pack(bit.flip for bit in bits))
+
 
 class SignTable:
-    """Tells whether a public digit minus the dealer's digit is negative, as a signed number of `bits` bits.
+    """Tells whether a public digit minus the dealer's digit is negative, as a signed number of 4 to 8 bits.
 
     The second half of such a table is the first half negated, so only the first is dealt. The top bit of the public
     digit says which half is meant, and becomes the answer's flip.
@@ -40,53 +58,46 @@ class SignTable:
 
     def __init__(self, mask_digit: Node, bits: int) -> None:
         self._bits = bits
-        rows = apply(_sign_rows, mask_digit & ((1 << bits) - 1), bits)
-        self._table = Dealt(rows, xor=True).share
+        self._words = [Dealt(take(column, mask_digit), xor=True).share.astype(WORD) for column in _sign_rows(bits)]
 
     def negative(self, digit: Node) -> SharedBit:
         """Look a public digit up. Its bits beyond the table's are ignored."""
-        word = self._table[..., 0] if self._bits == _ONE_WORD_BITS else apply(_pick_word, self._table, digit)
-        share = (word >> (digit & 63)) & 1
-        flip = (digit >> (self._bits - 1)) & 1
-        return SharedBit(share, flip)
+        word = self._words[0]
+        if self._bits > _ONE_WORD_BITS:
+            is_in_second_word = (digit >> 6) & 1
+            word = word ^ (-is_in_second_word & (word ^ self._words[1]))
+        place = digit & min((1 << (self._bits - 1)) - 1, 63)
+        return SharedBit((word >> place) & 1, (digit >> (self._bits - 1)) & 1)
 
 
 @cache
-def _all_sign_rows(bits: int) -> np.ndarray:
-    """Return the first half of the sign table for each digit of a mask, packed into words."""
+def _sign_rows(bits: int) -> list[np.ndarray]:
+    """Return each word of the first half of the sign table, for every digit of a mask."""
     size = 1 << bits
     differences = (np.arange(size // 2) - np.arange(size)[:, None]) % size
-    return np.packbits(differences >= size // 2, axis=1, bitorder="little").view(WORD)
+    rows = np.packbits(differences >= size // 2, axis=1, bitorder="little").view(narrowest(min(size // 2, 64)))
+    return [np.ascontiguousarray(column) for column in rows.T]
 
 
-def _sign_rows(mask_digits: np.ndarray, bits: int) -> np.ndarray:
-    return _all_sign_rows(bits).take(mask_digits.view(np.int64), axis=0)
+def look_up_words(opening: Opening, table: Node) -> Sharing:
+    """Return table[x modulo its length], which must be a power of two."""
+    (size,) = table.shape
+    one_hot = opening.dealt_once(_one_hot, size)
+    return Sharing(call(_select, opening.form.shape, WORD, one_hot.share, opening.public, table))
 
 
-def _pick_word(tables: np.ndarray, digits: np.ndarray) -> np.ndarray:
-    """Return the word of each element's table that holds the bit for its digit."""
-    words_per_table = tables.shape[-1]
-    index = (digits.view(np.int64) >> 6) & (words_per_table - 1)
-    table_starts = np.arange(0, tables.size, words_per_table).reshape(index.shape)
-    return tables.reshape(-1).take(index + table_starts)
-
-
-def look_up_words(opening: Opening, table: Node) -> Node:
-    """Return shares of table[x modulo its length], which must be a power of two."""
-    size = table.shape[-1]
+def _one_hot(mask: Node, size: int) -> Node:
     places = np.arange(size, dtype=WORD)
+    return call(lambda digits: (digits[..., None] == places).astype(WORD), (*mask.shape, size), WORD, mask & (size - 1))
 
-    def one_hot_at(mask: np.ndarray) -> np.ndarray:
-        return ((mask & np.uint64(size - 1))[..., None] == places).astype(WORD)
 
-    def select(one_hot: np.ndarray, public: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        # Window size - 1 - c of the reversed, doubled table holds the entries c, c - 1, c - 2 and so on.
-        windows = np.lib.stride_tricks.sliding_window_view(np.tile(entries[::-1], 2), size)
-        window_numbers = (~public & np.uint64(size - 1)).view(np.int64)
-        return np.einsum("...j,...j->...", one_hot, windows[window_numbers])
-
-    one_hot = Dealt(apply(one_hot_at, opening.mask.value))
-    return apply(select, one_hot.share, opening.public, table)
+def _select(one_hot: np.ndarray, public: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    size = len(entries)
+    # Window size - 1 - c of the reversed, doubled table holds the entries c, c - 1, c - 2 and so on.
+    doubled = np.concatenate([entries[::-1], entries[::-1]])
+    windows = np.ndarray((size, size), WORD, doubled, strides=(WORD.itemsize, WORD.itemsize))
+    window_numbers = (~public & np.uint64(size - 1)).view(np.int64)
+    return np.einsum("...j,...j->...", one_hot, windows[window_numbers])
 
 
 def lookup(table: PublicOperand, index: Secret, precision: int = PRECISION) -> Secret:
@@ -126,5 +137,5 @@ def is_zero(word: Node) -> Node:
 
     by_digit = Opening(digits(opening.public), Dealt(digits(opening.mask.value)))
     differs = look_up_words(by_digit, Public.of(np.arange(16) != 0).words(0))
-    differences = Opening.of(apply(np.add.reduce, differs, -1))
-    return look_up_words(differences, Public.of(np.arange(32) == 0).words(0))
+    differences = Opening.of(apply(np.add.reduce, differs.share, -1))
+    return look_up_words(differences, Public.of(np.arange(32) == 0).words(0)).share

@@ -17,10 +17,10 @@ import numpy as np
 
 from ..ring import PRECISION, WORD, encode
 from ..tracing.forms import Form, Opening
-from ..tracing.graph import apply, constant
+from ..tracing.graph import apply
 from ..tracing.secret import Secret
+from .comparison import negative
 from .lookups import lookup
-from .ordering import negative
 
 _MAX_SPAN = 2**24
 _ERROR_SCALE = 20
@@ -70,15 +70,14 @@ def _edges(low: float, high: float) -> np.ndarray:
 
 def _first_guess(x: Secret, edges: np.ndarray, scale: int) -> Form:
     """Return the reciprocal of the middle of the interval that x lies in, and fail the job if it lies in none."""
-    x.opening()  # first, so that all its differences from the edges reuse this one opening
-    below = negative(x[..., None] - edges).share
-    x.checks.require_zero(below[..., 0])
-    x.checks.require_zero(below[..., -1] - constant(np.ones(1, WORD)).first_only())
+    below = negative(x[..., None] - edges)
+    x.checks.require_zero(below[..., 0].sharing)
+    x.checks.require_zero((below[..., -1] - 1).sharing)
     guesses = encode(2 / (edges[1:] + edges[:-1]), scale)
     # The drops at all the edges above x add up to the guess for its interval.
     drops = np.r_[WORD.type(0), guesses[:-1] - guesses[1:], guesses[-1]]
-    return Opening.of(apply(lambda bits: np.asarray(bits @ drops), below)).form
+    return Opening.of(apply(lambda bits: np.asarray(bits @ drops), below.sharing.share)).form
 
 
 def _truncated(value: Form, shift: int) -> Form:
-    return Opening.of(value.share).truncated(shift)
+    return Opening.of(value.sharing).truncated(shift)

@@ -6,10 +6,12 @@ message says which circuit it belongs to.
 Each worker has a seed that the dealer knows too, and both draw from its stream in the same order. For each circuit,
 
     1. every worker draws its share of the masks. A mask is the sum of all those draws, so it costs no traffic.
-    2. every worker but the last draws its share of the dealt values. The dealer computes those values from the masks,
-       subtracts the draws, and sends what remains, the *corrections*, to the last worker as its share.
+    2. the dealt values are cut into pieces, for which the workers take turns. All but the one whose turn it is draw
+       their share of a piece. The dealer computes the values from the masks, subtracts those draws, and sends what
+       remains, the *corrections*, to that one worker as its share.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
@@ -17,14 +19,15 @@ from typing import Any
 
 import numpy as np
 
+from ...schemas.errors import RangeError
 from ..engine import Stored, Values
 from ..protocols.lookups import is_zero
 from ..ring import WORD, Masked, Shape, Shared
 from ..tracing.circuits import FAULT_WORD, Argument, Circuit, circuit_for
-from ..tracing.graph import open_masked, reveal, shared_input
+from ..tracing.graph import shared_input
 from ..tracing.range_checks import CheckWeights
 from ..tracing.secret import Secret
-from .buffers import Buffers
+from ..tracing.shares import open_masked, reveal
 from .observer import Decided, Observer
 from .resuming import ResumePoint, Resumer, check_known
 
@@ -32,10 +35,10 @@ _MASKED_CELLS_PER_ROUND = 1 << 17
 
 
 @cache
-def zero_test_circuit() -> Circuit:
-    """Return the circuit that tells the workers whether a word is zero. No other opens anything without a mask."""
-    word = shared_input((1,))
-    return Circuit([word], {"zero": reveal(is_zero(word))})
+def zero_test_circuit(count: int) -> Circuit:
+    """Return the circuit that tells the workers which words are zero. No other opens anything without a mask."""
+    words = shared_input((count,))
+    return Circuit([words], {"zero": reveal(is_zero(words))})
 
 
 @lru_cache(maxsize=4)
@@ -67,7 +70,10 @@ class SecureEngine(ABC):
         self._observed = self._observer.is_watching
         self._resumer = Resumer(start or ResumePoint(), self._observer.rounds_between_checkpoints)
         self._fault_word = np.zeros(1, WORD)
-        self._buffers = lru_cache(maxsize=4)(Buffers)
+        self._may_have_faults = True
+        """False while no range check has been made since the fault word was found to be zero."""
+        self._turns = itertools.cycle(range(workers))
+        """The worker that gets each piece of corrections."""
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> Values:
         circuit, inputs, secrets = circuit_for(function, arguments)
@@ -78,6 +84,7 @@ class SecureEngine(ABC):
         with np.errstate(over="ignore"):
             outputs = self._execute(circuit, [self._fault_word, *inputs, *weights])
         self._fault_word = outputs.pop(FAULT_WORD)
+        self._may_have_faults |= bool(weights)
         return dict(self._resumer.ran(circuit, outputs))
 
     def join(self, parts: Sequence[Shared | Masked], axis: int, bound: float | None = None) -> Shared:
@@ -92,7 +99,11 @@ class SecureEngine(ABC):
     def decide(self, bit: Shared) -> bool:
         decision = self._resumer.earlier_decision()
         if decision is None:
-            decision = self._decide(bit)
+            check_known([bit])
+            # With the fault word added, the answer says nothing about a bit that a fault may have spoilt.
+            is_sound, is_zero = self._are_zero(np.r_[self._fault_word, self._fault_word + bit.words.reshape(1)])
+            self._note_soundness(is_sound)
+            decision = self._decision(not is_zero)
             if self._observed:
                 self._observer.see(Decided(decision))
         self._resumer.note_decision(decision)
@@ -112,8 +123,28 @@ class SecureEngine(ABC):
         self._commit(is_saved=was_committed)
 
     def release(self, step: int, values: Mapping[str, Shared], final: bool = False) -> None:
-        if not self._resumer.skipping:
-            self._release(step, values, final)
+        if self._resumer.skipping:
+            return
+        check_known(values.values())
+        if values or final:
+            self._check_ranges()
+        self._release(step, values, final)
+
+    def keep(self, values: Shared) -> None:
+        check_known([values])
+        self._check_ranges()
+        self._keep(values)
+
+    def _check_ranges(self) -> None:
+        """Fail the job if any range check has failed so far."""
+        if self._may_have_faults:
+            (is_sound,) = self._are_zero(self._fault_word)
+            self._note_soundness(is_sound)
+
+    def _note_soundness(self, is_sound: bool) -> None:
+        if not is_sound:
+            raise RangeError("A value left its range.")
+        self._may_have_faults = False
 
     @abstractmethod
     def constant(self, values: np.ndarray) -> Shared: ...
@@ -131,8 +162,16 @@ class SecureEngine(ABC):
         """Do this party's part of one run, and return its words of the outputs."""
 
     @abstractmethod
-    def _decide(self, bit: Shared) -> bool:
-        """Do this party's part of opening a bit."""
+    def _are_zero(self, words: np.ndarray) -> list[bool]:
+        """Do this party's part of opening which shared words are zero, in three rounds. The dealer takes all to be."""
+
+    @abstractmethod
+    def _decision(self, opened: bool) -> bool:
+        """Return the bit that the workers opened, once every party can know it."""
+
+    @abstractmethod
+    def _keep(self, values: Shared) -> None:
+        """Do this party's part of keeping a model."""
 
     @abstractmethod
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:

@@ -1,18 +1,29 @@
-"""The memory in which one party runs a circuit. It is set up once, and each run overwrites it."""
+"""The memory in which one party runs a circuit, and the choice between numpy and compiled code for it."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
+from weakref import WeakSet
 
 import numpy as np
 
 from ...schemas.errors import BadMessageError
+from ..compiling.binding import CompiledRoutine
+from ..compiling.machine import can_compile
+from ..compiling.memory import Allocator, Memory
 from ..tracing.circuits import Circuit
-from ..tracing.graph import Node, Side, mask_of
-from ..tracing.routines import BufferLayout, Routine, Slots
+from ..tracing.graph import Node, Side
+from ..tracing.layouts import BufferLayout
+from ..tracing.shares import mask_of
+from .interpreter import Interpreter
 from .observer import CircuitBegan, OpenedArray, Outline
 
 OpenRound = Callable[[memoryview, Callable[[bytes], None]], None]
 """See `WorkerLink.open`."""
+
+RUNS_WORTH_COMPILING = 60
+"""Compiling a node takes about as long as this many numpy calls. A routine is compiled once it has cost as much."""
+_ELEMENTS_PER_CALL = 1500  # numpy goes through this many in the time that a call itself takes
 
 
 def check_size(payload: bytes, buffer: memoryview) -> None:
@@ -24,48 +35,66 @@ def check_size(payload: bytes, buffer: memoryview) -> None:
 class RoundBuffer:
     """One round at a worker. Its own shares go into the buffer, and the others' are added to them there."""
 
-    def __init__(self, layout: BufferLayout, routine: Routine) -> None:
-        self._total = np.empty(layout.size, np.uint8)
-        self.views = layout.views(self._total)
-        self._sources = [(view, routine.slot_of[opened.parents[0]]) for opened, view in self.views.items()]
+    def __init__(self, layout: BufferLayout, total: np.ndarray) -> None:
+        self._total = total.data
+        self.views = layout.views(total)
         self._sections = [
-            (np.bitwise_xor if xor else np.add, self._total[place].view(dtype), place.start)
+            (np.bitwise_xor if xor else np.add, total[place].view(dtype), place.start)
             for place, dtype, xor in layout.sections
         ]
 
-    def open(self, slots: Slots, open_round: OpenRound) -> None:
-        """Take the worker's shares from its slots, and leave the opened values in `views`."""
-        for view, slot in self._sources:
-            view[...] = slots[slot]
-        open_round(self._total.data, self._add)
+    def open(self, open_round: OpenRound) -> None:
+        """Turn the worker's shares in `views` into the opened values."""
+        open_round(self._total, self._add)
 
     def _add(self, payload: bytes) -> None:
-        check_size(payload, self._total.data)
+        check_size(payload, self._total)
         for add, total, start in self._sections:
             add(total, np.frombuffer(payload, total.dtype, len(total), start), total)
 
 
 class Buffers:
-    """One circuit's masks, dealt values and rounds at one party, and the routine that works on them."""
+    """One circuit's masks, dealt values, rounds and outputs at one party. Each run overwrites them."""
 
-    def __init__(self, circuit: Circuit, side: Side, first_worker: bool = False) -> None:
+    def __init__(self, circuit: Circuit, memory: Memory, side: Side, first_worker: bool) -> None:
         self._circuit = circuit
-        self.routine = circuit.routine(side, first_worker)
-        self.masks = np.empty(circuit.masks.size, np.uint8)
+        self._routine = circuit.routine(side, first_worker)
+        self._allocator = Allocator(memory)
+        self.masks = self._buffer(circuit.masks)
         self.mask_views = circuit.masks.views(self.masks)
-        self.dealt = np.empty(circuit.dealt.size, np.uint8)
-        self.dealt_views = circuit.dealt.views(self.dealt)
-        self.rounds = [RoundBuffer(layout, self.routine) for layout in circuit.rounds] if side is Side.WORKERS else []
+        self.dealt = self._buffer(circuit.dealt)
+        self.rounds: list[RoundBuffer] = []
+        self.outputs: dict[Node, np.ndarray] = {}
+        self._views = self.mask_views | circuit.dealt.views(self.dealt)
+        if side is Side.WORKERS:
+            self.rounds = [RoundBuffer(layout, self._buffer(layout)) for layout in circuit.rounds]
+            self.outputs = circuit.results.views(self._buffer(circuit.results))
+            self._views |= {share: self.mask_views[mask] for share, mask in circuit.mask_shares.items()}
+            for round_buffer in self.rounds:
+                self._views |= round_buffer.views
+        self._code: Interpreter | CompiledRoutine | None = None
 
-        views = self.mask_views | self.dealt_views
-        views |= {share: self.mask_views[mask] for share, mask in circuit.mask_shares.items()}
-        for round_buffer in self.rounds:
-            views |= round_buffer.views
-        self._base_slots = self.routine.slots(views)
+    def _buffer(self, layout: BufferLayout) -> np.ndarray:
+        return self._allocator.take(layout.size)[: layout.size]
 
-    def slots(self, inputs: list[np.ndarray]) -> Slots:
-        """Return the slots for one run on these inputs."""
-        return self.routine.slots(dict(zip(self._circuit.inputs, inputs, strict=True)), self._base_slots)
+    def begin(self, inputs: list[np.ndarray]) -> Interpreter | CompiledRoutine:
+        """Start a run on these inputs, and return the code for its stages."""
+        self._routine.runs += 1
+        if not isinstance(self._code, CompiledRoutine) and self._is_worth_compiling() and can_compile():
+            self._code = CompiledRoutine(self._routine, self._views, self._views | self.outputs, self._allocator)
+        if self._code is None:
+            self._code = Interpreter(self._routine, self._views, self._views | self.outputs)
+        self._code.begin(dict(zip(self._circuit.inputs, inputs, strict=True)))
+        return self._code
+
+    def _is_worth_compiling(self) -> bool:
+        return self._routine.runs * self._calls_per_node >= RUNS_WORTH_COMPILING
+
+    @cached_property
+    def _calls_per_node(self) -> float:
+        """What numpy takes for an average node, counted in empty calls."""
+        sizes = [math.prod(node.shape) for nodes in self._routine.stages for node in nodes]
+        return 1 + sum(sizes) / max(len(sizes), 1) / _ELEMENTS_PER_CALL
 
     def as_event(self) -> CircuitBegan:
         """Describe the circuit and the masks that were just drawn, for an observer."""
@@ -82,3 +111,27 @@ class Buffers:
             tuple(describe(node, place) for node, place in layout.places.items()) for layout in self._circuit.rounds
         )
         return Outline(tuple(self._circuit.outputs), rounds)
+
+
+class BufferCache:
+    """The buffers of the circuits that a party has run lately, which all lie in the same memory."""
+
+    MAX_CIRCUITS = 64
+    SPARE_BYTES = 48 << 20
+    """If it holds more when a circuit comes for the first time, it starts afresh, to free what old ones needed."""
+
+    def __init__(self, side: Side, first_worker: bool = False) -> None:
+        self._role = (side, first_worker)
+        self._memory = Memory()
+        self._buffers: dict[Circuit, Buffers] = {}
+        self._seen: WeakSet[Circuit] = WeakSet()
+
+    def of(self, circuit: Circuit) -> Buffers:
+        if circuit not in self._buffers:
+            is_new = circuit not in self._seen
+            if len(self._buffers) >= self.MAX_CIRCUITS or (is_new and self._memory.size_bytes > self.SPARE_BYTES):
+                self._buffers.clear()
+                self._memory = Memory()
+            self._seen.add(circuit)
+            self._buffers[circuit] = Buffers(circuit, self._memory, *self._role)
+        return self._buffers[circuit]

@@ -11,7 +11,9 @@ import numpy as np
 from ..ring import WORD, Masked, Shared, Stream, blank
 from ..tracing.circuits import STORED_BOUND, Circuit
 from ..tracing.graph import Side
+from ..tracing.layouts import PIECE_BYTES, Piece
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
+from .buffers import BufferCache
 from .observer import Observer
 from .resuming import ResumePoint
 
@@ -19,8 +21,12 @@ from .resuming import ResumePoint
 class DealerLink(Protocol):
     """How the dealer's engine reaches the workers."""
 
-    def send_corrections(self, payload: memoryview) -> None:
-        """Send the last worker its share of one circuit's dealt values."""
+    def make_room(self) -> None:
+        """Wait until the workers are near enough for another circuit's corrections."""
+        ...
+
+    def send_corrections(self, worker: int, payload: memoryview) -> None:
+        """Send a worker, counted from 0, its share of a piece of the dealt values."""
         ...
 
     def decision(self) -> bool:
@@ -43,7 +49,8 @@ class DealerEngine(SecureEngine):
         super().__init__(len(seeds), public_seed, start, observer)
         self._streams = [self._observer.mask_stream(seed) for seed in seeds]
         self._link = link
-        self._scratch = np.empty(0, np.uint8)
+        self._buffers = BufferCache(Side.DEALER)
+        self._scratch = np.empty(PIECE_BYTES, np.uint8)
 
     def constant(self, values: np.ndarray) -> Shared:
         return Shared(blank(values.shape), STORED_BOUND)
@@ -53,57 +60,53 @@ class DealerEngine(SecureEngine):
         for block in masking_blocks(rows):
             circuit = masking_circuit(mask[block].shape)
             self._execute(circuit, [rows.words[block]])
-            (drawn,) = self._buffers(circuit, Side.DEALER).mask_views.values()
+            (drawn,) = self._buffers.of(circuit).mask_views.values()
             mask[block] = drawn
         return Masked(None, mask, rows.bound)
 
-    def keep(self, values: Shared) -> None:
-        self._deal_zero_test()
+    def _keep(self, values: Shared) -> None:
+        pass
 
     def _with_own_noise(self, values: Shared, deviation: int) -> Shared:
         return values
 
     def _commit(self, is_saved: bool) -> None:
-        self._deal_zero_test()  # in which the workers wait for each other
+        self._are_zero(self._fault_word)  # in which the workers wait for each other
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        buffers = self._buffers(circuit, Side.DEALER)
-        self._streams[0].fill(buffers.masks)
-        for stream in self._streams[1:]:
-            circuit.masks.combine(buffers.masks, self._draw(stream, circuit.masks.size), np.add)
+        buffers = self._buffers.of(circuit)
+        first, *others = self._streams
+        for piece in circuit.masks.pieces:
+            first.fill(buffers.masks[piece.place])
+            for stream in others:
+                piece.combine(buffers.masks, self._draw(stream, piece), np.add)
         if self._observed:
             self._observer.see(buffers.as_event())
 
-        routine = buffers.routine
-        slots = buffers.slots(inputs)
-        routine.run(slots, 0)
-        for share, view in buffers.dealt_views.items():
-            view[...] = slots[routine.slot_of[share.parents[0]]]
-
-        for stream in self._streams[:-1]:
-            circuit.dealt.combine(buffers.dealt, self._draw(stream, circuit.dealt.size), np.subtract)
-        self._link.send_corrections(buffers.dealt.data)
+        buffers.begin(inputs).run(0)
+        self._link.make_room()
+        for piece, recipient in zip(circuit.dealt.pieces, self._turns, strict=False):
+            for worker, stream in enumerate(self._streams):
+                if worker != recipient:
+                    piece.combine(buffers.dealt, self._draw(stream, piece), np.subtract)
+            self._link.send_corrections(recipient, buffers.dealt[piece.place].data)
         return {name: blank(node.shape) for name, node in circuit.outputs.items()}
 
-    def _draw(self, stream: Stream, size_bytes: int) -> np.ndarray:
+    def _draw(self, stream: Stream, piece: Piece) -> np.ndarray:
         """Return a worker's next draw, in memory that the draw after it overwrites."""
-        if len(self._scratch) < size_bytes:
-            self._scratch = np.empty(size_bytes, np.uint8)
-        draw = self._scratch[:size_bytes]
+        draw = self._scratch[: piece.size]
         stream.fill(draw)
         return draw
 
-    def _deal_zero_test(self) -> None:
-        self._execute(zero_test_circuit(), [self._fault_word])
+    def _are_zero(self, words: np.ndarray) -> list[bool]:
+        self._execute(zero_test_circuit(len(words)), [words])
+        return [True] * len(words)
 
-    def _decide(self, bit: Shared) -> bool:
-        self._deal_zero_test()  # of the fault word
-        self._deal_zero_test()  # of the bit
+    def _decision(self, opened: bool) -> bool:
         return self._link.decision()
 
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
-        if values or final:
-            self._deal_zero_test()
+        pass
 
     def _as_shared(self, values: Masked) -> Shared:
         return Shared(blank(values.shape), values.bound)

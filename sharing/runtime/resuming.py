@@ -13,7 +13,7 @@ import numpy as np
 
 from ...schemas.errors import WarifuError
 from ..ring import Origin, Shared, blank
-from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
+from ..tracing.circuits import FAULT_WORD, Circuit
 
 ROUNDS_BETWEEN = 2000
 """A checkpoint is due at the first release after this many rounds."""
@@ -62,20 +62,20 @@ class Resumer:
             if name == FAULT_WORD:
                 continue
             if saved is None:  # the dealer's words are always blank
-                results[name] = self._tracked(name, blank(node.shape))
+                results[name] = self._tracked(circuit, name, blank(node.shape))
             elif self._key(name) in saved:
-                results[name] = self._tracked(name, saved[self._key(name)])
+                results[name] = self._tracked(circuit, name, saved[self._key(name)])
             else:
-                results[name] = Shared(blank(node.shape), STORED_BOUND, (Origin(None),))
+                results[name] = Shared(blank(node.shape), circuit.bounds[name], (Origin(None),))
         return results
 
     def ran(self, circuit: Circuit, outputs: dict[str, np.ndarray]) -> dict[str, Shared]:
         """Count a circuit that ran, and return its results."""
         if not self._began:
-            return {name: Shared(words, STORED_BOUND) for name, words in outputs.items()}
+            return {name: Shared(words, circuit.bounds[name]) for name, words in outputs.items()}
         self._circuits += 1
         self._rounds_since_checkpoint += len(circuit.rounds) + circuit.dealt.size // BYTES_PER_ROUND
-        return {name: self._tracked(name, words) for name, words in outputs.items()}
+        return {name: self._tracked(circuit, name, words) for name, words in outputs.items()}
 
     def earlier_decision(self) -> bool | None:
         """Return the next decision if it was made before the checkpoint."""
@@ -100,11 +100,11 @@ class Resumer:
     def _key(self, name: str) -> str:
         return f"{self._circuits} {name}"
 
-    def _tracked(self, name: str, words: np.ndarray) -> Shared:
+    def _tracked(self, circuit: Circuit, name: str, words: np.ndarray) -> Shared:
         """Return a result that checkpoints will save for as long as anything holds it."""
         origin = Origin(words)
         self._live[self._key(name)] = origin
-        return Shared(words, STORED_BOUND, (origin,))
+        return Shared(words, circuit.bounds[name], (origin,))
 
 
 def check_known(values: Iterable[Shared]) -> None:

@@ -12,16 +12,15 @@ from typing import Protocol
 
 import numpy as np
 
-from ...schemas.errors import RangeError
 from ..engine import storable
 from ..noise import DiscreteGaussian
 from ..ring import SEED_BYTES, WORD, Masked, Shared, Stream, blank, encode
 from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
-from .buffers import check_size
+from .buffers import BufferCache, check_size
 from .observer import CheckpointSaved, ModelKept, Observer, RoundOpened, SharesReleased
-from .resuming import ResumePoint, check_known
+from .resuming import ResumePoint
 
 
 class WorkerLink(Protocol):
@@ -32,7 +31,11 @@ class WorkerLink(Protocol):
         ...
 
     def corrections(self) -> bytes:
-        """Return the last worker's share of the next circuit's dealt values."""
+        """Return this worker's next piece of corrections."""
+        ...
+
+    def used(self, size_bytes: int) -> None:
+        """Note that a circuit has begun for which the dealer sent this much, to all workers together."""
         ...
 
     def announce(self, bit: bool) -> None:
@@ -77,7 +80,7 @@ class WorkerEngine(SecureEngine):
         self._index = index
         self._workers = workers
         self._is_first = index == 0
-        self._is_last = index == workers - 1
+        self._buffers = BufferCache(Side.WORKERS, self._is_first)
         self._link = link
         self._mask_stream = self._observer.mask_stream(seed)
         self._workers_seed = workers_seed
@@ -99,9 +102,7 @@ class WorkerEngine(SecureEngine):
             mask[block] = outputs["mask"]
         return Masked(public, mask, rows.bound)
 
-    def keep(self, values: Shared) -> None:
-        check_known([values])
-        self._check_ranges()
+    def _keep(self, values: Shared) -> None:
         share = self._refreshed(values.words, self._workers_stream)
         self._link.keep(share)
         if self._observed:
@@ -115,59 +116,51 @@ class WorkerEngine(SecureEngine):
         if not is_saved:
             self._save(self._resumer.here())
         # These rounds end only when every worker has saved. So whoever commits knows that all can resume from here.
-        self._is_zero(np.zeros(1, WORD))
+        self._are_zero(np.zeros(1, WORD))
         self._link.commit()
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
-        buffers = self._buffers(circuit, Side.WORKERS, self._is_first)
+        buffers = self._buffers.of(circuit)
         self._mask_stream.fill(buffers.masks)
-        if self._is_last:
-            corrections = self._link.corrections()
-            check_size(corrections, buffers.dealt.data)
-            buffers.dealt.data[:] = corrections
-        else:
-            self._mask_stream.fill(buffers.dealt)
+        for piece in circuit.dealt.pieces:
+            self._take_share(buffers.dealt[piece.place])
+        self._link.used(circuit.dealt.size)
 
         open_round = self._link.open
         if self._observed:
             self._observer.see(buffers.as_event())
             open_round = self._open_observed_round
 
-        routine = buffers.routine
-        slots = buffers.slots(inputs)
+        code = buffers.begin(inputs)
         for stage, round_buffer in enumerate(buffers.rounds):
-            routine.run(slots, stage)
-            round_buffer.open(slots, open_round)
-        routine.run(slots, len(buffers.rounds))
+            code.run(stage)
+            round_buffer.open(open_round)
+        code.run(len(buffers.rounds))
         # They are copied, since the next run overwrites the buffers.
-        return {name: np.array(slots[routine.slot_of[node]]) for name, node in circuit.outputs.items()}
+        return {name: buffers.outputs[node].copy() for name, node in circuit.outputs.items()}
+
+    def _take_share(self, piece: np.ndarray) -> None:
+        """Fill a piece of the dealt values with the dealer's corrections if it is this worker's turn, or draw it."""
+        if next(self._turns) == self._index:
+            corrections = self._link.corrections()
+            check_size(corrections, piece.data)
+            piece.data[:] = corrections
+        else:
+            self._mask_stream.fill(piece)
 
     def _open_observed_round(self, total: memoryview, add: Callable[[bytes], None]) -> None:
         sent = bytes(total)
         self._link.open(total, add)
         self._observer.see(RoundOpened(sent, bytes(total)))
 
-    def _is_zero(self, word: np.ndarray) -> bool:
-        """Open whether a shared word is zero, in three rounds."""
-        outputs = self._execute(zero_test_circuit(), [word.reshape(1)])
-        return bool(outputs["zero"][0])
+    def _are_zero(self, words: np.ndarray) -> list[bool]:
+        return self._execute(zero_test_circuit(len(words)), [words])["zero"].astype(bool).tolist()
 
-    def _check_ranges(self) -> None:
-        """Fail the job if any range check has failed so far."""
-        if not self._is_zero(self._fault_word):
-            raise RangeError("A value left its range.")
-
-    def _decide(self, bit: Shared) -> bool:
-        check_known([bit])
-        self._check_ranges()
-        decision = not self._is_zero(bit.words)
-        self._link.announce(decision)
-        return decision
+    def _decision(self, opened: bool) -> bool:
+        self._link.announce(opened)
+        return opened
 
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
-        check_known(values.values())
-        if values or final:
-            self._check_ranges()
         shares = {name: self._refreshed(values[name].words, self._workers_stream) for name in sorted(values)}
         self._link.release(step, shares, final)
         if self._observed:

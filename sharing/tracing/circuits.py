@@ -9,6 +9,7 @@ So a traced function must not branch on a value, and numbers that change between
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,10 +21,12 @@ import numpy as np
 from ...schemas.errors import InputError
 from ..ring import PRECISION, Masked, Shape, Shared, blank
 from .forms import Form
-from .graph import Kind, Node, Side, masked_input, public_input, shared_input
+from .graph import Kind, Node, Side, call, public_input, shared_input
+from .layouts import BufferLayout
 from .range_checks import SLACK, RangeChecks
-from .routines import BufferLayout, Routine, ancestors
+from .routines import Routine, ancestors
 from .secret import Public, Secret, as_numbers
+from .shares import Sharing, masked_input
 
 STORED_LIMIT = 2.0**27
 """Whatever one circuit hands to the next gets a range check with this limit, so that the next may rely on it."""
@@ -35,6 +38,8 @@ FAULT_WORD = "faults"
 """The name of the output that carries the fault word on. That word is also the first input."""
 
 _MIN_PUBLIC_BOUND = 0.25
+
+_tracing = threading.Lock()  # parties that share a process reach a new circuit together, and need to trace it only once
 
 Argument = Shared | Masked | np.ndarray | float | dict[str, "Argument"]
 """What an engine may pass to a traced function. The function gets a `Secret` or a `Public` for each."""
@@ -49,7 +54,11 @@ class Circuit:
         """`weights` are the further inputs of its range checks."""
         self.inputs = [*inputs, *weights]
         self.weight_ends = list(itertools.accumulate(node.shape[0] for node in weights))
-        self.outputs = outputs
+        # Each output gets a node of its own, since two may be the same value, and one may be an input.
+        self.outputs = {name: call(np.asarray, node.shape, node.dtype, node) for name, node in outputs.items()}
+        self.results = BufferLayout(self.outputs.values())
+        self.bounds: dict[str, float] = dict.fromkeys(outputs, STORED_BOUND)
+        """What the next circuit may assume of each output."""
         live = ancestors(list(outputs.values()), lambda _: True)
         self.masks = BufferLayout(node for node in live if node.kind is Kind.MASK)
         self.mask_shares = {node: node.parents[0] for node in live if node.kind is Kind.MASK_SHARE}
@@ -71,17 +80,14 @@ class Circuit:
     def routine(self, side: Side, first_worker: bool = False) -> Routine:
         """Return one party's code. The dealer's has one stage, and a worker's one for each round and a last one."""
         if (side, first_worker) not in self._routines:
-            if side is Side.DEALER:
-                stages = [_sources(self.dealt)]
-            else:
-                stages = [*map(_sources, self.rounds), list(self.outputs.values())]
-            self._routines[side, first_worker] = Routine(stages, first_worker)
+            layouts = [self.dealt] if side is Side.DEALER else [*self.rounds, self.results]
+            self._routines[side, first_worker] = Routine([*map(_sources, layouts)], first_worker)
         return self._routines[side, first_worker]
 
 
-def _sources(layout: BufferLayout) -> list[Node]:
-    """Return what must be computed to fill a buffer: the values to deal, or the shares to open."""
-    return [node.parents[0] for node in layout.places]
+def _sources(layout: BufferLayout) -> dict[Node, Node]:
+    """Return what must be computed to fill each place of a buffer: a value to deal, a share to open, or an output."""
+    return {node: node.parents[0] for node in layout.places}
 
 
 class Call(NamedTuple):
@@ -112,12 +118,12 @@ def circuit_for(function: Traceable, arguments: tuple[Argument, ...]) -> Call:
     inputs: list[np.ndarray] = []
     secrets: list[Shared] = []
     signature = tuple(_describe(value, inputs, secrets) for value in arguments)
+    bound_to = ()
     if isinstance(function, MethodType):
         # A bound method compares its object by identity, and a job should find an equal learner's circuits.
-        circuit = _trace(function.__func__, (function.__self__,), signature)
-    else:
-        circuit = _trace(function, (), signature)
-    return Call(circuit, inputs, secrets)
+        function, bound_to = function.__func__, (function.__self__,)
+    with _tracing:
+        return Call(_trace(function, bound_to, signature), inputs, secrets)
 
 
 def _describe(value: Argument, inputs: list[np.ndarray], secrets: list[Shared]) -> _Description:
@@ -143,17 +149,22 @@ def _describe(value: Argument, inputs: list[np.ndarray], secrets: list[Shared]) 
     return _Parameter(array.shape, 2.0 ** math.ceil(math.log2(largest)), array.dtype)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _trace(function: Traceable, bound_to: tuple[Hashable, ...], signature: tuple[_Description, ...]) -> Circuit:
     inputs = [shared_input((1,))]
     checks = RangeChecks(inputs[0])
     stand_ins = [_stand_in(description, inputs, checks) for description in signature]
     outputs = {}
+    bounds = {}
     with np.errstate(over="ignore"):
         for name, secret in function(*bound_to, *stand_ins).items():
             secret.check_range(STORED_LIMIT)
-            outputs[name] = secret.stored().share
-    return Circuit(inputs, outputs | {FAULT_WORD: checks.fault_word}, checks.weights)
+            outputs[name] = secret.stored().sharing.share
+            # A worked-out bound would grow from step to step, and each step would need a circuit of its own.
+            bounds[name] = min(secret.stated_bound, STORED_BOUND)
+    circuit = Circuit(inputs, outputs | {FAULT_WORD: checks.fault_word.share}, checks.weights)
+    circuit.bounds |= bounds
+    return circuit
 
 
 def _stand_in(description: _Description, inputs: list[Node], checks: RangeChecks) -> object:
@@ -166,6 +177,6 @@ def _stand_in(description: _Description, inputs: list[Node], checks: RangeChecks
         return Secret(checks, Form(public, mask), PRECISION, description.bound)
     if description.public_type is None:
         inputs.append(shared_input(description.shape))
-        return Secret(checks, inputs[-1], PRECISION, description.bound)
+        return Secret(checks, Sharing(inputs[-1]), PRECISION, description.bound)
     inputs.append(public_input(description.shape, description.public_type))
     return Public(inputs[-1], description.bound)

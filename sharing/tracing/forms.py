@@ -17,19 +17,23 @@ and c' lacks it. So, over the integers,
 
 and each of the three terms can be shifted by whoever knows it. Shifting c' and r apart drops the borrow between their
 low bits. That rounds up with a probability equal to the dropped fraction, and so without bias.
+
+After a shift by k, the coefficient of top(r) is a multiple of 2^(64-k). So only the low k bits of its shares count, and
+no more are dealt or opened. The product of two such terms is zero.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..products import matmul
-from ..ring import WORD, Shape
-from .graph import Dealt, Node, apply, open_masked
+from ..compiling.products import matmul
+from ..ring import WORD, WORD_BITS, Shape
+from .graph import Node, apply, call
+from .shares import Dealt, Linear, Sharing, narrowest, open_masked, sum_of
 
 _FACTOR_BITS = 30
 
@@ -39,6 +43,21 @@ class Term(NamedTuple):
 
     coefficient: Node
     dealt: Dealt
+    zeros: int = 0
+    """How many low bits of the coefficient are sure to be zero."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The narrowest type in which the dealt value can be shared."""
+        return narrowest(WORD_BITS - self.zeros)
+
+    @property
+    def share(self) -> Node:
+        return self.coefficient * self.dealt.low_share(self.dtype)
+
+
+def _nonzero(terms: list[Term]) -> tuple[Term, ...]:
+    return tuple(term for term in terms if term.zeros < WORD_BITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,22 +70,16 @@ class Form:
 
     @cached_property
     def shape(self) -> Shape:
-        shapes = [self.public.shape]
+        shapes = {self.public.shape}
         if self.mask:
-            shapes.append(self.mask.value.shape)
-        for coefficient, dealt in self.terms:
-            shapes += [coefficient.shape, dealt.value.shape]
+            shapes.add(self.mask.value.shape)
+        for term in self.terms:
+            shapes |= {term.coefficient.shape, term.dealt.value.shape}
         return np.broadcast_shapes(*shapes)
 
     @cached_property
-    def share(self) -> Node:
-        """A worker's additive share of the secret."""
-        total = self.public.first_only()
-        if self.mask:
-            total -= self.mask.share
-        for coefficient, dealt in self.terms:
-            total += coefficient * dealt.share
-        return total
+    def sharing(self) -> Sharing:
+        return Sharing(sum((term.share for term in self.terms), self.public.first_only()), self.mask)
 
     def plus(self, public: Node | int) -> "Form":
         """Add a value that the workers know."""
@@ -74,77 +87,113 @@ class Form:
 
     def times(self, factor: Node | int) -> "Form":
         """Multiply by a value that the workers and the dealer know."""
-        mask = self.mask.map(lambda node: node * factor) if self.mask else None
-        public = self.public * factor
-        terms = tuple(Term(coefficient * factor, dealt) for coefficient, dealt in self.terms)
-        return Form(public, mask, terms)
+        mask = self.mask and self.mask.map(lambda node: node * factor)
+        new_zeros = (factor & -factor).bit_length() - 1 if isinstance(factor, int) and factor else 0
+        terms = [Term(coefficient * factor, dealt, zeros + new_zeros) for coefficient, dealt, zeros in self.terms]
+        return Form(self.public * factor, mask, _nonzero(terms))
 
-    def map(self, function: Callable[[Node], Node]) -> "Form":
+    def map(self, function: Linear) -> "Form":
         """Rearrange the elements. If there are no terms, `function` may be any linear map."""
 
         def at_full_size(node: Node) -> Node:
             return function(node.broadcast_to(self.shape))
 
-        terms = tuple(Term(at_full_size(coefficient), dealt.map(at_full_size)) for coefficient, dealt in self.terms)
-        public = at_full_size(self.public)
-        mask = self.mask.map(at_full_size) if self.mask else None
-        return Form(public, mask, terms)
+        terms = [Term(at_full_size(each.coefficient), each.dealt.map(at_full_size), each.zeros) for each in self.terms]
+        return Form(at_full_size(self.public), self.mask and self.mask.map(at_full_size), tuple(terms))
 
     def __add__(self, other: "Form") -> "Form":
-        mask = self.mask or other.mask
-        if self.mask and other.mask:
-            mask = self.mask + other.mask
-        return Form(self.public + other.public, mask, self.terms + other.terms)
+        return Form(self.public + other.public, sum_of(self.mask, other.mask), self.terms + other.terms)
 
     def __mul__(self, other: "Form") -> "Form":
-        terms = self._mixed_terms(other) + other._mixed_terms(self)
+        if other is self:
+            terms = [term._replace(coefficient=term.coefficient * 2) for term in self._mixed_terms(self)]
+        else:
+            terms = self._mixed_terms(other) + other._mixed_terms(self)
         for left in self.terms:
             for right in other.terms:
-                terms.append(Term(left.coefficient * right.coefficient, left.dealt * right.dealt))
+                coefficient = left.coefficient * right.coefficient
+                terms.append(Term(coefficient, left.dealt * right.dealt, left.zeros + right.zeros))
         mask = Dealt(-(self.mask.value * other.mask.value)) if self.mask and other.mask else None
-        return Form(self.public * other.public, mask, tuple(terms))
+        return Form(self.public * other.public, mask, _nonzero(terms))
 
     def _mixed_terms(self, other: "Form") -> list[Term]:
         """Return these parts of a product: own terms * other's public, and -own mask * other's public and terms."""
-        terms = [Term(coefficient * other.public, dealt) for coefficient, dealt in self.terms]
+        terms = [Term(coefficient * other.public, dealt, zeros) for coefficient, dealt, zeros in self.terms]
         if self.mask:
             terms.append(Term(-other.public, self.mask))
-            terms += [Term(-coefficient, dealt * self.mask) for coefficient, dealt in other.terms]
+            terms += [Term(-coefficient, dealt * self.mask, zeros) for coefficient, dealt, zeros in other.terms]
         return terms
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is an opening as it stands."""
+        return bool(self.mask) and not self.terms
+
+    def opening(self) -> "Opening":
+        """Return an opening of the secret. Unless it `is_open`, that takes a round, in which only its terms travel."""
+        if self.mask and not self.terms:
+            return Opening(self.public, self.mask)
+        if not self.terms:
+            return Opening.of(self.sharing)
+        dtype = narrowest(WORD_BITS - min(term.zeros for term in self.terms))
+        shift = WORD_BITS - 8 * dtype.itemsize
+        first, *others = (term.share for term in self.terms)
+        opened, fresh = open_masked((sum(others, first) >> shift).astype(dtype))
+        # Shares of a narrow mask become shares of a word when they are shifted to its top.
+        mask = fresh.map(lambda node: node.astype(WORD) << shift)
+        return Opening(self.public + (opened.astype(WORD) << shift), mask + self.mask if self.mask else mask)
 
 
 @dataclass(frozen=True, eq=False)
 class Opening:
-    """A secret x of which the workers know `public` = x + `mask`. Any number of operations may use it."""
+    """A secret x of which the workers know `public` = x + `mask`. Any number of operations may use it.
+
+    The two may have different shapes, as when one value is compared with several public ones.
+    """
 
     public: Node
     mask: Dealt
+    _dealt: dict[tuple[object, int], Dealt] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, share: Node) -> "Opening":
+    def of(cls, secret: Sharing | Node) -> "Opening":
         """Open a shared value under a fresh mask, in one round."""
-        return cls(*open_masked(share))
+        if isinstance(secret, Node):
+            return cls(*open_masked(secret))
+        public, fresh = open_masked(secret.held)
+        return cls(public, fresh + secret.mask if secret.mask else fresh)
 
     @cached_property
     def form(self) -> Form:
         return Form(self.public, self.mask)
 
-    def map(self, linear: Callable[[Node], Node]) -> "Opening":
+    def dealt_once(self, function: Callable[[Node, int], Node], setting: int) -> Dealt:
+        """Return a function of the mask. All who ask for it get the same shares."""
+        if (function, setting) not in self._dealt:
+            self._dealt[function, setting] = Dealt(function(self.mask.value, setting))
+        return self._dealt[function, setting]
+
+    def map(self, linear: Linear) -> "Opening":
         """Return the opening of a linear function of x, which takes no round."""
-        return Opening(linear(self.public), self.mask.map(linear))
+        return self.form.map(linear).opening()
 
-    def matmul(self, other: "Opening") -> Node:
-        """Return shares of x @ y. With c = x + r and d = y + s, that is r @ s + c @ y - r @ d."""
-        masks_product = Dealt(apply(matmul, self.mask.value, other.mask.value))
-        total = masks_product.share + apply(matmul, self.public, other.form.share)
-        return total - apply(matmul, self.mask.share, other.public)
+    @cached_property
+    def at_full_size(self) -> "Opening":
+        """The same, with an element of the mask for each public one."""
+        return self.map(lambda node: node)
 
-    def matmul_by_transpose(self, transpose: "Opening") -> Node:
-        """Return shares of x @ x.mT. The two mixed terms mirror each other, so only one is computed."""
-        masks_product = Dealt(apply(matmul, self.mask.value, transpose.mask.value))
-        mixed = apply(matmul, self.public, transpose.mask.share)
-        public = apply(matmul, self.public, transpose.public)
-        return masks_product.share + public.first_only() - mixed - apply(np.matrix_transpose, mixed)
+    def matmul(self, other: "Opening") -> Sharing:
+        """Return x @ y. With c = x + r and d = y + s, that is r @ s + c @ y - r @ d."""
+        left, right = self.at_full_size, other.at_full_size
+        held = _product(left.public, right.form.sharing.share) - _product(left.mask.share, right.public)
+        return Sharing(held, Dealt(-_product(left.mask.value, right.mask.value)))
+
+    def matmul_by_transpose(self, transpose: "Opening") -> Sharing:
+        """Return x @ x.mT. The two mixed terms mirror each other, so only one is computed."""
+        left, right = self.at_full_size, transpose.at_full_size
+        mixed = _product(left.public, right.mask.share)
+        held = _product(left.public, right.public).first_only() - mixed - mixed.mT
+        return Sharing(held, Dealt(-_product(left.mask.value, right.mask.value)))
 
     def truncated(self, shift: int) -> Form:
         """Return x / 2^shift modulo 2^64, for |x| below a quarter of the opening's ring, which may be narrower."""
@@ -152,21 +201,17 @@ class Opening:
         quarter = 1 << (width - 2)
         lifted = (self.public + quarter).astype(WORD)
         lacks_top_bit = (lifted >> (width - 1)) ^ 1
-        wrap = lacks_top_bit << (width - shift)
+        wrap = Term(lacks_top_bit << (width - shift), self._top_bit_of_mask, zeros=width - shift)
         shifted_mask = Dealt((self.mask.value >> shift).astype(WORD))
-        public = (lifted >> shift) - (quarter >> shift)
-        return Form(public, shifted_mask, (Term(wrap, self._top_bit_of_mask),))
+        return Form((lifted >> shift) - (quarter >> shift), shifted_mask, _nonzero([wrap]))
 
     def rescaled(self, factor: Node, shift: int) -> Form:
         """Return x * factor / 2^shift. This is truncation by any public number, and needs no room in the ring."""
-        quarter = 1 << 62
-        lifted = self.public + quarter
-        scaled_quarter = apply(_scale_words, np.uint64(quarter), factor, shift)
+        scale = _Scaling.of(factor, shift)
+        lifted = self.public + (1 << 62)
         lacks_top_bit = (lifted >> 63) ^ 1
-        wrap = lacks_top_bit * (scaled_quarter << 2)
-        scaled_mask = Dealt(apply(_scale_words, self.mask.value, factor, shift))
-        public = apply(_scale_words, lifted, factor, shift) - scaled_quarter
-        return Form(public, scaled_mask, (Term(wrap, self._top_bit_of_mask),))
+        wrap = Term(lacks_top_bit * (scale.quarter << 2), self._top_bit_of_mask)
+        return Form(scale(lifted) - scale.quarter, Dealt(scale(self.mask.value)), (wrap,))
 
     @property
     def _width(self) -> int:
@@ -178,19 +223,48 @@ class Opening:
         return Dealt((self.mask.value >> (self._width - 1)).astype(WORD))
 
 
-def _scale_words(words: np.ndarray, factor: np.ndarray, shift: int) -> np.ndarray:
-    """Return floor(words * factor / 2^shift) modulo 2^64, with the largest factor rounded to 30 bits."""
+def _product(left: Node, right: Node) -> Node:
+    if left.shape[-1] != right.shape[-2]:
+        raise ValueError("these matrices do not fit each other")
+    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    return call(matmul, (*stack, left.shape[-2], right.shape[-1]), WORD, left, right)
+
+
+class _Scaling(NamedTuple):
+    """Computes floor(words * factor / 2^shift) modulo 2^64, with the largest factor rounded to 30 bits."""
+
+    mantissa: Node
+    shifts: Node
+    quarter: Node
+    """The result for 2^62."""
+
+    @classmethod
+    def of(cls, factor: Node, shift: int) -> "_Scaling":
+        mantissa = apply(_mantissa, factor, shift)
+        shifts = apply(_shifts, factor, shift)
+        return cls(mantissa, shifts, (mantissa << shifts[3, ...]).astype(WORD))
+
+    def __call__(self, words: Node) -> Node:
+        # The whole product has 94 bits, so the halves of each word are multiplied apart.
+        high = (words >> 32).astype(np.int64) * self.mantissa
+        low = (words & 0xFFFFFFFF).astype(np.int64) * self.mantissa
+        return (((high << self.shifts[0, ...]) + (low >> self.shifts[1, ...])) >> self.shifts[2, ...]).astype(WORD)
+
+
+def _fraction_bits(factor: np.ndarray, shift: int) -> int:
     _, exponent = math.frexp(float(np.abs(factor).max()))
     # With at most 62 bits shifted out in all, a quarter of the ring scales exactly.
-    fraction_bits = min(_FACTOR_BITS - exponent, 62 - shift)
-    mantissa = np.rint(np.ldexp(factor, fraction_bits)).astype(np.int64)
-    # The whole product has 94 bits, so the halves of each word are multiplied apart.
-    high = np.asarray(words >> np.uint64(32)).view(np.int64) * mantissa
-    low = np.asarray(words & np.uint64(0xFFFFFFFF)).view(np.int64) * mantissa
-    shift += fraction_bits
-    if shift >= 32:
-        return np.asarray((high + (low >> 32)) >> (shift - 32)).view(WORD)
-    return np.asarray((high << (32 - shift)) + (low >> shift)).view(WORD)
+    return min(_FACTOR_BITS - exponent, 62 - shift)
+
+
+def _mantissa(factor: np.ndarray, shift: int) -> np.ndarray:
+    return np.rint(np.ldexp(factor, _fraction_bits(factor, shift))).astype(np.int64)
+
+
+def _shifts(factor: np.ndarray, shift: int) -> np.ndarray:
+    """Return how far to shift the high half's product, the low half's, their sum, and the mantissa for a quarter."""
+    shift += _fraction_bits(factor, shift)
+    return np.array([max(32 - shift, 0), min(shift, 32), max(shift - 32, 0), 62 - shift], np.int64)
 
 
 def open_bits(share: Node, flip: Node | int, count: int) -> list[Form]:
@@ -204,5 +278,5 @@ def open_bits(share: Node, flip: Node | int, count: int) -> list[Form]:
     for position in range(count):
         opened_bit = (opened >> position) & 1
         mask_bit = Dealt(((mask.value >> position) & 1).astype(WORD))
-        forms.append(Form(opened_bit, None, (Term(opened_bit * -2 + 1, mask_bit),)))
+        forms.append(Form(opened_bit, None, (Term(-opened_bit | 1, mask_bit),)))
     return forms

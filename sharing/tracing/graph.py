@@ -8,9 +8,10 @@ One graph describes the work of all parties. Every node has a side:
 
 An operation cannot mix the first two. So the dealer's part of a circuit cannot depend on data, and a worker's cannot
 contain a whole mask. Only two kinds of node cross from the dealer to the workers, and both arrive as shares: the share
-of a mask, and the share of a value that was computed from masks (`Dealt`).
+of a mask, and the share of a value that was computed from masks. `shares.py` makes both.
 
-Workers talk to each other only to open a value. `open_masked` adds a fresh mask first, and `reveal` does not.
+Each computed node names the numpy function that defines it. The operators, `take`, `count_bits` and `total` can also
+be compiled into one loop with their neighbours (see `compiling/`). `apply` takes any function, and is never compiled.
 """
 
 import itertools
@@ -75,15 +76,17 @@ class Node:
         self.function = function
         self.xor = xor
         """Whether its shares combine by XOR, and not by addition."""
+        self.is_rearranged = False
+        """Whether its function only picks elements of its one parent, and so may return a view."""
         self.parents = [argument for argument in arguments if isinstance(argument, Node)]
         self.serial = next(self._serials)
         """Parents come before their children in this order, and every party gets the same order."""
-        self.round: int = max((parent.round for parent in self.parents), default=0)
+        self.round: int = max([parent.round for parent in self.parents], default=0)
         """How many rounds must pass before its value is known."""
         if kind is Kind.OPENED:
             self.round += 1
         self.is_constant: bool = kind is Kind.COMPUTED and all(parent.is_constant for parent in self.parents)
-        self._results: dict[tuple[np.ufunc, Node | int], Node] = {}
+        self._results: dict[tuple[np.ufunc, Node | float], Node] = {}
 
     @cached_property
     def constant(self) -> np.ndarray:
@@ -91,29 +94,30 @@ class Node:
         assert self.function
         return self.function(*(each.constant if isinstance(each, Node) else each for each in self.arguments))
 
-    def _elementwise(self, function: np.ufunc, other: "Node | int") -> "Node":
+    def _elementwise(self, function: np.ufunc, other: "Node | float") -> "Node":
         """Return the node for an operator. What is asked for twice is computed once."""
         if (function, other) not in self._results:
             self._results[function, other] = self._new_elementwise(function, other)
         return self._results[function, other]
 
-    def _new_elementwise(self, function: np.ufunc, other: "Node | int") -> "Node":
-        if isinstance(other, int):
-            modulus = 1 << (8 * self.dtype.itemsize)
-            scalar = self.dtype.type(other % modulus)
-            return Node(Kind.COMPUTED, self.side, self.shape, self.dtype, (self, scalar), function)
-        shape = np.broadcast_shapes(self.shape, other.shape)
-        dtype = np.promote_types(self.dtype, other.dtype)
-        return Node(Kind.COMPUTED, _common_side([self, other]), shape, dtype, (self, other), function)
+    def _new_elementwise(self, function: np.ufunc, other: "Node | float") -> "Node":
+        if not isinstance(other, Node):
+            if self.dtype.kind == "u":
+                other %= 1 << (8 * self.dtype.itemsize)
+            return Node(Kind.COMPUTED, self.side, self.shape, self.dtype, (self, self.dtype.type(other)), function)
+        if self.dtype != other.dtype:
+            raise TypeError("an operator needs operands of one type")
+        shape = self.shape if self.shape == other.shape else np.broadcast_shapes(self.shape, other.shape)
+        return Node(Kind.COMPUTED, _common_side([self, other]), shape, self.dtype, (self, other), function)
 
-    def __add__(self, other: "Node | int") -> "Node":
-        return self._elementwise(np.add, other)
+    def __add__(self, other: "Node | float") -> "Node":
+        return self if other == 0 else self._elementwise(np.add, other)
 
-    def __sub__(self, other: "Node | int") -> "Node":
-        return self._elementwise(np.subtract, other)
+    def __sub__(self, other: "Node | float") -> "Node":
+        return self if other == 0 else self._elementwise(np.subtract, other)
 
-    def __mul__(self, other: "Node | int") -> "Node":
-        return self._elementwise(np.multiply, other)
+    def __mul__(self, other: "Node | float") -> "Node":
+        return self if other == 1 else self._elementwise(np.multiply, other)
 
     def __and__(self, other: "Node | int") -> "Node":
         return self._elementwise(np.bitwise_and, other)
@@ -122,7 +126,7 @@ class Node:
         return self._elementwise(np.bitwise_or, other)
 
     def __xor__(self, other: "Node | int") -> "Node":
-        return self._elementwise(np.bitwise_xor, other)
+        return self if other == 0 else self._elementwise(np.bitwise_xor, other)
 
     def __lshift__(self, other: "Node | int") -> "Node":
         return self if other == 0 else self._elementwise(np.left_shift, other)
@@ -134,17 +138,31 @@ class Node:
         return Node(Kind.COMPUTED, self.side, self.shape, self.dtype, (self,), np.negative)
 
     def __getitem__(self, index: Index) -> "Node":
-        return apply(lambda array: array[index], self)
+        return rearranged(lambda array: array[index], self)
+
+    def reshape(self, shape: Shape) -> "Node":
+        return self if self.shape == shape else rearranged(np.reshape, self, shape)
+
+    @property
+    def mT(self) -> "Node":
+        return rearranged(np.matrix_transpose, self)
+
+    def broadcast_to(self, shape: Shape) -> "Node":
+        return self if self.shape == shape else rearranged(np.broadcast_to, self, shape)
 
     def astype(self, dtype: DTypeLike) -> "Node":
+        """Convert the elements. A whole number keeps its low bits, and a float must fit."""
         if self.dtype == dtype:
             return self
         return Node(Kind.COMPUTED, self.side, self.shape, np.dtype(dtype), (self, dtype), np.asarray)
 
-    def broadcast_to(self, shape: Shape) -> "Node":
-        if self.shape == shape:
-            return self
-        return Node(Kind.COMPUTED, self.side, shape, self.dtype, (self, shape), np.broadcast_to)
+    def count_bits(self) -> "Node":
+        """Return how many bits of each unsigned element are set."""
+        return Node(Kind.COMPUTED, self.side, self.shape, np.dtype(np.uint8), (self,), np.bitwise_count)
+
+    def total(self) -> "Node":
+        """Return the sum of all words, as an array of one."""
+        return Node(Kind.COMPUTED, self.side, (1,), WORD, (self,), add_all)
 
     def first_only(self) -> "Node":
         """Return a sharing of this public value: the first worker holds it, and the others hold zero."""
@@ -152,20 +170,47 @@ class Node:
 
 
 def _common_side(nodes: list[Node]) -> Side:
-    side = Side.BOTH
-    for node in nodes:
-        side &= node.side
-    if not side:
+    sides = {node.side for node in nodes} - {Side.BOTH}
+    if len(sides) > 1:
         raise TypeError("an operation mixes the dealer's values with the workers'")
-    return side
+    return sides.pop() if sides else Side.BOTH
+
+
+def add_all(words: np.ndarray) -> np.ndarray:
+    """Compute `Node.total`."""
+    return np.add.reduce(words, axis=None).reshape(1)
+
+
+def entries_at(indices: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Compute `take`."""
+    return table.take(indices.astype(np.intp) & (len(table) - 1))
+
+
+def take(table: np.ndarray, indices: Node) -> Node:
+    """Return entries of a fixed, flat table. Indices count modulo its length, which is a power of two."""
+    if table.ndim != 1 or len(table).bit_count() != 1 or not table.flags.c_contiguous:
+        raise ValueError("a table must be flat, and its length a power of two")
+    return Node(Kind.COMPUTED, indices.side, indices.shape, table.dtype, (indices, table), entries_at)
+
+
+def call(function: Callable[..., Any], shape: Shape, dtype: np.dtype, *arguments: object) -> Node:
+    """Return the node for a call of `function`, whose result has this shape and type."""
+    nodes = [argument for argument in arguments if isinstance(argument, Node)]
+    return Node(Kind.COMPUTED, _common_side(nodes), shape, dtype, arguments, function)
 
 
 def apply(function: Callable[..., Any], *arguments: object) -> Node:
     """Return the node for a call of `function`. Its shape and type are found by trying the call on zeros."""
-    nodes = [argument for argument in arguments if isinstance(argument, Node)]
     zeros = [blank(each.shape, each.dtype) if isinstance(each, Node) else each for each in arguments]
     trial = function(*zeros)
-    return Node(Kind.COMPUTED, _common_side(nodes), trial.shape, trial.dtype, arguments, function)
+    return call(function, trial.shape, trial.dtype, *arguments)
+
+
+def rearranged(function: Callable[..., Any], node: Node, *arguments: object) -> Node:
+    """Return the node for a function that only picks or repeats elements."""
+    result = apply(function, node, *arguments)
+    result.is_rearranged = True
+    return result
 
 
 def constant(value: np.ndarray) -> Node:
@@ -173,67 +218,9 @@ def constant(value: np.ndarray) -> Node:
     return apply(lambda: value)
 
 
-class Dealt:
-    """A value that the dealer knows and the workers hold in shares. It is sent only if its share is used."""
-
-    def __init__(self, value: Node, share: Callable[[], Node] | None = None, xor: bool = False) -> None:
-        """`share` says how the workers get their shares by themselves, where they can."""
-        self.value = value
-        self._derive_share = share
-        self._xor = xor
-
-    @cached_property
-    def share(self) -> Node:
-        if self._derive_share:
-            return self._derive_share()
-        value = self.value
-        return Node(Kind.DEALT_SHARE, Side.WORKERS, value.shape, value.dtype, (value,), xor=self._xor)
-
-    def map(self, linear: Callable[[Node], Node]) -> "Dealt":
-        """Apply a linear function. That costs no traffic, since the workers apply it to their shares."""
-        return Dealt(linear(self.value), lambda: linear(self.share))
-
-    def __add__(self, other: "Dealt") -> "Dealt":
-        return Dealt(self.value + other.value, lambda: self.share + other.share)
-
-    def __mul__(self, other: "Dealt") -> "Dealt":
-        return Dealt(self.value * other.value)
-
-
-def open_masked(share: Node, xor: bool = False) -> tuple[Node, Dealt]:
-    """Let the workers learn a value plus a fresh uniform mask, in one round. Return that sum and the mask.
-
-    This is the only way to make a mask, so no mask can serve two values.
-    """
-    mask = Node(Kind.MASK, Side.DEALER, share.shape, share.dtype, xor=xor)
-    mask_share = Node(Kind.MASK_SHARE, Side.WORKERS, share.shape, share.dtype, (mask,), xor=xor)
-    masked_share = share ^ mask_share if xor else share + mask_share
-    return reveal(masked_share, xor), Dealt(mask, lambda: mask_share)
-
-
-def reveal(share: Node, xor: bool = False) -> Node:
-    """Let the workers learn the value itself, in one round."""
-    return Node(Kind.OPENED, Side.WORKERS, share.shape, share.dtype, (share,), xor=xor)
-
-
-def mask_of(opened: Node) -> Node | None:
-    """Return the mask that `open_masked` put on an opened value, or None if it is opened bare."""
-    (share,) = opened.parents
-    masks = [parent.parents[0] for parent in share.parents if parent.kind is Kind.MASK_SHARE]
-    return masks[-1] if masks else None
-
-
 def shared_input(shape: Shape) -> Node:
     """Return an input of words that only workers have."""
     return Node(Kind.INPUT, Side.WORKERS, shape, WORD)
-
-
-def masked_input(shape: Shape) -> tuple[Node, Dealt]:
-    """Return inputs for what `open_masked` gave in an earlier circuit."""
-    mask_share = shared_input(shape)
-    public = shared_input(shape)
-    mask = Node(Kind.INPUT, Side.DEALER, shape, WORD)
-    return public, Dealt(mask, lambda: mask_share)
 
 
 def public_input(shape: Shape, dtype: np.dtype) -> Node:

@@ -23,7 +23,8 @@ import numpy as np
 from ...schemas.errors import InputError
 from ..ring import WORD, Shape, Stream
 from .forms import Opening
-from .graph import Dealt, Node, apply, public_input
+from .graph import Node, public_input
+from .shares import Dealt, Sharing
 
 SLACK = 3
 """A range check passes every value within its limit, and fails every value beyond this many times it."""
@@ -36,15 +37,15 @@ class RangeChecks:
     """The fault word of one circuit, and the checks that add to it."""
 
     def __init__(self, earlier_word: Node) -> None:
-        self.fault_word = earlier_word * _CARRY_FACTOR
+        self.fault_word = Sharing(earlier_word * _CARRY_FACTOR)
         self.weights: list[Node] = []
         """The circuit's last inputs, one for each check."""
         self.are_forbidden = False
         """Whether a further check is an error, because its failure would tell something about a row."""
 
-    def require_zero(self, share: Node) -> None:
+    def require_zero(self, secret: Sharing) -> None:
         """Fail the job unless every element of a shared array is zero."""
-        self.fault_word += apply(_weighted_sum, share, self._new_weights(share.shape))
+        self.fault_word += secret.times(self._new_weights(secret.shape)).summed(Node.total)
 
     def require_within(self, opening: Opening, limit_bits: int) -> None:
         """Fail the job unless every opened word is within 2^limit_bits of zero, give or take the slack."""
@@ -53,18 +54,18 @@ class RangeChecks:
         without_carry = lifted >> shift
         with_carry = (lifted - (1 << shift)) >> shift
         high_mask = Dealt(opening.mask.value >> shift)
-        weights = self._new_weights(lifted.shape)
-        # The weights are public, so the dealer sends one word for all the squares.
-        squares = Dealt(apply(_weighted_sum, high_mask.value * high_mask.value, weights))
+        weights = self._new_weights(opening.form.shape)
+        # The weights are public, so the dealer adds the squares up itself.
+        squares = (high_mask.value * high_mask.value * weights).total()
         linear = (without_carry * with_carry).first_only() - (without_carry + with_carry) * high_mask.share
-        self.fault_word += apply(_weighted_sum, linear, weights) + squares.share
+        self.fault_word += Sharing((linear * weights).total(), Dealt(-squares))
 
     def _new_weights(self, shape: Shape) -> Node:
         """Return the input for a new check's weights."""
         if self.are_forbidden:
             raise InputError("A private job of this size could outgrow 64 bits.", remedy="Use a smaller model.")
         self.weights.append(public_input((math.prod(shape),), WORD))
-        return self.weights[-1]
+        return self.weights[-1].reshape(shape)
 
 
 class CheckWeights:
@@ -80,7 +81,3 @@ class CheckWeights:
             more = self._stream.words((ends[-1] - len(self._words),)) | np.uint64(1)
             self._words = np.concatenate([self._words, more])
         return [self._words[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def _weighted_sum(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.asarray(words.reshape(-1) @ weights, WORD).reshape(1)

@@ -8,7 +8,7 @@ Arithmetic on a `Secret` computes nothing. It adds nodes to a graph (see `graph.
 bound * 2^scale must stay below `ROOM`. From these figures a secret decides three things for itself:
 
     when to open under a mask   A product needs its factors as forms (see `forms.py`). A value is opened at most once,
-                                and its slices, transposes and sums reuse that opening.
+                                and its slices, sums, public multiples and shifts reuse that opening.
     when to truncate            As late as possible: before the next product, or when the value leaves the circuit.
                                 A sum of products so costs one truncation.
     where to check a range      Wherever the bounds alone cannot show that a result fits (see `range_checks.py`).
@@ -25,8 +25,9 @@ import numpy as np
 from ...schemas.errors import RangeError
 from ..ring import PRECISION, ROOM, WORD, Index, Shape, encode
 from .forms import Form, Opening
-from .graph import Dealt, Node, apply, constant
+from .graph import Node, apply, constant
 from .range_checks import SLACK, RangeChecks
+from .shares import Dealt, Linear, Sharing
 
 _PRODUCT_ROOM = ROOM / 4  # leaves room to add a few products up
 _LAST_PLACE = 2.0**-PRECISION
@@ -36,7 +37,7 @@ _MAX_FACTOR = 2.0**13
 _MIN_ROUNDED_FACTOR = 1 / 8  # from here on, sixteen fractional bits hold a fixed factor well enough
 _FACTOR_ERROR = 2e-9  # relative, from rounding a public factor to 30 bits
 
-_MatrixProduct = Callable[[Opening, Opening], Node]
+_MatrixProduct = Callable[[Opening, Opening], Sharing]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,14 @@ class _View(NamedTuple):
     """How a secret was cut or reshaped from another, whose opening it can therefore use."""
 
     base: "Secret"
-    rearrange: Callable[[Node], Node]
+    rearrange: Linear
+
+
+class _Image(NamedTuple):
+    """How a secret follows from another and from public numbers, so that it can use the other's opening."""
+
+    base: "Secret"
+    on_form: Callable[[Form], Form]
 
 
 class Secret:
@@ -102,40 +110,43 @@ class Secret:
     __array_ufunc__ = None  # makes numpy leave `array * secret` to the reflected operators
 
     def __init__(
-        self, checks: RangeChecks, value: Node | Form, scale: int, bound: float, precision: int = PRECISION
+        self, checks: RangeChecks, value: Sharing | Form, scale: int, bound: float, precision: int = PRECISION
     ) -> None:
-        """`value` is a worker's share or a form. `precision` is the scale that truncation brings it down to."""
+        """`precision` is the scale that truncation brings it down to."""
         if bound * 2.0**scale >= ROOM:
             raise RangeError("This calculation can outgrow 64 bits.", remedy="Use a smaller batch or a smaller model.")
         self.checks = checks
         self.scale = scale
         self.bound = bound
         self.precision = precision
-        self.share = value.share if isinstance(value, Form) else value
+        self.stated_bound = math.inf
+        """The bound that a program's own range check gave it. Only this one outlasts the circuit."""
+        self.sharing = value.sharing if isinstance(value, Form) else value
         self._form = value if isinstance(value, Form) else None
         self._opening: Opening | None = None
         self._reduced: Secret | None = None
         self._view_of: _View | None = None
+        self._image_of: _Image | None = None
 
     # Shapes.
 
     @property
     def shape(self) -> Shape:
-        return self.share.shape
+        return self.sharing.shape
 
     def __getitem__(self, index: Index) -> "Secret":
         return self._view(lambda node: node[index])
 
     def reshape(self, *shape: int) -> "Secret":
-        return self._view(lambda node: apply(np.reshape, node, shape))
+        return self._view(lambda node: node.reshape(shape))
 
     @property
     def mT(self) -> "Secret":
         """The same with its last two axes swapped."""
-        return self._view(lambda node: apply(np.matrix_transpose, node))
+        return self._view(lambda node: node.mT)
 
-    def _view(self, rearrange: Callable[[Node], Node]) -> "Secret":
-        view = Secret(self.checks, rearrange(self.share), self.scale, self.bound, self.precision)
+    def _view(self, rearrange: Linear) -> "Secret":
+        view = Secret(self.checks, self.sharing.map(rearrange), self.scale, self.bound, self.precision)
         view._view_of = _View(self, rearrange)
         return view
 
@@ -150,7 +161,7 @@ class Secret:
         return self + other
 
     def __neg__(self) -> "Secret":
-        return self._linear(-self.share, lambda form: form.times(-1), self.scale, self.bound)
+        return self._times_words(-1, self.scale, self.bound)
 
     def __sub__(self, other: "Secret | PublicOperand") -> "Secret":
         return self + -other
@@ -173,25 +184,35 @@ class Secret:
         def on_form(left_form: Form) -> Form | None:
             return None if right_form is None else left_form + right_form
 
-        return left._linear(left.share + right.share, on_form, left.scale, left.bound + right.bound)
+        return left._linear(left.sharing + right.sharing, on_form, left.scale, left.bound + right.bound)
 
     def _plus_public(self, public: Public) -> "Secret":
         left = self if public.whole else self.at_scale(max(self.scale, PRECISION))
         words = public.words(left.scale)
-        share = left.share + words.first_only()
-        return left._linear(share, lambda form: form.plus(words), left.scale, left.bound + public.bound)
+        return left._image(
+            left.sharing.plus(words), lambda form: form.plus(words), left.scale, left.bound + public.bound
+        )
 
-    def _summed(self, add_up: Callable[[Node], Node], summands: int) -> "Secret":
+    def _times_words(self, words: Node | int, scale: int, bound: float) -> "Secret":
+        return self._image(self.sharing.times(words), lambda form: form.times(words), scale, bound)
+
+    def _image(self, sharing: Sharing, on_form: Callable[[Form], Form], scale: int, bound: float) -> "Secret":
+        """Return the result of an operation with public numbers, which `on_form` does to a form."""
+        result = Secret(self.checks, sharing, scale, bound)
+        result._image_of = _Image(self, on_form)
+        return result
+
+    def _summed(self, add_up: Linear, summands: int) -> "Secret":
         def on_form(form: Form) -> Form | None:
             return None if form.terms else form.map(add_up)
 
         self._lower_bound_to(_PRODUCT_ROOM * _LAST_PLACE / summands)
         (fitting,) = _aligned([self], self.bound * summands)
-        return fitting._linear(add_up(fitting.share), on_form, fitting.scale, fitting.bound * summands)
+        return fitting._linear(fitting.sharing.summed(add_up), on_form, fitting.scale, fitting.bound * summands)
 
-    def _linear(self, share: Node, on_form: Callable[[Form], Form | None], scale: int, bound: float) -> "Secret":
+    def _linear(self, sharing: Sharing, on_form: Callable[[Form], Form | None], scale: int, bound: float) -> "Secret":
         """Return the result of a linear operation. If `on_form` can do the same to a known form, it keeps a form."""
-        result = Secret(self.checks, share, scale, bound)
+        result = Secret(self.checks, sharing, scale, bound)
         own_form = self._known_form()
         new_form = None if own_form is None else on_form(own_form)
         if new_form is not None and len(new_form.terms) <= _MAX_TERMS:
@@ -204,9 +225,13 @@ class Secret:
         if isinstance(other, Secret):
             left, right = _fitted(self, other, 1)
             product = left.form() * right.form()
-            return Secret(self.checks, product.share, left.scale + right.scale, left.bound * right.bound)
+            return Secret(self.checks, product.sharing, left.scale + right.scale, left.bound * right.bound)
         may_be_rounded = isinstance(other, float) and abs(other) >= _MIN_ROUNDED_FACTOR
         return self.times(Public.of(other), roughly=may_be_rounded)
+
+    def select(self, other: "Secret") -> "Secret":
+        """Multiply by this bit. The other value is not truncated first, since the product is no larger."""
+        return Secret(self.checks, (self.form() * other.form()).sharing, other.scale, other.bound)
 
     def __rmul__(self, other: "Secret | PublicOperand") -> "Secret":
         return self * other
@@ -223,8 +248,7 @@ class Secret:
         bound = self.bound * (factor.bound + rounding)
         as_words = factor.whole or (roughly and self.scale <= PRECISION)
         if as_words and bound * 2.0**scale < ROOM / 2:
-            words = factor.words(extra_bits)
-            return self._linear(self.share * words, lambda form: form.times(words), scale, bound)
+            return self._times_words(factor.words(extra_bits), scale, bound)
         return self._rescaled(factor)
 
     def _rescaled(self, factor: Public) -> "Secret":
@@ -251,7 +275,7 @@ class Secret:
             return value
         public = Public.of(value)
         scale = 0 if public.whole else PRECISION
-        return Secret(self.checks, public.words(scale).first_only(), scale, public.bound + _LAST_PLACE)
+        return Secret(self.checks, Sharing(public.words(scale).first_only()), scale, public.bound + _LAST_PLACE)
 
     def _matmul(self, other: "Secret", multiply: _MatrixProduct) -> "Secret":
         inner = self.shape[-1]
@@ -288,11 +312,20 @@ class Secret:
 
     def _find_opening(self) -> Opening:
         form = self._known_form()
-        if form and form.mask and not form.terms:
-            return Opening(form.public, form.mask).map(lambda node: node.broadcast_to(self.shape))
+        if form and form.is_open:
+            return form.opening()
         if self._view_of:
             return self._view_of.base.opening().map(self._view_of.rearrange)
-        return Opening.of(self.share)
+        if self._image_of and self._image_of.base._opened_size() <= math.prod(self.shape):
+            return self._image_of.on_form(self._image_of.base.opening().form).opening()
+        return form.opening() if form else Opening.of(self.sharing)
+
+    def _opened_size(self) -> int:
+        """Return how many elements an opening of this value would take. A view's takes all of its base."""
+        if self._view_of:
+            return self._view_of.base._opened_size()
+        size = math.prod(self.shape)
+        return min(size, self._image_of.base._opened_size()) if self._image_of else size
 
     def form(self) -> Form:
         """Return this value as a form, opening it if it has none yet."""
@@ -301,8 +334,10 @@ class Secret:
     def _known_form(self) -> Form | None:
         if self._form is None and self._view_of:
             base_form = self._view_of.base._known_form()
-            if base_form:
-                self._form = base_form.map(self._view_of.rearrange)
+            self._form = base_form and base_form.map(self._view_of.rearrange)
+        if self._form is None and self._image_of:
+            base_form = self._image_of.base._known_form()
+            self._form = base_form and self._image_of.on_form(base_form)
         return self._form
 
     def reduced(self) -> "Secret":
@@ -323,15 +358,14 @@ class Secret:
 
     def stored(self) -> "Secret":
         """Return the same value at exactly the working precision, as it is kept between circuits."""
-        ordinary = self if self.precision == PRECISION else Secret(self.checks, self.share, self.scale, self.bound)
+        ordinary = self if self.precision == PRECISION else Secret(self.checks, self.sharing, self.scale, self.bound)
         return ordinary.reduced().at_scale(PRECISION)
 
     def at_scale(self, scale: int) -> "Secret":
         """Return the same value with more fractional bits."""
         if scale == self.scale:
             return self
-        factor = 1 << (scale - self.scale)
-        return self._linear(self.share * factor, lambda form: form.times(factor), scale, self.bound)
+        return self._times_words(1 << (scale - self.scale), scale, self.bound)
 
     def check_range(self, limit: float) -> None:
         """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
@@ -355,15 +389,25 @@ def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
         full_size = (node.broadcast_to(part.shape) for node, part in zip(nodes, parts, strict=True))
         return apply(lambda *arrays: np.concatenate(arrays, axis), *full_size)
 
-    bound = max(part.bound for part in parts)
-    result = Secret(parts[0].checks, joined(part.share for part in parts), parts[0].scale, bound)
+    def joined_masks(masks: Sequence[Dealt]) -> Dealt:
+        def derive(dtype: np.dtype) -> Node:
+            return joined(mask.low_share(dtype) for mask in masks)
+
+        return Dealt(joined(mask.value for mask in masks), derive, sum(mask.cost for mask in masks))
+
+    sharings = [part.sharing for part in parts]
+    mask = None
+    if any(sharing.mask for sharing in sharings):
+        zero = constant(np.zeros((), WORD))
+        mask = joined_masks([sharing.mask or Dealt(zero, lambda _: zero) for sharing in sharings])
+    whole = Sharing(joined(sharing.held for sharing in sharings), mask)
+    result = Secret(parts[0].checks, whole, parts[0].scale, max(part.bound for part in parts))
 
     forms = [part._known_form() for part in parts]
-    openings = [Opening(form.public, form.mask) for form in forms if form and form.mask and not form.terms]
+    openings = [form.opening() for form in forms if form and form.is_open]
     if len(openings) == len(parts):
-        masks = [opening.mask for opening in openings]
-        joined_mask = Dealt(joined(mask.value for mask in masks), lambda: joined(mask.share for mask in masks))
-        result._form = Form(joined(opening.public for opening in openings), joined_mask)
+        public = joined(opening.public for opening in openings)
+        result._form = Form(public, joined_masks([opening.mask for opening in openings]))
     return result
 
 

@@ -20,7 +20,8 @@ class Run:
 
     def __init__(self, workers, common_seed):
         self.workers = workers
-        seeds = ring.Stream(common_seed).words((workers + 2, ring.SEED_BYTES // 8))
+        self.sharing_stream = ring.Stream(common_seed)
+        seeds = self.sharing_stream.words((workers + 2, ring.SEED_BYTES // 8))
         *self.seeds, self.workers_seed, self.public_seed = map(bytes, seeds)
         self.sent = [[] for _ in range(workers)]
         self.released = [[] for _ in range(workers)]
@@ -39,7 +40,7 @@ class Run:
 class _Queues:
     def __init__(self, workers):
         self.between = {(sender, to): queue.SimpleQueue() for sender in range(workers) for to in range(workers)}
-        self.to_last_worker = queue.SimpleQueue()
+        self.corrections = [queue.SimpleQueue() for _ in range(workers)]
         self.to_dealer = queue.SimpleQueue()
 
 
@@ -48,9 +49,12 @@ class _DealerLink:
         self._run = run
         self._queues = queues
 
-    def send_corrections(self, payload):
+    def make_room(self):
+        pass
+
+    def send_corrections(self, worker, payload):
         self._run.dealt_bytes += len(payload)
-        self._queues.to_last_worker.put(bytes(payload))
+        self._queues.corrections[worker].put(bytes(payload))
 
     def decision(self):
         decision = self._queues.to_dealer.get(timeout=_PATIENCE_SECONDS)
@@ -75,7 +79,10 @@ class _WorkerLink:
             add(self._queues.between[peer, self._index].get(timeout=_PATIENCE_SECONDS))
 
     def corrections(self):
-        return self._queues.to_last_worker.get(timeout=_PATIENCE_SECONDS)
+        return self._queues.corrections[self._index].get(timeout=_PATIENCE_SECONDS)
+
+    def used(self, size_bytes):
+        pass
 
     def announce(self, bit):
         if self._index == 0:
@@ -91,20 +98,25 @@ class _WorkerLink:
         self._run.released[self._index].append(shares)
 
 
+def _split(values, workers, stream):
+    drawn = stream.words((workers - 1, *np.shape(values)))
+    return [ring.encode(values) - drawn.sum(0), *drawn]
+
+
 def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=None):
     """Share `arrays`, call program(engine, *shared) at every party, and return the run.
 
-    `common_seed` fixes every seed that several parties know. `observers` has one for each worker.
+    `common_seed` fixes the shares, and every seed that several parties know. `observers` has one for each worker.
     """
     run = Run(workers, common_seed or os.urandom(ring.SEED_BYTES))
     queues = _Queues(workers)
-    shares = [ring.split(np.asarray(array, float), workers) for array in arrays]
+    shares = [_split(array, workers, run.sharing_stream) for array in arrays]
 
     def worker(index):
         link = _WorkerLink(run, queues, index)
         observer = observers and observers[index]
         engine = WorkerEngine(index, workers, run.seeds[index], run.workers_seed, run.public_seed, link, None, observer)
-        words = [ring.expand(share[index], np.shape(array)) for share, array in zip(shares, arrays, strict=True)]
+        words = [share[index] for share in shares]
         try:
             program(engine, *map(ring.Shared, words, bounds))
         except Exception as error:

@@ -114,9 +114,10 @@ def test_absurd_public_factor_is_refused(workers):
 def test_sigmoid_is_accurate_over_its_whole_range(workers, seed):
     x = np.r_[spread(seed, 4095.99), grid(np.random.default_rng(seed).uniform(-300, 300, 1000))]
     x = np.r_[x, grid(np.linspace(-14, 14, 3001))]
-    value, run = compute(ops.sigmoid, x, workers=workers)
-    assert np.abs(value - expit(x)).max() < 7e-4
-    assert run.rounds == 2 + ZERO_TEST_ROUNDS
+    for values, rounds in ((x[::2], 2), (x, 3)):  # a large array takes another way to its window
+        value, run = compute(ops.sigmoid, values, workers=workers)
+        assert np.abs(value - expit(values)).max() < 7e-4
+        assert run.rounds == rounds + ZERO_TEST_ROUNDS
     value, _ = compute(lambda x, one: ops.sigmoid(x * one), x, np.ones_like(x), bound=4096, workers=workers)
     assert np.abs(value - expit(x)).max() < 7e-4
 
@@ -124,9 +125,10 @@ def test_sigmoid_is_accurate_over_its_whole_range(workers, seed):
 @given(seed=seeds)
 def test_exp_is_accurate_over_its_whole_range(workers, seed):
     x = np.r_[-np.abs(spread(seed, 4095.99)), grid(np.linspace(-20, 1, 3001))]
-    value, run = compute(ops.exp, x, workers=workers)
-    assert (np.abs(value - np.exp(x)) < 4e-5 * np.maximum(1, np.exp(x))).all()
-    assert run.rounds == 2 + ZERO_TEST_ROUNDS
+    for values, rounds in ((x, 2), (np.r_[x, x], 3)):
+        value, run = compute(ops.exp, values, workers=workers)
+        assert (np.abs(value - np.exp(values)) < 4e-5 * np.maximum(1, np.exp(values))).all()
+        assert run.rounds == rounds + ZERO_TEST_ROUNDS
 
 
 @pytest.mark.parametrize("function", [ops.sigmoid, ops.exp])

@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parties import compute
 
-from warifu.sharing import ops, products
+from warifu.sharing import ops
+from warifu.sharing.compiling import products
+from warifu.sharing.compiling.memory import Allocator, Memory
 
 sizes = st.integers(1, 21)
 layouts = st.sampled_from(["plain", "transposed", "spaced", "repeated", "ones"])
@@ -31,7 +33,18 @@ def words(shape, layout):
 def test_compiled_product_is_numpys(rows, inner, columns, stacks, left_layout, right_layout):
     left = words((*stacks[0], rows, inner), left_layout)
     right = words((*stacks[1], inner, columns), right_layout)
-    assert np.array_equal(products._by_tiles(left, right), left @ right)
+    expected = left @ right
+    product = np.zeros_like(expected)
+    products.bound_product(product, left, right, Allocator(Memory()))()
+    assert np.array_equal(product, expected)
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_large_product_is_the_same_on_any_number_of_cores(cores, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: cores)
+    left = words((401, 350), "plain")
+    right = words((350, 350), "transposed")
+    assert np.array_equal(products.matmul(left, right), left @ right)
 
 
 def test_compiled_product_refuses_what_would_overrun_its_memory():

@@ -163,7 +163,13 @@ def test_bounds_of_the_largest_tables_fit_the_ring(rows, features, task, setting
     engine = DealerEngine([bytes(32)] * 2, bytes(32), link)
     inputs = Mock(tables=lambda: [InputTable(table)], constant=lambda name, shape: None)
     program.run(engine, inputs, Gate(engine, ReleasePolicy()))
-    assert 0 < max(len(call.args[0]) for call in link.send_corrections.call_args_list) < 100 << 20
+    dealt_by_circuit = []
+    for name, arguments, _ in link.mock_calls:
+        if name == "make_room":
+            dealt_by_circuit.append(0)
+        elif name == "send_corrections":
+            dealt_by_circuit[-1] += len(arguments[1])
+    assert 0 < max(dealt_by_circuit) < 100 << 20
 
 
 @pytest.mark.parametrize(
