@@ -34,6 +34,10 @@ class Engine(Protocol):
         """Call a pure function of arrays. On shares it is traced once for each set of shapes."""
         ...
 
+    def expect_runs(self, count: int) -> None:
+        """Say how often the next function will run, so that the engine need not wait to see if compiling it pays."""
+        ...
+
     def constant(self, values: np.ndarray) -> Stored:
         """Store public numbers, as the starting value of something secret."""
         ...
@@ -93,6 +97,9 @@ class PlainEngine:
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Any) -> Values:
         return {name: storable(value) for name, value in function(*arguments).items()}
+
+    def expect_runs(self, count: int) -> None:
+        pass
 
     def constant(self, values: np.ndarray) -> np.ndarray:
         return storable(values)

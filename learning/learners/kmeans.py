@@ -6,7 +6,7 @@ so it stays where it is, and nobody learns that it was empty.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -17,17 +17,17 @@ from ...schemas.options import Help
 from ...schemas.wording import phrase
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array, PublicArray, squared_length
+from ...sharing.ops import Array, squared_length
 from ...sharing.ring import Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.cluster_means import means_of_clusters
 from ..training.folds import Folds
 from ..training.resolution import FINEST_GAP, rounding_error
-from ..training.scoring import best_copy, total_losses
 from ..training.stacking import cell_bound
 from .base import Explanation, Fit, Learner, RowScores, Schedule, State
 from .far_rows import FarRows, far_rows
 from .options import MODEL, SearchOptions
+from .restarts import best_restarts
 from .seeding import MAX_CANDIDATES, spread_out_rows
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 MAX_BATCH_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
-_BATCH_WORK = 300_000
+_FINALISTS = 2
 _FINEST_SAMPLED_GAP = 2.0**-8
 # Squared distances are compared to within 2^-16. That decides a fit only if both of these are undercut.
 _RESOLVED_LOSS = 2.0**-13
@@ -73,6 +73,9 @@ class KMeans(Learner[ClusterOptions, State]):
     options = ClusterOptions
     needs_target = False
     range_remedy = "Check the table for extreme values."
+    batch_work: ClassVar[int] = 100_000
+    """What a default step may cost, counted in sigmoids."""
+    min_heat_steps: ClassVar[int] = 15
 
     clusters: Clusters = 1
 
@@ -81,11 +84,10 @@ class KMeans(Learner[ClusterOptions, State]):
         return {"clusters": options.clusters}
 
     def default_copies(self) -> int:
-        # Comparisons grow with the square of the clusters, so many clusters get fewer restarts.
         return min(10, max(2, 120 // self.clusters))
 
     def default_batch_size(self) -> int:
-        return max(64, min(1000, _BATCH_WORK // self.batch_work_per_row))
+        return max(64, min(1000, self.batch_work // self.batch_work_per_row))
 
     def default_steps(self) -> int:
         steps = 30 if self.batch_size == self.rows else 60
@@ -103,7 +105,7 @@ class KMeans(Learner[ClusterOptions, State]):
 
     @property
     def work_per_row(self) -> int:
-        return 1 + self.clusters**2 // 4 + self.features // 16
+        return 1 + self.clusters + self.features // 16
 
     @property
     def centre_count(self) -> int:
@@ -146,19 +148,21 @@ class KMeans(Learner[ClusterOptions, State]):
         return centres.reshape(*centres.shape[:2], -1)
 
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
-        """Train the restarts. Of a long table's, choose one here, because a sample alone would miss the far rows."""
-        data = stepper.data
-        if data.min_rows <= MAX_CANDIDATES or self.copies == 1:
+        """Train all restarts in a short heat, and only the best of them to the end."""
+        if self.copies == 1:
             return super().optimise(stepper, should_stop)
-        far = far_rows(data, stepper.random)
-        parameters = stepper.train(self, self._seeds(data, self.copies, stepper.random, far), should_stop)
-        losses = total_losses(self, data.sample(MAX_CANDIDATES, stepper.random), parameters)
-        best = data.engine.run(self._best_restart, parameters, losses, far.rows, far.weight_beside(MAX_CANDIDATES))
-        return {"parameters": best["parameters"]}
-
-    def _best_restart(self, parameters: Array, losses: Array, far: Array, weight: PublicArray) -> dict[str, Array]:
-        far_losses = self.score_rows(ops.within(parameters, self.parameter_limit), *self.split_columns(far))["loss"]
-        return best_copy(parameters, losses + far_losses.sum((-2, -1)) * weight)
+        data = stepper.data
+        far = far_rows(data, stepper.random) if data.min_rows > MAX_CANDIDATES else None
+        heat = self.replace(steps=min(self.steps, max(self.min_heat_steps, self.steps // 4)))
+        steps_before = stepper.steps_done
+        parameters = stepper.train(heat, self._seeds(data, self.copies, stepper.random, far), should_stop)
+        has_stopped = stepper.steps_done - steps_before < heat.steps
+        if self.steps > heat.steps and not has_stopped:
+            final = KMeans(**self.__dict__ | {"steps": self.steps - heat.steps})
+            if self.copies > _FINALISTS:
+                parameters = best_restarts(self, data, parameters, far, _FINALISTS, stepper.random)
+            parameters = stepper.train(final, parameters, should_stop)
+        return {"parameters": best_restarts(self, data, parameters, far, 1, stepper.random)}
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """Return the rate. Where a batch is only part of the rows, the last third of the steps are averaged."""
@@ -192,7 +196,11 @@ class KMeans(Learner[ClusterOptions, State]):
         sums = pulls.mT @ rows
         total_pulls = pulls.sum(-2)[..., None]
         move = self.way_to_mean(centres, sums, total_pulls, rows.shape[-2]) * schedule["rate"]
-        loss = _squared_distances(rows, remoteness, nearest).sum((-2, -1))
+        # Added up by cluster, the loss needs no product for each row and centre.
+        counts = nearest.sum(-2)[..., None]
+        own_sums = sums if nearest is pulls else nearest.mT @ rows
+        to_centres = (centres * (counts * centres - 2 * own_sums)).sum((-2, -1))
+        loss = ops.gram(rows.reshape(*rows.shape[:-2], -1, 1))[..., 0, 0] + to_centres
         return State(parameters=self.pack_arrays({"centres": centres + move})), loss
 
     def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:

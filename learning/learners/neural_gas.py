@@ -2,7 +2,7 @@
 
 A row pulls at every centre, with a weight of exp(-rank / range). The range shrinks until only the nearest
 centre is pulled, which is k-means. The early wide pull gathers centres that started in poor places.
-It also drags a centre off a small, far cluster, so every second copy has a range of zero from the start.
+It also drags a centre off a small, far cluster, so half of the copies have a range of zero from the start.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from ...sharing import ops
 from ...sharing.ops import Array
-from .base import Schedule
+from .base import MAX_UNITS_PER_STEP, Schedule
 from .kmeans import KMeans
 
 _OWN_PULL = 0.5
@@ -22,9 +22,17 @@ class NeuralGas(KMeans):
     """k-means in which a row pulls at every centre, by its rank."""
 
     name = "neural-gas"
+    batch_work = MAX_UNITS_PER_STEP
+    min_heat_steps = 30
+
+    @property
+    def work_per_row(self) -> int:
+        return 1 + self.clusters**2 // 4 + self.features // 16
 
     def default_steps(self) -> int:
-        return 2 * super().default_steps()
+        if self.copies == 1 or self.search:
+            return 2 * super().default_steps()
+        return super().default_steps() + self.min_heat_steps - KMeans.min_heat_steps
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """Return the rate, and the pull at each rank."""
@@ -35,11 +43,15 @@ class NeuralGas(KMeans):
         return {**super().schedule(step, steps, batch_size), "pull_by_rank": pull_by_rank}
 
     def pulls(self, remoteness: Array, schedule: Schedule) -> tuple[Array, Array]:
-        ranks = ops.ranks(remoteness)
-        nearest = ops.lookup(np.arange(self.clusters) == 0, ranks)
         copies = remoteness.shape[-3]
-        has_no_range = (np.arange(copies) % 2)[:, None, None]
-        return ops.lookup(schedule["pull_by_rank"], ranks) * (1 - has_no_range) + nearest * has_no_range, nearest
+        with_range = (copies + 1) // 2
+        ranks = ops.ranks(remoteness[..., :with_range, :, :])
+        pulls = ops.lookup(schedule["pull_by_rank"], ranks)
+        nearest = ops.lookup(np.arange(self.clusters) == 0, ranks)
+        if copies == 1:
+            return pulls, nearest
+        others = ops.smallest(remoteness[..., with_range:, :, :])
+        return ops.concatenate([pulls, others], -3), ops.concatenate([nearest, others], -3)
 
     def way_to_mean(self, centres: Array, sums: Array, total_pulls: Array, rows: int) -> Array:
         weighted_sums = sums + _OWN_PULL * centres

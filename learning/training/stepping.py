@@ -67,6 +67,7 @@ class Stepper:
         batch_size = min(learner.batch_size, self.data.max_batch_rows)
         batches = self.data.batches(batch_size, self.random)
         state = learner.initial_state(self.data, parameters)
+        engine.expect_runs(steps)
         for first in range(0, steps, stride):
             numbers = range(first, min(first + stride, steps))
             loss = engine.constant(np.zeros(parameters.shape[:2]))

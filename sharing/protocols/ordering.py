@@ -22,7 +22,7 @@ from .comparison import EXACT, Comparands, is_below, negative
 from .lookups import lookup
 
 _MAX_MULTIPLIED = 4  # a product of n bits costs the dealer 2^n words
-_COMPARISON_BYTES = 64
+_COMPARISON_BYTES = 128  # with its openings, which weigh more than dealt bytes
 _KNOCKOUT_ROUNDS = 4
 
 

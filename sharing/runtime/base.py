@@ -70,6 +70,7 @@ class SecureEngine(ABC):
         self._observed = self._observer.is_watching
         self._resumer = Resumer(start or ResumePoint(), self._observer.rounds_between_checkpoints)
         self._fault_word = np.zeros(1, WORD)
+        self._expected_runs = 0
         self._may_have_faults = True
         """False while no range check has been made since the fault word was found to be zero."""
         self._turns = itertools.cycle(range(workers))
@@ -77,6 +78,8 @@ class SecureEngine(ABC):
 
     def run(self, function: Callable[..., Mapping[str, Any]], *arguments: Argument) -> Values:
         circuit, inputs, secrets = circuit_for(function, arguments)
+        circuit.runs_ahead = max(circuit.runs_ahead, self._expected_runs)
+        self._expected_runs = 0
         if self._resumer.skipping:
             return dict(self._resumer.skip(circuit))
         check_known(secrets)
@@ -86,6 +89,9 @@ class SecureEngine(ABC):
         self._fault_word = outputs.pop(FAULT_WORD)
         self._may_have_faults |= bool(weights)
         return dict(self._resumer.ran(circuit, outputs))
+
+    def expect_runs(self, count: int) -> None:
+        self._expected_runs = count
 
     def join(self, parts: Sequence[Shared | Masked], axis: int, bound: float | None = None) -> Shared:
         shared = [self._as_shared(part) if isinstance(part, Masked) else part for part in parts]

@@ -21,8 +21,8 @@ from .observer import CircuitBegan, OpenedArray, Outline
 OpenRound = Callable[[memoryview, Callable[[bytes], None]], None]
 """See `WorkerLink.open`."""
 
-RUNS_WORTH_COMPILING = 60
-"""Compiling a node takes about as long as this many numpy calls. A routine is compiled once it has cost as much."""
+RUNS_WORTH_COMPILING = 100
+"""Compiling a node takes about as long as this many numpy calls. A routine is compiled if it costs as much."""
 _ELEMENTS_PER_CALL = 1500  # numpy goes through this many in the time that a call itself takes
 
 
@@ -88,7 +88,7 @@ class Buffers:
         return self._code
 
     def _is_worth_compiling(self) -> bool:
-        return self._routine.runs * self._calls_per_node >= RUNS_WORTH_COMPILING
+        return max(self._routine.runs, self._circuit.runs_ahead) * self._calls_per_node >= RUNS_WORTH_COMPILING
 
     @cached_property
     def _calls_per_node(self) -> float:

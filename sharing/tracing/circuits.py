@@ -75,6 +75,8 @@ class Circuit:
         self.rounds = [
             BufferLayout(node for node in openings if node.round == number) for number in range(1, last_round + 1)
         ]
+        self.runs_ahead = 0
+        """The most runs that a job has announced."""
         self._routines: dict[tuple[Side, bool], Routine] = {}
 
     def routine(self, side: Side, first_worker: bool = False) -> Routine:

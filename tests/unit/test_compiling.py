@@ -112,7 +112,7 @@ def test_circuit_that_runs_often_is_compiled_and_one_that_runs_once_is_not(monke
 
     run_parties(lambda engine, x: engine.run(square, x), [np.ones(9)], [1])
     assert not bound
-    run_parties(lambda engine, x: [engine.run(square, x) for _ in range(100)], [np.ones(9)], [1])
+    run_parties(lambda engine, x: [engine.run(square, x) for _ in range(200)], [np.ones(9)], [1])
     assert len(bound) == 4
 
 
