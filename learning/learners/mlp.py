@@ -26,7 +26,9 @@ from .options import MODEL, ClassWeightOptions, DecayOptions, SearchOptions
 
 
 class NetworkOptions(DecayOptions, ClassWeightOptions, SearchOptions):
-    hidden: Annotated[LayerSizes | None, Help(MODEL, "N[,N...]", "The network's hidden layers. Default: 32.")] = None
+    hidden: Annotated[LayerSizes | None, Help(MODEL, "N[,N...]", "The network's hidden layers. Default: 32 or 64.")] = (
+        None
+    )
     activation: Annotated[
         Literal["relu", "sigmoid"] | None,
         Help(MODEL, "NAME", "relu (default), or sigmoid, which swarms and private jobs use."),

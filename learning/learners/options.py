@@ -68,7 +68,7 @@ class ClassWeightOptions(TargetOptions):
 class DescentOptions(TargetOptions):
     """The options of a learner that follows a gradient."""
 
-    momentum: Annotated[Momentum, Help(LEARNING, "M", "Default: 0.9.")] = 0.9
+    momentum: Annotated[Momentum, Help(LEARNING, "M", "Default: 0.9, or 0.8 for mlp with over two classes.")] = 0.9
 
 
 class DecayOptions(DescentOptions):

@@ -23,11 +23,10 @@ from .mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
 from .outliers import far_row_weights, with_reach, within_reach
 from .rough_softmax import softmax_errors
-from .shrinkage import BIAS_PART, MANY_CLASSES, shrinkage_for
+from .shrinkage import BIAS_PART, shrinkage_for
 
 _USUAL_STEPS = 128
-_USUAL_RATE = 1.4
-_USUAL_UNITS = 32
+_NARROW_UNITS = 32
 _QUIET_BATCH_ROWS = 256
 _NARROW_FEATURES = 64
 
@@ -61,6 +60,20 @@ class _Forward(NamedTuple):
     sums: Array
 
 
+class _Usual(NamedTuple):
+    """The defaults that depend on the kind of target."""
+
+    units: int
+    rate: float
+    momentum: float
+
+
+def _usual_for(outputs: int) -> _Usual:
+    if outputs > 2:  # the units have several boundaries to find, and need bolder steps for that
+        return _Usual(units=64, rate=2.4, momentum=0.8)
+    return _Usual(units=32, rate=1.4, momentum=0.9)
+
+
 class ReluNetwork(Network):
     """A network of ReLU units beside a linear model. Two classes have one sigmoid output, and more a softmax."""
 
@@ -73,13 +86,14 @@ class ReluNetwork(Network):
     @classmethod
     def settings_for(cls, options: NetworkOptions, shape: TableShape) -> dict[str, Any]:
         """Return the values of its own fields. A user's decay replaces the penalty that follows the errors."""
-        hidden = options.hidden or (_USUAL_UNITS * (2 if shape.outputs >= MANY_CLASSES else 1),)
+        usual = _usual_for(shape.outputs)
+        hidden = options.hidden or (usual.units,)
         columns = shape.columns or shape.features
         shrinkage = shrinkage_for(shape.outputs).of_hidden_units(shape.rows, columns, len(hidden))
         return {
             "activation": "relu",
             "hidden": hidden,
-            "momentum": options.momentum,
+            "momentum": options.momentum if "momentum" in options.model_fields_set else usual.momentum,
             "decay": options.decay or 0.0,
             "shrinkage": shrinkage if options.decay is None else 0.0,
         }
@@ -87,7 +101,7 @@ class ReluNetwork(Network):
     def default_batch_size(self) -> int:
         if self.rows > 50_000:
             return 1024 if self.rows <= 200_000 else 2048
-        return 512 if sum(self.hidden) <= _USUAL_UNITS else 256
+        return 512 if sum(self.hidden) <= _NARROW_UNITS else 256
 
     def default_steps(self) -> int:
         return max(_USUAL_STEPS, self.steps_per_epoch, min(6 * self.steps_per_epoch, 400))
@@ -97,7 +111,7 @@ class ReluNetwork(Network):
         quietness = min(1.0, self.batch_size / min(self.rows, _QUIET_BATCH_ROWS))
         narrowness = min(1.0, _NARROW_FEATURES / self.features)
         depth = len(self.hidden)
-        return _USUAL_RATE * math.sqrt(quietness * narrowness / depth) / depth
+        return _usual_for(self.outputs).rate * math.sqrt(quietness * narrowness / depth) / depth
 
     # Sizes and limits.
 

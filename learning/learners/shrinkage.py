@@ -14,7 +14,7 @@ import numpy as np
 from ...sharing.ops import Array
 from .staircase import staircase
 
-MANY_CLASSES = 6
+_MANY_CLASSES = 6
 
 BIAS_PART = 0.1
 """A hidden unit's bias gets this part of the penalty. With none, fading weights leave the unit always on or off."""
@@ -27,6 +27,8 @@ class Shrinkage(NamedTuple):
     """The penalty's constants for one kind of target. `benchmarks/networks.py` names the tables that chose them."""
 
     factor: float
+    quarters: int
+    """The power of columns / rows that the factor multiplies, in quarters."""
     ridge: float
     """Over the rows, the penalty on the linear part, for errors of size 1."""
     lowest_octave: int
@@ -34,10 +36,11 @@ class Shrinkage(NamedTuple):
 
     def of_hidden_units(self, rows: int, columns: int, depth: int) -> float:
         """Return the penalty on the hidden units, for errors of size 1."""
-        # What chance explains grows as this root. A higher power of it lets long tables keep weak units.
-        root = math.sqrt((columns + 2) / rows)
+        # What chance explains grows as the square root of the ratio. A higher power lets long tables keep weak units.
+        fourth_root = math.sqrt(math.sqrt((columns + 2) / rows))
+        penalty = self.factor * math.prod([fourth_root] * self.quarters)
         # A deeper stack has further to grow from its start, and would fade away first.
-        return min(1.0, self.factor * root * math.sqrt(root)) / (depth * depth)
+        return min(1.0, penalty) / (depth * depth)
 
     def scaled(self, penalties: np.ndarray, variance: Array) -> Array:
         """Return public penalties times the root of a mean squared error, within a tenth."""
@@ -48,10 +51,10 @@ class Shrinkage(NamedTuple):
 def shrinkage_for(outputs: int) -> Shrinkage:
     """Return the constants for a number, which has one output, or for this many classes."""
     if outputs == 1:  # least squares has no ridge, so this one is slight
-        return Shrinkage(factor=0.75, ridge=0.25, lowest_octave=-12)
+        return Shrinkage(factor=0.75, quarters=3, ridge=0.25, lowest_octave=-12)
     if outputs == 2:  # a few rare events are easier to fit by chance than their variance says
-        return Shrinkage(factor=0.75, ridge=2.0, lowest_octave=-5)
-    if outputs < MANY_CLASSES:
-        return Shrinkage(factor=0.4, ridge=4.0, lowest_octave=-9)
+        return Shrinkage(factor=0.75, quarters=3, ridge=2.0, lowest_octave=-5)
+    if outputs < _MANY_CLASSES:
+        return Shrinkage(factor=1.8, quarters=4, ridge=4.0, lowest_octave=-9)
     # The linear part is then large enough to overfit by itself.
-    return Shrinkage(factor=0.4, ridge=64.0, lowest_octave=-12)
+    return Shrinkage(factor=1.8, quarters=4, ridge=64.0, lowest_octave=-12)

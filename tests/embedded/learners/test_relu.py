@@ -90,6 +90,16 @@ def test_small_noisy_table_is_not_memorised(plain, seed):
     assert plain(table[:250], "y", decay=0).metrics["train_auc"] > 0.99
 
 
+def test_small_noisy_table_of_four_classes_is_not_memorised(plain):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(3200, 10))
+    y = (x[:, :4] + random.gumbel(size=(len(x), 4))).argmax(1)
+    table = table_of(x, y)
+    reference = LogisticRegression().fit(x[:200], y[:200]).predict_proba(x[200:])
+    found = plain(table[:200], "y").predict_proba(table[200:])
+    assert log_loss(y[200:], found) < log_loss(y[200:], reference) + 0.02
+
+
 def test_interaction_is_learned_from_a_small_table(plain):
     random = np.random.default_rng(0)
     x = random.normal(size=(2400, 6))
