@@ -1,8 +1,9 @@
-"""Keeps a few far rows from spoiling a ReLU network that predicts a number.
+"""Keeps a few far rows from spoiling a ReLU network.
 
 Unlike sigmoid units, such a network grows without limit along its inputs. That suits costs and counts with long tails.
-But one mistyped cell would then make steps overshoot, and would get a prediction so wrong that it drowns every metric.
-So far rows weigh less in training, and predictions stay within a few times the farthest target.
+But one mistyped cell would make steps overshoot, and would get a prediction so wrong that it drowns every metric, or
+scores beyond the range of the sigmoid. So for a number, far rows weigh less in training, and predictions stay within a
+few times the farthest target. For classes, far rows' scores are scaled down in training.
 """
 
 import math
@@ -22,9 +23,10 @@ _MIN_REACH = 16
 _FIRST_SQUARE = 32  # with a target this far out, the reach doubles
 _BLOCK_CELLS = 1 << 19
 
-# Squared distances from the mean, in units of the longest ordinary one, and the weights below, between and beyond them.
+# Squared distances from the mean, in units of the longest ordinary one, and factors below, between and beyond them.
 _FAR_DISTANCES = np.array([1, 8, 64, 512])
 _FAR_WEIGHTS = 1 / np.array([1, 4, 32, 256, 2048])
+_FAR_TEMPERING = 1 / np.array([1, 4, 8, 32, 128])
 
 
 def far_row_weights(x: Array) -> Array:
@@ -32,9 +34,18 @@ def far_row_weights(x: Array) -> Array:
 
     Squared error curves along a row as sharply as that distance. The weight does not depend on the target.
     """
+    return _by_distance(x, _FAR_WEIGHTS)
+
+
+def tempered(scores: Array, x: Array) -> Array:
+    """Return the classes' scores, with a far row's scaled down as if it lay no farther out than an ordinary one."""
+    return scores * _by_distance(x, _FAR_TEMPERING)
+
+
+def _by_distance(x: Array, factors: np.ndarray) -> Array:
     ordinary = max(256, 16 * x.shape[-1])
     is_beyond = ops.negative(ordinary * _FAR_DISTANCES - squared_length(x), tolerance=16)
-    lost = ops.times_roughly(is_beyond, -np.diff(_FAR_WEIGHTS)).sum(-1, keepdims=True)
+    lost = ops.times_roughly(is_beyond, -np.diff(factors)).sum(-1, keepdims=True)
     return ops.known_within(1 - lost, 1)
 
 

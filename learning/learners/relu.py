@@ -21,7 +21,7 @@ from .base import Schedule
 from .descent import Gradient
 from .mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
-from .outliers import far_row_weights, with_reach, within_reach
+from .outliers import far_row_weights, tempered, with_reach, within_reach
 from .rough_softmax import softmax_errors
 from .shrinkage import BIAS_PART, shrinkage_for
 
@@ -39,6 +39,9 @@ _KINK_TOLERANCE = 2.0**-9
 
 _MAX_ERROR = 16.0
 """A number's error counts as at most this many standard deviations, which keeps an outlier's gradient in range."""
+
+_MAX_LOG_ODDS = 1024.0
+"""In the metrics, log-odds count as at most this, which keeps a far row's in the range of the sigmoid."""
 
 _VARIANCE_MEMORY = 0.5
 """What is left of the recent mean squared error after a step."""
@@ -166,10 +169,11 @@ class ReluNetwork(Network):
             gradients["reach"] = 0 * gradients[f"bias_{len(self.hidden)}"]
         return self.pack_arrays(gradients)
 
-    def _training_errors(self, sums: Array, y: Array) -> Array:
+    def _training_errors(self, sums: Array, x: Array, y: Array) -> Array:
         """Return the loss's slope in each output unit's sum."""
         if self.task == "regression":
             return ops.known_within(ops.clip(sums - y, _MAX_ERROR), _MAX_ERROR + 1)
+        sums = tempered(sums, x)
         if self.outputs == 2:
             return ops.within(ops.sigmoid(sums) - y[..., 1:], 2)
         return ops.within(softmax_errors(sums, y), 2)
@@ -182,7 +186,7 @@ class ReluNetwork(Network):
         """Return the gradient on some rows, and the sum of their weighted errors' squares."""
         arrays = self.unpack_arrays(parameters)
         forward = self._pass_forward(arrays, x, is_training=True)
-        errors = self._training_errors(forward.sums, y)
+        errors = self._training_errors(forward.sums, x, y)
         delta = errors if weights is None else errors * weights
         loss = self._summed_loss(errors)
         weighted_loss = loss if weights is None else self._summed_loss(delta)
@@ -200,10 +204,13 @@ class ReluNetwork(Network):
         return ops.concatenate([-sums, sums]) if self.outputs == 2 else sums
 
     def _errors(self, sums: Array, y: Array) -> Array:
-        return logistic.softmax(sums) - y if self.outputs > 2 else super()._errors(sums, y)
+        if self.outputs == 2:
+            errors = ops.sigmoid(self.log_odds(sums)) - y[..., 1:]
+            return ops.concatenate([-errors, errors])
+        return logistic.softmax(sums) - y if self.outputs > 2 else sums - y
 
     def log_odds(self, scores: Array) -> Array:
-        return scores[..., 1:]
+        return ops.known_within(ops.clip(scores[..., 1:], _MAX_LOG_ODDS), _MAX_LOG_ODDS + 1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return logistic.softmax(scores) if self.outputs > 2 else super().probabilities(scores)

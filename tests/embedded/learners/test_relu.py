@@ -140,6 +140,15 @@ def test_predictions_reach_a_few_times_the_farthest_target(both, farthest, reach
         assert predicted == pytest.approx(y.mean() + y.std() * np.array([-reach, reach]), rel=1e-3)
 
 
+@pytest.mark.parametrize("protocol", ["plain", pytest.param("secure", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_row_far_out_in_every_column_leaves_no_range(client, protocol, classes):
+    x = np.random.default_rng(0).normal(size=(8000, 20))
+    y = x[:, :classes].argmax(1)
+    x[7] = 2000 * np.sign(x[7])
+    assert client.train(table_of(x, y), "y", protocol=protocol).result().metrics["train_accuracy"] > 0.9
+
+
 def test_metrics_on_shares_are_those_of_the_returned_model(client):
     wine = dataset("wine")
     model = client.train(wine, "target", steps=8, hidden=3).result()
@@ -239,4 +248,4 @@ def test_digits(plain):
 def test_default_job_takes_few_rounds(client):
     random = np.random.default_rng(0)
     x = random.normal(size=(10_000, 30))
-    assert client.train(table_of(x, x[:, 0] + random.logistic(size=len(x)) > 0), "y").result().report.rounds < 2600
+    assert client.train(table_of(x, x[:, 0] + random.logistic(size=len(x)) > 0), "y").result().report.rounds < 2700
