@@ -44,8 +44,8 @@ class Line(Protocol):
     One thread uses a line at a time.
     """
 
-    def send(self, to: str, body: bytes) -> None:
-        """Send a message to one participant, or to `ALL_WORKERS`."""
+    def send(self, to: str, *parts: bytes) -> None:
+        """Send the parts as one message to one participant, or to `ALL_WORKERS`."""
         ...
 
     def receive(self, timeout_seconds: float) -> bytes | memoryview | None:

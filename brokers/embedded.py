@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import BadMessageError, UnreachableError
 from .bus import ALL_WORKERS, Line, Mailbox, Receiver, transient_address
-from .fragments import Joiner, fragments
+from .fragments import Joiner, fragments, fragments_in_parts
 
 log = logging.getLogger(__name__)
 
@@ -101,19 +101,19 @@ class _Line:
         self._inbox = _Inbox(hears_from)
         bus.lines[attempt, name] = self._inbox
 
-    def send(self, to: str, body: bytes) -> None:
+    def send(self, to: str, *parts: bytes) -> None:
         names = self._other_workers if to == ALL_WORKERS else [to]
         targets = [self._bus.lines.get((self._attempt, name)) for name in names]
-        for fragment in fragments(body):
+        for fragment in map(b"".join, fragments_in_parts(parts)):
             for target in targets:
                 if target and self._name in target.hears_from:
                     target.fragments.put(fragment)
 
-    def receive(self, timeout_seconds: float) -> bytes | None:
+    def receive(self, timeout_seconds: float) -> bytes | memoryview | None:
         with suppress(queue.Empty):
             while fragment := self._inbox.fragments.get(timeout=timeout_seconds):
                 with suppress(BadMessageError):
-                    body = self._joiner.add(fragment)
+                    body = self._joiner.add(memoryview(fragment))
                     if body is not None:
                         return body
         return None

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from ..schemas.errors import BadMessageError, InputError
@@ -15,6 +15,7 @@ _MAX_UNFINISHED = 64
 Body = TypeVar("Body", bytes, memoryview)
 
 _HEADER = struct.Struct("<8sHH")  # the message's id, the fragment's index, and the number of fragments
+_WHOLE = _HEADER.pack(b"", 0, 1)
 
 
 def fragments(body: bytes) -> Iterator[bytes]:
@@ -25,6 +26,13 @@ def fragments(body: bytes) -> Iterator[bytes]:
     message_id = os.urandom(8) if len(starts) > 1 else b""
     for index, start in enumerate(starts):
         yield _HEADER.pack(message_id, index, len(starts)) + memoryview(body)[start : start + FRAGMENT_BYTES]
+
+
+def fragments_in_parts(parts: Sequence[bytes]) -> list[Sequence[bytes]]:
+    """Return the fragments of a message that is given in parts. A message that fits into one is not copied."""
+    if sum(map(len, parts)) <= FRAGMENT_BYTES:
+        return [(_WHOLE, *parts)]
+    return [(fragment,) for fragment in fragments(b"".join(parts))]
 
 
 class Joiner:

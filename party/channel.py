@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -18,8 +19,8 @@ from ..brokers.bus import ALL_WORKERS, Line
 from ..schemas.cluster import COORDINATOR
 from ..schemas.errors import BadMessageError, UnreachableError, WarifuError
 from ..schemas.refusals import Refusal
-from ..schemas.rounds import Frame, Signal, Topic
-from ..schemas.wire import WIRE_VERSION, pack, unpack
+from ..schemas.rounds import Frame, FrameWriter, Signal, Topic
+from ..schemas.wire import WIRE_VERSION, unpack
 from .handshake import AttemptKeys
 from .keys import derive
 
@@ -66,6 +67,7 @@ class Channel:
         self._outgoing: dict[tuple[str, Topic], _Stream] = {}
         self._incoming: dict[tuple[str, Topic], _Stream] = {}
         self._early_frames: dict[str, deque[Frame]] = {}
+        self._writers = {topic: FrameWriter(keys.name, topic) for topic in get_args(Topic)}
         for peer in keys.peers:
             for topic in _PAIRWISE_TOPICS:
                 self._outgoing[peer, topic] = _stream(keys.link_key(keys.name, peer), topic)
@@ -102,7 +104,7 @@ class Channel:
         position = stream.position
         stream.position += 1
         sealed = stream.cipher.encrypt(NONCE.pack(position), payload, None)
-        self._line.send(to, pack(Frame(WIRE_VERSION, self.keys.name, topic, position, sealed)))
+        self._line.send(to, self._writers[topic].head(position, len(sealed)), sealed)
 
     def receive(self, senders: Sequence[str], topic: Topic, deadlines: float = 1) -> list[bytes]:
         """Return the next payload from each sender, waiting up to `deadlines` times the usual deadline."""

@@ -1,5 +1,6 @@
 """The messages of one attempt at a job. They are transient: if one is lost, the attempt is given up."""
 
+import struct
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from .cluster import PublicKey
 from .refusals import Refusal
-from .wire import Id, Index, Name, Record
+from .wire import WIRE_VERSION, Id, Index, Name, Record, pack
 
 LEAD_BYTES = 4 << 20
 """The dealer sends no more corrections while this many are unused."""
@@ -51,6 +52,22 @@ class Frame(NamedTuple):
     topic: Topic
     position: Annotated[int, Field(ge=0, lt=2**63)]
     sealed: bytes
+
+
+class FrameWriter:
+    """Packs the frames of one stream, except for the sealed bytes. Those follow as they are, which spares copies."""
+
+    _ENDING = struct.Struct(">BQBI")
+    _UINT_64 = 0xCF
+    _BIN_32 = 0xC6
+
+    def __init__(self, sender: str, topic: Topic) -> None:
+        whole = pack(Frame(WIRE_VERSION, sender, topic, 0, b""))
+        self._beginning = whole.removesuffix(pack(0) + pack(b""))
+
+    def head(self, position: int, sealed_bytes: int) -> bytes:
+        """Return the msgpack of a frame, up to its sealed bytes."""
+        return self._beginning + self._ENDING.pack(self._UINT_64, position, self._BIN_32, sealed_bytes)
 
 
 class Credit(Record):

@@ -11,7 +11,7 @@ from pika.spec import Basic, Exchange, Queue
 from ...schemas.cluster import COORDINATOR
 from ...schemas.errors import BadMessageError, UnreachableError
 from ..bus import ALL_WORKERS
-from ..fragments import Joiner, fragments
+from ..fragments import Joiner, fragments_in_parts
 from .broker import Broker
 from .stream import AmqpStream, RefusedError
 
@@ -53,9 +53,9 @@ class RabbitLine:
     def _unreachable(self, error: OSError) -> UnreachableError:
         return self._broker.unreachable(str(error) if isinstance(error, RefusedError) else error)
 
-    def send(self, to: str, body: bytes) -> None:
+    def send(self, to: str, *parts: bytes) -> None:
         try:
-            for fragment in fragments(body):
+            for fragment in fragments_in_parts(parts):
                 self._stream.publish(self._exchange, f"{self._attempt}.{to}", fragment)
         except OSError as error:
             raise self._unreachable(error) from None

@@ -10,10 +10,12 @@ import ssl
 import struct
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pika
 from pika import frame, spec
 from pika.exceptions import AMQPError
@@ -91,14 +93,19 @@ class AmqpStream:
             raise TimeoutError
         return self._replies.popleft()
 
-    def publish(self, exchange: str, key: str, body: bytes) -> None:
-        """Send a transient message without properties, in one write."""
-        header = _CONTENT_HEADER.pack(spec.Basic.INDEX, 0, len(body), 0)
-        parts: list[bytes | memoryview] = [self._publication(exchange, key), header, _FRAME_END]
-        for start in range(0, len(body), self._frame_bytes):
-            piece = memoryview(body)[start : start + self._frame_bytes]
-            parts += _FRAME_START.pack(spec.FRAME_BODY, _CHANNEL, len(piece)), piece, _FRAME_END
-        self._write(b"".join(parts))
+    def publish(self, exchange: str, key: str, parts: Sequence[bytes]) -> None:
+        """Send the parts as a transient message without properties, in one write."""
+        size = sum(map(len, parts))
+        start = self._publication(exchange, key) + _CONTENT_HEADER.pack(spec.Basic.INDEX, 0, size, 0) + _FRAME_END
+        if size <= self._frame_bytes:
+            self._write(b"".join((start, _FRAME_START.pack(spec.FRAME_BODY, _CHANNEL, size), *parts, _FRAME_END)))
+            return
+        frames: list[bytes | memoryview] = [start]
+        for part in map(memoryview, parts):
+            for first in range(0, len(part), self._frame_bytes):
+                piece = part[first : first + self._frame_bytes]
+                frames += _FRAME_START.pack(spec.FRAME_BODY, _CHANNEL, len(piece)), piece, _FRAME_END
+        self._write(b"".join(frames))
 
     def delivery(self, timeout_seconds: float) -> memoryview | None:
         """Return the next message's body, or None if none comes in time."""
@@ -171,7 +178,7 @@ class AmqpStream:
                 _, _, length, _ = _CONTENT_HEADER.unpack_from(payload)
                 if length > _MAX_BODY_BYTES:
                     raise RefusedError(_NOT_AMQP)
-                self._body = self._unfilled = memoryview(bytearray(length))
+                self._body = self._unfilled = np.empty(length, np.uint8).data  # a bytearray would be zeroed first
             elif kind == spec.FRAME_METHOD and payload[:4] != _DELIVERY:
                 _, decoded = frame.decode_frame(buffer[start:after].tobytes())
                 self._take_method(decoded)

@@ -158,7 +158,7 @@ class KMeans(Learner[ClusterOptions, State]):
         parameters = stepper.train(heat, self._seeds(data, self.copies, stepper.random, far), should_stop)
         has_stopped = stepper.steps_done - steps_before < heat.steps
         if self.steps > heat.steps and not has_stopped:
-            final = KMeans(**self.__dict__ | {"steps": self.steps - heat.steps})
+            final = KMeans(**self.__dict__).replace(steps=self.steps - heat.steps)
             if self.copies > _FINALISTS:
                 parameters = best_restarts(self, data, parameters, far, _FINALISTS, stepper.random)
             parameters = stepper.train(final, parameters, should_stop)
@@ -199,8 +199,8 @@ class KMeans(Learner[ClusterOptions, State]):
         # Added up by cluster, the loss needs no product for each row and centre.
         counts = nearest.sum(-2)[..., None]
         own_sums = sums if nearest is pulls else nearest.mT @ rows
-        to_centres = (centres * (counts * centres - 2 * own_sums)).sum((-2, -1))
-        loss = ops.gram(rows.reshape(*rows.shape[:-2], -1, 1))[..., 0, 0] + to_centres
+        by_cluster = counts * squared_length(centres) - 2 * (centres * own_sums).sum(-1, keepdims=True)
+        loss = squared_length(rows).sum((-2, -1)) + by_cluster.sum((-2, -1))
         return State(parameters=self.pack_arrays({"centres": centres + move})), loss
 
     def limit_disclosure(self, data: Folds, parameters: Stored, random: np.random.RandomState) -> Values:

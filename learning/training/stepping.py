@@ -9,6 +9,7 @@ import numpy as np
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array
+from ...sharing.tracing.circuits import STORED_LIMIT
 from ..learners.base import Learner, Schedule, State
 from ..privacy.gate import Gate
 from .folds import Folds
@@ -29,6 +30,8 @@ class _StepFunctions:
 
     def step(self, state: State, loss: Array, rows: Array, schedule: Schedule) -> Mapping[str, object]:
         next_state, batch_loss = self.learner.step(state, rows, schedule)
+        # A range check on the sum would take a round of its own, and one on the earlier steps' part takes none.
+        loss = ops.within(loss, STORED_LIMIT / 2)
         return {**next_state, "loss": loss + batch_loss * np.array(_LOSS_ROWS / rows.shape[-2])}
 
     def clip(self, parameters: Array) -> dict[str, Array]:

@@ -60,7 +60,7 @@ class TappedBus(EmbeddedBus):
         return cast(Mailbox, _Tap(super().mailbox(*arguments, **options), self._note_letter))
 
     def line(self, *arguments: Any, **options: Any) -> Line:
-        return cast(Line, _Tap(super().line(*arguments, **options), self.rounds.append, self._on_round))
+        return cast(Line, _LineTap(super().line(*arguments, **options), self.rounds.append, self._on_round))
 
     def _note_letter(self, letter: Sent) -> None:
         self.letters.append(letter)
@@ -84,6 +84,11 @@ class _Tap:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tapped, name)
+
+
+class _LineTap(_Tap):
+    def send(self, to: str, *parts: bytes) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        super().send(to, b"".join(parts))
 
 
 def readable_messages(keyring_for: Callable[[Envelope], Keyring], bus: TappedBus) -> list[Message]:

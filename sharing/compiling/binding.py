@@ -17,7 +17,7 @@ from ..tracing.routines import Routine
 from .fusing import Step, loop_shape, steps_of
 from .kernels import LANES, Access, Instruction, Kernel, machine_code
 from .memory import Allocator
-from .products import bound_product, matmul
+from .products import bound_product
 
 _Call = Callable[[], Any]
 
@@ -97,8 +97,9 @@ class _Binder:
             self.arrays[node] = view
             return []
         target = self.place(node)
-        if function is matmul:
-            return [bound_product(target, *arguments, self._allocator)]
+        if function is np.matmul:
+            left, right = arguments
+            return [bound_product(target, left, right, self._allocator)]
         if isinstance(function, np.ufunc):
             return [partial(function, *arguments, target)]
         return [partial(_assign, target, function, arguments)]

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from ..tracing.graph import add_all, entries_at
-from .machine import I32, I64, POINTER, MachineCode, Writer, compiled
+from .machine import I32, I64, POINTER, MachineCode, Value, Writer, compiled
 
 LANES = 4
 _MAX_CACHED = 4096
@@ -120,10 +120,10 @@ class _KernelWriter(Writer):
     def _vector(self, element: ir.Type) -> ir.VectorType:
         return ir.VectorType(element, self._lanes)
 
-    def _constant(self, element: ir.Type, number: float) -> ir.Value:
+    def _constant(self, element: ir.Type, number: float) -> Value:
         return self._vector(element)([number] * self._lanes)
 
-    def _prepare(self, instruction: Instruction) -> list[ir.Value]:
+    def _prepare(self, instruction: Instruction) -> list[Value]:
         """Return what an instruction needs from before the loop."""
         element = _element_type(instruction.dtype)
         operation = instruction.operation
@@ -140,11 +140,11 @@ class _KernelWriter(Writer):
     def _value(
         self,
         instruction: Instruction,
-        outside: list[ir.Value],
-        operands: list[ir.Value],
+        outside: list[Value],
+        operands: list[Value],
         types: list[np.dtype],
-        start: ir.Value,
-    ) -> ir.Value | None:
+        start: Value,
+    ) -> Value | None:
         """Write an instruction for the elements from `start` on."""
         operation, dtype, _, length = instruction
         element = _element_type(dtype)
@@ -165,8 +165,8 @@ class _KernelWriter(Writer):
         return self._computed(operation, dtype, operands, types)
 
     def _computed(
-        self, function: Callable[..., Any], dtype: np.dtype, operands: list[ir.Value], types: list[np.dtype]
-    ) -> ir.Value:
+        self, function: Callable[..., Any], dtype: np.dtype, operands: list[Value], types: list[np.dtype]
+    ) -> Value:
         first = operands[0]
         if function in _ARITHMETIC:
             return _ARITHMETIC[function][dtype.kind == "f"](self, *operands)
@@ -178,20 +178,20 @@ class _KernelWriter(Writer):
             first = self.intrinsic(f"llvm.ctpop.v{self._lanes}i{8 * types[0].itemsize}", first.type, first)
         return self._converted(first, types[0], dtype)
 
-    def _load(self, pointer: ir.Value, element: ir.Type, start: ir.Value) -> ir.Value:
+    def _load(self, pointer: Value, element: ir.Type, start: Value) -> Value:
         return self.load(self.at(pointer, element, start), typ=self._vector(element), align=1)
 
-    def _offset(self, offsets: ir.Value, start: ir.Value, lane: int) -> ir.Value:
+    def _offset(self, offsets: Value, start: Value, lane: int) -> Value:
         return self.load(self.at(offsets, I32, self.add(start, I64(lane))), typ=I32)
 
-    def _gather(self, pointer: ir.Value, element: ir.Type, index_of: Callable[[int], ir.Value]) -> ir.Value:
+    def _gather(self, pointer: Value, element: ir.Type, index_of: Callable[[int], Value]) -> Value:
         vector = self._vector(element)(None)
         for lane in range(self._lanes):
             value = self.load(self.at(pointer, element, index_of(lane)), typ=element, align=1)
             vector = self.insert_element(vector, value, I32(lane))
         return vector
 
-    def _shifted(self, function: Callable[..., Any], dtype: np.dtype, value: ir.Value, count: ir.Value) -> ir.Value:
+    def _shifted(self, function: Callable[..., Any], dtype: np.dtype, value: Value, count: Value) -> Value:
         """Shift as numpy does, for which a count beyond the width shifts everything out. LLVM leaves that undefined."""
         highest = self._constant(_element_type(dtype), 8 * dtype.itemsize - 1)
         fits = self.icmp_unsigned("<=", count, highest)
@@ -200,7 +200,7 @@ class _KernelWriter(Writer):
         shift = self.shl if function is np.left_shift else self.lshr
         return self.select(fits, shift(value, count), value.type(None))
 
-    def _converted(self, value: ir.Value, old: np.dtype, new: np.dtype) -> ir.Value:
+    def _converted(self, value: Value, old: np.dtype, new: np.dtype) -> Value:
         vector = self._vector(_element_type(new))
         if value.type == vector:
             return value

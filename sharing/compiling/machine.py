@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
+
+Value = Any
+"""A value in LLVM's code. llvmlite declares no types for these."""
 
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
@@ -68,8 +72,8 @@ def compiled(module: ir.Module, names: Sequence[str]) -> list[MachineCode]:
 class Loop:
     """A loop that is being written."""
 
-    index: ir.Value
-    carried: list[ir.Value]
+    index: Value
+    carried: list[Value]
     """The values that pass from one turn to the next. The body replaces them, and after the loop they are its last."""
 
 
@@ -81,31 +85,31 @@ class Writer(ir.IRBuilder):
         super().__init__(function.append_basic_block())
         self._arguments_read = 0
 
-    def argument(self, kind: ir.Type = I64) -> ir.Value:
+    def argument(self, kind: ir.Type = I64) -> Value:
         """Read the next argument."""
         place = self.at(self.function.args[0], I64, I64(self._arguments_read))
         self._arguments_read += 1
         return self.load(place, typ=kind)
 
-    def at(self, pointer: ir.Value, kind: ir.Type, index: ir.Value) -> ir.Value:
+    def at(self, pointer: Value, kind: ir.Type, index: Value) -> Value:
         """Return the address of an array's element."""
         return self.gep(pointer, [index], source_etype=kind)
 
-    def lower(self, one: ir.Value, other: ir.Value) -> ir.Value:
+    def lower(self, one: Value, other: Value) -> Value:
         return self.select(self.icmp_signed("<", one, other), one, other)
 
-    def splat(self, value: ir.Value, lanes: int) -> ir.Value:
+    def splat(self, value: Value, lanes: int) -> Value:
         """Return a vector with one value in every lane."""
         first = self.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
         return self.shuffle_vector(first, first, ir.VectorType(I32, lanes)([0] * lanes))
 
-    def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    def intrinsic(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         """Call one of LLVM's own functions."""
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
     @contextmanager
-    def loop(self, end: ir.Value, step: int = 1, carried: Sequence[ir.Value] = ()) -> Iterator[Loop]:
+    def loop(self, end: Value, step: int = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
         """Repeat what is written inside for each index from 0 up to `end`, which must be positive."""
         before = self.block
         body = self.append_basic_block()

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 
 from ..ring import WORD
-from .machine import I32, I64, POINTER, MachineCode, Writer, address_of, can_compile, compiled
+from .machine import I32, I64, POINTER, MachineCode, Value, Writer, address_of, can_compile, compiled
 from .memory import Allocator, Memory
 
 _TILE = 4
@@ -97,9 +97,9 @@ def _kernels() -> list[MachineCode]:
 
 
 class _Matrix(NamedTuple):
-    start: ir.Value
-    row_stride: ir.Value
-    column_stride: ir.Value
+    start: Value
+    row_stride: Value
+    column_stride: Value
 
     @property
     def transposed(self) -> "_Matrix":
@@ -135,7 +135,7 @@ class _ProductWriter(Writer):
     def by_tiles(self, product: _Matrix, left: _Matrix, right: _Matrix) -> None:
         """Multiply tile by tile, from copies that lie in the order in which they are read."""
 
-        def right_strip(first_column: ir.Value) -> ir.Value:
+        def right_strip(first_column: Value) -> Value:
             return self.at(self._scratch, I64, self.mul(self.add(first_column, I64(_TILE)), self._inner))
 
         with self.loop(self._columns, _TILE) as across:
@@ -149,25 +149,25 @@ class _ProductWriter(Writer):
                     for row, totals in zip(rows, tile, strict=True):
                         self.store(self.extract_element(totals, I32(lane)), self._cell(product, row, column))
 
-    def _four_from(self, first: ir.Value, count: ir.Value) -> list[ir.Value]:
+    def _four_from(self, first: Value, count: Value) -> list[Value]:
         last = self.sub(count, I64(1))
         return [self.lower(self.add(first, I64(number)), last) for number in range(_TILE)]
 
-    def _cell(self, matrix: _Matrix, row: ir.Value, column: ir.Value) -> ir.Value:
+    def _cell(self, matrix: _Matrix, row: Value, column: Value) -> Value:
         row_start = self.at(matrix.start, I64, self.mul(row, matrix.row_stride))
         return self.at(row_start, I64, self.mul(column, matrix.column_stride))
 
-    def _word(self, matrix: _Matrix, row: ir.Value, column: ir.Value) -> ir.Value:
+    def _word(self, matrix: _Matrix, row: Value, column: Value) -> Value:
         return self.load(self._cell(matrix, row, column), typ=I64, align=1)
 
-    def _copy_strip(self, matrix: _Matrix, rows: list[ir.Value], strip: ir.Value) -> None:
+    def _copy_strip(self, matrix: _Matrix, rows: list[Value], strip: Value) -> None:
         """Copy four rows, column by column."""
         with self.loop(self._inner) as inner:
             four = self.at(strip, _WORDS, inner.index)
             for lane, row in enumerate(rows):
                 self.store(self._word(matrix, row, inner.index), self.at(four, I64, I64(lane)))
 
-    def _tile(self, left_strip: ir.Value, right_strip: ir.Value) -> list[ir.Value]:
+    def _tile(self, left_strip: Value, right_strip: Value) -> list[Value]:
         """Return the rows of one tile.
 
         Most processors multiply only 32-bit halves at speed. Modulo 2^64, a product is that of the low halves plus 2^32

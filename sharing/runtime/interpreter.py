@@ -1,4 +1,4 @@
-"""Runs a routine with one numpy call for each node. This defines what a circuit computes."""
+"""Runs a routine with one numpy call for each node. Only large matrix products use compiled code."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiling.products import matmul
 from ..tracing.graph import Node
 from ..tracing.routines import Routine
 
@@ -46,7 +47,7 @@ class Interpreter:
             slots.clear()
 
     def _instruction(self, node: Node) -> _Instruction:
-        function = node.function
+        function = matmul if node.function is np.matmul else node.function
         assert function
         sources = [self._slot_of[each] if isinstance(each, Node) else self._new_slot(each) for each in node.arguments]
         if node in self._targets:

@@ -30,7 +30,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiling.products import matmul
 from ..ring import WORD, WORD_BITS, Shape
 from .graph import Node, apply, call
 from .shares import Dealt, Linear, Sharing, narrowest, open_masked, sum_of
@@ -227,7 +226,7 @@ def _product(left: Node, right: Node) -> Node:
     if left.shape[-1] != right.shape[-2]:
         raise ValueError("these matrices do not fit each other")
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    return call(matmul, (*stack, left.shape[-2], right.shape[-1]), WORD, left, right)
+    return call(np.matmul, (*stack, left.shape[-2], right.shape[-1]), WORD, left, right)
 
 
 class _Scaling(NamedTuple):

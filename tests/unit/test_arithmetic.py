@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from warifu.learning.training.stacking import InputTable, stack_tables
 from warifu.schemas.errors import InputError, RangeError
 from warifu.sharing import logistic, ops, ring
+from warifu.sharing.runtime.observer import Observer, RoundOpened
 
 PLACE = 2.0**-16
 
@@ -294,3 +295,93 @@ def test_softmax_at_any_scores(workers, classes):
     scores = np.r_[scores, grid(np.random.default_rng(0).normal(0, 3, (100, classes)))]
     value, _ = compute(logistic.softmax, scores, workers=workers)
     assert np.abs(value - softmax(scores, -1)).max() < 1.5e-4
+
+
+@pytest.mark.parametrize("bits", [3, 12, 20, 29])
+def test_comparison_of_a_large_array_is_exact(workers, bits):
+    x = spread(bits, 2.0**bits, 20_000)
+    value, run = compute(ops.negative, x, bound=2.0**bits, workers=workers)
+    assert np.array_equal(value, x < 0)
+    assert run.dealt_bytes < 52 * len(x)
+
+
+@given(seed=seeds, bits=st.integers(-3, 29), tolerance_bits=st.integers(-16, -3))
+def test_comparison_is_right_beyond_its_tolerance(workers, seed, bits, tolerance_bits):
+    tolerance = 2.0**tolerance_bits
+    x = np.r_[spread(seed, 2.0**bits), -tolerance]
+    value, _ = compute(lambda x: ops.negative(x, tolerance), x, bound=2.0**bits, workers=workers)
+    is_clear = (x >= 0) | (x <= -tolerance)
+    assert np.array_equal(value[is_clear], x[is_clear] < 0)
+    assert set(value) <= {0, 1}
+
+
+def test_comparisons_with_many_edges_share_one_opening_and_its_tables(workers):
+    x = spread(0, 64, 100)
+    edges = np.linspace(-64, 64, 33)
+    value, run = compute(lambda x: ops.negative(x[:, None] - edges), x, bound=64, workers=workers)
+    assert np.array_equal(value, x[:, None] < edges)
+    assert len(run.sent[0][0]) == 8 * len(x)
+    assert run.dealt_bytes < 16 * value.size
+
+
+@pytest.mark.parametrize("count", [7, 64])
+def test_minimum_of_a_large_array_is_exact_and_its_cost_linear(workers, count):
+    x = np.random.default_rng(0).choice(spread(count, 2.0**12, 40), (40_000 // count, count))
+    value, _ = compute(lambda x: ops.smallest(x * 0.5), x, bound=2.0**12, workers=workers)
+    assert set(value.sum(1)) == {1}
+    assert (value * x).sum(1) == pytest.approx(x.min(1), abs=12 * PLACE)
+    value, run = compute(ops.smallest, x, bound=2.0**12, workers=workers)
+    assert np.array_equal(value, np.eye(count)[x.argmin(axis=1)])
+    assert run.dealt_bytes < 100 * x.size
+
+
+def test_interpolation_is_a_neighbouring_entry_and_right_on_average(workers):
+    table = grid(np.sqrt(np.arange(9)))
+    x = np.repeat([0, 0.3125, 1.75, 2], 4000)
+    value, run = compute(lambda x: ops.interpolate(table, x, 0.25), x, bound=2, workers=workers)
+    by_input = value.reshape(4, -1)
+    assert [set(values) for values in by_input] == [{0}, {*table[1:3]}, {table[7]}, {table[8]}]
+    assert by_input[1].mean() == pytest.approx(ops.interpolate(table, x, 0.25)[4000], abs=0.02)
+    assert run.rounds == 1 + ZERO_TEST_ROUNDS
+
+
+def test_truncated_value_is_opened_again_in_two_bytes(workers):
+    a, b = grid(np.random.default_rng(0).uniform(-8, 8, (2, 30, 30)))
+    value, run = compute(lambda a, b: (a * b) @ b, a, b, bound=8, workers=workers)
+    assert np.abs(value - (a * b) @ b).max() < 30 * 8 * PLACE
+    assert [len(payload) // a.size for payload in run.sent[0][:4]] == [16, 8, 2, 8]
+
+
+def test_stated_bound_spares_the_next_circuit_its_range_check(workers):
+    def checked(x):
+        return {"x": ops.within(x, 8)}
+
+    def program(engine, x):
+        for _ in range(5):
+            x = engine.run(checked, x)["x"]
+        engine.release(0, {"x": x})
+        engine.release(0, {"x": x})
+
+    assert run_parties(program, [np.ones(3)], [2.0**20], workers).rounds == 1 + ZERO_TEST_ROUNDS
+
+
+@pytest.mark.parametrize("x", [-1, 1])
+def test_decision_takes_three_rounds_and_after_a_fault_shows_nothing(workers, x):
+    decisions = []
+
+    def program(engine, x, checked):
+        bit = engine.run(lambda x, checked: {"bit": ops.negative(x), "checked": ops.within(checked, 8)}, x, checked)
+        decisions.append(engine.decide(bit["bit"]))
+
+    assert run_parties(program, [[x], [1]], [1, 1000], workers).rounds == 3 + ZERO_TEST_ROUNDS
+    assert set(decisions) == {x < 0}
+    observers = [_LastRound() for _ in range(workers)]
+    with pytest.raises(RangeError):
+        run_parties(program, [[x], [1000]], [1, 1000], workers, observers=observers)
+    assert observers[0].opened == bytes(16)
+
+
+class _LastRound(Observer):
+    def see(self, event):
+        if isinstance(event, RoundOpened):
+            self.opened = event.opened

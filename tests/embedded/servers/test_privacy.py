@@ -122,7 +122,8 @@ def mask_words(job, party="coordinator"):
 def assert_only_single_bits_are_opened_bare(job):
     for outline in set(job.circuits):
         bare = [opened.shape for arrays in outline.rounds for opened in arrays if opened.mask is None]
-        assert bare == ([(1,)] if outline.outputs == ("zero",) else [])
+        # A decision opens its own bit beside that of the range checks.
+        assert bare in ([[(1,)], [(2,)]] if outline.outputs == ("zero",) else [[]])
 
 
 @pytest.mark.parametrize("party", SERVERS)
