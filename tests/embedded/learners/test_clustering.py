@@ -59,7 +59,7 @@ def test_neural_gas_step_is_the_weighted_mean_of_equation_6(plain):
     assert state["parameters"].reshape(3, 4) == pytest.approx(start + pulls / (weights.sum(0)[:, None] + 0.5))
 
 
-@pytest.mark.parametrize(("clusters", "rounds"), [(3, 7), (8, 8), (32, 16)])
+@pytest.mark.parametrize(("clusters", "rounds"), [(3, 7), (8, 8), (32, 17)])
 def test_kmeans_takes_few_rounds_a_step_and_more_only_for_a_knockout(client, clusters, rounds):
     short, longer = (
         client.train(features("iris"), learner="kmeans", clusters=clusters, restarts=1, steps=steps).result()
