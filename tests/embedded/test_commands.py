@@ -40,7 +40,7 @@ def test_train_reports_on_standard_output_and_talks_on_standard_error(warifu, ir
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
     with safe_open(tmp_path / "model.safetensors", "numpy") as file:
         assert file.metadata()["format_version"] == "2"
-        assert file.get_tensor("weights_0").shape == (4, 32)
+        assert file.get_tensor("weights_0").shape == (4, 64)
 
 
 def test_predict_matches_columns_by_name_and_keeps_the_order_of_rows(warifu, tmp_path):

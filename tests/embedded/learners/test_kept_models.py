@@ -44,7 +44,7 @@ def test_answers_are_those_of_the_open_model(client, plain, name, settings):
 
 def test_only_metrics_and_answers_are_released_and_only_the_owner_can_have_the_model_deleted():
     with closing(EmbeddedCluster(2)) as cluster, client_on(cluster) as client:
-        job = client.train(IRIS, "target", steps=10, keep_shared=True, test=IRIS)
+        job = client.train(IRIS, "target", steps=10, activation="sigmoid", keep_shared=True, test=IRIS)
         model, released = job.result(), set()
         for status in client.jobs():
             report = client.connection.ask(
