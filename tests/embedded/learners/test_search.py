@@ -44,7 +44,8 @@ def test_many_models_take_the_rounds_of_one(client, settings):
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"restarts": 10}, {"folds": 5}])
 def test_many_relu_networks_take_the_rounds_of_one(client, settings):
-    assert rounds_a_step(client, **settings) == rounds_a_step(client)
+    # A large comparison takes one more round, to deal fewer bytes.
+    assert rounds_a_step(client, **settings) <= rounds_a_step(client) + 1
 
 
 @pytest.mark.parametrize(
