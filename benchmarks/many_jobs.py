@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import redis
-from meter import status_figure
+from meter import members, status_figure
 
 from warifu.client import connect
 
@@ -23,10 +23,13 @@ FEDERATED_EVERY = 5
 SETTLING_SECONDS = 3
 
 
-def held_by(pid: int) -> str:
-    """Describe a process's memory, open files and threads."""
-    files = list(Path(f"/proc/{pid}/fd").iterdir())
-    return f"{status_figure(pid, 'VmRSS') // 1024} MB, {len(files)} files, {status_figure(pid, 'Threads')} threads"
+def held_by(group: int) -> str:
+    """Describe the processes, memory, open files and threads of a party."""
+    pids = members(group)
+    megabytes = sum(status_figure(pid, "VmRSS") for pid in pids) // 1024
+    files = sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
+    threads = sum(status_figure(pid, "Threads") for pid in pids)
+    return f"{len(pids)} processes, {megabytes} MB, {files} files, {threads} threads"
 
 
 def held_by_broker(node: RabbitNode) -> str:

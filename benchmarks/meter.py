@@ -15,10 +15,10 @@ Figures = dict[str, float]
 """Measurements by name. They pass between environments as JSON."""
 
 # Places in what `_stat_fields` returns.
-_PROCESS_GROUP = 2
 _USER_TICKS = 11
 _SYSTEM_TICKS = 12
 
+_ZOMBIE = "Z"
 _RESET_PEAK = "5"
 """What to write to clear_refs, by proc(5)."""
 
@@ -29,8 +29,20 @@ def status_figure(pid: int, name: str) -> int:
     return int(figure)
 
 
-def peak_mebibytes(pid: int) -> int:
-    return status_figure(pid, "VmHWM") // 1024
+def members(group: int) -> list[int]:
+    """Return the processes of a process group. A party leads one, and the coordinator's also holds its dealers."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, _parent, its_group, *_ = _stat_fields(process)
+            if int(its_group) == group and state != _ZOMBIE:
+                found.append(int(process.name))
+    return found
+
+
+def peak_mebibytes(group: int) -> int:
+    """Return the sum of the peaks of a process group's members."""
+    return sum(status_figure(pid, "VmHWM") for pid in members(group)) // 1024
 
 
 def _loopback_bytes() -> int:
@@ -51,19 +63,19 @@ class Meter:
     """Watches every process of some process groups, from the moment when it is made."""
 
     def __init__(self, groups: Collection[int]) -> None:
-        self._processes: list[Path] = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if int(_stat_fields(process)[_PROCESS_GROUP]) in groups:
-                    (process / "clear_refs").write_text(_RESET_PEAK)
-                    self._processes.append(process)
+        self._groups = [members(group) for group in groups]
+        self._processes = [Path(f"/proc/{pid}") for group in self._groups for pid in group]
+        for process in self._processes:
+            (process / "clear_refs").write_text(_RESET_PEAK)
         self._start = self._counters()
 
     def read(self) -> Figures:
-        """Return the "seconds", "cpu" seconds and "megabytes" on loopback so far, and the largest "peak" in MB."""
+        """Return the "seconds", "cpu" seconds and "megabytes" on loopback so far, and the "peak" in MB.
+
+        The peak is that of the largest group, with the peaks of its processes added up.
+        """
         spent = {name: value - self._start[name] for name, value in self._counters().items()}
-        statuses = "".join((process / "status").read_text() for process in self._processes)
-        peak_kibibytes = max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
+        peak_kibibytes = max(sum(status_figure(pid, "VmHWM") for pid in group) for group in self._groups)
         return spent | {"peak": peak_kibibytes * 1024 / 1e6}
 
     def _counters(self) -> Figures:

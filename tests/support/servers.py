@@ -4,6 +4,7 @@ The upgrade tests also import this file under an earlier release, so it uses onl
 """
 
 import json
+import math
 import os
 import queue
 import shutil
@@ -28,6 +29,11 @@ _STOP_SECONDS = 20
 _MAX_MESSAGE_BYTES = 16 << 20
 """The limit of RabbitMQ 4, so that an older server holds us to it too."""
 _DURABLE_REDIS = ("--appendonly", "yes", "--appendfsync", "always")
+_READ_BYTES = 1 << 18
+_TURN_BYTES = 1 << 15
+"""How much one connection may put on a limited wire before another has its turn."""
+_BACKLOG_SECONDS = 0.005
+"""How far ahead a connection may book a wire. Without any lead, the wire would idle whenever a thread woke late."""
 
 
 class NoServersError(Exception):
@@ -166,12 +172,32 @@ def private_redis(folder, port, *options):
         yield server
 
 
-class Proxy:
-    """A TCP relay on loopback, whose connections can be slow or be cut."""
+class Wire:
+    """One direction of a link with a limited rate. Connections that use it take turns."""
 
-    def __init__(self, address, delay_seconds=0):
+    def __init__(self, megabits_a_second):
+        self._seconds_a_byte = 8 / (megabits_a_second * 1e6)
+        self._lock = threading.Lock()
+        self._free_at = 0.0
+
+    def book(self, size, now):
+        """Queue some bytes behind all that were booked before, and return when the last of them has left."""
+        with self._lock:
+            self._free_at = max(now, self._free_at) + size * self._seconds_a_byte
+            return self._free_at
+
+
+class Proxy:
+    """A TCP relay on loopback, whose connections can be slow or be cut.
+
+    The delay and the rate hold each way. All connections share the rate, as those of one site do.
+    """
+
+    def __init__(self, address, delay_seconds=0, megabits_a_second=math.inf):
         self._address = address
         self._delay_seconds = delay_seconds
+        self._requests, self._replies = Wire(megabits_a_second), Wire(megabits_a_second)
+        self._read_bytes = _READ_BYTES if megabits_a_second == math.inf else _TURN_BYTES
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open_sockets = set()
         self.port = self._listener.getsockname()[1]
@@ -203,11 +229,16 @@ class Proxy:
         self._open_sockets.add(source)
         under_way = queue.SimpleQueue()
         threading.Thread(target=self._deliver, args=(under_way, target), daemon=True).start()
+        wire = self._replies if carries_replies else self._requests
         with suppress(OSError):
-            while data := source.recv(1 << 18):
+            while data := source.recv(self._read_bytes):
                 if carries_replies and self.drops_replies:
                     break
-                under_way.put((time.monotonic() + self._delay_seconds, data))
+                now = time.monotonic()
+                left_at = wire.book(len(data), now)
+                under_way.put((left_at + self._delay_seconds, data))
+                if left_at - now > _BACKLOG_SECONDS:
+                    time.sleep(left_at - now - _BACKLOG_SECONDS)
         under_way.put(None)
         self._open_sockets.discard(source)
         source.close()
