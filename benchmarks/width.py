@@ -1,9 +1,9 @@
 """Times every learner, private jobs, kept models, uploads and `predict`, beside another installation.
 
 Each case runs with default settings, through the command and the Python API, on a small table and on one with ten times
-the rows. Figures are for the whole process, and on a cluster the CPU also counts the parties and the broker, and the peak
-is the largest of them. The installations take turns, and the medians are shown.
-"Times" is the other's figure divided by this one's.
+the rows. Figures are for the whole process. On a cluster the CPU also counts the parties and the broker, and the peak
+is the largest of them. The installations take turns, and the medians are shown. "Times" is the other's figure divided
+by this one's.
 
 The group `usual` is the default. The group `heavy` has five costly jobs, through the command on the embedded default.
 """

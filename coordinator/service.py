@@ -1,5 +1,6 @@
 """The coordinator as a service: it builds its parts, and takes each request to the part that serves it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 
@@ -41,8 +42,11 @@ from .lifecycle.withdrawals import Withdrawals
 from .orders.delivery import OrderDelivery
 from .orders.recovery import OrderRecovery
 from .running.attempts import AttemptRunner
+from .running.dealers.base import Dealers
+from .running.dealers.in_process import ProcessDealers
+from .running.dealers.in_thread import ThreadDealers
 from .running.federated import FederatedRunner
-from .running.queue import JobQueue
+from .running.queue import MAX_RUNNING_JOBS, JobQueue
 from .stores.audit import AuditLog
 from .stores.consents import ConsentStore
 from .stores.files import FileStore
@@ -73,8 +77,11 @@ _MAY_WITHDRAW = (
 class Coordinator(Service):
     """Server 0. Users reach it only through a gateway, which relays their sealed requests."""
 
-    def __init__(self, folder: Folder, bus: Bus, observe: Observe) -> None:
-        """Build the parts from the bottom up. Each is given all that it needs, and none knows those built after it."""
+    def __init__(self, folder: Folder, bus: Bus, observe: Observe, dealer_command: Sequence[str] | None = None) -> None:
+        """Build the parts from the bottom up. Each is given all that it needs, and none knows those built after it.
+
+        `dealer_command` starts a dealer's process. Without it, each job's thread deals, and `observe` sees that.
+        """
         super().__init__(folder, bus)
         keyring = self.keyring
         # Give up on a worker well before the user's request times out, so that they hear which one is missing.
@@ -123,7 +130,8 @@ class Coordinator(Service):
         # Background work.
         recovery = OrderRecovery(database, self, orders, items, audit, user_lifecycle, item_lifecycle, settler)
         delivery = self._delivery = OrderDelivery(self, orders, recovery, patience_seconds)
-        attempt_runner = AttemptRunner(self, jobs, consents, orders, job_lifecycle, delivery, stop_signals, observe)
+        dealers = self._dealers = _dealers_for(folder, bus, observe, dealer_command)
+        attempt_runner = AttemptRunner(self, jobs, consents, orders, job_lifecycle, delivery, stop_signals, dealers)
         self._federated_runner = FederatedRunner(database, self, jobs, usage, models, job_lifecycle)
         self._queue = JobQueue(jobs, job_lifecycle, stop_signals, attempt_runner, self._federated_runner)
         expiries = [
@@ -163,6 +171,7 @@ class Coordinator(Service):
 
     def start(self) -> None:
         super().start()
+        self._dealers.start()
         self._delivery.start()
         for thread in self._threads:
             thread.start()
@@ -177,12 +186,16 @@ class Coordinator(Service):
         for thread in self._threads:
             if thread.is_alive():
                 thread.join()
+        self._dealers.close()
         self._models.close()
         self._database.close()
 
     def metrics(self) -> dict[str, float]:
         job_counts = {f"jobs_{state.name.lower()}": count for state, count in self._jobs.counts().items()}
         return super().metrics() | job_counts
+
+    def child_processes(self) -> list[int]:
+        return self._dealers.process_ids()
 
     def dispatch(self, request: Request) -> None:
         """Unpack a gateway's batch of users' envelopes. Any other request is handled as it is."""
@@ -240,6 +253,12 @@ class Coordinator(Service):
         if last_order and last_order != self._orders.last(for_worker=True):
             self._delivery.wait_for(self.keyring.workers)
         return reply
+
+
+def _dealers_for(folder: Folder, bus: Bus, observe: Observe, command: Sequence[str] | None) -> Dealers:
+    if command:
+        return ProcessDealers(folder, command, MAX_RUNNING_JOBS)
+    return ThreadDealers(bus, folder.keyring.workers, folder.settings.deadline_seconds, observe)
 
 
 def _open_model_store(folder: Folder) -> ModelStore:

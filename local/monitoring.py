@@ -47,6 +47,22 @@ class _Collector:
         for name, value in self._service.metrics().items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             yield kind(f"warifu_{name}", name.replace("_", " "), value=value)
+        yield from self._of_children()
+
+    def _of_children(self) -> Iterator["Metric"]:
+        """Yield the count of the party's further processes, and their usual metrics with each one's id as a label."""
+        from prometheus_client import ProcessCollector
+        from prometheus_client.core import GaugeMetricFamily, Metric
+
+        children = self._service.child_processes()
+        yield GaugeMetricFamily("warifu_child_processes", "child processes", value=len(children))
+        families: dict[str, Metric] = {}
+        for pid in children:
+            for metric in ProcessCollector("warifu_child", lambda pid=pid: pid, registry=None).collect():
+                family = families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+                for sample in metric.samples:
+                    family.add_sample(sample.name, {"pid": str(pid)}, sample.value)
+        yield from families.values()
 
 
 def serve_metrics(service: Service, address: str) -> "WSGIServer":

@@ -6,8 +6,9 @@ import os
 import platform
 import signal
 import sqlite3
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -15,11 +16,15 @@ from ..brokers.bus import Bus
 from ..party.folders import HEARTBEAT, Folder, read_folder
 from ..party.observing import Observe, unobserved
 from ..party.service import Service
+from ..schemas.cluster import PartySettings
 from ..schemas.errors import InputError, UnreachableError
 from ..schemas.wording import phrase
 from .monitoring import serve_metrics
 
 log = logging.getLogger(__name__)
+
+DEALER_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.dealer")
+"""Starts a dealer's process. -P keeps the working directory off the module path."""
 
 _HEARTBEAT_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 1.0
@@ -31,23 +36,27 @@ _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
 
 
-def rabbit_bus(folder: Folder) -> Bus:
-    """Return the bus that a folder's settings name."""
+def open_rabbit_bus(settings: PartySettings, cluster: str) -> Bus:
+    """Return the bus that some settings name, for the cluster with this id."""
     from ..brokers.rabbit import RabbitBus
 
-    settings = folder.settings
-    return RabbitBus(
-        settings.broker, folder.keyring.cluster, settings.deadline_seconds, settings.authority, settings.own_account
-    )
+    return RabbitBus(settings.broker, cluster, settings.deadline_seconds, settings.authority, settings.own_account)
 
 
-def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Service:
+def rabbit_bus(folder: Folder) -> Bus:
+    """Return the bus that a folder's settings name."""
+    return open_rabbit_bus(folder.settings, folder.keyring.cluster)
+
+
+def start_service(
+    folder: Folder, bus: Bus, observe: Observe = unobserved, dealer_command: Sequence[str] | None = None
+) -> Service:
     """Start the server for a folder's role. Only that role's code is loaded."""
     match folder.role:
         case "coordinator":
             from ..coordinator.service import Coordinator
 
-            service = Coordinator(folder, bus, observe)
+            service = Coordinator(folder, bus, observe, dealer_command)
         case "worker":
             from ..workers.service import Worker
 
@@ -126,7 +135,7 @@ def _start_when_broker_is_up(folder: Folder, stop: threading.Event) -> Service |
     pause = _FIRST_RETRY_SECONDS
     while not stop.is_set():
         try:
-            return start_service(folder, rabbit_bus(folder))
+            return start_service(folder, rabbit_bus(folder), dealer_command=DEALER_COMMAND)
         except UnreachableError as error:
             log.warning("%s", error)
             stop.wait(pause)

@@ -107,6 +107,10 @@ class Service(RpcClient, ABC):
             "disk_free_bytes": shutil.disk_usage(self.folder.path).free,
         }
 
+    def child_processes(self) -> list[int]:
+        """Return the ids of the processes that work for this party, beside its own."""
+        return []
+
     def pong(self) -> Pong:
         """Return this party's version and health."""
         metrics = self.metrics()

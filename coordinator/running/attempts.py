@@ -7,18 +7,13 @@ the workers' last checkpoint.
 import logging
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
-from ...learning.programs.base import SecureProgram
-from ...learning.programs.registry import program_of
-from ...learning.programs.sdcd import Sdcd
-from ...party.channel import AbandonedError, Channel
+from ...party.channel import AbandonedError
 from ...party.handshake import AttemptKeys, Handshake
 from ...party.keys import digest, new_id
-from ...party.observing import Observe
 from ...party.rpc_client import RpcClient
-from ...schemas.cluster import COORDINATOR
 from ...schemas.control import AbandonAttempt, AttemptPrepared, BeginAttempt, Done, PrepareAttempt
 from ...schemas.errors import UnreachableError
 from ...schemas.jobs import JobRecord
@@ -29,9 +24,8 @@ from ..orders.delivery import OrderDelivery
 from ..stores.consents import ConsentStore
 from ..stores.jobs import JobStore
 from ..stores.orders import OrderStore
-from .dealing import Dealer
+from .dealers.base import Dealers
 from .failing import fail_unless_stopped
-from .sdcd import SdcdLink
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +69,7 @@ class AttemptRunner:
         job_lifecycle: JobLifecycle,
         delivery: OrderDelivery,
         stop_signals: StopSignals,
-        observe: Observe,
+        dealers: Dealers,
     ) -> None:
         self._rpc = rpc
         self._workers = rpc.keyring.workers
@@ -86,7 +80,7 @@ class AttemptRunner:
         self._job_lifecycle = job_lifecycle
         self._delivery = delivery
         self._stop_signals = stop_signals
-        self._observe = observe
+        self._dealers = dealers
 
     def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> None:
         """Make attempts until the job is done, has failed or is stopped."""
@@ -136,31 +130,18 @@ class AttemptRunner:
             consents = self._consents.of_job(job.id)
             prepare = PrepareAttempt(job=signed, attempt=attempt, consents=consents, last_order=last_order.id)
             self._delivery.require_workers(min(_MAX_ORDERS_WAIT_SECONDS, self._deadline_seconds))
-            with closing(self._rpc.bus.line(attempt, COORDINATOR, self._workers)) as line:
+            with self._dealers.engage(attempt, interrupted) as compute:
                 prepared = ask_all(dict.fromkeys(self._workers, prepare), AttemptPrepared)
                 hellos = (handshake.hello, *(prepared[worker].hello for worker in self._workers))
                 keys = handshake.finish(hellos)
-                channel = Channel(line, keys, interrupted, self._deadline_seconds)
                 ask_all(dict.fromkeys(self._workers, BeginAttempt(attempt=attempt, hellos=hellos)), Done)
                 _log_start(job.id, keys)
-                self._compute(job, channel)
+                compute(job, keys, partial(self._job_lifecycle.record_release, job.id))
         except Exception:
             self._tell_workers(AbandonAttempt(attempt=attempt))
             raise
         finally:
             self._stop_signals.unwatch_attempt(job.id)
-
-    def _compute(self, job: JobRecord, channel: Channel) -> None:
-        """Play the coordinator's part in the job's protocol."""
-        on_release = partial(self._job_lifecycle.record_release, job.id)
-        observer = self._observe(channel.keys)
-        match program_of(job.spec):
-            case SecureProgram() as program:
-                # The workers give up sooner, because they know better who is missing.
-                Dealer(channel, self._workers, on_release, 2 * self._deadline_seconds).run(program, job, observer)
-            case Sdcd() as program:
-                link = SdcdLink(channel, self._workers, on_release)
-                program.serve(link, link.report)
 
 
 def _log_start(job_id: str, keys: AttemptKeys) -> None:
