@@ -8,7 +8,7 @@ USERS = "users"
 ALL_WORKERS = "workers"
 """On a `Line`, the address of every worker but the sender."""
 
-Receiver = Callable[[bytes], None]
+Receiver = Callable[[bytes | memoryview], None]
 """Takes each message of a mailbox. It raises `BadMessageError` to have one set aside."""
 
 
@@ -21,7 +21,10 @@ class Mailbox(Protocol):
     """One party's end of the control traffic. A durable one keeps messages while its owner or the broker is down."""
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
-        """Send a message, or raise `UnreachableError`. With `confirm`, wait until the bus has it safe."""
+        """Send a message, or raise `UnreachableError`. With `confirm`, wait until the bus has it safe.
+
+        Without, it may be lost without a word, and is in order only with others that are sent so.
+        """
         ...
 
     def hear_from(self, senders: Sequence[str]) -> None:

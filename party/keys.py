@@ -194,7 +194,7 @@ class Keyring:
             pair_secrets[other] = agree(self._keys.exchange, self.member(other).exchange_key)
         return derive(pair_secrets[other], context)
 
-    def seal(self, recipient: str, context: Context, plain: bytes) -> bytes:
+    def seal(self, recipient: str, context: Context, plain: bytes | memoryview) -> bytes:
         """Encrypt bytes so that only the recipient can open them, and knows who sealed them."""
         salt = os.urandom(_SALT_BYTES)
         nonce = os.urandom(_NONCE_BYTES)

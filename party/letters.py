@@ -12,6 +12,7 @@ from .keys import Context, Keyring, new_id
 FRESH_SECONDS = 300
 """How far an envelope's time may be from the recipient's clock."""
 
+_PRUNE_SECONDS = 10.0
 _MIGRATIONS = ["CREATE TABLE seen (id TEXT PRIMARY KEY, sent_at REAL); CREATE INDEX by_age ON seen (sent_at)"]
 
 
@@ -33,7 +34,7 @@ def seal_letter(
         credential=credential,
         session=session,
     )
-    return empty.replace(sealed=keyring.seal(recipient, _context(empty), letter.pack()))
+    return empty.model_copy(update={"sealed": keyring.seal(recipient, _context(empty), letter.view())})
 
 
 def open_letter(keyring: Keyring, envelope: Envelope) -> Letter:
@@ -74,6 +75,7 @@ class ReplayFilter:
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "seen.sqlite", _MIGRATIONS, fsync=False)
+        self._prune_at = 0.0
 
     def is_new(self, envelope: Envelope) -> bool:
         """Record an envelope, and return whether it is the first with its id. Refuse one that is not fresh."""
@@ -85,9 +87,10 @@ class ReplayFilter:
                 remedy="Set them right.",
             )
         key = f"{envelope.sender} {envelope.id}"
-        with self._database.transaction():
+        if time.monotonic() >= self._prune_at:
+            self._prune_at = time.monotonic() + _PRUNE_SECONDS
             self._database.query("DELETE FROM seen WHERE sent_at < ?", now - 2 * FRESH_SECONDS)
-            return self._database.insert("seen", "IGNORE", id=key, sent_at=envelope.sent_at)
+        return self._database.insert("seen", "IGNORE", id=key, sent_at=envelope.sent_at)
 
     def close(self) -> None:
         self._database.close()

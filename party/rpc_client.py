@@ -30,6 +30,7 @@ _HEARS_FROM: dict[Role, tuple[Role, ...]] = {
 _FIRST_RESEND_SECONDS = 2.0
 _MAX_RESEND_SECONDS = 8.0
 _RESEND_BACKOFF = 1.5
+_MAX_UNCONFIRMED_BYTES = 1 << 16
 _POLL_SECONDS = 0.2
 """How soon a waiting caller notices its `stop` event."""
 
@@ -214,12 +215,18 @@ class RpcClient:
 
     def _address(self, name: str, message: Message) -> str:
         """Return which of a party's addresses a message, or its reply, goes to."""
-        has_durable_mailbox = name == COORDINATOR or name in self.keyring.workers
-        return transient_address(name) if has_durable_mailbox and message.transient else name
+        return transient_address(name) if self.is_durable(name) and message.transient else name
+
+    def is_durable(self, address: str) -> bool:
+        """Return whether what is sent to an address is kept while its owner or the broker is down."""
+        return address == COORDINATOR or address in self.keyring.workers
 
     def send_copy(self, call: Call) -> None:
         """Send a call's request once more."""
-        self.post(self._address(call.to, call.letter.message), self.next_copy(call))
+        address = self._address(call.to, call.letter.message)
+        body = self.next_copy(call)
+        # The pause before the next copy must not begin while this one is still on a slow link.
+        self.post(address, body, confirm=self.is_durable(address) or len(body) > _MAX_UNCONFIRMED_BYTES)
 
     def next_copy(self, call: Call, credential: bytes = b"") -> bytes:
         """Return a call's request in a new envelope, since the recipient drops one that it has seen."""
@@ -240,7 +247,7 @@ class RpcClient:
 
     # Replies.
 
-    def receive(self, body: bytes) -> None:
+    def receive(self, body: bytes | memoryview) -> None:
         """Take a packed envelope from the bus, or raise `BadMessageError` to have it set aside."""
         envelope = Envelope.unpack(body)
         if envelope.version != WIRE_VERSION:

@@ -127,10 +127,10 @@ class Service(RpcClient, ABC):
 
     # Opening envelopes, on the mailbox's thread.
 
-    def receive(self, body: bytes) -> None:
+    def receive(self, body: bytes | memoryview) -> None:
         self.take(body, None)
 
-    def take(self, body: bytes, gateway: str | None) -> None:
+    def take(self, body: bytes | memoryview, gateway: str | None) -> None:
         """Open a packed envelope, which a gateway may have relayed, and pass it on as a reply or a request."""
         claimed = "someone"
         try:
@@ -250,8 +250,8 @@ class Service(RpcClient, ABC):
                 self.reply(request, address, seal_letter(request.keyring, request.sender.name, letter).pack())
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
-        """Send the packed envelope that answers a request."""
-        self.post(address, body)
+        """Send the packed envelope that answers a request. If it is lost, the caller asks again."""
+        self.post(address, body, confirm=self.is_durable(address))
 
     def _serve_paced(self, request: Request) -> Message | None:
         """Serve a user's request, unless their reputation says that they must wait."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from . import budgets, catalogue, consent, control, federation, log, people, refusals
 from .errors import BadMessageError
-from .wire import Id, Message, Name, Record, pack, unpack
+from .wire import Id, Message, Name, Record, pack_view, unpack
 
 MESSAGES_BY_TAG = {
     kind.tag: kind
@@ -38,7 +38,7 @@ class Envelope(Record):
     """The session whose key sealed it, in place of the two members' own keys."""
 
     @classmethod
-    def unpack(cls, data: bytes) -> Self:
+    def unpack(cls, data: bytes | memoryview) -> Self:
         return unpack(cls, data, flat=True)
 
 
@@ -66,7 +66,12 @@ class Letter:
 
     def pack(self) -> bytes:
         """Return the letter as msgpack."""
-        return pack(PackedLetter(self.message.tag, self.message.pack(), self.request, self.answers, self.reply_to))
+        return bytes(self.view())
+
+    def view(self) -> memoryview:
+        """Return the letter as msgpack, with the fields of a `PackedLetter` and the fewest copies."""
+        message = pack_view(self.message.model_dump())
+        return pack_view((self.message.tag, message, self.request, self.answers, self.reply_to))
 
     @classmethod
     def unpack(cls, data: bytes) -> "Letter":

@@ -126,6 +126,13 @@ def pack(value: Any) -> bytes:
     return msgpack.packb(value)  # pyright: ignore[reportReturnType]
 
 
+def pack_view(value: Any) -> memoryview:
+    """Return plain values as msgpack, like `pack` but without its last copy. That matters for megabytes."""
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack(value)
+    return packer.getbuffer()
+
+
 @cache
 def _validator(kind: Any) -> Callable[[Any], Any]:
     adapter = TypeAdapter(kind)

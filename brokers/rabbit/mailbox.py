@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pika
@@ -19,12 +20,12 @@ from ...schemas.errors import BadMessageError, UnreachableError
 from ...schemas.wording import action, phrase
 from ..bus import USERS, Receiver, transient_address
 from ..fragments import Joiner, fragments
+from .acknowledging import PREFETCH, Acknowledger
 from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
 log = logging.getLogger(__name__)
 
 _FAILURES = (AMQPError, OSError)  # TimeoutError is an OSError
-_PREFETCH = 16
 _WATCH_SECONDS = 1.0
 _MAX_RECONNECT_PAUSE_SECONDS = 5.0
 _CONFIRM_SECONDS = 15
@@ -44,13 +45,23 @@ class _Publisher:
     """
 
     def __init__(self, connection: pika.Connection, exchange: str) -> None:
-        self.channel = connection.channel()
+        self._channel = connection.channel()
+        self._unconfirmed_channel = connection.channel()
+        """Confirms are a mode of a whole channel, and cost both sides about as much as a small message."""
         self._exchange = exchange
         self._unconfirmed: dict[int, _Unconfirmed] = {}
         """By delivery tag."""
         self._returned: set[str] = set()
-        self.channel.add_on_return_callback(self._on_return)
-        self.channel.confirm_delivery(self._on_confirm)
+        self._channel.add_on_return_callback(self._on_return)
+        self._channel.confirm_delivery(self._on_confirm)
+
+    @property
+    def is_open(self) -> bool:
+        return self._channel.is_open and self._unconfirmed_channel.is_open
+
+    def publish_unconfirmed(self, key: str, body: bytes) -> None:
+        """Send a transient message. If no queue takes it, it is dropped."""
+        self._unconfirmed_channel.basic_publish(self._exchange, key, body)
 
     def publish(self, key: str, body: bytes) -> Future[bool]:
         """Send a persistent message. The future tells whether a queue accepted it."""
@@ -60,7 +71,7 @@ class _Publisher:
         def remember(tag: int) -> None:
             self._unconfirmed[tag] = message
 
-        self.channel.basic_publish(self._exchange, key, body, properties, mandatory=True, on_publish=remember)
+        self._channel.basic_publish(self._exchange, key, body, properties, mandatory=True, on_publish=remember)
         return message.accepted
 
     def give_up(self) -> None:
@@ -112,12 +123,16 @@ class RabbitMailbox:
 
     @property
     def connected(self) -> bool:
-        return bool(self._connections and self._consuming and self._channel.is_open and self._publisher.channel.is_open)
+        return bool(self._connections and self._consuming and self._channel.is_open and self._publisher.is_open)
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
         try:
+            if not confirm:
+                for fragment in fragments(body):
+                    self._publisher.publish_unconfirmed(to, fragment)
+                return
             outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
-            accepted = not confirm or all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
+            accepted = all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
         except _FAILURES as error:
             raise self._broker.unreachable(error) from None
         if not accepted:
@@ -143,9 +158,17 @@ class RabbitMailbox:
         self._watcher.join()
         self._disconnect()
 
-    def _on_delivery(self, channel: Any, method: Any, _properties: Any, fragment: bytes) -> None:
+    def _on_delivery(
+        self,
+        acknowledger: Acknowledger,
+        is_durable: bool,
+        _channel: Any,
+        method: Any,
+        _properties: Any,
+        fragment: bytes,
+    ) -> None:
         try:
-            body = self._joiner.add(fragment)
+            body = self._joiner.add(memoryview(fragment))
             if body is not None:
                 self._receiver(body)
         except BadMessageError as error:
@@ -154,7 +177,7 @@ class RabbitMailbox:
                 self._publisher.publish(SET_ASIDE, fragment)
         finally:
             with suppress(*_FAILURES):
-                channel.basic_ack(method.delivery_tag)
+                acknowledger.handled(method.delivery_tag, len(fragment), at_once=is_durable)
 
     def _on_cancel(self, _frame: Any) -> None:
         self._consuming = False
@@ -167,15 +190,18 @@ class RabbitMailbox:
             consuming = self._new_connection()
             self._publisher = _Publisher(publishing, self._broker.exchange(self._sends_as))
             self._channel = consuming.channel()
+            self._acknowledger = Acknowledger(self._channel)
             self._consuming = True
             self._channel.add_on_cancel_callback(self._on_cancel)
             self._declare()
             self._binding_channel = None
             self._unbound = set(self._hears_from)
             self._bind()
-            self._channel.basic_qos(prefetch_count=_PREFETCH)
+            self._channel.basic_qos(prefetch_count=PREFETCH)
             for address in self._addresses:
-                self._channel.basic_consume(self._broker.queue(address), self._on_delivery)
+                is_durable = self._durable and address == self._name
+                on_delivery = partial(self._on_delivery, self._acknowledger, is_durable)
+                self._channel.basic_consume(self._broker.queue(address), on_delivery)
         except Exception as error:  # pika's errors while connecting have no common base class
             self._disconnect()
             raise self._broker.unreachable(error) from None
@@ -227,6 +253,8 @@ class RabbitMailbox:
         pause = _WATCH_SECONDS
         while not self._closed.wait(pause):
             if self.connected:
+                with suppress(*_FAILURES):
+                    self._acknowledger.flush()
                 self.hear_from(self._hears_from)  # this retries the bindings that failed
                 continue
             self._disconnect()
