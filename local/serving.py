@@ -1,9 +1,7 @@
 """Starts the server that a folder holds, and runs it as a process until it is told to stop."""
 
-import ctypes
 import logging
 import os
-import platform
 import signal
 import sqlite3
 import sys
@@ -19,6 +17,7 @@ from ..party.service import Service
 from ..schemas.cluster import PartySettings
 from ..schemas.errors import InputError, UnreachableError
 from ..schemas.wording import phrase
+from .allocator import tune_allocator
 from .monitoring import serve_metrics
 
 log = logging.getLogger(__name__)
@@ -29,11 +28,6 @@ DEALER_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.dealer")
 _HEARTBEAT_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 1.0
 _MAX_RETRY_SECONDS = 8.0
-
-# Options of mallopt, from glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
-_M_ARENA_MAX = -8
 
 
 def open_rabbit_bus(settings: PartySettings, cluster: str) -> Bus:
@@ -103,12 +97,7 @@ def tune_process() -> None:
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each large message gets fresh pages from the kernel, in an arena for each of many threads.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        mallopt(_M_ARENA_MAX, 1)
+    tune_allocator()
 
 
 def serve(path: Path) -> None:

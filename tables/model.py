@@ -28,7 +28,7 @@ from .reading.sheet import Sheet
 from .reading.sources import Source
 from .units import units_of
 
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS = 2048
 _PROBABILITY_PLACES = 10
 
 
@@ -154,18 +154,20 @@ class Model:
                 raise InputError(cause, field="keep")
         return Figures({name: sheet.original_text(name) for name in keep} | predicted)
 
-    def _predicted_columns(self, features: np.ndarray) -> dict[str, list[Any]]:
-        decided = self.decide(features)
+    def _predicted_columns(self, features: np.ndarray) -> dict[str, list[str] | np.ndarray]:
+        scores = None if self.parameters is None else self.scores(features)
+        decided = self.decide(features) if scores is None else decisions(self.learner, scores)
         target = self.encoding.target
         if not isinstance(target, Category):
-            return {"prediction": (target.decode(decided) if target else decided).tolist()}
-        columns: dict[str, list[Any]] = {"prediction": [target.categories[code] for code in decided]}
-        if not self.kept_as:
-            probabilities = self.probabilities(features)
-            columns["probability"] = probabilities.max(-1).round(4).tolist()
+            return {"prediction": target.decode(decided) if target else decided}
+        labels = np.array(target.categories, object)[decided].tolist()
+        columns: dict[str, list[str] | np.ndarray] = {"prediction": labels}
+        if scores is not None:
+            probabilities = self._probabilities(scores)
+            columns["probability"] = probabilities.max(-1).round(4)
             for label, column in zip(target.categories, probabilities.T, strict=True):
                 # Rare outcomes need more places than the winning label does.
-                columns[f"probability_{label}"] = column.round(_PROBABILITY_PLACES).tolist()
+                columns[f"probability_{label}"] = column.round(_PROBABILITY_PLACES)
         return columns
 
     def features(
@@ -204,7 +206,10 @@ class Model:
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         """Return each encoded row's probability of each class."""
-        return self.learner.probabilities(self.scores(features).reshape(-1, len(self.classes)))
+        return self._probabilities(self.scores(features))
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self.learner.probabilities(scores.reshape(-1, len(self.classes)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a safetensors file."""

@@ -16,6 +16,7 @@ from ...tables.pooling.options import Pooling
 from ..display import say, show, show_json
 from ..options import Json, option, profile_of, with_reading
 from ..signatures import Command, with_options
+from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
     from ...client import Job
@@ -58,6 +59,7 @@ def command_of(analysis: type[Analysis]) -> Command:
 
     @with_options({**analysis.declared_options(), **Pooling.model_fields, **Privacy.model_fields})
     @with_reading
+    @tuned_for_tables()
     def command(
         context: typer.Context,
         data: Tables,

@@ -11,6 +11,7 @@ import typer
 from ..cards import CARD_FIELDS, say_card, show_jobs
 from ..display import ask, in_words, say, show, show_json, show_records, show_table, transfer_bar, when
 from ..options import ItemPath, Json, cluster_client, with_reading
+from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
     from ...client.data import Addition
@@ -70,6 +71,7 @@ def _review_card(card: "Card", readers: Sequence[str]) -> bool:
 
 @app.command()
 @with_reading
+@tuned_for_tables()
 def add(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(show_default=False)],

@@ -1,7 +1,5 @@
 """The commands that use a model's file: `predict`, `rules` and `export`."""
 
-import csv
-import io
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -11,12 +9,12 @@ import typer
 
 from ...schemas.cluster import ADMIN
 from ...schemas.errors import InputError
-from ..display import printable, say, show, show_json, spreadsheet_text
+from ..display import say, show, show_json
 from ..options import Json, cluster_beside, profile_of, with_reading
+from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
     from ...learning.learners.fuzzy import Rule
-    from ...learning.programs.base import Figures
 
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 
@@ -24,20 +22,8 @@ _MAX_CONDITIONS = 5
 _MIN_RULE_FRACTION = 0.002
 
 
-def _as_csv(table: "Figures", on_terminal: bool) -> str:
-    """Return predictions as CSV, with text that neither a spreadsheet nor a terminal would run."""
-    columns = [[name, *cells] for name, cells in table.columns.items()]
-    texts = {cell for column in columns for cell in column if isinstance(cell, str)}
-    safe = {text: printable(spreadsheet_text(text)) if on_terminal else spreadsheet_text(text) for text in texts}
-    # A carriage return ends a line for many readers, and the csv module quotes only its own line ending.
-    quoting = csv.QUOTE_NONNUMERIC if any("\r" in text for text in safe.values()) else csv.QUOTE_MINIMAL
-    output = io.StringIO()
-    rows = zip(*([safe.get(cell, cell) for cell in column] for column in columns), strict=True)
-    csv.writer(output, lineterminator="\n", quoting=quoting).writerows(rows)
-    return output.getvalue()
-
-
 @with_reading
+@tuned_for_tables()
 def predict(
     context: typer.Context,
     model: ModelFile,
@@ -56,7 +42,8 @@ def predict(
 ) -> None:
     """Predict for new rows: one line of CSV for each, in order."""
     from ...client import connect
-    from ...tables.files import check_writable, write_whole
+    from ...tables.files import check_writable, whole_file
+    from ..long_tables import csv_blocks, json_blocks
 
     if out:
         check_writable(out, model, data)
@@ -68,15 +55,16 @@ def predict(
         table = client.load(model).predict_table(data, keep=keep or (), extrapolate=extrapolate, warn=say, **reading)
     rows = len(table.columns["prediction"])
     if out:
-        write_whole(out, _as_csv(table, on_terminal=False).encode())
+        with whole_file(out) as file:
+            file.writelines(block.encode() for block in csv_blocks(table.columns, on_terminal=False))
     if out and as_json:
         show_json({"rows": rows})
     elif out:
         say(f"Wrote {rows:,} predictions to {out}.")
     elif as_json:
-        show_json(table.records())
+        sys.stdout.writelines(json_blocks(table.columns))
     else:
-        sys.stdout.write(_as_csv(table, sys.stdout.isatty()))
+        sys.stdout.writelines(csv_blocks(table.columns, sys.stdout.isatty()))
 
 
 def _show_rule(rule: "Rule", target: str, in_full: bool) -> None:

@@ -13,6 +13,7 @@ from ...tables.pooling.options import Pooling
 from ..display import progress_bar, say, show, show_json, show_table
 from ..options import Json, ModelOut, Plot, cluster_beside, option, profile_of, with_reading
 from ..signatures import with_options
+from ..tuning import tuned_for_tables
 from .analyses import AllowRare, Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
 
 @with_options({**Train.declared_options(), **Pooling.model_fields, **Privacy.model_fields})
 @with_reading
+@tuned_for_tables()
 def train(
     context: typer.Context,
     data: Tables,
