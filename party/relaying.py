@@ -42,7 +42,7 @@ class Relayer:
             self._is_sending = True
         while batch := self._next_batch():
             with suppress(WarifuError):
-                self._rpc.tell(self._to, Relays(relays=batch))
+                self._rpc.tell(self._to, Relays(relays=batch), may_be_lost=True)
 
     def _next_batch(self) -> tuple[Relay, ...]:
         """Take a batch off the queue. An empty one ends this thread's turn at sending."""

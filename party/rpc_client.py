@@ -235,9 +235,13 @@ class RpcClient:
         self._calls[envelope.id] = call
         return envelope.pack()
 
-    def tell(self, to: str, message: Message) -> None:
-        """Send a message once, and wait for no reply."""
-        self.post(to, seal_letter(self.keyring, to, Letter(message)).pack())
+    def tell(self, to: str, message: Message, may_be_lost: bool = False) -> None:
+        """Send a message once, and wait for no reply. One that `may_be_lost` goes to disk only if its party is away."""
+        body = seal_letter(self.keyring, to, Letter(message)).pack()
+        if may_be_lost and self.is_durable(to):
+            with suppress(UnreachableError):
+                return self.post(transient_address(to), body)
+        return self.post(to, body)
 
     def post(self, address: str, body: bytes, confirm: bool = True) -> None:
         """Hand a packed envelope to the bus."""

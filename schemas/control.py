@@ -86,6 +86,8 @@ class CreateTable(Message, tag="create-table"):
 class PutChunk(Message, tag="put-chunk"):
     """Upload one chunk of a table, as a sealed share for each worker."""
 
+    transient = True
+
     table: Id
     index: Index
     shares: dict[Name, bytes]
@@ -99,6 +101,8 @@ class DeleteTable(Message, tag="delete-table"):
 
 class GetChunk(Message, tag="get-chunk"):
     """Ask for a `Chunk` of one's own table."""
+
+    transient = True
 
     table: Id
     index: Index

@@ -4,15 +4,17 @@ import os
 import queue
 import time
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pika
 import pytest
 from servers import Proxy, wait_until
 
-from warifu.brokers.bus import ALL_WORKERS, USERS
+from warifu.brokers.bus import ALL_WORKERS, USERS, transient_address
 from warifu.brokers.embedded import EmbeddedBus
 from warifu.brokers.rabbit import RabbitBus
+from warifu.brokers.rabbit.acknowledging import PREFETCH, Acknowledger
 from warifu.party.keys import new_id
 from warifu.schemas.errors import BadMessageError, UnreachableError
 
@@ -68,6 +70,44 @@ def test_messages_arrive_in_order(stack, bus):
     for body in bodies:
         a.send("b", body)
     assert [inbox.get(timeout=10) for _ in bodies] == bodies
+
+
+def test_unconfirmed_messages_arrive_in_order_beyond_the_prefetch(stack, bus):
+    a, _ = open_mailbox(stack, bus, "a")
+    _, inbox = open_mailbox(stack, bus, "b")
+    bodies = [os.urandom(size) for size in range(100)]
+    for body in bodies:
+        a.send(transient_address("b"), body, confirm=False)
+    assert [inbox.get(timeout=10) for _ in bodies] == bodies
+
+
+def test_acknowledgements_wait_only_for_a_few_and_are_never_repeated():
+    sent = []
+    acknowledger = Acknowledger(SimpleNamespace(basic_ack=lambda tag, multiple: sent.append((tag, multiple))))
+    for tag in range(1, PREFETCH // 2 + 2):
+        acknowledger.handled(tag, size=10, at_once=False)
+    assert sent == [(8, True)]
+    acknowledger.flush()
+    acknowledger.flush()
+    acknowledger.handled(10, size=10, at_once=True)
+    acknowledger.handled(11, size=4 << 20, at_once=False)
+    acknowledger.flush()
+    assert [tag for tag, _ in sent] == [8, 9, 10, 11]
+
+
+def test_handled_message_is_not_delivered_again_after_a_restart(stack, servers):
+    bus = RabbitBus(servers.rabbit_url, new_id())
+    a, _ = open_mailbox(stack, bus, "a")
+    with ExitStack() as earlier:
+        b, inbox = open_mailbox(earlier, bus, "b")
+        a.send("b", b"handled")
+        assert inbox.get(timeout=10) == b"handled"
+        a.send(transient_address("b"), b"handled after it")
+        assert inbox.get(timeout=10) == b"handled after it"
+        assert b.depth() == 0  # a round trip on the channel, behind the acknowledgement
+    a.send("b", b"new")
+    _, inbox = open_mailbox(stack, bus, "b")
+    assert inbox.get(timeout=10) == b"new"
 
 
 def test_payload_over_the_brokers_limit_arrives_whole(stack, bus):

@@ -239,9 +239,9 @@ def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):
     with client_on(cluster) as client:
         client.train(IRIS, "target", **QUICK).result()
     to_workers = [
-        letters.open_letter(cluster.folders[to].keyring, Envelope.unpack(body)).message
-        for to, body in list(cluster.bus.letters)
-        if to.startswith("worker")
+        letters.open_letter(cluster.folders[envelope.recipient].keyring, envelope).message
+        for envelope in (Envelope.unpack(body) for _, body in list(cluster.bus.letters))
+        if envelope.recipient.startswith("worker")
     ]
     chunks = [message for message in to_workers if isinstance(message, control.PutChunk)]
     shares = [share for chunk in chunks for share in chunk.shares.values()]

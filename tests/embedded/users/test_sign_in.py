@@ -8,6 +8,7 @@ from community import Community, logged_refusal
 from samples import dataset
 from servers import edit_settings, wait_until
 
+from warifu.brokers.bus import transient_address
 from warifu.client import InputError, NotPermittedError, WarifuError, join
 from warifu.coordinator.stores import audit
 from warifu.csp_gateway import sessions
@@ -97,13 +98,25 @@ def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
     captured = community.bus.letters[sent:]
     ann.inbox.always("keep-copies", on=False)
     for sender, recipient in [(ann.connection.rpc, "gateway-1"), (community.services["gateway-1"], "coordinator")]:
-        body = next(body for to, body in captured if to == recipient)
+        body = next(body for _, body in captured if Envelope.unpack(body).recipient == recipient)
         envelope = Envelope.unpack(body)
         sender.post(recipient, body)
         sender.post(recipient, envelope.replace(id=new_id()).pack())
         for reason in ("replayed", "forged or damaged"):
             assert logged_refusal(community.admin, reason, recipient)
     assert ann.inbox.standing() == ()
+
+
+def test_relayed_request_goes_to_the_brokers_disk_only_while_the_coordinator_is_away(community, monkeypatch):
+    def durable_copies():
+        sent = len(community.bus.letters)
+        assert ann.inbox.list() == []
+        return sum(to == "coordinator" for to, _ in community.bus.letters[sent:])
+
+    ann = community.user(name="ann")
+    assert durable_copies() == 0
+    monkeypatch.delitem(community.bus.mailboxes, transient_address("coordinator"))
+    assert durable_copies() > 0
 
 
 def test_request_that_is_sent_again_takes_effect_once(community):
