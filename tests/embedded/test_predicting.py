@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,16 @@ def test_each_class_has_its_own_probability(warifu, risk_model, patients, tmp_pa
     reference = LogisticRegression(C=np.inf, tol=1e-9).fit(x, patients.died).predict_proba(x)[:, 1]
     assert printed.probability_yes.to_numpy() == pytest.approx(reference, abs=0.005)
     assert roc_auc_score(patients.died == "yes", printed.probability_yes) > 0.75
+
+
+def test_program_predicts_without_loading_pandas(dose_model, tmp_path):
+    (tmp_path / "new.csv").write_text("dose,weight\n10,75\n")
+    program = "import atexit, sys; atexit.register(lambda: print('pandas' in sys.modules))\n"
+    program += "from warifu.cli.__main__ import run; run()"
+    command = [sys.executable, "-c", program, "predict", "dose", "new.csv"]
+    _header, predicted, loaded = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert float(predicted) == pytest.approx(20, abs=0.5)
+    assert loaded == "False"
 
 
 def test_kept_columns_come_back_as_written_but_never_act(warifu, dose_model, tmp_path):
