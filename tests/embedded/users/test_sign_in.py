@@ -110,7 +110,7 @@ def test_replayed_and_altered_requests_do_nothing_and_are_logged(community):
 def test_relayed_request_goes_to_the_brokers_disk_only_while_the_coordinator_is_away(community, monkeypatch):
     def durable_copies():
         sent = len(community.bus.letters)
-        assert ann.inbox.list() == []
+        assert ann.inbox.list() == ()
         return sum(to == "coordinator" for to, _ in community.bus.letters[sent:])
 
     ann = community.user(name="ann")
