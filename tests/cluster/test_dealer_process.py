@@ -128,9 +128,9 @@ def cluster(servers, tmp_path):
 @on_linux
 @pytest.mark.slow
 def test_job_resumes_in_a_new_dealer(cluster):
+    killed = cluster.dealers()
     job = cluster.client.train(IRIS, "target", steps=1000, hidden=4)
     wait_until(lambda: job.status().step >= 2 * CHECKPOINTED_BY, 120)
-    killed = cluster.dealers()
     for pid in killed:
         os.kill(pid, signal.SIGKILL)
 
