@@ -14,7 +14,7 @@ from warifu.coordinator.stores import audit
 from warifu.csp_gateway import sessions
 from warifu.party import reputation, rpc_client
 from warifu.party.keys import PrivateKeys, new_id, public_bytes, sign
-from warifu.party.letters import seal_letter
+from warifu.party.letters import open_letter, seal_letter
 from warifu.schemas import catalogue, control, people
 from warifu.schemas.letters import Envelope, Letter
 from warifu.schemas.log import Event, next_link
@@ -111,7 +111,9 @@ def test_relayed_request_goes_to_the_brokers_disk_only_while_the_coordinator_is_
     def durable_copies():
         sent = len(community.bus.letters)
         assert ann.inbox.list() == ()
-        return sum(to == "coordinator" for to, _ in community.bus.letters[sent:])
+        durable = [Envelope.unpack(body) for to, body in community.bus.letters[sent:] if to == "coordinator"]
+        keyring = community.services["coordinator"].keyring
+        return sum(isinstance(open_letter(keyring, envelope).message, control.Relays) for envelope in durable)
 
     ann = community.user(name="ann")
     assert durable_copies() == 0
