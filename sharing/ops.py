@@ -137,7 +137,11 @@ def interpolate(table: np.ndarray, x: Array, step: float) -> Array:
 
 
 def smallest(x: Array, tolerance: float = comparison.EXACT) -> Array:
-    """Return 1 at the first minimum of the last axis, and 0 elsewhere. `tolerance` is that of each comparison."""
+    """Return 1 at the first minimum of the last axis, and 0 elsewhere.
+
+    On shares, elements within twice the `tolerance` of each other may be swapped. In a large array, that adds up over
+    the halvings of its candidates.
+    """
     if isinstance(x, Secret):
         return ordering.smallest(x, tolerance)
     return np.eye(x.shape[-1], dtype=np.int64)[x.argmin(-1)]

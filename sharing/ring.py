@@ -97,7 +97,7 @@ def expand(share: bytes, shape: Shape) -> np.ndarray:
     """Return the words of one share that `split` made."""
     if share[:1] == _SEED_TAG:
         return Stream(share[1:]).words(shape)
-    return np.frombuffer(share[1:], WORD).reshape(shape)
+    return np.frombuffer(share, WORD, offset=1).reshape(shape)
 
 
 def _select(words: np.ndarray, index: Index) -> np.ndarray:

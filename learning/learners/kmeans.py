@@ -154,9 +154,14 @@ class KMeans(Learner[ClusterOptions, State]):
         data = stepper.data
         far = far_rows(data, stepper.random) if data.min_rows > MAX_CANDIDATES else None
         heat = self.replace(steps=min(self.steps, max(self.min_heat_steps, self.steps // 4)))
-        steps_before = stepper.steps_done
-        parameters = stepper.train(heat, self._seeds(data, self.copies, stepper.random, far), should_stop)
-        has_stopped = stepper.steps_done - steps_before < heat.steps
+        has_stopped = False
+
+        def stops_heat(parameters: Stored) -> bool:
+            nonlocal has_stopped
+            has_stopped = should_stop(parameters)
+            return has_stopped
+
+        parameters = stepper.train(heat, self._seeds(data, self.copies, stepper.random, far), stops_heat)
         if self.steps > heat.steps and not has_stopped:
             final = KMeans(**self.__dict__).replace(steps=self.steps - heat.steps)
             if self.copies > _FINALISTS:
@@ -199,7 +204,7 @@ class KMeans(Learner[ClusterOptions, State]):
         # Added up by cluster, the loss needs no product for each row and centre.
         counts = nearest.sum(-2)[..., None]
         own_sums = sums if nearest is pulls else nearest.mT @ rows
-        by_cluster = counts * squared_length(centres) - 2 * (centres * own_sums).sum(-1, keepdims=True)
+        by_cluster = centres * (counts * centres - 2 * own_sums)
         loss = squared_length(rows).sum((-2, -1)) + by_cluster.sum((-2, -1))
         return State(parameters=self.pack_arrays({"centres": centres + move})), loss
 

@@ -111,7 +111,7 @@ def lookup_nearby(table: np.ndarray, x: Secret, step: float) -> Secret:
     """Return the entry at x / step, which is rounded up or down as in truncation. One round."""
     x = x.at_scale(max(x.scale, PRECISION))
     shift = x.scale + round(math.log2(step))
-    opening = x.opening()
+    opening = x.opening_for_rounding()
     return _entries(Public.of(table), x, Opening(opening.public >> shift, Dealt(opening.mask.value >> shift)))
 
 

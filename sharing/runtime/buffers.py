@@ -117,7 +117,7 @@ class BufferCache:
     """The buffers of the circuits that a party has run lately, which all lie in the same memory."""
 
     MAX_CIRCUITS = 64
-    SPARE_BYTES = 48 << 20
+    SPARE_BYTES = 16 << 20
     """If it holds more when a circuit comes for the first time, it starts afresh, to free what old ones needed."""
 
     def __init__(self, side: Side, first_worker: bool = False) -> None:

@@ -18,6 +18,7 @@ bound * 2^scale must stay below `ROOM`. From these figures a secret decides thre
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,16 @@ class _Image(NamedTuple):
     on_form: Callable[[Form], Form]
 
 
+class _Grid(IntEnum):
+    """How the low bits of an opening that a secret takes over from others relate to those of its mask."""
+
+    UNIFORM = auto()
+    COARSE = auto()
+    """A multiple may have zeros there, in both."""
+    OFFSET = auto()
+    """A public fraction has been added to such a multiple. Rounding on that opening would always drop the fraction."""
+
+
 class Secret:
     """An array of fixed-point numbers in additive shares."""
 
@@ -127,6 +138,7 @@ class Secret:
         self._reduced: Secret | None = None
         self._view_of: _View | None = None
         self._image_of: _Image | None = None
+        self._grid = _Grid.UNIFORM
 
     # Shapes.
 
@@ -148,6 +160,7 @@ class Secret:
     def _view(self, rearrange: Linear) -> "Secret":
         view = Secret(self.checks, self.sharing.map(rearrange), self.scale, self.bound, self.precision)
         view._view_of = _View(self, rearrange)
+        view._grid = self._grid
         return view
 
     # Sums.
@@ -184,22 +197,31 @@ class Secret:
         def on_form(left_form: Form) -> Form | None:
             return None if right_form is None else left_form + right_form
 
-        return left._linear(left.sharing + right.sharing, on_form, left.scale, left.bound + right.bound)
+        total = left._linear(left.sharing + right.sharing, on_form, left.scale, left.bound + right.bound)
+        if total._form:
+            total._grid = max(left._grid, right._grid)
+        return total
 
     def _plus_public(self, public: Public) -> "Secret":
         left = self if public.whole else self.at_scale(max(self.scale, PRECISION))
         words = public.words(left.scale)
-        return left._image(
-            left.sharing.plus(words), lambda form: form.plus(words), left.scale, left.bound + public.bound
-        )
+        bound = left.bound + public.bound
+        total = left._image(left.sharing.plus(words), lambda form: form.plus(words), left.scale, bound)
+        if left._grid is _Grid.COARSE and not public.whole:
+            total._grid = _Grid.OFFSET
+        return total
 
     def _times_words(self, words: Node | int, scale: int, bound: float) -> "Secret":
-        return self._image(self.sharing.times(words), lambda form: form.times(words), scale, bound)
+        multiple = self._image(self.sharing.times(words), lambda form: form.times(words), scale, bound)
+        if words != -1:
+            multiple._grid = max(self._grid, _Grid.COARSE)
+        return multiple
 
     def _image(self, sharing: Sharing, on_form: Callable[[Form], Form], scale: int, bound: float) -> "Secret":
         """Return the result of an operation with public numbers, which `on_form` does to a form."""
         result = Secret(self.checks, sharing, scale, bound)
         result._image_of = _Image(self, on_form)
+        result._grid = self._grid
         return result
 
     def _summed(self, add_up: Linear, summands: int) -> "Secret":
@@ -217,6 +239,7 @@ class Secret:
         new_form = None if own_form is None else on_form(own_form)
         if new_form is not None and len(new_form.terms) <= _MAX_TERMS:
             result._form = new_form
+            result._grid = self._grid
         return result
 
     # Products.
@@ -256,7 +279,7 @@ class Secret:
         if factor.bound > _MAX_FACTOR:
             raise RangeError("A factor above 8,192 cannot be applied to shares.")
         self._lower_bound_to(_PRODUCT_ROOM * _LAST_PLACE / max(factor.bound, 1))
-        form = self.opening().rescaled(factor.node.astype(np.float64), self.scale - PRECISION)
+        form = self.opening_for_rounding().rescaled(factor.node.astype(np.float64), self.scale - PRECISION)
         bound = self.bound * factor.bound * (1 + _FACTOR_ERROR) + _LAST_PLACE
         return Secret(self.checks, form, PRECISION, bound)
 
@@ -310,6 +333,14 @@ class Secret:
             self._form = self._opening.form
         return self._opening
 
+    def opening_for_rounding(self) -> Opening:
+        """Return an opening whose low bits can be dropped without bias. That may take a new one."""
+        if self._grid is _Grid.OFFSET:
+            self._opening = Opening.of(self.sharing)
+            self._form = self._opening.form
+            self._grid = _Grid.UNIFORM
+        return self.opening()
+
     def _find_opening(self) -> Opening:
         form = self._known_form()
         if form and form.is_open:
@@ -353,7 +384,7 @@ class Secret:
     def _truncate(self) -> "Secret":
         if self._view_of:
             return self._view_of.base.reduced()._view(self._view_of.rearrange)
-        form = self.opening().truncated(self.scale - self.precision)
+        form = self.opening_for_rounding().truncated(self.scale - self.precision)
         return Secret(self.checks, form, self.precision, self.bound, self.precision)
 
     def stored(self) -> "Secret":
@@ -408,6 +439,7 @@ def concatenate(secrets: Sequence[Secret], axis: int) -> Secret:
     if len(openings) == len(parts):
         public = joined(opening.public for opening in openings)
         result._form = Form(public, joined_masks([opening.mask for opening in openings]))
+        result._grid = max(part._grid for part in parts)
     return result
 
 

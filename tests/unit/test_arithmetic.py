@@ -68,6 +68,19 @@ def test_truncation_has_no_bias(workers):
     assert value.mean() / PLACE == pytest.approx(-0.25, abs=0.015)
 
 
+@pytest.mark.parametrize("factor", [1.0, 0.5, -0.25])
+def test_fraction_added_to_a_public_multiple_is_rounded_without_bias(workers, factor):
+    x = spread(0, 8, 20_000)
+    for limit in (8, 4):  # the lower one opens x first, for its range check
+        value, _ = compute(
+            lambda x, limit=limit: ops.within(x, limit) * factor + 0.95 * PLACE, x / 2, bound=16, workers=workers
+        )
+        assert (value - grid(x / 2) * factor).mean() / PLACE == pytest.approx(0.95, abs=0.03)
+    table = np.arange(8.0)
+    value, _ = compute(lambda x: ops.interpolate(table, ops.negative(x) + 2.9, 1.0), x, bound=8, workers=workers)
+    assert (value - (x < 0)).mean() == pytest.approx(2.9, abs=0.015)
+
+
 @given(huge=beyond(2.0**13, 2.0**27))
 def test_product_that_could_overflow_fails(workers, huge):
     with pytest.raises(RangeError):

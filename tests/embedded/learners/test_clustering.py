@@ -112,3 +112,10 @@ def test_swarm_reaches_a_centre_far_out(plain):
     rows = {"x": [1000, 1000, *np.random.default_rng(0).normal(size=58)]}
     model = plain(rows, learner="kmeans", clusters=2, search="hpso")
     assert max(centre["x"] for centre in centres(model)) == pytest.approx(1000)
+
+
+def test_stop_at_the_last_step_that_all_restarts_take_ends_the_job(client, monkeypatch):
+    answers = iter([False, True])
+    monkeypatch.setattr("warifu.learning.training.stopping.Stopper.should_stop", lambda *_: next(answers))
+    job = client.train(features("iris"), learner="kmeans", clusters=3, protocol="plain")
+    assert job.result().report.steps == 15
