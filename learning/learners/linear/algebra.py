@@ -34,7 +34,6 @@ _MAX_FINE_OPERAND = 16.0
 _PIECE = 128
 _MIN_RIDGE = 2.0**-24
 _MARGIN = 0.9  # keeps values off the limits of their range checks, and the largest eigenvalue off zero
-_EVEN_ENOUGH = 0.995
 _GROWTH_UNIT = 32  # in these units every iteration's growth has the same bound, so all share one circuit
 
 
@@ -86,22 +85,30 @@ def is_any(count: Array) -> Array:
     return ops.negative(0.5 - count)
 
 
-def _with_ridge(fine: Array, ridge: PublicArray, gain: PublicArray) -> dict[str, Array]:
-    return {"matrix": (fine + ridge) * gain}
-
-
 @dataclass(frozen=True)
 class _Iteration:
+    """Carries c M / high as "shrink" beside M, because both then come from one opening."""
+
+    max_fine_entry: float
     limit: float
 
-    def run(self, matrix: Array, basis: Array, slope: PublicArray, growth: PublicArray) -> dict[str, Array]:
+    def begin(self, fine: Array, ridge: PublicArray, gain: PublicArray, slope: PublicArray) -> dict[str, Array]:
+        """Return the first M."""
+        matrix = ops.within(fine + ridge, self.max_fine_entry)
+        return {"matrix": matrix * gain, "shrink": matrix * slope}
+
+    def run(self, state: dict[str, Array], growth: PublicArray, next_slope: PublicArray) -> dict[str, Array]:
         """Return the next M and V."""
-        matrix = ops.within(matrix, self.limit)
-        basis = ops.within(basis, self.limit)
-        shrink = ops.within(matrix * slope, 1)
+        matrix = ops.within(state["matrix"], self.limit)
+        basis = ops.within(state["basis"], self.limit)
+        shrink = ops.within(state["shrink"], 1)
         half_done = ops.within(matrix - matrix @ shrink, self.limit)
         done = ops.within(half_done - shrink.mT @ half_done, self.limit)
-        return {"matrix": done * _GROWTH_UNIT * growth, "basis": ops.within(basis - basis @ shrink, self.limit)}
+        return {
+            "matrix": done * _GROWTH_UNIT * growth,
+            "shrink": done * next_slope,
+            "basis": ops.within(basis - basis @ shrink, self.limit),
+        }
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ class Whitener:
     max_eigenvalue: float
     min_eigenvalue: float = 1.0
     """A direction below this is whitened only in part, which slows a solver there."""
+    evenness: float = 0.995
+    """The ratio of the smallest eigenvalue to the largest at which the iteration ends."""
 
     @property
     def _full_scale(self) -> float:
@@ -132,7 +141,7 @@ class Whitener:
     def _plan(self) -> Iterator[tuple[float, float]]:
         """Yield each iteration's c / high, and the limit on the eigenvalues after it."""
         low, high = self.min_eigenvalue, self.max_eigenvalue
-        while low < _EVEN_ENOUGH * high:
+        while low < self.evenness * high:
             # This c gives both ends of the range the same image.
             slope = min(_MARGIN, 1 / (1 + math.sqrt(low / high) + low / high)) / high
             low = min(value * (1 - slope * value) * (1 - slope * value) for value in (low, high))
@@ -143,25 +152,25 @@ class Whitener:
     def _level(self) -> float:
         """The multiple of the identity that M ends as."""
         *_, (_, high) = self._plan()
-        return high * (1 + _EVEN_ENOUGH) / 2
+        return high * (1 + self.evenness) / 2
 
     def _gain(self, high: float) -> float:
         """Return the factor by which M is held once no eigenvalue is above `high`."""
         return _MARGIN * self._full_scale / min(self.max_entry, high)
 
     def whiten(self, engine: Engine, fine: Stored, ridge: np.ndarray) -> Stored:
-        """Return the whitening of each fine matrix plus a public one. An iteration takes five rounds."""
-        high = self.max_eigenvalue
-        gain = self._gain(high)
-        matrix = engine.run(_with_ridge, fine, ridge * FINE, gain / FINE)["matrix"]
+        """Return the whitening of each fine matrix plus a public one. An iteration takes four rounds."""
+        slopes, highs = zip(*self._plan(), strict=True)
+        iteration = _Iteration(power_of_two_above(self.max_entry * FINE), self._full_scale)
+        gain = self._gain(self.max_eigenvalue)
+        state = engine.run(iteration.begin, fine, ridge * FINE, gain / FINE, slopes[0] / FINE)
         basis_gain = _MARGIN * self._full_scale
-        basis = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, fine.shape))
-        iteration = _Iteration(self._full_scale).run
-        for slope, high in self._plan():
+        state["basis"] = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, state["matrix"].shape))
+        for high, next_slope in zip(highs, (*slopes[1:], 0.0), strict=True):
             next_gain = self._gain(high)
-            state = engine.run(iteration, matrix, basis, slope / gain, next_gain / gain / _GROWTH_UNIT)
-            matrix, basis, gain = state["matrix"], state["basis"], next_gain
-        return engine.run(scaled, basis, 1 / (basis_gain * math.sqrt(self._level)))["values"]
+            state = engine.run(iteration.run, state, next_gain / gain / _GROWTH_UNIT, next_slope / gain)
+            gain = next_gain
+        return engine.run(scaled, state["basis"], 1 / (basis_gain * math.sqrt(self._level)))["values"]
 
 
 def scaled(values: Array, factors: PublicArray) -> dict[str, Array]:

@@ -5,13 +5,14 @@ features do not vary, and 0 where they vary much more than e. So it projects on 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ....sharing import ops
-from ....sharing.engine import Stored, Values
+from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array, PublicArray
 from ...training.folds import Folds
 from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
@@ -64,25 +65,21 @@ def _centred(moments: Array) -> dict[str, Array]:
     return {"means": means, "covariance": covariance}
 
 
-@dataclass(frozen=True)
-class _Dependencies:
-    whitener: Whitener
+def _projection(whitening: Array, root_of_ridge: PublicArray) -> dict[str, Array]:
+    return {"projection": ops.gram(ops.within(whitening * root_of_ridge, 2).mT)}
 
-    def project(self, whitening: Array) -> dict[str, Array]:
-        root = ops.within(whitening * np.array(math.sqrt(self.whitener.min_eigenvalue)), 2)
-        return {"projection": ops.gram(root.mT)}
 
-    def flag(self, projection: Array) -> dict[str, Array]:
-        # Squaring P drops the directions that are merely weak.
-        sharp = ops.within(ops.gram(ops.within(projection, 2)), 2)
-        squares = sharp * sharp
-        dependence = squares.sum(-1)
-        # A column's categories add up to 1. That alone makes each row of P equal to its diagonal, or else zero.
-        unevenness = dependence * diagonal(sharp) - (squares * sharp).sum(-1)
-        return {
-            "collinear": ops.negative(_MIN_DEPENDENCE - dependence),
-            "entangled": ops.negative(_MIN_UNEVENNESS - unevenness),
-        }
+def _flag_dependencies(projection: Array) -> dict[str, Array]:
+    # Squaring P drops the directions that are merely weak.
+    sharp = ops.within(ops.gram(ops.within(projection, 2)), 2)
+    squares = sharp * sharp
+    dependence = squares.sum(-1)
+    # A column's categories add up to 1. That alone makes each row of P equal to its diagonal, or else zero.
+    unevenness = dependence * diagonal(sharp) - (squares * sharp).sum(-1)
+    return {
+        "collinear": ops.negative(_MIN_DEPENDENCE - dependence),
+        "entangled": ops.negative(_MIN_UNEVENNESS - unevenness),
+    }
 
 
 class Design(NamedTuple):
@@ -93,25 +90,32 @@ class Design(NamedTuple):
     covariance: Stored
     """As fine values."""
     whitener: Whitener
-    whitening: Stored
-    """That of the covariance plus the ridge."""
-    projection: Stored
-    """P, which projects on the features' dependencies."""
+    whitenings: Stored
+    """Those of the covariance plus each ridge, as [folds, ridges, features, features]."""
 
     @classmethod
-    def of(cls, data: Folds, features: int, ridge: float = 0.0) -> Self:
-        """Read the rows once. A direction whose variance is not well above `ridge` counts as a dependency."""
+    def of(cls, data: Folds, features: int, ridges: Sequence[float] = (0.0,)) -> Self:
+        """Read the rows once, and whiten their covariance under some rising ridges, all in the same rounds.
+
+        A direction whose variance is not well above the first ridge counts as a dependency.
+        """
         engine = data.engine
         centred = engine.run(_centred, second_moments(data, features))
-        whitener = moments_whitener(features, ridge)
-        whitening = whitener.whiten(engine, centred["covariance"], np.eye(features) * whitener.min_eigenvalue)
-        projection = engine.run(_Dependencies(whitener).project, whitening)["projection"]
-        return cls(centred["means"], centred["covariance"], whitener, whitening, projection)
+        whitener = moments_whitener(features, ridges[-1])
+        whitener = replace(whitener, min_eigenvalue=max(ridges[0], whitener.min_ridge))
+        diagonals = np.maximum(ridges, whitener.min_eigenvalue)[:, None, None] * np.eye(features)
+        whitenings = whitener.whiten(engine, centred["covariance"], diagonals)
+        return cls(centred["means"], centred["covariance"], whitener, whitenings)
 
-    def flags(self, data: Folds) -> Values:
-        """Return two flags for each feature of the first fold.
+    def projection(self, engine: Engine) -> Stored:
+        """Return P, which projects on the features' dependencies."""
+        return engine.run(_projection, self.whitenings[:, :1], math.sqrt(self.whitener.min_eigenvalue))["projection"]
 
-        "collinear" says that it is part of a dependency. "entangled" says that this is not just one column's
-        categories, which add up to 1.
-        """
-        return data.engine.run(_Dependencies(self.whitener).flag, self.projection[0, 0])
+
+def dependency_flags(engine: Engine, projection: Stored) -> Values:
+    """Return two flags for each feature of the first fold.
+
+    "collinear" says that it is part of a dependency. "entangled" says that this is not just one column's categories,
+    which add up to 1.
+    """
+    return engine.run(_flag_dependencies, projection[0, 0])

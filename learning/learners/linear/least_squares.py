@@ -30,7 +30,7 @@ from .algebra import (
     sum_gain,
 )
 from .base import Linear, LinearOptions
-from .design import Design, moments_whitener, with_constant
+from .design import Design, dependency_flags, moments_whitener, with_constant
 from .findings import Findings, as_released
 
 if TYPE_CHECKING:
@@ -167,11 +167,12 @@ class LeastSquares(Linear[DescentState]):
         data = stepper.data
         engine = data.engine
         design = Design.of(data, self.features)
-        whitener, whitening = design.whitener, design.whitening
+        whitener, whitening = design.whitener, design.whitenings
+        projection = design.projection(engine)
         if self.decay:
             whitener = moments_whitener(self.features, self.decay)
             whitening = whitener.whiten(engine, design.covariance, np.eye(self.features) * whitener.min_eigenvalue)
-        solved = {"whitening": whitening, "means": design.means, "projection": design.projection}
+        solved = {"whitening": whitening, "means": design.means, "projection": projection}
 
         rows = int(data.sizes[0, 0])
         gain = sum_gain(rows)
@@ -189,7 +190,7 @@ class LeastSquares(Linear[DescentState]):
 
         flags = {"unsettled": state["unsettled"], "stopped": engine.constant(np.array([float(stopped)]))}
         if self.is_returned:
-            flags |= design.flags(data) | _Rounding(rows).flags(data.first(), state)
+            flags |= dependency_flags(engine, projection) | _Rounding(rows).flags(data.first(), state)
         return {"parameters": state["weights"][..., 0]} | as_released(engine, self.features, flags)
 
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:

@@ -27,7 +27,8 @@ from .base import Linear, LinearOptions
 from .curvature import Curvature, affordable_curvature
 from .design import moments_whitener, second_moments
 from .findings import Findings, as_released
-from .newton import MAX_COEFFICIENT, Newton
+from .newton import Newton
+from .newton_steps import MAX_COEFFICIENT
 
 if TYPE_CHECKING:
     from ...training.stepping import Stepper
@@ -121,7 +122,7 @@ class Logistic(Linear[LogisticState]):
         if not self.takes_all_rows:
             return super().optimise(stepper, should_stop)
         newton = Newton(self._curvature, self.decay, self.steps, self.outputs if self.balanced else 0)
-        parameters, flags = newton.fit(stepper, should_stop, diagnose=self.is_returned)
+        parameters, flags = newton.fit(stepper, stepper.data, should_stop, diagnose=self.is_returned)
         return {"parameters": parameters} | as_released(stepper.data.engine, self.features, flags)
 
     def _errors(self, sums: Array, y: Array) -> Array:
