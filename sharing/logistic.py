@@ -11,12 +11,16 @@ import numpy as np
 
 from . import ops
 from .ops import Array, ArrayT
+from .tracing.range_checks import SLACK
 from .tracing.secret import Secret
 
 SCORE_LIMIT = 2.0**20
 """The job fails on scores far beyond this."""
 
 _MAX_GAP = 32  # a score this far behind has a probability of zero, and a larger gap could leave the range of `exp`
+_TOLERANCE = 2.0**-6
+"""Scores this close may be taken in the wrong order. That leaves a gap just below zero, for which the formulas hold."""
+_MAX_ODDS = 1.3  # from such errors at every level of the knockout
 
 
 def probability(log_odds: Array) -> Array:
@@ -24,15 +28,15 @@ def probability(log_odds: Array) -> Array:
     if isinstance(log_odds, np.ndarray):
         return np.exp(-np.logaddexp(0, -log_odds))
     x = ops.within(log_odds, SCORE_LIMIT)
-    below = ops.negative(x[..., None] - np.array([-_MAX_GAP, 0, _MAX_GAP]))
+    below = ops.negative(x[..., None] - np.array([-_MAX_GAP, 0, _MAX_GAP]), _TOLERANCE)
     far_below, is_negative, not_far_above = below[..., 0], below[..., 1], below[..., 2]
-    sign = not_far_above - 2 * is_negative + far_below
-    odds = _exp_of_minus(sign * x + _MAX_GAP * (far_below + 1 - not_far_above))
-    # The line is within 1/17 of 1 / (1 + odds), and each further factor squares that error.
-    guess = (16 - 8 * odds) * np.array(1 / 17)
-    error = 1 - guess * (1 + odds)
-    smaller = odds * guess * (1 + error) * (1 + error * error)
-    smaller = ops.within(smaller, 1)
+    size_if_near = (not_far_above + far_below) * x - 2 * (is_negative * x)
+    odds = _exp_of_minus(size_if_near + _MAX_GAP * (far_below + 1 - not_far_above))
+    # The line (16 - 8 odds) / 17 is within 1/17 of 1 / (1 + odds), and each further factor squares that error.
+    square = odds * odds
+    guess = (16 * odds - 8 * square) * np.array(1 / 17)
+    error = (1 - 8 * odds + 8 * square) * np.array(1 / 17)
+    smaller = ops.rounded(ops.known_within(guess * (1 + error) * (1 + error * error), 1))
     return ops.where(is_negative, smaller, 1 - smaller)
 
 
@@ -43,20 +47,22 @@ def softmax(scores: ArrayT) -> ArrayT:
         return odds / odds.sum(-1, keepdims=True)
     gaps = _highest(ops.within(scores, SCORE_LIMIT)) - scores
     excess = _MAX_GAP - gaps
-    odds = _exp_of_minus(gaps + ops.negative(excess) * excess)
+    odds = _exp_of_minus(gaps + ops.negative(excess, _MAX_GAP / 2) * excess)
     total = odds.sum(-1, keepdims=True)
-    return cast(ArrayT, ops.within(odds * ops.reciprocal(total, 1, scores.shape[-1]), 2))
+    return cast(ArrayT, ops.within(odds * ops.reciprocal(total, 1, scores.shape[-1] * _MAX_ODDS), 2))
 
 
 def _exp_of_minus(gap: Array) -> Array:
     """Return exp(-gap) as a square, because `exp` itself falls to zero from -11, which would add up over many rows."""
-    root = ops.within(ops.exp(gap * -0.5), 2)
-    return ops.within(root * root, 2)
+    root = ops.known_within(ops.exp(ops.known_within(gap, 2 * _MAX_GAP) * -0.5), _MAX_ODDS)
+    return ops.rounded(root * root)
 
 
 def _highest(scores: Array) -> Array:
-    """Return the maximum of the last axis, which is kept. Each level of the knockout halves the candidates."""
+    """Return nearly the maximum of the last axis, which is kept. Each level of the knockout halves the candidates."""
     while (count := scores.shape[-1]) > 1:
         half = (count + 1) // 2  # of an odd number, the middle one plays twice
-        scores = -ops.minimum(-scores[..., :half], -scores[..., -half:])
+        lead = scores[..., :half] - scores[..., -half:]
+        winners = scores[..., :half] - ops.negative(lead, _TOLERANCE) * lead
+        scores = ops.known_within(winners, SLACK * SCORE_LIMIT)
     return scores

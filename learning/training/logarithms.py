@@ -9,6 +9,7 @@ from ...sharing.ops import Array
 
 # The minimax fit of log(1 + t) on [0, 1] by t, ..., t^5. Its error is 1e-5.
 _SERIES = (0.99949436, -0.49190026, 0.28945349, -0.13604123, 0.03215072)
+_SIGN_TOLERANCE = 2.0**-8  # softplus is right with either sign, as long as the series holds
 _OCTAVES = np.arange(-16, 7)
 """The powers of two between which a number is placed. The first is the last place of a stored number."""
 
@@ -23,7 +24,7 @@ def _log1p(t: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """Return log(1 + exp(x))."""
-    negative_part = ops.negative(x) * x
+    negative_part = ops.negative(x, _SIGN_TOLERANCE) * x
     return x - negative_part + _log1p(ops.exp(2 * negative_part - x))
 
 

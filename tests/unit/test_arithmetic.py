@@ -277,7 +277,7 @@ def test_probability_is_exact_to_its_last_places_at_any_log_odds(workers):
     value, run = compute(logistic.probability, x, workers=workers)
     assert np.abs(value - expit(x)).max() < 1e-4
     assert 0 <= value.min() <= value.max() <= 1
-    assert run.rounds == 12 + ZERO_TEST_ROUNDS
+    assert run.rounds == 10 + ZERO_TEST_ROUNDS
 
 
 @pytest.mark.parametrize("log_odds", [-7, -12])

@@ -87,23 +87,36 @@ def is_any(count: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Iteration:
-    """Carries c M / high as "shrink" beside M, because both then come from one opening."""
+    """Carries c M / high as "shrink" beside M, because both then come from one opening.
 
+    Both are symmetric, so only their upper triangles are held and opened.
+    """
+
+    size: int
     max_fine_entry: float
     limit: float
 
+    def _triangle(self, matrix: Array) -> Array:
+        rows, columns = np.triu_indices(self.size)
+        return matrix[..., rows, columns]
+
+    def _square(self, triangle: Array) -> Array:
+        places = np.zeros((self.size, self.size), np.int64)
+        places[np.triu_indices(self.size)] = np.arange(triangle.shape[-1])
+        return triangle[..., np.maximum(places, places.T)]
+
     def begin(self, fine: Array, ridge: PublicArray, gain: PublicArray, slope: PublicArray) -> dict[str, Array]:
-        """Return the first M."""
-        matrix = ops.within(fine + ridge, self.max_fine_entry)
+        """Return the first M. Of the ridge it takes the upper triangle."""
+        matrix = ops.within(self._triangle(fine) + ridge, self.max_fine_entry)
         return {"matrix": matrix * gain, "shrink": matrix * slope}
 
     def run(self, state: dict[str, Array], growth: PublicArray, next_slope: PublicArray) -> dict[str, Array]:
         """Return the next M and V."""
-        matrix = ops.within(state["matrix"], self.limit)
+        matrix = self._square(ops.within(state["matrix"], self.limit))
+        shrink = self._square(ops.within(state["shrink"], 1))
         basis = ops.within(state["basis"], self.limit)
-        shrink = ops.within(state["shrink"], 1)
         half_done = ops.within(matrix - matrix @ shrink, self.limit)
-        done = ops.within(half_done - shrink.mT @ half_done, self.limit)
+        done = ops.within(self._triangle(half_done) - self._triangle(shrink @ half_done), self.limit)
         return {
             "matrix": done * _GROWTH_UNIT * growth,
             "shrink": done * next_slope,
@@ -161,11 +174,13 @@ class Whitener:
     def whiten(self, engine: Engine, fine: Stored, ridge: np.ndarray) -> Stored:
         """Return the whitening of each fine matrix plus a public one. An iteration takes four rounds."""
         slopes, highs = zip(*self._plan(), strict=True)
-        iteration = _Iteration(power_of_two_above(self.max_entry * FINE), self._full_scale)
+        iteration = _Iteration(self.size, power_of_two_above(self.max_entry * FINE), self._full_scale)
         gain = self._gain(self.max_eigenvalue)
-        state = engine.run(iteration.begin, fine, ridge * FINE, gain / FINE, slopes[0] / FINE)
+        rows, columns = np.triu_indices(self.size)
+        state = engine.run(iteration.begin, fine, ridge[..., rows, columns] * FINE, gain / FINE, slopes[0] / FINE)
         basis_gain = _MARGIN * self._full_scale
-        state["basis"] = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, state["matrix"].shape))
+        shape = np.broadcast_shapes(fine.shape, ridge.shape)
+        state["basis"] = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, shape))
         for high, next_slope in zip(highs, (*slopes[1:], 0.0), strict=True):
             next_gain = self._gain(high)
             state = engine.run(iteration.run, state, next_gain / gain / _GROWTH_UNIT, next_slope / gain)

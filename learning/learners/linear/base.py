@@ -1,7 +1,7 @@
 """What least squares and logistic regression have in common. Both are laid out as networks without a hidden layer."""
 
 import math
-from typing import TypedDict
+from typing import Self, TypedDict
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from ..base import Explanation, Fit, Learner
 from ..descent import DescentStateT
 from ..layers import Layers
 from ..options import ClassWeightOptions, DecayOptions
+from .row_space import RowSpace
 
 MAX_FEATURES = 1000
+_MIN_REDUCED_FEATURES = 128
 
 
 class LinearOptions(DecayOptions, ClassWeightOptions):
@@ -58,6 +60,15 @@ class Linear(Layers[LinearOptions, DescentStateT]):
     def is_returned(self) -> bool:
         """Whether these settings train the returned model, and not only those that cross-validate it."""
         return not self.fold_passes
+
+    @property
+    def works_in_row_space(self) -> bool:
+        """Whether the table is so wide that it is fitted in the smaller space of its rows."""
+        return self.takes_all_rows and self.features > max(self.rows, _MIN_REDUCED_FEATURES)
+
+    def in_row_space(self, space: RowSpace) -> Self:
+        """Return the settings that give a reduced table the same fit."""
+        return self.replace(features=space.basis.shape[1], decay=self.decay * space.shrink * space.shrink)
 
     def default_batch_size(self) -> int:
         return self.rows

@@ -54,7 +54,9 @@ class _Sweep:
     penalty: float
     clips_scores: bool
 
-    def add(self, totals: dict[str, Array], state: dict[str, Array], rows: Array, is_real: PublicArray) -> dict[str, Array]:
+    def add(
+        self, totals: dict[str, Array], state: dict[str, Array], rows: Array, is_real: PublicArray
+    ) -> dict[str, Array]:
         """Add some rows to the gradient. An empty state stands for coefficients of zero."""
         x = with_constant(rows[..., : self.features])
         errors = rows[..., -1:] - (self._probabilities(x, state["coefficients"]) if state else 0.5)

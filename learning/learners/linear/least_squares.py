@@ -32,6 +32,7 @@ from .algebra import (
 from .base import Linear, LinearOptions
 from .design import Design, dependency_flags, moments_whitener, with_constant
 from .findings import Findings, as_released
+from .row_space import RowSpace
 
 if TYPE_CHECKING:
     from ...training.stepping import Stepper
@@ -165,33 +166,55 @@ class LeastSquares(Linear[DescentState]):
 
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
         data = stepper.data
+        if self.works_in_row_space:
+            space = RowSpace.of(data, self.features)
+            state, flags = self.in_row_space(space)._solve(
+                stepper, space.data, lambda reduced: should_stop(space.expand(reduced)), diagnose=False
+            )
+            state["weights"] = space.expand(state["weights"][..., 0])[..., None]
+            flags = space.flags(flags)
+        else:
+            state, flags = self._solve(stepper, data, should_stop, diagnose=self.is_returned)
+        if self.is_returned:
+            flags |= _Rounding(int(data.sizes[0, 0])).flags(data.first(), state)
+        return {"parameters": state["weights"][..., 0]} | as_released(data.engine, self.features, flags)
+
+    def _solve(
+        self, stepper: "Stepper", data: Folds, should_stop: Callable[[Stored], bool], diagnose: bool
+    ) -> tuple[Values, Values]:
+        """Return the last step's state, and flags for `Findings`. `diagnose` adds those of collinearity."""
         engine = data.engine
-        design = Design.of(data, self.features)
-        whitener, whitening = design.whitener, design.whitenings
-        projection = design.projection(engine)
-        if self.decay:
+        needs_projection = diagnose or not self.decay
+        design = Design.of(data, self.features, [0.0 if needs_projection else self.decay])
+        whitener = design.whitener
+        solved = {"whitening": design.whitenings, "means": design.means}
+        projection = design.projection(engine) if needs_projection else None
+        if projection is not None and self.decay:
             whitener = moments_whitener(self.features, self.decay)
-            whitening = whitener.whiten(engine, design.covariance, np.eye(self.features) * whitener.min_eigenvalue)
-        solved = {"whitening": whitening, "means": design.means, "projection": projection}
+            ridge = np.eye(self.features) * whitener.min_eigenvalue
+            solved["whitening"] = whitener.whiten(engine, design.covariance, ridge)
+        elif projection is not None:
+            solved["projection"] = projection
 
         rows = int(data.sizes[0, 0])
         gain = sum_gain(rows)
         refinement = _Refinement(whitener, self.decay, gain)
         state = {"weights": engine.constant(np.zeros((len(data), 1, self.size, 1)))}
         stopped = False
-        for _ in range(self.max_steps):
+        for step in range(self.max_steps):
             totals = _Residuals(gain).sums(data, state["weights"])
             to_fine_mean = FINE / gain / data.sizes[..., None, None]
             state = engine.run(refinement.step, state["weights"], totals, solved, to_fine_mean)
             stepper.report(1, state["loss"], rows)
             stopped = should_stop(state["weights"][..., 0])
-            if stopped or not engine.decide(state["any_moved"]):
+            # The first step is hardly ever the last, and a decision makes the dealer wait.
+            if stopped or (step > 0 and not engine.decide(state["any_moved"])):
                 break
 
         flags = {"unsettled": state["unsettled"], "stopped": engine.constant(np.array([float(stopped)]))}
-        if self.is_returned:
-            flags |= dependency_flags(engine, projection) | _Rounding(rows).flags(data.first(), state)
-        return {"parameters": state["weights"][..., 0]} | as_released(engine, self.features, flags)
+        if diagnose and projection is not None:
+            flags |= dependency_flags(engine, projection)
+        return state, flags
 
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         findings = Findings(released, units)

@@ -21,14 +21,16 @@ from ....sharing.ops import Array
 from ...columns import TableShape, Units
 from ...training.folds import Folds
 from ...training.resolution import FINEST_GAP
-from ..base import Fit, Schedule
+from ..base import Fit, RowScores, Schedule
 from ..descent import DescentState, Gradient
+from .algebra import FINE
 from .base import Linear, LinearOptions
-from .curvature import Curvature, affordable_curvature
-from .design import moments_whitener, second_moments
+from .curvature import affordable_curvature
+from .design import diagonal, moments_whitener, second_moments
 from .findings import Findings, as_released
 from .newton import Newton
 from .newton_steps import MAX_COEFFICIENT
+from .row_space import RowSpace
 
 if TYPE_CHECKING:
     from ...training.stepping import Stepper
@@ -36,10 +38,18 @@ if TYPE_CHECKING:
 _DESCENT_OPTIONS = ("batch_size", "learning_rate", "momentum")
 _RIDGE = 2.0**-8
 """Added to the moments before inverting, because one-hot columns make them singular."""
+_MAX_INVERSE = 1.0625 / _RIDGE
+_MAX_UNSHRUNK = 1 << 17
+_MIN_MOMENT_ROWS = 1 << 16
+_MOMENT_ROWS_PER_FEATURE = 512
+_MIN_SAMPLED_SQUARE = 0.25
 _EXACT_STEPS = 50
 _ROUGH_STEPS = 500
 _MAX_LOG_ODDS = 1024  # a row with an extreme value can go beyond the range of the metrics
 _SIGMOIDS_PER_CLASS = 5  # what a softmax costs
+_TIE = 2.0**-15
+_MIN_SCORED_ROWS = 16_384
+_TRAINED_ROWS_PER_SCORED = 128  # to score a row costs about as much as eight rows of descent
 
 
 class LogisticState(DescentState):
@@ -49,8 +59,24 @@ class LogisticState(DescentState):
     """The running mean of the parameters."""
 
 
+def _with_floor(moments: Array) -> dict[str, Array]:
+    """Raise the mean square of each column whose large values a sample has missed, or its steps would be too long."""
+    shortfall = _MIN_SAMPLED_SQUARE * FINE - diagonal(moments)
+    raised = shortfall - ops.negative(shortfall) * shortfall
+    return {"moments": moments + raised[..., None] * np.eye(moments.shape[-1], dtype=np.int64)}
+
+
 def _inverse(whitening: Array) -> dict[str, Array]:
     return {"inverse": ops.gram(ops.within(whitening, 2 / math.sqrt(_RIDGE)).mT)}
+
+
+def _held_in_range(log_odds: Array) -> Array:
+    """Return log-odds brought to about their limit where they are beyond it."""
+    log_odds = ops.within(log_odds, logistic.SCORE_LIMIT)
+    below = ops.negative(log_odds - np.array([-_MAX_LOG_ODDS, _MAX_LOG_ODDS]), _MAX_LOG_ODDS / 16)
+    too_low, not_too_high = below[..., :1], below[..., 1:]
+    held = (not_too_high - too_low) * log_odds + (1 - not_too_high - too_low) * _MAX_LOG_ODDS
+    return ops.known_within(held, 2 * _MAX_LOG_ODDS)
 
 
 class Logistic(Linear[LogisticState]):
@@ -80,8 +106,9 @@ class Logistic(Linear[LogisticState]):
         return self.solver == "newton"
 
     @property
-    def _curvature(self) -> Curvature:
-        return affordable_curvature(self.features, self.outputs, self.models)
+    def _newton(self) -> Newton:
+        curvature = affordable_curvature(self.features, self.outputs, self.models)
+        return Newton(curvature, self.decay, self.steps, self.outputs if self.balanced else 0)
 
     def default_batch_size(self) -> int:
         if self.takes_all_rows:
@@ -121,21 +148,52 @@ class Logistic(Linear[LogisticState]):
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
         if not self.takes_all_rows:
             return super().optimise(stepper, should_stop)
-        newton = Newton(self._curvature, self.decay, self.steps, self.outputs if self.balanced else 0)
-        parameters, flags = newton.fit(stepper, stepper.data, should_stop, diagnose=self.is_returned)
-        return {"parameters": parameters} | as_released(stepper.data.engine, self.features, flags)
+        data = stepper.data
+        if not self.works_in_row_space:
+            parameters, flags = self._newton.fit(stepper, data, should_stop, diagnose=self.is_returned)
+            return {"parameters": parameters} | as_released(data.engine, self.features, flags)
+        space = RowSpace.of(data, self.features)
+        # Under a penalty, `amend` warns of separation without a search: so many features nearly always achieve it.
+        parameters, flags = self.in_row_space(space)._newton.fit(
+            stepper,
+            space.data,
+            lambda reduced: should_stop(space.expand(reduced)),
+            diagnose=self.is_returned and not self.decay,
+        )
+        return {"parameters": space.expand(parameters)} | as_released(data.engine, self.features, space.flags(flags))
 
     def _errors(self, sums: Array, y: Array) -> Array:
-        if self.multinomial:
-            return logistic.softmax(sums) - y
-        if self.takes_all_rows:  # its scores can lie beyond the quick sigmoid's range
-            errors = logistic.probability(sums[..., 1:]) - y[..., 1:]
-            return ops.concatenate([-errors, errors])
-        return super()._errors(sums, y)
+        return logistic.softmax(sums) - y if self.multinomial else super()._errors(sums, y)
+
+    def score_rows(self, parameters: Array, x: Array, y: Array) -> RowScores:
+        if self.outputs != 2:
+            return super().score_rows(parameters, x, y)
+        log_odds = self._log_odds_of_rows(parameters, x)
+        if self.takes_all_rows:
+            log_odds = _held_in_range(log_odds)
+        labels = y[..., 1:]
+        errors = ops.sigmoid(log_odds) - labels
+        return RowScores(
+            loss=2 * (errors * errors),
+            sums=y,
+            squares=y.sum(-1, keepdims=True),
+            correct=1 - ops.negative(log_odds * (2 * labels - 1) - _TIE),
+            predictions=ops.concatenate([-log_odds, log_odds]),
+        )
+
+    def _log_odds_of_rows(self, parameters: Array, x: Array) -> Array:
+        weights = self._by_column(parameters)[..., 1:]
+        return x @ weights[..., :-1, :] + weights[..., -1:, :]
 
     def log_odds(self, scores: Array) -> Array:
-        second = scores[..., 1:]
-        return ops.clip(second, _MAX_LOG_ODDS) if self.takes_all_rows else second
+        return scores[..., 1:]
+
+    @property
+    def scored_rows(self) -> int:
+        if self.takes_all_rows:
+            return super().scored_rows
+        affordable = max(_MIN_SCORED_ROWS, self.steps * self.batch_size // _TRAINED_ROWS_PER_SCORED)
+        return min(super().scored_rows, affordable)
 
     def amend(self, fit: Fit, released: Mapping[str, np.ndarray], units: Units) -> Fit:
         findings = Findings(released, units)
@@ -144,6 +202,11 @@ class Logistic(Linear[LogisticState]):
             *findings.separation(is_penalised=bool(self.decay)),
             *findings.convergence(was_cut_short=self.steps < self.default_steps()),
         ]
+        if self.works_in_row_space and self.decay:
+            warnings.append(
+                "With more features than rows, the classes can nearly always be separated. The size of the slopes then "
+                "comes from the penalty, so do not report them as odds ratios."
+            )
         if not self.takes_all_rows:
             warnings.append(
                 "Descent on batches does not check that the slopes have converged. Newton's method does, and is used "
@@ -158,18 +221,19 @@ class Logistic(Linear[LogisticState]):
         return flat.reshape(*flat.shape[:-1], self.features + 1, self.outputs)
 
     def preconditioned(self, gradient: Array, state: LogisticState) -> Array:
-        # A large batch's sum times the inverse would not fit the ring.
-        shrink = math.ceil(self.batch_size * min(self.features + 1, 256) / 4000)
-        shrunk = self._by_column(gradient) * np.array(1 / shrink)
-        inverse = ops.within(state["inverse"], 2 / _RIDGE)
-        return (inverse @ shrunk * shrink).reshape(*gradient.shape)
+        inverse = ops.known_within(state["inverse"], _MAX_INVERSE)
+        by_column = self._by_column(gradient)
+        batch_work = self.batch_size * min(self.features + 1, 256)
+        if batch_work <= _MAX_UNSHRUNK:
+            return (inverse @ by_column).reshape(*gradient.shape)
+        # A larger batch's sum times the inverse would not fit the ring.
+        shrink = math.ceil(batch_work / 4000)
+        return (inverse @ (by_column * np.array(1 / shrink)) * shrink).reshape(*gradient.shape)
 
     def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:
         if self.outputs > 2:
             return super().gradient(parameters, x, y)
-        weights = self._by_column(parameters)[..., 1:]
-        log_odds = x @ weights[..., :-1, :] + weights[..., -1:, :]
-        errors = ops.within(ops.sigmoid(log_odds) - y[..., 1:], 2)
+        errors = ops.within(ops.sigmoid(self._log_odds_of_rows(parameters, x)) - y[..., 1:], 2)
         gradient = ops.concatenate([x.mT @ errors, errors.sum(-2, keepdims=True)], -2)
         return Gradient(self._mirrored(gradient), 2 * ops.gram(errors)[..., 0, 0])
 
@@ -177,10 +241,18 @@ class Logistic(Linear[LogisticState]):
         """Return flat parameters for both classes, from the second one's."""
         return ops.concatenate([-second_class, second_class]).reshape(*second_class.shape[:-2], self.size)
 
+    def _moments(self, data: Folds) -> Stored:
+        """Return the second moments, which only set the pace. A long table's come from a sample."""
+        enough = max(_MIN_MOMENT_ROWS, _MOMENT_ROWS_PER_FEATURE * self.features)
+        if data.min_rows <= 2 * enough:
+            return second_moments(data, self.features)
+        sample = data.sample(enough, np.random.RandomState(self.seed))
+        return data.engine.run(_with_floor, second_moments(sample, self.features))["moments"]
+
     def initial_state(self, data: Folds, parameters: Stored) -> Values:
         size = self.features + 1
         ridge = _RIDGE + 4 * self.decay
-        moments = second_moments(data, self.features)
+        moments = self._moments(data)
         whitening = moments_whitener(size, ridge).whiten(data.engine, moments, np.eye(size) * ridge)
         inverse = data.engine.run(_inverse, whitening)["inverse"]
         return super().initial_state(data, parameters) | {"inverse": inverse, "average": parameters}

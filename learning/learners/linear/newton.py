@@ -80,7 +80,9 @@ class Newton:
         stopped = False
         steps = 0
         while steps < self.max_steps:
-            state = solver.step(state, self._is_refreshed(steps), _MOMENTUM if steps >= _STEPS_WITHOUT_MOMENTUM else 0.0)
+            state = solver.step(
+                state, self._is_refreshed(steps), _MOMENTUM if steps >= _STEPS_WITHOUT_MOMENTUM else 0.0
+            )
             steps += 1
             stepper.report(1, state["loss"], rows)
             parameters = engine.run(_as_parameters, state["solution"])["parameters"]

@@ -67,7 +67,9 @@ def _shifting(change: Array, covariance: Array, min_part: PublicArray) -> dict[s
     return {"separated": separated, "goes_on": shifting.sum(0, keepdims=True)}
 
 
-def search(data: Folds, solver: Solver, solution: Stored, covariance: Stored, refreshes: list[bool]) -> Iterator[Values]:
+def search(
+    data: Folds, solver: Solver, solution: Stored, covariance: Stored, refreshes: list[bool]
+) -> Iterator[Values]:
     """Take steps on one fold until no slope grows, and yield after each its flags of those that still do."""
     # In a long table, rounding alone shifts every row a little.
     min_squared_shift = max(_MIN_SQUARED_SHIFT / data.min_rows, 2.0**-18)
