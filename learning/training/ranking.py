@@ -5,9 +5,9 @@ into one of 256 bins by its risk, and a pair within one bin counts half. The bin
 step with their distance from it. So they part the rows about equally well whether the risks spread over 0.1 or over 10.
 
 Fourteen comparisons find a row's bin: its side of the mean, its band of distances, the quarter of that band, and the
-quarter of that quarter. Their verdicts, "below this edge", multiply without an opening. A matrix product counts the rows
-that lie below each combination of edges, and the differences of those counts are the bins'. They stay in shares, and
-only the number of pairs comes out.
+quarter of that quarter. Their verdicts, "below this edge", multiply without an opening. A matrix product counts the
+rows that lie below each combination of edges, and the differences of those counts are the bins'. They stay in shares,
+and only the number of pairs comes out.
 """
 
 import math

@@ -17,12 +17,13 @@ does no harm. The callers iterate on exact gradients, so W's own error sets thei
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from ....sharing import ops
 from ....sharing.engine import Engine, Stored
-from ....sharing.ops import Array, PublicArray
+from ....sharing.ops import Array, ArrayT, PublicArray
 
 FINE = 1 << 14
 """What fine values are multiplied by."""
@@ -85,6 +86,27 @@ def is_any(count: Array) -> Array:
     return ops.negative(0.5 - count)
 
 
+@lru_cache(maxsize=8)
+def _triangle_places(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return where a flat matrix has its upper triangle, and where that triangle has each entry of the matrix."""
+    rows, columns = np.triu_indices(size)
+    in_triangle = np.zeros((size, size), np.int64)
+    in_triangle[rows, columns] = in_triangle[columns, rows] = np.arange(len(rows))
+    return rows * size + columns, in_triangle
+
+
+def _triangle(matrix: ArrayT) -> ArrayT:
+    """Return the upper triangle of the last two axes, in one axis."""
+    in_matrix, _ = _triangle_places(matrix.shape[-1])
+    return matrix.reshape(*matrix.shape[:-2], -1)[..., in_matrix]
+
+
+def _square(triangle: Array) -> Array:
+    """Return the symmetric matrix that has this upper triangle."""
+    _, in_triangle = _triangle_places(math.isqrt(2 * triangle.shape[-1]))
+    return triangle[..., in_triangle]
+
+
 @dataclass(frozen=True)
 class _Iteration:
     """Carries c M / high as "shrink" beside M, because both then come from one opening.
@@ -92,31 +114,21 @@ class _Iteration:
     Both are symmetric, so only their upper triangles are held and opened.
     """
 
-    size: int
     max_fine_entry: float
     limit: float
 
-    def _triangle(self, matrix: Array) -> Array:
-        rows, columns = np.triu_indices(self.size)
-        return matrix[..., rows, columns]
-
-    def _square(self, triangle: Array) -> Array:
-        places = np.zeros((self.size, self.size), np.int64)
-        places[np.triu_indices(self.size)] = np.arange(triangle.shape[-1])
-        return triangle[..., np.maximum(places, places.T)]
-
     def begin(self, fine: Array, ridge: PublicArray, gain: PublicArray, slope: PublicArray) -> dict[str, Array]:
         """Return the first M. Of the ridge it takes the upper triangle."""
-        matrix = ops.within(self._triangle(fine) + ridge, self.max_fine_entry)
+        matrix = ops.within(_triangle(fine) + ridge, self.max_fine_entry)
         return {"matrix": matrix * gain, "shrink": matrix * slope}
 
     def run(self, state: dict[str, Array], growth: PublicArray, next_slope: PublicArray) -> dict[str, Array]:
         """Return the next M and V."""
-        matrix = self._square(ops.within(state["matrix"], self.limit))
-        shrink = self._square(ops.within(state["shrink"], 1))
+        matrix = _square(ops.within(state["matrix"], self.limit))
+        shrink = _square(ops.within(state["shrink"], 1))
         basis = ops.within(state["basis"], self.limit)
         half_done = ops.within(matrix - matrix @ shrink, self.limit)
-        done = ops.within(self._triangle(half_done) - self._triangle(shrink @ half_done), self.limit)
+        done = ops.within(_triangle(half_done) - _triangle(shrink @ half_done), self.limit)
         return {
             "matrix": done * _GROWTH_UNIT * growth,
             "shrink": done * next_slope,
@@ -174,10 +186,9 @@ class Whitener:
     def whiten(self, engine: Engine, fine: Stored, ridge: np.ndarray) -> Stored:
         """Return the whitening of each fine matrix plus a public one. An iteration takes four rounds."""
         slopes, highs = zip(*self._plan(), strict=True)
-        iteration = _Iteration(self.size, power_of_two_above(self.max_entry * FINE), self._full_scale)
+        iteration = _Iteration(power_of_two_above(self.max_entry * FINE), self._full_scale)
         gain = self._gain(self.max_eigenvalue)
-        rows, columns = np.triu_indices(self.size)
-        state = engine.run(iteration.begin, fine, ridge[..., rows, columns] * FINE, gain / FINE, slopes[0] / FINE)
+        state = engine.run(iteration.begin, fine, _triangle(ridge) * FINE, gain / FINE, slopes[0] / FINE)
         basis_gain = _MARGIN * self._full_scale
         shape = np.broadcast_shapes(fine.shape, ridge.shape)
         state["basis"] = engine.constant(np.broadcast_to(np.eye(self.size) * basis_gain, shape))

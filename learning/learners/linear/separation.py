@@ -5,7 +5,7 @@ them, a few more steps are taken with the penalty all but gone, and then thrown 
 exists, those steps soon vanish. Under separation each adds about 1 to the log-odds of the separated rows, for ever.
 
 Most tables need no search. At the solution the data pull just as hard as the penalty, so the first of those steps
-follows from the last Hessian, without a gradient. If it shifts no row by more than a small part of 1, none is separated.
+follows from the last Hessian, without a gradient. If that shifts every row by far less than 1, none is separated.
 """
 
 from collections.abc import Iterator
