@@ -20,6 +20,8 @@ from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
 _MIN_DEPENDENCE = 2.0**-12
 """A feature is collinear if the diagonal of P^4 is above this. For two features, that is a variance below 6 e."""
 _MIN_UNEVENNESS = 2.0**-6
+_MAX_STACKED_FEATURES = 64
+"""Beyond this a whitening costs bytes more than rounds, so each ridge takes only the iterations that it needs."""
 
 
 def with_constant(x: Array) -> Array:
@@ -82,6 +84,15 @@ def _flag_dependencies(projection: Array) -> dict[str, Array]:
     }
 
 
+def _whiten(engine: Engine, covariance: Stored, ridges: Sequence[float]) -> tuple[Whitener, Stored]:
+    """Whiten a covariance under some rising ridges, all in the same rounds."""
+    features = covariance.shape[-1]
+    whitener = moments_whitener(features, ridges[-1])
+    whitener = replace(whitener, min_eigenvalue=max(ridges[0], whitener.min_ridge))
+    diagonals = np.maximum(ridges, whitener.min_eigenvalue)[:, None, None] * np.eye(features)
+    return whitener, whitener.whiten(engine, covariance, diagonals)
+
+
 class Design(NamedTuple):
     """What a linear model needs to know of each fold's features."""
 
@@ -95,16 +106,15 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, data: Folds, features: int, ridges: Sequence[float] = (0.0,)) -> Self:
-        """Read the rows once, and whiten their covariance under some rising ridges, all in the same rounds.
+        """Read the rows once, and whiten their covariance under each of some rising ridges.
 
         A direction whose variance is not well above the first ridge counts as a dependency.
         """
         engine = data.engine
         centred = engine.run(_centred, second_moments(data, features))
-        whitener = moments_whitener(features, ridges[-1])
-        whitener = replace(whitener, min_eigenvalue=max(ridges[0], whitener.min_ridge))
-        diagonals = np.maximum(ridges, whitener.min_eigenvalue)[:, None, None] * np.eye(features)
-        whitenings = whitener.whiten(engine, centred["covariance"], diagonals)
+        groups = [ridges] if features <= _MAX_STACKED_FEATURES else [[ridge] for ridge in ridges]
+        whiteners, by_group = zip(*(_whiten(engine, centred["covariance"], group) for group in groups), strict=True)
+        whitener, whitenings = whiteners[0], engine.join(by_group, axis=1)
         return cls(centred["means"], centred["covariance"], whitener, whitenings)
 
     def projection(self, engine: Engine) -> Stored:

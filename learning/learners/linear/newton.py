@@ -61,8 +61,8 @@ class Newton:
             return step in (0, 3) or step % 16 == 8
         if self.curvature.size > _MAX_CHEAP_SYSTEM:
             return step % 2 == 0
-        # After a good guess, the second step only confirms the first.
-        return step != 1 or not self._starts_from_guess
+        # From a good guess, the first Hessian is nearly the last, and a step without one costs under half as much.
+        return step not in (1, 2) or not self._starts_from_guess
 
     def fit(
         self, stepper: "Stepper", data: Folds, should_stop: Callable[[Stored], bool], diagnose: bool
