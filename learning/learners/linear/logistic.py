@@ -21,9 +21,10 @@ from ....sharing.ops import Array
 from ...columns import TableShape, Units
 from ...training.folds import Folds
 from ...training.resolution import FINEST_GAP
+from ...training.stacking import carded_cell_bound
 from ..base import Fit, RowScores, Schedule
 from ..descent import DescentState, Gradient
-from .algebra import FINE
+from .algebra import FINE, power_of_two_above
 from .base import Linear, LinearOptions
 from .curvature import affordable_curvature
 from .design import diagonal, moments_whitener, second_moments
@@ -39,7 +40,7 @@ _DESCENT_OPTIONS = ("batch_size", "learning_rate", "momentum")
 _RIDGE = 2.0**-8
 """Added to the moments before inverting, because one-hot columns make them singular."""
 _MAX_INVERSE = 1.0625 / _RIDGE
-_MAX_UNSHRUNK = 1 << 17
+_MAX_UNSHRUNK = 1 << 18
 _MIN_MOMENT_ROWS = 1 << 16
 _MOMENT_ROWS_PER_FEATURE = 512
 _MIN_SAMPLED_SQUARE = 0.25
@@ -223,11 +224,12 @@ class Logistic(Linear[LogisticState]):
     def preconditioned(self, gradient: Array, state: LogisticState) -> Array:
         inverse = ops.known_within(state["inverse"], _MAX_INVERSE)
         by_column = self._by_column(gradient)
-        batch_work = self.batch_size * min(self.features + 1, 256)
-        if batch_work <= _MAX_UNSHRUNK:
+        summands = min(self.features + 1, 256)
+        max_sum = power_of_two_above(self.batch_size + carded_cell_bound(self.rows))
+        if max_sum * summands <= _MAX_UNSHRUNK:
             return (inverse @ by_column).reshape(*gradient.shape)
         # A larger batch's sum times the inverse would not fit the ring.
-        shrink = math.ceil(batch_work / 4000)
+        shrink = math.ceil(self.batch_size * summands / 4000)
         return (inverse @ (by_column * np.array(1 / shrink)) * shrink).reshape(*gradient.shape)
 
     def gradient(self, parameters: Array, x: Array, y: Array) -> Gradient:

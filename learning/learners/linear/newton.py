@@ -97,7 +97,7 @@ class Newton:
             return parameters, flags
         flags |= dependency_flags(engine, design.projection(engine))
         search_steps = min(separation.SEARCH_STEPS if self.penalty else 1, self.max_steps - steps)
-        if search_steps and not stopped and self._needs_search(data.first(), solver, state["solution"]):
+        if search_steps and not stopped and self._needs_search(data.first(), solver, state):
             first_weights = {name: values[:1] for name, values in weights.items()}
             searcher = Solver(data.first(), self.curvature, self.penalty * separation.SEARCH_PENALTY, first_weights)
             refreshes = [step == 0 or self.curvature.is_exact for step in range(search_steps)]
@@ -114,10 +114,10 @@ class Newton:
             ridges.append(first_guess.guess_ridge(self.penalty))
         return Design.of(data, self.curvature.columns - 1, ridges) if ridges else None
 
-    def _needs_search(self, data: Folds, solver: Solver, solution: Stored) -> bool:
+    def _needs_search(self, data: Folds, solver: Solver, state: Values) -> bool:
         """Return whether to search one fold for separation."""
         if self.penalty * data.min_rows > separation.MAX_SEARCHED_PENALTY:
             return False
-        if not (self.penalty and self.curvature.is_exact):
+        if not self.curvature.is_exact:
             return True
-        return separation.may_be_separated(data, solver.step_without_penalty(solution))
+        return separation.may_be_separated(data, solver.change_without_penalty(state))

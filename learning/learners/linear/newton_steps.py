@@ -181,10 +181,10 @@ class _Update:
             "goes_on": moved.sum(0, keepdims=True) * (1 - had_overrun),
         }
 
-    def without_penalty(self, solution: Array, whitening: Array) -> dict[str, Array]:
-        """Return the step that a converged solution would take if the penalty stopped pulling."""
-        _, change = self._solve(self._pull(ops.within(solution, MAX_COEFFICIENT)), whitening)
-        return {"change": change}
+    def without_penalty(self, start: Array, change: Array, whitening: Array) -> dict[str, Array]:
+        """Return the change that a step from `start` would have made if the penalty had not pulled."""
+        _, released = self._solve(self._pull(ops.within(start, 2 * MAX_COEFFICIENT)), whitening)
+        return {"change": change + released}
 
     def _pull(self, coefficients: Array) -> Array:
         """Return the penalty's fine gradient."""
@@ -247,7 +247,10 @@ class Solver:
         state = data.engine.run(self._update.step, position, totals["gradient"], self._whitening, numbers)
         return state | {"loss": totals["loss"]}
 
-    def step_without_penalty(self, solution: Stored) -> Stored:
-        """Return the change by which the first fold's converged solution would answer the loss of its penalty."""
+    def change_without_penalty(self, state: Values) -> Stored:
+        """Return the change that the first fold's last step would have made without the penalty's pull."""
         assert self._whitening is not None
-        return self._data.engine.run(self._update.without_penalty, solution[:1], self._whitening[:1])["change"]
+        start, change, whitening = state["start"][:1], state["change"][:1], self._whitening[:1]
+        if not self._update.penalty:
+            return change
+        return self._data.engine.run(self._update.without_penalty, start, change, whitening)["change"]

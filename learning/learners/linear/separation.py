@@ -4,8 +4,8 @@ A penalty gives separated classes a finite solution, which says more about the p
 them, a few more steps are taken with the penalty all but gone, and then thrown away. Where an unpenalised solution
 exists, those steps soon vanish. Under separation each adds about 1 to the log-odds of the separated rows, for ever.
 
-Most tables need no search. At the solution the data pull just as hard as the penalty, so the first of those steps
-follows from the last Hessian, without a gradient. If that shifts every row by far less than 1, none is separated.
+Most tables need no search. The fit's last step, with the penalty's pull taken out, is nearly such a step, and costs no
+further gradient or Hessian. If it shifts every row by far less than 1, none is separated.
 """
 
 from collections.abc import Iterator

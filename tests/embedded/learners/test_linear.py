@@ -135,6 +135,35 @@ def test_a_sum_of_other_columns_is_refused_without_a_penalty_and_named_with_one(
     assert slopes(model) == pytest.approx(expected, rel=1e-3)
 
 
+def spectra(rows, columns):
+    """Return rows that differ by ever less in each further direction, and a target."""
+    random = np.random.default_rng(0)
+    sizes = np.geomspace(1, 1e-4, rows)
+    x = (random.normal(size=(rows, rows)) * sizes) @ random.normal(size=(rows, columns))
+    return x, x[:, :5].sum(1) + random.normal(size=rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "decay"), [(40, 130, 0.01), pytest.param(200, 900, 0.001, marks=pytest.mark.slow)]
+)
+def test_more_features_than_rows_give_scikit_learns_ridge(client, rows, columns, decay):
+    x, y = spectra(rows, columns)
+    with pytest.warns(UserWarning, match="determine 'x0', 'x1'"):
+        model = client.train(as_table(x, y), "y", learner="linear", decay=decay).result()
+    expected = Ridge(decay * rows).fit(x / x.std(0), y).coef_
+    assert slopes(model) * x.std(0) == pytest.approx(expected, abs=0.01 * np.abs(expected).max())
+
+
+def test_more_features_than_rows_are_refused_without_a_penalty_unless_they_are_constant(plain):
+    x, y = spectra(40, 130)
+    with pytest.raises(WarifuError, match=r"determine 'x0', 'x1', .* and 124 more"):
+        plain(as_table(x, y), "y", learner="linear")
+    x[:, 3:] = 1
+    assert slopes(plain(as_table(x, y), "y", learner="linear"))[:3] == pytest.approx(
+        least_squares(x[:, :3], y)[0], rel=1e-3
+    )
+
+
 def test_a_heavy_penalty_converges(client):
     x, y = three_columns()
     model = client.train(as_table(x, y), "y", learner="linear", decay=100).result()

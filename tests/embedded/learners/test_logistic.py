@@ -71,6 +71,35 @@ def test_slopes_are_right_however_rare_the_outcome(client, rows, prevalence):
     assert model.report.steps < 16
 
 
+@without_a_word
+def test_an_ordinary_table_takes_two_steps_and_no_search(client):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5000, 20))
+    y = x @ random.normal(0, 0.3, 20) + random.logistic(size=5000) > 0
+    model = fit(client, x, y, protocol="plain")
+    assert model.report.steps == 2
+    assert slopes(model) == pytest.approx(reference_slopes(x, y), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "classes", "options"),
+    [
+        (40, 130, 2, {}),
+        (60, 200, 3, {"protocol": "plain", "folds": 3}),
+        pytest.param(60, 200, 3, {}, marks=slow),
+        pytest.param(300, 999, 2, {}, marks=slow),
+    ],
+)
+def test_more_features_than_rows_give_scikit_learns_slopes_and_a_warning(client, rows, columns, classes, options):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, columns)) + random.normal(size=(rows, 1))
+    y = pd.qcut(x[:, :10].sum(1) + random.logistic(size=rows), classes, labels=False)
+    with pytest.warns(UserWarning, match="determine 'x0', 'x1'|more features than rows") as warnings:
+        model = fit(client, x, y, **options)
+    assert len(warnings) == 2
+    assert slopes(model) == pytest.approx(reference_slopes(x, y), abs=1e-3)
+
+
 @may_be_separated
 @pytest.mark.parametrize("name", ["iris", pytest.param("breast_cancer", marks=slow)])
 def test_real_tables_give_scikit_learns_probabilities(client, name):
@@ -145,6 +174,13 @@ def test_a_group_without_events_is_named(client, labels, named, options):
         client.train(exposure_without_events(labels), "y", learner="linear", **options).result()
 
 
+def test_one_separated_row_is_found_in_a_long_table(client):
+    x, y = cohort(50_000, 0.3)
+    is_exposed = np.arange(len(y)) == y.argmin()
+    with pytest.warns(UserWarning, match="separated, or nearly so, by 'x3':"):
+        fit(client, np.c_[x, is_exposed], y, protocol="plain")
+
+
 @pytest.mark.parametrize("protocol", ["plain", pytest.param("secure", marks=slow)])
 def test_separation_without_a_penalty_has_no_answer(client, protocol):
     table = exposure_without_events([0, 1])
@@ -181,6 +217,16 @@ def test_a_batch_size_asks_for_descent_which_says_that_it_is_unchecked(client, t
         model = fit(client, *table, batch_size=1000, protocol="plain")
     assert model.report.steps == 300
     assert slopes(model) == pytest.approx(reference_slopes(*table), abs=0.01)
+
+
+@pytest.mark.parametrize("protocol", ["plain", pytest.param("secure", marks=slow)])
+def test_descent_on_a_long_table_survives_columns_that_its_sample_misses(client, protocol):
+    x, y = cohort(150_000, 0.5)
+    rare = np.eye(len(y), 8)
+    with pytest.warns(UserWarning, match="does not check"):
+        model = fit(client, np.c_[x, rare], y, batch_size=4096, protocol=protocol)
+    assert slopes(model)[:, :3] == pytest.approx(reference_slopes(x, y), abs=0.01)
+    assert model.metrics["train_sample_rows"] == 16_384
 
 
 def test_stored_settings_without_the_new_fields_mean_each_class_against_the_rest():
