@@ -20,6 +20,10 @@ from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
 _MIN_DEPENDENCE = 2.0**-12
 """A feature is collinear if the diagonal of P^4 is above this. For two features, that is a variance below 6 e."""
 _MIN_UNEVENNESS = 2.0**-6
+_MIN_SAMPLE_ROWS = 1 << 16
+_SAMPLE_ROWS_PER_FEATURE = 512
+_SAMPLING_NOISE = 1 / 64
+_SQUARED_CELLS = 1 << 18
 _MAX_STACKED_FEATURES = 64
 """Beyond this a whitening costs bytes more than rounds, so each ridge takes only the iterations that it needs."""
 
@@ -51,6 +55,34 @@ def second_moments(data: Folds, features: int) -> Stored:
     for rows, is_real in data.blocks(block_rows):
         totals = data.engine.run(products.add, totals, rows[..., :features], is_real)["totals"]
     return data.engine.run(scaled, totals, FINE / products.gain / data.sizes[..., None, None])["values"]
+
+
+def _add_squares(totals: Array, x: Array) -> dict[str, Array]:
+    return {"totals": totals + ops.gram(x.mT[..., None])[:, 0, 0]}
+
+
+def _with_missed_squares(moments: Array, squares: Array, to_fine_mean: PublicArray) -> dict[str, Array]:
+    shortfall = squares * to_fine_mean - diagonal(moments)[..., :-1] * np.array(1 + _SAMPLING_NOISE)
+    missed = shortfall - ops.negative(shortfall) * shortfall
+    on_diagonal = np.eye(moments.shape[-1], dtype=np.int64)
+    return {"moments": moments + ops.concatenate([missed, missed[..., :1] * 0])[..., None] * on_diagonal}
+
+
+def rough_moments(data: Folds, features: int, random: np.random.RandomState) -> Stored:
+    """Return nearly the `second_moments`. Those of a long table come from a sample, which saves most of the work.
+
+    The sample may miss a column's few large values, so its mean squares are raised to those of the whole table.
+    """
+    enough = max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FEATURE * features)
+    if data.min_rows <= 2 * enough:
+        return second_moments(data, features)
+    engine = data.engine
+    squares = engine.constant(np.zeros(features))
+    block_rows = max(128, _SQUARED_CELLS // features)
+    for start in range(0, len(data.table), block_rows):
+        squares = engine.run(_add_squares, squares, data.table[start : start + block_rows, :features])["totals"]
+    moments = second_moments(data.sample(enough, random), features)
+    return engine.run(_with_missed_squares, moments, squares, FINE / len(data.table))["moments"]
 
 
 def moments_whitener(size: int, ridge: float) -> Whitener:

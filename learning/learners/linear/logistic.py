@@ -24,10 +24,10 @@ from ...training.resolution import FINEST_GAP
 from ...training.stacking import carded_cell_bound
 from ..base import Fit, RowScores, Schedule
 from ..descent import DescentState, Gradient
-from .algebra import FINE, power_of_two_above
+from .algebra import power_of_two_above
 from .base import Linear, LinearOptions
 from .curvature import affordable_curvature
-from .design import diagonal, moments_whitener, second_moments
+from .design import moments_whitener, rough_moments
 from .findings import Findings, as_released
 from .newton import Newton
 from .newton_steps import MAX_COEFFICIENT
@@ -41,9 +41,6 @@ _RIDGE = 2.0**-8
 """Added to the moments before inverting, because one-hot columns make them singular."""
 _MAX_INVERSE = 1.0625 / _RIDGE
 _MAX_UNSHRUNK = 1 << 18
-_MIN_MOMENT_ROWS = 1 << 16
-_MOMENT_ROWS_PER_FEATURE = 512
-_MIN_SAMPLED_SQUARE = 0.25
 _EXACT_STEPS = 50
 _ROUGH_STEPS = 500
 _MAX_LOG_ODDS = 1024  # a row with an extreme value can go beyond the range of the metrics
@@ -58,13 +55,6 @@ class LogisticState(DescentState):
     """The inverse of the columns' second moments."""
     average: Array
     """The running mean of the parameters."""
-
-
-def _with_floor(moments: Array) -> dict[str, Array]:
-    """Raise the mean square of each column whose large values a sample has missed, or its steps would be too long."""
-    shortfall = _MIN_SAMPLED_SQUARE * FINE - diagonal(moments)
-    raised = shortfall - ops.negative(shortfall) * shortfall
-    return {"moments": moments + raised[..., None] * np.eye(moments.shape[-1], dtype=np.int64)}
 
 
 def _inverse(whitening: Array) -> dict[str, Array]:
@@ -243,18 +233,10 @@ class Logistic(Linear[LogisticState]):
         """Return flat parameters for both classes, from the second one's."""
         return ops.concatenate([-second_class, second_class]).reshape(*second_class.shape[:-2], self.size)
 
-    def _moments(self, data: Folds) -> Stored:
-        """Return the second moments, which only set the pace. A long table's come from a sample."""
-        enough = max(_MIN_MOMENT_ROWS, _MOMENT_ROWS_PER_FEATURE * self.features)
-        if data.min_rows <= 2 * enough:
-            return second_moments(data, self.features)
-        sample = data.sample(enough, np.random.RandomState(self.seed))
-        return data.engine.run(_with_floor, second_moments(sample, self.features))["moments"]
-
     def initial_state(self, data: Folds, parameters: Stored) -> Values:
         size = self.features + 1
         ridge = _RIDGE + 4 * self.decay
-        moments = self._moments(data)
+        moments = rough_moments(data, self.features, np.random.RandomState(self.seed))
         whitening = moments_whitener(size, ridge).whiten(data.engine, moments, np.eye(size) * ridge)
         inverse = data.engine.run(_inverse, whitening)["inverse"]
         return super().initial_state(data, parameters) | {"inverse": inverse, "average": parameters}

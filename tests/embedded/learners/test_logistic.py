@@ -197,6 +197,18 @@ def test_categories_pass_without_a_word(client):
     client.train(table.assign(y=y), "y", learner="linear").result()
 
 
+@may_be_separated
+@slow
+def test_many_columns_of_categories_fit_the_ring(client):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.choice(["no", "yes"], (800, 70))).add_prefix("c")
+    indicators = pd.get_dummies(table).astype(float)
+    y = indicators @ random.normal(0, 0.2, 140) + random.logistic(size=800) > 0
+    model = client.train(table.assign(y=y), "y", learner="linear").result()
+    expected = LogisticRegression(solver="newton-cg", tol=1e-9).fit(indicators, y).coef_
+    assert slopes(model) == pytest.approx(expected, abs=1e-3)
+
+
 def test_too_few_steps_are_an_error_unless_the_user_chose_them(client, monkeypatch):
     x, y = cohort(500, 0.05)
     with pytest.warns(UserWarning, match="stopped before it converged"):
