@@ -1,13 +1,12 @@
 """Starts the server that a folder holds, and runs it as a process until it is told to stop."""
 
-import ctypes
 import logging
 import os
-import platform
 import signal
 import sqlite3
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -15,39 +14,43 @@ from ..brokers.bus import Bus
 from ..party.folders import HEARTBEAT, Folder, read_folder
 from ..party.observing import Observe, unobserved
 from ..party.service import Service
+from ..schemas.cluster import PartySettings
 from ..schemas.errors import InputError, UnreachableError
 from ..schemas.wording import phrase
+from .allocator import tune_allocator
 from .monitoring import serve_metrics
 
 log = logging.getLogger(__name__)
+
+DEALER_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.dealer")
+"""Starts a dealer's process. -P keeps the working directory off the module path."""
 
 _HEARTBEAT_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 1.0
 _MAX_RETRY_SECONDS = 8.0
 
-# Options of mallopt, from glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
-_M_ARENA_MAX = -8
+
+def open_rabbit_bus(settings: PartySettings, cluster: str) -> Bus:
+    """Return the bus that some settings name, for the cluster with this id."""
+    from ..brokers.rabbit import RabbitBus
+
+    return RabbitBus(settings.broker, cluster, settings.deadline_seconds, settings.authority, settings.own_account)
 
 
 def rabbit_bus(folder: Folder) -> Bus:
     """Return the bus that a folder's settings name."""
-    from ..brokers.rabbit import RabbitBus
-
-    settings = folder.settings
-    return RabbitBus(
-        settings.broker, folder.keyring.cluster, settings.deadline_seconds, settings.authority, settings.own_account
-    )
+    return open_rabbit_bus(folder.settings, folder.keyring.cluster)
 
 
-def start_service(folder: Folder, bus: Bus, observe: Observe = unobserved) -> Service:
+def start_service(
+    folder: Folder, bus: Bus, observe: Observe = unobserved, dealer_command: Sequence[str] | None = None
+) -> Service:
     """Start the server for a folder's role. Only that role's code is loaded."""
     match folder.role:
         case "coordinator":
             from ..coordinator.service import Coordinator
 
-            service = Coordinator(folder, bus, observe)
+            service = Coordinator(folder, bus, observe, dealer_command)
         case "worker":
             from ..workers.service import Worker
 
@@ -94,12 +97,7 @@ def tune_process() -> None:
         # Parties that share cores finish sooner if a message's arrival does not push the sender off its core.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each large message gets fresh pages from the kernel, in an arena for each of many threads.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        mallopt(_M_ARENA_MAX, 1)
+    tune_allocator()
 
 
 def serve(path: Path) -> None:
@@ -126,7 +124,7 @@ def _start_when_broker_is_up(folder: Folder, stop: threading.Event) -> Service |
     pause = _FIRST_RETRY_SECONDS
     while not stop.is_set():
         try:
-            return start_service(folder, rabbit_bus(folder))
+            return start_service(folder, rabbit_bus(folder), dealer_command=DEALER_COMMAND)
         except UnreachableError as error:
             log.warning("%s", error)
             stop.wait(pause)

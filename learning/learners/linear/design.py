@@ -5,13 +5,14 @@ features do not vary, and 0 where they vary much more than e. So it projects on 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ....sharing import ops
-from ....sharing.engine import Stored, Values
+from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array, PublicArray
 from ...training.folds import Folds
 from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
@@ -19,6 +20,12 @@ from .algebra import FINE, MAX_MEAN, Whitener, scaled, split_fine, sum_gain
 _MIN_DEPENDENCE = 2.0**-12
 """A feature is collinear if the diagonal of P^4 is above this. For two features, that is a variance below 6 e."""
 _MIN_UNEVENNESS = 2.0**-6
+_MIN_SAMPLE_ROWS = 1 << 16
+_SAMPLE_ROWS_PER_FEATURE = 512
+_SAMPLING_NOISE = 1 / 64
+_SQUARED_CELLS = 1 << 18
+_MAX_STACKED_FEATURES = 64
+"""Beyond this a whitening costs bytes more than rounds, so each ridge takes only the iterations that it needs."""
 
 
 def with_constant(x: Array) -> Array:
@@ -50,6 +57,34 @@ def second_moments(data: Folds, features: int) -> Stored:
     return data.engine.run(scaled, totals, FINE / products.gain / data.sizes[..., None, None])["values"]
 
 
+def _add_squares(totals: Array, x: Array) -> dict[str, Array]:
+    return {"totals": totals + ops.gram(x.mT[..., None])[:, 0, 0]}
+
+
+def _with_missed_squares(moments: Array, squares: Array, to_fine_mean: PublicArray) -> dict[str, Array]:
+    shortfall = squares * to_fine_mean - diagonal(moments)[..., :-1] * np.array(1 + _SAMPLING_NOISE)
+    missed = shortfall - ops.negative(shortfall) * shortfall
+    on_diagonal = np.eye(moments.shape[-1], dtype=np.int64)
+    return {"moments": moments + ops.concatenate([missed, missed[..., :1] * 0])[..., None] * on_diagonal}
+
+
+def rough_moments(data: Folds, features: int, random: np.random.RandomState) -> Stored:
+    """Return nearly the `second_moments`. Those of a long table come from a sample, which saves most of the work.
+
+    The sample may miss a column's few large values, so its mean squares are raised to those of the whole table.
+    """
+    enough = max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FEATURE * features)
+    if data.min_rows <= 2 * enough:
+        return second_moments(data, features)
+    engine = data.engine
+    squares = engine.constant(np.zeros(features))
+    block_rows = max(128, _SQUARED_CELLS // features)
+    for start in range(0, len(data.table), block_rows):
+        squares = engine.run(_add_squares, squares, data.table[start : start + block_rows, :features])["totals"]
+    moments = second_moments(data.sample(enough, random), features)
+    return engine.run(_with_missed_squares, moments, squares, FINE / len(data.table))["moments"]
+
+
 def moments_whitener(size: int, ridge: float) -> Whitener:
     """Return the whitener for moments plus a ridge. Its `min_eigenvalue` is that ridge, or the least that works."""
     # No eigenvalue is above the trace, and a fold's rows may spread more than the whole table's.
@@ -64,25 +99,30 @@ def _centred(moments: Array) -> dict[str, Array]:
     return {"means": means, "covariance": covariance}
 
 
-@dataclass(frozen=True)
-class _Dependencies:
-    whitener: Whitener
+def _projection(whitening: Array, root_of_ridge: PublicArray) -> dict[str, Array]:
+    return {"projection": ops.gram(ops.within(whitening * root_of_ridge, 2).mT)}
 
-    def project(self, whitening: Array) -> dict[str, Array]:
-        root = ops.within(whitening * np.array(math.sqrt(self.whitener.min_eigenvalue)), 2)
-        return {"projection": ops.gram(root.mT)}
 
-    def flag(self, projection: Array) -> dict[str, Array]:
-        # Squaring P drops the directions that are merely weak.
-        sharp = ops.within(ops.gram(ops.within(projection, 2)), 2)
-        squares = sharp * sharp
-        dependence = squares.sum(-1)
-        # A column's categories add up to 1. That alone makes each row of P equal to its diagonal, or else zero.
-        unevenness = dependence * diagonal(sharp) - (squares * sharp).sum(-1)
-        return {
-            "collinear": ops.negative(_MIN_DEPENDENCE - dependence),
-            "entangled": ops.negative(_MIN_UNEVENNESS - unevenness),
-        }
+def _flag_dependencies(projection: Array) -> dict[str, Array]:
+    # Squaring P drops the directions that are merely weak.
+    sharp = ops.within(ops.gram(ops.within(projection, 2)), 2)
+    squares = sharp * sharp
+    dependence = squares.sum(-1)
+    # A column's categories add up to 1. That alone makes each row of P equal to its diagonal, or else zero.
+    unevenness = dependence * diagonal(sharp) - (squares * sharp).sum(-1)
+    return {
+        "collinear": ops.negative(_MIN_DEPENDENCE - dependence),
+        "entangled": ops.negative(_MIN_UNEVENNESS - unevenness),
+    }
+
+
+def _whiten(engine: Engine, covariance: Stored, ridges: Sequence[float]) -> tuple[Whitener, Stored]:
+    """Whiten a covariance under some rising ridges, all in the same rounds."""
+    features = covariance.shape[-1]
+    whitener = moments_whitener(features, ridges[-1])
+    whitener = replace(whitener, min_eigenvalue=max(ridges[0], whitener.min_ridge))
+    diagonals = np.maximum(ridges, whitener.min_eigenvalue)[:, None, None] * np.eye(features)
+    return whitener, whitener.whiten(engine, covariance, diagonals)
 
 
 class Design(NamedTuple):
@@ -93,25 +133,31 @@ class Design(NamedTuple):
     covariance: Stored
     """As fine values."""
     whitener: Whitener
-    whitening: Stored
-    """That of the covariance plus the ridge."""
-    projection: Stored
-    """P, which projects on the features' dependencies."""
+    whitenings: Stored
+    """Those of the covariance plus each ridge, as [folds, ridges, features, features]."""
 
     @classmethod
-    def of(cls, data: Folds, features: int, ridge: float = 0.0) -> Self:
-        """Read the rows once. A direction whose variance is not well above `ridge` counts as a dependency."""
+    def of(cls, data: Folds, features: int, ridges: Sequence[float] = (0.0,)) -> Self:
+        """Read the rows once, and whiten their covariance under each of some rising ridges.
+
+        A direction whose variance is not well above the first ridge counts as a dependency.
+        """
         engine = data.engine
         centred = engine.run(_centred, second_moments(data, features))
-        whitener = moments_whitener(features, ridge)
-        whitening = whitener.whiten(engine, centred["covariance"], np.eye(features) * whitener.min_eigenvalue)
-        projection = engine.run(_Dependencies(whitener).project, whitening)["projection"]
-        return cls(centred["means"], centred["covariance"], whitener, whitening, projection)
+        groups = [ridges] if features <= _MAX_STACKED_FEATURES else [[ridge] for ridge in ridges]
+        whiteners, by_group = zip(*(_whiten(engine, centred["covariance"], group) for group in groups), strict=True)
+        whitener, whitenings = whiteners[0], engine.join(by_group, axis=1)
+        return cls(centred["means"], centred["covariance"], whitener, whitenings)
 
-    def flags(self, data: Folds) -> Values:
-        """Return two flags for each feature of the first fold.
+    def projection(self, engine: Engine) -> Stored:
+        """Return P, which projects on the features' dependencies."""
+        return engine.run(_projection, self.whitenings[:, :1], math.sqrt(self.whitener.min_eigenvalue))["projection"]
 
-        "collinear" says that it is part of a dependency. "entangled" says that this is not just one column's
-        categories, which add up to 1.
-        """
-        return data.engine.run(_Dependencies(self.whitener).flag, self.projection[0, 0])
+
+def dependency_flags(engine: Engine, projection: Stored) -> Values:
+    """Return two flags for each feature of the first fold.
+
+    "collinear" says that it is part of a dependency. "entangled" says that this is not just one column's categories,
+    which add up to 1.
+    """
+    return engine.run(_flag_dependencies, projection[0, 0])
