@@ -338,10 +338,6 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def describe(self) -> str:
         """Return the model's shape in a few words, for an owner who is asked for consent."""
 
-    def own_departures(self) -> list[str]:
-        """Return those of the subclass's settings that make a result lean harder on single rows than the defaults."""
-        return []
-
     # Arithmetic.
 
     @abstractmethod

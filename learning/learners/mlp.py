@@ -31,7 +31,7 @@ class NetworkOptions(DecayOptions, ClassWeightOptions, SearchOptions):
     )
     activation: Annotated[
         Literal["relu", "sigmoid"] | None,
-        Help(MODEL, "NAME", "relu (default), or sigmoid, which swarms and private jobs use."),
+        Help(MODEL, "NAME", "relu (default), or sigmoid, which swarms, private jobs and others' rows get."),
     ] = None
 
     @model_validator(mode="after")
@@ -83,7 +83,7 @@ class Network(Layers[NetworkOptions, NetworkState]):
     def own_settings(cls, options: NetworkOptions, shape: TableShape, policy: ReleasePolicy) -> dict[str, Any]:
         from .relu import ReluNetwork  # it imports this module
 
-        activation = options.activation or ("sigmoid" if options.search or policy.rho else "relu")
+        activation = options.activation or ("sigmoid" if options.search or policy.rho or policy.limited else "relu")
         if activation == "relu":
             return ReluNetwork.settings_for(options, shape)
         penalty = 0.5 if options.search and shape.task == "classification" else 0.1

@@ -11,11 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from ...schemas.errors import InputError
+from ...schemas.wording import phrase
 from ...sharing import logistic, ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, squared_length
 from ...sharing.ring import Shape
 from ..columns import TableShape
+from ..privacy.disclosure import disclosure_error
 from ..training.folds import Folds
 from .base import Schedule
 from .descent import Gradient
@@ -138,11 +140,9 @@ class ReluNetwork(Network):
         if self.from_sdcd or self.search or not self.hidden or not fits_task:
             raise InputError("The job's settings do not fit its learner.")
 
-    def own_departures(self) -> list[str]:
-        # Only the submitter knows how many columns the features came from, so one column sets the bar.
-        if self.shrinkage < shrinkage_for(self.outputs).of_hidden_units(self.rows, 1, len(self.hidden)):
-            return [f"a weight decay of {self.decay:.3g}, in place of the penalty that keeps it from fitting noise"]
-        return []
+    def check_disclosure(self) -> None:
+        # A unit that fits one unusual row ends with that row's features as its weights.
+        raise disclosure_error(phrase("{activation} must be sigmoid"), "activation")
 
     # The model.
 

@@ -80,7 +80,7 @@ def departures(learner: Learner) -> tuple[str, ...]:
         found.append(f"a learning rate of {learner.learning_rate:.3g}, not {learner.default_learning_rate():.3g}")
     if learner.seed:
         found.append(f"seed {learner.seed}, which fixes other first weights and another order of the rows")
-    return (*found, *learner.own_departures())
+    return tuple(found)
 
 
 class Train(Analysis, tag="train/1"):

@@ -31,7 +31,7 @@ def test_train_and_predict(warifu, profile, iris_csv, tmp_path):
     result = json.loads(warifu("--profile", profile, *train, "--out", "secure").stdout)
     assert result["rows"] == 150
     assert result["steps"] == 100
-    assert 10 * 100 < result["rounds"] <= 12 * 100
+    assert 12 * 100 < result["rounds"] <= 13 * 100
     assert result["metrics"]["train_accuracy"] > 0.95
 
     warifu(*train, "--protocol", "plain", "--out", "plain")

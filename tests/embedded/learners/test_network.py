@@ -60,7 +60,7 @@ def test_secure_training_matches_plain(client, name, settings):
     assert secure.metrics == pytest.approx(plain.metrics, abs=0.01, rel=0.002)
     assert np.abs(secure.parameters - plain.parameters).max() < 0.05
     if not settings:
-        assert secure.report.rounds <= 12 * secure.report.steps
+        assert secure.report.rounds <= 13 * secure.report.steps
 
 
 @pytest.mark.parametrize("workers", [2, 10])

@@ -17,7 +17,6 @@ from warifu.learning.learners.registry import read_learner, settings_of
 from warifu.learning.learners.rough_softmax import softmax_errors
 from warifu.learning.learners.staircase import staircase
 from warifu.learning.privacy.planning import check_private
-from warifu.learning.programs.train import departures
 from warifu.tables.reading.options import Reading
 
 
@@ -216,14 +215,6 @@ def test_settings_without_an_activation_mean_sigmoid_units():
     stored = settings_of(sigmoid)
     del stored["activation"]
     assert read_learner(stored) == sigmoid
-
-
-def test_owner_reads_the_units_and_a_missing_penalty():
-    assert "relu" in planned_for(2).describe()
-    assert departures(planned_for(2)) == ()
-    for weakened in (planned_for(2, decay=0), planned_for(2).replace(shrinkage=1e-6)):
-        (departure,) = departures(weakened)
-        assert "fitting noise" in departure
 
 
 def test_relu_is_refused_where_only_sigmoid_units_train(client):

@@ -1,4 +1,4 @@
-"""Eleven ways in which a result or a restore gives rows away. Each works only with its protection off."""
+"""Ways in which a result or a restore gives rows away. Each works only with its protection off."""
 
 import numpy as np
 import pandas as pd
@@ -321,3 +321,24 @@ def test_site_with_four_events_gives_the_plain_odds_ratio_or_a_refusal(community
     model = train_exactly(rex, [ann], paths, "event", **options).result()
     large, small = model.predict_proba({"site": ["large", "small"]})[:, 1]
     assert small / (1 - small) / (large / (1 - large)) == pytest.approx(4 / 160 / (61 / 1439), rel=0.005)
+
+
+@pytest.mark.slow
+def test_relu_unit_that_fits_one_unusual_row(community, ann, rex, monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 30))
+    y = x[:, 0] + 0.3 * random.normal(size=200)
+    y[0] += 10
+    path = community.table(ann, pd.DataFrame(x).add_prefix("x").assign(y=y))
+    ann.data.share(path, "rex")
+
+    def likeness(**options):
+        """Return the largest cosine between a hidden unit's weights and the unusual row."""
+        weights = train_exactly(rex, [ann], path, "y", **options).result().arrays["weights_0"]
+        return np.abs(x[0] @ weights / np.linalg.norm(x[0]) / (np.linalg.norm(weights, axis=0) + 1e-9)).max()
+
+    assert likeness() < 0.8
+    with pytest.raises(NotPermittedError, match="must be sigmoid"):
+        likeness(activation="relu")
+    monkeypatch.setattr("warifu.learning.learners.relu.ReluNetwork.check_disclosure", lambda _: None)
+    assert likeness(activation="relu") > 0.88
