@@ -1,6 +1,6 @@
 """Probabilities from scores, exact enough for a rare outcome. Both functions work on floats and on secrets.
 
-`ops.sigmoid` is quicker, but its error of 7e-4 is as large as a rare event's probability, and has a bias. Here every
+`ops.sigmoid` is quicker, but its error of 4e-4 is as large as a rare event's probability, and has a bias. Here every
 probability is a product of exponentials and a reciprocal, so a small one is off by little more than its own rounding.
 They are made of the operations in `ops`, and open nothing else.
 """

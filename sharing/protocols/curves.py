@@ -3,7 +3,7 @@
 The first round opens c = x + r. Near zero, both curves are then sums of products of a function of c, which the workers
 know, and a function of r, which the dealer shares:
 
-    sigmoid(x) = 1/2 + t + the sum over k of a_k sin(2 pi k t)     with t = 7x / 128, and
+    sigmoid(x) = 1/2 + t + the sum over k of a_k sin(2 pi k t)     with t = 27x / 512, and
                                                                    sin(C - R) = sin C cos R - cos C sin R
     exp(x) = exp(c) * exp(-r)                                      on the low bits of c and r
 
@@ -43,12 +43,12 @@ _COARSE_STEP_BITS = 7
 _COARSE_STEP = 1 << _COARSE_STEP_BITS
 _BYTES_SPARED_BY_A_ROUND = 64
 
-# The minimax fit of sigmoid(x) - 1/2 - t by sin(2 pi k t) on [-9.6, 9.6]. Its error is 4.2e-4.
-_HARMONICS = (0.2639767, 0.0803929, 0.0270216, 0.0091258, 0.0031551, 0.0011592)
-_TURNS = 7
-_TURN_BITS = 7
+# The minimax fit of sigmoid(x) - 1/2 - t by sin(2 pi k t) on [-10.2, 10.2]. Its error is 1.9e-4.
+_HARMONICS = (0.2673403, 0.0839475, 0.0292274, 0.0103163, 0.0036293, 0.0012944, 0.0005114)
+_TURNS = 27
+_TURN_BITS = 9
 _SIGMOID_STEP = 2
-_SIGMOID_EDGE = 9.6
+_SIGMOID_EDGE = 10.2
 _ANGLE_BITS = 16
 _WAVE_SCALE = 14
 _COEFFICIENT_SCALE = 16
@@ -66,7 +66,7 @@ _IS_ZERO = np.array([1, 0, 0, 0], WORD)
 
 
 def sigmoid(x: Secret) -> Secret:
-    """Return the logistic function within 7e-4, so the result can leave [0, 1] by that much."""
+    """Return the logistic function within 4e-4, so the result can leave [0, 1] by that much."""
     x = _prepared(x)
     opening = x.opening()
     public, mask = (_turns(words, x.scale) for words in (opening.public, opening.mask.value))

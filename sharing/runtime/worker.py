@@ -121,7 +121,8 @@ class WorkerEngine(SecureEngine):
 
     def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         buffers = self._buffers.of(circuit)
-        self._mask_stream.fill(buffers.masks)
+        for piece in circuit.masks.pieces:
+            self._mask_stream.fill(buffers.masks[piece.place])
         for piece in circuit.dealt.pieces:
             self._take_share(buffers.dealt[piece.place])
         self._link.used(circuit.dealt.size)

@@ -130,10 +130,10 @@ def test_sigmoid_is_accurate_over_its_whole_range(workers, seed):
     x = np.r_[x, grid(np.linspace(-14, 14, 3001))]
     for values, rounds in ((x[::2], 2), (x, 3)):  # a large array takes another way to its window
         value, run = compute(ops.sigmoid, values, workers=workers)
-        assert np.abs(value - expit(values)).max() < 7e-4
+        assert np.abs(value - expit(values)).max() < 4e-4
         assert run.rounds == rounds + ZERO_TEST_ROUNDS
     value, _ = compute(lambda x, one: ops.sigmoid(x * one), x, np.ones_like(x), bound=4096, workers=workers)
-    assert np.abs(value - expit(x)).max() < 7e-4
+    assert np.abs(value - expit(x)).max() < 4e-4
 
 
 @given(seed=seeds)
@@ -160,7 +160,7 @@ def test_curves_are_right_or_fail_in_the_slack_of_their_range_checks(workers, fu
     except RangeError:
         assert abs(x) >= 4096 or (function is ops.exp and x > 1)
     else:
-        assert value[0] == pytest.approx(exact(x), abs=7e-4, rel=4e-5)
+        assert value[0] == pytest.approx(exact(x), abs=4e-4, rel=4e-5)
 
 
 @given(seed=seeds, bits=st.integers(0, 29))

@@ -97,7 +97,7 @@ class Program:
             ("clip", lambda a, b: ops.clip(a, 1.5), lambda: 3 * ex + 4 * ULP),
             ("minimum", ops.minimum, lambda: 3 * (ex + ey)),
             ("negative", lambda a, b: ops.negative(a, tolerance), lambda: 1.0 * (abs(x) <= ex + tolerance)),
-            ("sigmoid", lambda a, b: ops.sigmoid(a), lambda: ex / 4 + 7e-4),
+            ("sigmoid", lambda a, b: ops.sigmoid(a), lambda: ex / 4 + 4e-4),
             ("exp", lambda a, b: ops.exp(a - int(limit)), lambda: ex + 4e-5),
             ("reciprocal", lambda a, b: ops.reciprocal(a + (limit + 0.5), 0.5, 2 * limit + 1), lambda: 5 * ex + 1e-4),
             ("ranks", lambda a, b: ops.ranks(a, tolerance), lambda: unsure_order + (x.shape[-1] < 2)),

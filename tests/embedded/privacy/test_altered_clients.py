@@ -190,7 +190,7 @@ def test_owner_is_told_of_a_rescaling_that_erases_the_other_table(community, ann
     rex.train([path, other], exact=True, seed=5, **QUICK)
     cautions = " ".join(text for heading, text in facts_read_by(ann).items() if heading.startswith("caution"))
     assert f"It erases 11 of the columns of {other.removeprefix('warifu://')}" in cautions
-    assert "departs from the defaults, with 20 steps, not 128; seed 5" in cautions
+    assert "departs from the defaults, with 20 steps, not 400; seed 5" in cautions
     assert "It changes ill otherwise than" in facts_read_by(bob)["caution 1"]
 
 

@@ -121,7 +121,7 @@ class Crafted:
     fields: object
     reply_to: str
 
-    def pack(self):
+    def view(self):
         return pack(PackedLetter(self.tag, pack(self.fields), new_id(), None, self.reply_to))
 
 
