@@ -1,7 +1,6 @@
 """Connects a worker's engine to the other workers, the dealer and the job's submitter."""
 
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from ..party.keys import Keyring
 from ..schemas.cluster import COORDINATOR
 from ..schemas.jobs import JobRecord, KeptModel
 from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedShare, Signal, Words
-from ..sharing.runtime.buffers import check_size
+from ..sharing.ring import WORD
+from ..sharing.runtime.buffers import AddShare, check_size
 from ..sharing.runtime.resuming import ResumePoint
 from .store import ShareStore
 
 WORTH_A_HOP_BYTES = 1 << 20
-"""When it spares the broker this many bytes, one worker adds up a round for all, which costs a second hop."""
+"""When it spares the broker this many bytes, relays add up a round for all, which costs a second hop."""
+MIN_STRETCH_BYTES = 128 << 10
 
 
 class ChannelLink:
@@ -48,7 +49,7 @@ class ChannelLink:
         """Send the coordinator a signal."""
         self._channel.send(COORDINATOR, "signal", signal.pack())
 
-    def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+    def open(self, total: memoryview, add: AddShare) -> None:
         """Turn this worker's share in `total` into the sum of all shares. `add` adds another's to it."""
         self._rounds += 1
         # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
@@ -59,24 +60,33 @@ class ChannelLink:
             for payload in self._channel.receive(self._peers, "opening"):
                 add(payload)
         else:
-            self._open_through_relay(total, add)
+            self._open_through_relays(total, add)
         if self._rounds == 1:
             self._first_round_at = time.monotonic()
 
-    def _open_through_relay(self, total: memoryview, add: Callable[[bytes], None]) -> None:
-        """Have one worker add up the shares, and send the sum to all. The workers take turns at it."""
-        workers = self._keyring.workers
-        relay = workers[self._rounds % len(workers)]
-        if relay == self._keyring.name:
+    def _open_through_relays(self, total: memoryview, add: AddShare) -> None:
+        """Have each stretch of the shares added up by one worker, who sends the sum to all."""
+        stretches = self._stretches(len(total))
+        own = stretches.pop(self._keyring.name, None)
+        for relay, stretch in stretches.items():
+            self._channel.send(relay, "part", total[stretch])
+        if own:
             for payload in self._channel.receive(self._peers, "part"):
-                add(payload)
-            self._channel.send(ALL_WORKERS, "opening", total)
-        else:
-            self._channel.send(relay, "part", total)
-            # The relay gives up first, because it knows better who is missing.
-            (whole,) = self._channel.receive([relay], "opening", deadlines=1.5)
-            check_size(whole, total)
-            total[:] = whole
+                add(payload, own)
+            self._channel.send(ALL_WORKERS, "opening", total[own])
+        # A relay gives up first, because it knows better who is missing.
+        sums = self._channel.receive([*stretches], "opening", deadlines=1.5)
+        for stretch, payload in zip(stretches.values(), sums, strict=True):
+            check_size(payload, total[stretch])
+            total[stretch] = payload
+
+    def _stretches(self, size_bytes: int) -> dict[str, slice]:
+        """Cut a round up among some workers, who take turns. Several share a long one, so that all links carry it."""
+        workers = self._keyring.workers
+        count = max(1, min(len(workers), size_bytes // MIN_STRETCH_BYTES))
+        starts = [size_bytes // WORD.itemsize * number // count * WORD.itemsize for number in range(count)]
+        relays = [workers[(self._rounds + number) % len(workers)] for number in range(count)]
+        return dict(zip(relays, map(slice, starts, [*starts[1:], size_bytes]), strict=True))
 
     def corrections(self) -> bytes:
         """Return the dealer's next piece of corrections for this worker."""

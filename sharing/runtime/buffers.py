@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -18,7 +19,13 @@ from ..tracing.shares import mask_of
 from .interpreter import Interpreter
 from .observer import CircuitBegan, OpenedArray, Outline
 
-OpenRound = Callable[[memoryview, Callable[[bytes], None]], None]
+
+class AddShare(Protocol):
+    def __call__(self, payload: bytes, stretch: slice | None = None) -> None:
+        """Add another worker's shares of a round, or of a stretch of it that begins at a whole word."""
+
+
+OpenRound = Callable[[memoryview, AddShare], None]
 """See `WorkerLink.open`."""
 
 RUNS_WORTH_COMPILING = 100
@@ -36,6 +43,8 @@ class RoundBuffer:
     """One round at a worker. Its own shares go into the buffer, and the others' are added to them there."""
 
     def __init__(self, layout: BufferLayout, total: np.ndarray) -> None:
+        self._layout = layout
+        self._array = total
         self._total = total.data
         self.views = layout.views(total)
         self._sections = [
@@ -47,7 +56,11 @@ class RoundBuffer:
         """Turn the worker's shares in `views` into the opened values."""
         open_round(self._total, self._add)
 
-    def _add(self, payload: bytes) -> None:
+    def _add(self, payload: bytes, stretch: slice | None = None) -> None:
+        if stretch:
+            check_size(payload, self._total[stretch])
+            self._layout.piece(stretch).combine(self._array, np.frombuffer(payload, np.uint8), np.add)
+            return
         check_size(payload, self._total)
         for add, total, start in self._sections:
             add(total, np.frombuffer(payload, total.dtype, len(total), start), total)

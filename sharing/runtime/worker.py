@@ -6,7 +6,7 @@ the dealer knows all that went into a share except the openings, so a share as c
 
 import hmac
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from ..ring import SEED_BYTES, WORD, Masked, Shared, Stream, blank, encode
 from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
-from .buffers import BufferCache, check_size
+from .buffers import AddShare, BufferCache, check_size
 from .observer import CheckpointSaved, ModelKept, Observer, RoundOpened, SharesReleased
 from .resuming import ResumePoint
 
@@ -26,7 +26,7 @@ from .resuming import ResumePoint
 class WorkerLink(Protocol):
     """How a worker's engine reaches the other parties and its own disk."""
 
-    def open(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+    def open(self, total: memoryview, add: AddShare) -> None:
         """Run one round. `total` holds this worker's shares, and afterwards the sum of all. `add` adds another's."""
         ...
 
@@ -149,7 +149,7 @@ class WorkerEngine(SecureEngine):
         else:
             self._mask_stream.fill(piece)
 
-    def _open_observed_round(self, total: memoryview, add: Callable[[bytes], None]) -> None:
+    def _open_observed_round(self, total: memoryview, add: AddShare) -> None:
         sent = bytes(total)
         self._link.open(total, add)
         self._observer.see(RoundOpened(sent, bytes(total)))

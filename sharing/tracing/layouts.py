@@ -52,7 +52,7 @@ class BufferLayout:
         # With the widest types first, every array is aligned.
         for members in sorted(groups.values(), key=lambda members: -members[0].dtype.itemsize):
             self._add_section(members)
-        self.pieces = [self._piece(start) for start in range(0, self.size, PIECE_BYTES)]
+        self.pieces = [self.piece(slice(start, start + PIECE_BYTES)) for start in range(0, self.size, PIECE_BYTES)]
 
     def _add_section(self, members: list[Node]) -> None:
         start = self.size
@@ -62,8 +62,9 @@ class BufferLayout:
             self.size += length
         self.sections.append(Section(slice(start, self.size), members[0].dtype, members[0].xor))
 
-    def _piece(self, start: int) -> Piece:
-        end = min(start + PIECE_BYTES, self.size)
+    def piece(self, stretch: slice) -> Piece:
+        """Return a stretch of the buffer that begins at a whole word."""
+        start, end, _ = stretch.indices(self.size)
         sections = [
             Section(slice(max(place.start, start) - start, min(place.stop, end) - start), dtype, xor)
             for place, dtype, xor in self.sections

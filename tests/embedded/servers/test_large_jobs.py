@@ -49,7 +49,8 @@ def words_at_any_offset(data):
         (3, IRIS, {"learner": "neural-gas", "clusters": 3, "restarts": 1}),
     ],
 )
-def test_every_learner_matches_plain(workers, table, options):
+def test_every_learner_matches_plain(workers, table, options, monkeypatch):
+    monkeypatch.setattr(link, "MIN_STRETCH_BYTES", 1500)
     options = {"target": "target", "steps": 12} | options
     with connect(workers=workers) as client:
         secure = client.train(table, protocol="secure", **options).result()
