@@ -9,8 +9,9 @@ from ..schemas.errors import RangeError
 from .protocols import comparison, curves, lookups, ordering, reciprocals
 from .ring import decode, encode
 from .tracing import secret
+from .tracing.public import Public
 from .tracing.range_checks import SLACK
-from .tracing.secret import Public, Secret
+from .tracing.secret import Secret
 
 Array = np.ndarray | Secret
 """A value in array code: floats under the plain engine, and a `Secret` while a function is traced."""

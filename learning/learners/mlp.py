@@ -1,4 +1,4 @@
-"""The default learner, a neural network: its options, and its form with sigmoid units. `relu.py` has the usual form."""
+"""The default learner, a neural network: its options, and its form with sigmoid units. `relu/` has the usual form."""
 
 import math
 from collections.abc import Mapping

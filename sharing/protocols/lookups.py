@@ -21,7 +21,8 @@ import numpy as np
 from ..ring import PRECISION, WORD
 from ..tracing.forms import Opening
 from ..tracing.graph import Node, apply, call, take
-from ..tracing.secret import Public, PublicOperand, Secret
+from ..tracing.public import Public, PublicOperand
+from ..tracing.secret import Secret
 from ..tracing.shares import Dealt, Sharing, narrowest
 
 _ONE_WORD_BITS = 7  # half of a sign table for this many bits fills one word

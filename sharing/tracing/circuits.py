@@ -23,9 +23,10 @@ from ..ring import PRECISION, Masked, Shape, Shared, blank
 from .forms import Form
 from .graph import Kind, Node, Side, call, public_input, shared_input
 from .layouts import BufferLayout
+from .public import Public, as_numbers
 from .range_checks import SLACK, RangeChecks
 from .routines import Routine, ancestors
-from .secret import Public, Secret, as_numbers
+from .secret import Secret
 from .shares import Sharing, masked_input
 
 STORED_LIMIT = 2.0**27

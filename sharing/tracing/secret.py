@@ -17,16 +17,16 @@ bound * 2^scale must stay below `ROOM`. From these figures a secret decides thre
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.errors import RangeError
-from ..ring import PRECISION, ROOM, WORD, Index, Shape, encode
+from ..ring import PRECISION, ROOM, WORD, Index, Shape
 from .forms import Form, Opening
 from .graph import Node, apply, constant
+from .public import Public, PublicOperand
 from .range_checks import SLACK, RangeChecks
 from .shares import Dealt, Linear, Sharing
 
@@ -39,56 +39,6 @@ _MIN_ROUNDED_FACTOR = 1 / 8  # from here on, sixteen fractional bits hold a fixe
 _FACTOR_ERROR = 2e-9  # relative, from rounding a public factor to 30 bits
 
 _MatrixProduct = Callable[[Opening, Opening], Sharing]
-
-
-@dataclass(frozen=True)
-class Public:
-    """An array that every party knows and that changes between runs of a circuit, like a learning rate.
-
-    It can be added to a secret or multiplied with one, from either side. Arithmetic among public values belongs
-    outside the circuit.
-    """
-
-    __array_ufunc__ = None
-
-    node: Node
-    bound: float
-
-    @classmethod
-    def of(cls, value: "PublicOperand") -> "Public":
-        """Return a fixed number or array as a constant of the circuit."""
-        if isinstance(value, Public):
-            return value
-        array = as_numbers(value)
-        return cls(constant(array), float(np.abs(array).max(initial=0)))
-
-    @property
-    def shape(self) -> Shape:
-        return self.node.shape
-
-    @property
-    def whole(self) -> bool:
-        """Whether it holds integers, which need no fractional bits."""
-        return self.node.dtype.kind != "f"
-
-    def __getitem__(self, index: Index) -> "Public":
-        return Public(self.node[index], self.bound)
-
-    def __neg__(self) -> "Public":
-        return Public(-self.node, self.bound)
-
-    def words(self, scale: int) -> Node:
-        """Return it in fixed point."""
-        return apply(encode, self.node, scale)
-
-
-PublicOperand = Public | np.ndarray | float
-
-
-def as_numbers(value: np.ndarray | float) -> np.ndarray:
-    """Return a public value as an array of 64-bit floats, or of 64-bit integers if it is whole."""
-    array = np.asarray(value)
-    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
 
 
 class _View(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sharing.ops import Array
+from ....sharing.ops import Array
 from .staircase import staircase
 
 _MANY_CLASSES = 6

@@ -10,18 +10,18 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from ...schemas.errors import InputError
-from ...schemas.wording import phrase
-from ...sharing import logistic, ops
-from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array, squared_length
-from ...sharing.ring import Shape
-from ..columns import TableShape
-from ..privacy.disclosure import disclosure_error
-from ..training.folds import Folds
-from .base import Schedule
-from .descent import Gradient
-from .mlp import Network, NetworkOptions, NetworkState
+from ....schemas.errors import InputError
+from ....schemas.wording import phrase
+from ....sharing import logistic, ops
+from ....sharing.engine import Stored, Values
+from ....sharing.ops import Array, squared_length
+from ....sharing.ring import Shape
+from ...columns import TableShape
+from ...privacy.disclosure import disclosure_error
+from ...training.folds import Folds
+from ..base import Schedule
+from ..descent import Gradient
+from ..mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
 from .outliers import far_row_weights, tempered, with_reach, within_reach
 from .rough_softmax import softmax_errors

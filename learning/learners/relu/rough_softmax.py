@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from ...sharing import ops
-from ...sharing.ops import Array
+from ....sharing import ops
+from ....sharing.ops import Array
 
 SCORE_LIMIT = 2048.0
 """The gap between two scores must fit `ops.exp`."""

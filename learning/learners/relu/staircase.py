@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...sharing import ops
-from ...sharing.ops import Array
+from ....sharing import ops
+from ....sharing.ops import Array
 
 _TOLERANCE_OCTAVES = 4
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sharing import ops
-from ...sharing.ops import Array, PublicArray
+from ....sharing import ops
+from ....sharing.ops import Array, PublicArray
 from .staircase import staircase
 
 _MEMORY = 0.9

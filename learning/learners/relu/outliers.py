@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...sharing import ops
-from ...sharing.engine import Stored
-from ...sharing.ops import Array, squared_length
-from ..training.folds import Folds
+from ....sharing import ops
+from ....sharing.engine import Stored
+from ....sharing.ops import Array, squared_length
+from ...training.folds import Folds
 
 REACH_UNIT = 256
 """A reach is stored in this many standard deviations, which keeps it as small as the other parameters."""
