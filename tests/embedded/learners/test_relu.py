@@ -15,7 +15,7 @@ from warifu.client import InputError, Model, WarifuError
 from warifu.learning.federated.trainers import NetworkTrainer
 from warifu.learning.learners.registry import read_learner, settings_of
 from warifu.learning.learners.relu.rough_softmax import softmax_errors
-from warifu.learning.learners.staircase import staircase
+from warifu.learning.learners.relu.staircase import staircase
 from warifu.learning.privacy.planning import check_private
 from warifu.tables.reading.options import Reading
 
