@@ -66,6 +66,11 @@ def _squared_distances(x: Array, remoteness: Array, nearest: Array) -> Array:
     return squared_length(x) + (nearest * remoteness).sum(-1, keepdims=True)
 
 
+def _far_rows_beyond_sample(data: Folds, random: np.random.RandomState) -> FarRows | None:
+    """Return the far rows of a table that is longer than the sample of first centres, and None for any other."""
+    return far_rows(data, random) if data.min_rows > MAX_CANDIDATES else None
+
+
 class KMeans(Learner[ClusterOptions, State]):
     """Mini-batch k-means. A centre's remoteness from a row is their squared distance less the row's squared length."""
 
@@ -141,18 +146,18 @@ class KMeans(Learner[ClusterOptions, State]):
         return f"{self.clusters} clusters"
 
     def initial_parameters(self, data: Folds, copies: int, random: np.random.RandomState) -> Stored:
-        return self._seeds(data, copies, random, far_rows(data, random) if data.min_rows > MAX_CANDIDATES else None)
+        return self._seeds(data, copies, random, _far_rows_beyond_sample(data, random))
 
     def _seeds(self, data: Folds, copies: int, random: np.random.RandomState, far: FarRows | None) -> Stored:
         centres = spread_out_rows(data, self.features, self.clusters, copies, random, far)
         return centres.reshape(*centres.shape[:2], -1)
 
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
-        """Train all restarts in a short heat, and only the best of them to the end."""
+        """Train all restarts for the first steps, the *heat*, and only the best two for the rest."""
         if self.copies == 1:
             return super().optimise(stepper, should_stop)
         data = stepper.data
-        far = far_rows(data, stepper.random) if data.min_rows > MAX_CANDIDATES else None
+        far = _far_rows_beyond_sample(data, stepper.random)
         heat = self.replace(steps=min(self.steps, max(self.min_heat_steps, self.steps // 4)))
         has_stopped = False
 

@@ -169,7 +169,10 @@ class SecureEngine(ABC):
 
     @abstractmethod
     def _are_zero(self, words: np.ndarray) -> list[bool]:
-        """Do this party's part of opening which shared words are zero, in three rounds. The dealer takes all to be."""
+        """Do this party's part of opening which shared words are zero, in three rounds.
+
+        The dealer never learns the answer, and returns True for each.
+        """
 
     @abstractmethod
     def _decision(self, opened: bool) -> bool:

@@ -29,7 +29,7 @@ OpenRound = Callable[[memoryview, AddShare], None]
 """See `WorkerLink.open`."""
 
 RUNS_WORTH_COMPILING = 100
-"""Compiling a node takes about as long as this many numpy calls. A routine is compiled if it costs as much."""
+"""Compiling a node takes about as long as this many numpy calls. So numpy runs a routine until it has cost that."""
 _ELEMENTS_PER_CALL = 1500  # numpy goes through this many in the time that a call itself takes
 
 
@@ -131,7 +131,7 @@ class BufferCache:
 
     MAX_CIRCUITS = 64
     SPARE_BYTES = 16 << 20
-    """If it holds more when a circuit comes for the first time, it starts afresh, to free what old ones needed."""
+    """Above this much memory, all buffers are dropped when a circuit runs for the first time."""
 
     def __init__(self, side: Side, first_worker: bool = False) -> None:
         self._role = (side, first_worker)
