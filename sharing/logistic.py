@@ -58,11 +58,19 @@ def _exp_of_minus(gap: Array) -> Array:
     return ops.rounded(root * root)
 
 
-def _highest(scores: Array) -> Array:
-    """Return nearly the maximum of the last axis, which is kept. Each level of the knockout halves the candidates."""
-    while (count := scores.shape[-1]) > 1:
+def knockout(scores: Array, survivors: int, tolerance: float, bound: float) -> Array:
+    """Halve the last axis until at most `survivors` are left, keeping about the higher of each pair.
+
+    No score may be beyond ±bound.
+    """
+    while (count := scores.shape[-1]) > survivors:
         half = (count + 1) // 2  # of an odd number, the middle one plays twice
         lead = scores[..., :half] - scores[..., -half:]
-        winners = scores[..., :half] - ops.negative(lead, _TOLERANCE) * lead
-        scores = ops.known_within(winners, SLACK * SCORE_LIMIT)
+        winners = scores[..., :half] - ops.negative(lead, tolerance) * lead
+        scores = ops.known_within(winners, bound)
     return scores
+
+
+def _highest(scores: Array) -> Array:
+    """Return nearly the maximum of the last axis, which is kept."""
+    return knockout(scores, 1, _TOLERANCE, SLACK * SCORE_LIMIT)

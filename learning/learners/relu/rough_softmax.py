@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ....sharing import ops
+from ....sharing import logistic, ops
 from ....sharing.ops import Array
 
 SCORE_LIMIT = 2048.0
@@ -32,9 +32,5 @@ def softmax_errors(scores: Array, y: Array) -> Array:
 
 def _roughly_highest(scores: Array) -> Array:
     """Return the maximum of the last axis, which is kept. Many classes first play a knockout."""
-    while (count := scores.shape[-1]) > _MAX_COMPARED_AT_ONCE:
-        half = (count + 1) // 2  # of an odd number, the middle one plays twice
-        lead = scores[..., :half] - scores[..., -half:]
-        winners = scores[..., :half] - ops.negative(lead, _TOLERANCE) * lead
-        scores = ops.known_within(winners, 3 * SCORE_LIMIT + 1)
+    scores = logistic.knockout(scores, _MAX_COMPARED_AT_ONCE, _TOLERANCE, 3 * SCORE_LIMIT + 1)
     return (ops.smallest(-scores, _TOLERANCE) * scores).sum(-1, keepdims=True)
