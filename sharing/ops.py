@@ -101,6 +101,26 @@ def exp(x: Array) -> Array:
     return np.exp(x)
 
 
+def log(x: Array, low: float, high: float) -> Array:
+    """Return the natural logarithm, for x from `low`, which is above 0, to `high`."""
+    if isinstance(x, Secret):
+        raise NotImplementedError
+    return np.log(_inside(x, low, high))
+
+
+def sqrt(x: Array, high: float) -> Array:
+    """Return the square root, for x from 0 to `high`."""
+    if isinstance(x, Secret):
+        raise NotImplementedError
+    return np.sqrt(_inside(x, 0, high))
+
+
+def _inside(x: np.ndarray, low: float, high: float) -> np.ndarray:
+    if not ((low <= x) & (x <= high)).all():
+        raise RangeError("A value left its range.")
+    return x
+
+
 def negative(x: Array, tolerance: float = comparison.EXACT) -> Array:
     """Return 1 where x < 0, and 0 elsewhere.
 
