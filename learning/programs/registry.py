@@ -1,12 +1,18 @@
-"""The kinds of job. To add one, write its program's file and add its line here."""
+"""The kinds of job. To add one, write its program's file and add its line here.
+
+`warifu --help` reads this file, which therefore imports no program until one is asked for.
+"""
 
 from collections.abc import Mapping
 from functools import cache
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import Spec
-from .base import Analysis, Program
+
+if TYPE_CHECKING:
+    from ...schemas.jobs import Spec
+    from .base import Analysis, Program
 
 _PROGRAMS = [
     "train:Train",
@@ -14,21 +20,33 @@ _PROGRAMS = [
     "predict:Predict",
     "sdcd:Sdcd",
 ]
+_ADDED_ANALYSES: list[str] = []
+"""Further programs, each of which gets a command that is made from its options."""
+
+
+def _resolve(entries: list[str]) -> list[type]:
+    return [resolve_name(f"{__package__}.{entry}") for entry in entries]
 
 
 @cache
-def programs() -> Mapping[str, type[Program]]:
+def programs() -> Mapping[str, type["Program"]]:
     """Return every program's class by its tag."""
-    classes = [resolve_name(f"{__package__}.{entry}") for entry in _PROGRAMS]
-    return {each.tag: each for each in classes}
+    return {each.tag: each for each in _resolve(_PROGRAMS + _ADDED_ANALYSES)}
 
 
-def analyses() -> dict[str, type[Analysis]]:
+def added_analyses() -> list[type["Analysis"]]:
+    """Return the programs that have no command of their own."""
+    return _resolve(_ADDED_ANALYSES)
+
+
+def analyses() -> dict[str, type["Analysis"]]:
     """Return the programs that users can start, by their commands."""
+    from .base import Analysis
+
     return {each.command: each for each in programs().values() if issubclass(each, Analysis) and not each.is_private}
 
 
-def program_of(spec: Spec) -> Program:
+def program_of(spec: "Spec") -> "Program":
     """Validate a job's spec, and return its program."""
     if spec.program not in programs():
         raise InputError(

@@ -37,11 +37,11 @@ print(json.dumps({"facts": facts, "mean": figures.to_pandas()["mean"][0], "centr
 """
 
 
-def add(package, folder, file, entry):
+def add(package, folder, file, ending, new_ending):
     """Make the only two changes to the source: a new file, and its line in the registry."""
     shutil.copy(ROOT / "tests" / "support" / "toys" / file, package / "learning" / folder)
     registry = package / "learning" / folder / "registry.py"
-    registry.write_text(registry.read_text().replace('",\n]\n', f'",\n    "{entry}",\n]\n', 1))
+    registry.write_text(registry.read_text().replace(ending, new_ending, 1))
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +51,8 @@ def extended(servers, tmp_path_factory):
     package = folder / "source" / "warifu"
     for name in tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values():
         shutil.copytree(ROOT / name, package / name)
-    add(package, "learners", "centroids.py", "centroids:Centroids")
-    add(package, "programs", "mean.py", "mean:Mean")
+    add(package, "learners", "centroids.py", '",\n]\n', '",\n    "centroids:Centroids",\n]\n')
+    add(package, "programs", "mean.py", "= []", '= ["mean:Mean"]')
 
     def run(*command, status=0):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
