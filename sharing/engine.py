@@ -53,6 +53,14 @@ class Engine(Protocol):
         """
         ...
 
+    def sorted_places(self, keys: Sequence[Any]) -> Stored:
+        """Return each row's place when the last axis is sorted by the first key, then the next. See `sorting.py`."""
+        ...
+
+    def move_rows(self, places: Any, table: Any, backwards: bool) -> Stored:
+        """Move each row of a table to its place, or fetch it from there. See `sorting.py`."""
+        ...
+
     def begin_checkpoints(self) -> None:
         """From here on, save what is computed now and then, so that a job that resumes can skip it."""
         ...
@@ -109,6 +117,14 @@ class PlainEngine:
 
     def for_reuse(self, rows: np.ndarray) -> np.ndarray:
         return rows
+
+    def sorted_places(self, keys: Sequence[np.ndarray]) -> np.ndarray:
+        return np.lexsort(keys[::-1]).argsort().astype(np.float64)
+
+    def move_rows(self, places: np.ndarray, table: np.ndarray, backwards: bool) -> np.ndarray:
+        sources = places.astype(np.intp) if backwards else places.argsort()
+        further_axes = (1,) * (table.ndim - places.ndim)
+        return np.take_along_axis(table, sources.reshape(*places.shape, *further_axes), places.ndim - 1)
 
     def begin_checkpoints(self) -> None:
         pass
