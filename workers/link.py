@@ -14,6 +14,7 @@ from ..schemas.rounds import LEAD_BYTES, Credit, Decision, Released, ReleasedSha
 from ..sharing.ring import WORD
 from ..sharing.runtime.buffers import AddShare, check_size
 from ..sharing.runtime.resuming import ResumePoint
+from ..sharing.runtime.shuffling import Turn
 from .store import ShareStore
 
 WORTH_A_HOP_BYTES = 1 << 20
@@ -51,10 +52,7 @@ class ChannelLink:
 
     def open(self, total: memoryview, add: AddShare) -> None:
         """Turn this worker's share in `total` into the sum of all shares. `add` adds another's to it."""
-        self._rounds += 1
-        # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
-        if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
-            self._credit()
+        self._begin_round()
         if len(total) * self._spared_copies < WORTH_A_HOP_BYTES:
             self._channel.send(ALL_WORKERS, "opening", total)
             for payload in self._channel.receive(self._peers, "opening"):
@@ -63,6 +61,24 @@ class ChannelLink:
             self._open_through_relays(total, add)
         if self._rounds == 1:
             self._first_round_at = time.monotonic()
+
+    def hand_over(self, turn: Turn, total: memoryview, add: AddShare) -> None:
+        """Run a round of a shuffle, in which some workers send `total` to one other, who adds it to its own."""
+        self._begin_round()
+        workers = self._keyring.workers
+        senders = [workers[sender] for sender in turn.senders]
+        recipient = workers[turn.recipient]
+        if self._keyring.name in senders:
+            self._channel.send(recipient, "part", total)
+        elif self._keyring.name == recipient:
+            for sender in senders:
+                add(*self._channel.receive([sender], "part"))
+
+    def _begin_round(self) -> None:
+        self._rounds += 1
+        # On a slow link the coordinator would otherwise hear nothing for longer than its deadline.
+        if self._is_last and time.monotonic() - self._credited_at > self._channel.deadline_seconds / 4:
+            self._credit()
 
     def _open_through_relays(self, total: memoryview, add: AddShare) -> None:
         """Have each stretch of the shares added up by one worker, who sends the sum to all."""

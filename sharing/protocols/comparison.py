@@ -68,6 +68,12 @@ class Comparands(NamedTuple):
         dropped_bits = max(x.scale + round(math.log2(tolerance)), 0)
         return cls(opening.public, opening.mask.value, dropped_bits, x.bound * 2.0**x.scale)
 
+    def digits(self, bits: int) -> int:
+        """Return how many digits of this width cover the difference."""
+        max_difference = self.max_difference / 2**self.dropped_bits + 2
+        # The top digit is signed, and needs one unit to spare.
+        return 1 + max(0, math.ceil(math.log2(max_difference / (2**bits - 2)) / bits))
+
 
 def negative(x: Secret, tolerance: float = EXACT) -> Secret:
     """Return 1 where x < 0, else 0. A value within `tolerance` below zero may count as zero."""
@@ -96,15 +102,13 @@ def _monomial_bytes(count: int) -> int:
     return narrowest(count).itemsize if count <= WORD_BITS else 8 * math.ceil(count / WORD_BITS)
 
 
-def _cheapest_plan(comparands: Comparands) -> _Plan:
-    max_difference = comparands.max_difference / 2**comparands.dropped_bits + 2
+def _cheapest_plan(keys: Sequence[Comparands]) -> _Plan:
     plans = []
     for bits in _DIGIT_BITS:
-        # The top digit is signed, and needs one unit to spare.
-        digits = 1 + max(0, math.ceil(math.log2(max_difference / (2**bits - 2)) / bits))
+        digits = sum(key.digits(bits) for key in keys)
         plans += [_Plan(bits, digits, group) for group in (digits, _GROUP) if group <= _MAX_MERGED]
-    tables = math.prod(comparands.mask.shape)
-    comparisons = math.prod(np.broadcast_shapes(comparands.public.shape, comparands.mask.shape))
+    tables = math.prod(keys[0].mask.shape)
+    comparisons = math.prod(np.broadcast_shapes(keys[0].public.shape, keys[0].mask.shape))
     return min(plans, key=lambda plan: plan.cost(tables, comparisons))
 
 
@@ -117,7 +121,22 @@ class _Order(NamedTuple):
 
 def is_below(comparands: Comparands) -> Form:
     """Return whether the opening is below its mask. These are the rounds after the first."""
-    bits, digits, group = _cheapest_plan(comparands)
+    share, flip = packed([verdict([comparands])])
+    return open_bits(share, flip, 1)[0]
+
+
+def verdict(keys: Sequence[Comparands]) -> SharedBit:
+    """Return whether the first opening that differs from its mask is below it, in one round or two."""
+    bits, digits, group = _cheapest_plan(keys)
+    orders = [order for key in keys for order in _digit_orders(key, bits)]
+    if digits > group:
+        orders = [_merged(orders[start : start + group], start + group < digits) for start in range(0, digits, group)]
+    return _merged(orders, needs_equal=False).less
+
+
+def _digit_orders(comparands: Comparands, bits: int) -> list[_Order]:
+    """Return the order of each digit, from the top one down."""
+    digits = comparands.digits(bits)
     # The top digit must lie wholly inside the word, or a wrapped opening would flip its sign.
     lowest_bit = min(comparands.dropped_bits, WORD_BITS - 1 - digits * bits)
     orders = []
@@ -128,10 +147,7 @@ def is_below(comparands: Comparands) -> Form:
         table = SignTable(mask, bits + 1)
         less = table.negative(public)
         orders.append(_Order(less, less ^ table.negative(public - 1)))
-    if digits > group:
-        orders = [_merged(orders[start : start + group], start + group < digits) for start in range(0, digits, group)]
-    share, flip = packed([_merged(orders, needs_equal=False).less])
-    return open_bits(share, flip, 1)[0]
+    return orders
 
 
 def _merged(orders: Sequence[_Order], needs_equal: bool) -> _Order:

@@ -30,13 +30,14 @@ from ..tracing.secret import Secret
 from ..tracing.shares import open_masked, reveal
 from .observer import Decided, Observer
 from .resuming import ResumePoint, Resumer, check_known
+from .sorters import Sorter
 
 _MASKED_CELLS_PER_ROUND = 1 << 17
 
 
 @cache
 def zero_test_circuit(count: int) -> Circuit:
-    """Return the circuit that tells the workers which words are zero. No other opens anything without a mask."""
+    """Return the circuit that tells the workers which words are zero."""
     words = shared_input((count,))
     return Circuit([words], {"zero": reveal(is_zero(words))})
 
@@ -53,6 +54,14 @@ def masking_blocks(rows: Shared) -> list[slice]:
     """Cut a table into the blocks of rows that are opened in one round each."""
     count = max(1, _MASKED_CELLS_PER_ROUND // rows.shape[1])
     return [slice(start, start + count) for start in range(0, len(rows), count)]
+
+
+def _step_circuit(shape: Shape, bound: float) -> Circuit:
+    """Return what stands for a longer step in the count of circuits, and gives its result a place in checkpoints."""
+    words = shared_input(shape)
+    circuit = Circuit([words], {"values": words})
+    circuit.bounds["values"] = bound
+    return circuit
 
 
 def _unchanged(values: Secret) -> dict[str, Secret]:
@@ -98,6 +107,29 @@ class SecureEngine(ABC):
         words = self._concatenate([part.words for part in shared], axis)
         origins = tuple(origin for part in shared for origin in part.origins)
         return Shared(words, bound or max(part.bound for part in shared), origins)
+
+    def sorted_places(self, keys: Sequence[Shared]) -> Shared:
+        result = _step_circuit(keys[0].shape, bound=keys[0].shape[-1])
+        return self._sorting_step(result, keys, lambda sorter: sorter.sorted_places(keys))
+
+    def move_rows(self, places: Shared, table: Shared | Masked, backwards: bool) -> Shared:
+        shared = self.join([table], 0)
+        result = _step_circuit(table.shape, table.bound)
+        return self._sorting_step(result, [places, shared], lambda sorter: sorter.move_rows(places, shared, backwards))
+
+    def _sorting_step(self, result: Circuit, inputs: Sequence[Shared], step: Callable[[Sorter], np.ndarray]) -> Shared:
+        """Take a step that opens a random permutation. A resumed job skips it whole, and needs none of its openings."""
+        if self._resumer.skipping:
+            return self._resumer.skip(result)["values"]
+        check_known(inputs)
+        # After a failed range check, keys may be beyond their bounds and places no permutation. Openings would show it.
+        self._check_ranges()
+        return self._resumer.ran(result, {"values": step(self._sorter())})["values"]
+
+    def _execute_in_step(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        self._resumer.count_work(circuit)
+        with np.errstate(over="ignore"):
+            return self._execute(circuit, inputs)
 
     def begin_checkpoints(self) -> None:
         self._resumer.begin()
@@ -154,6 +186,10 @@ class SecureEngine(ABC):
 
     @abstractmethod
     def constant(self, values: np.ndarray) -> Shared: ...
+
+    @abstractmethod
+    def _sorter(self) -> Sorter:
+        """Return this party's part of sorting."""
 
     @abstractmethod
     def _with_own_noise(self, values: Shared, deviation: int) -> Shared:

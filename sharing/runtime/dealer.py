@@ -8,14 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
-from ..ring import WORD, Masked, Shared, Stream, blank
+from ..ring import WORD, Masked, Shape, Shared, Stream, blank
 from ..tracing.circuits import STORED_BOUND, Circuit
 from ..tracing.graph import Side
-from ..tracing.layouts import PIECE_BYTES, Piece
+from ..tracing.layouts import PIECE_BYTES, BufferLayout, Piece
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
 from .buffers import BufferCache
 from .observer import Observer
 from .resuming import ResumePoint
+from .shuffling import DealerShuffle
+from .sorters import DealerSorter
 
 
 class DealerLink(Protocol):
@@ -64,6 +66,12 @@ class DealerEngine(SecureEngine):
             mask[block] = drawn
         return Masked(None, mask, rows.bound)
 
+    def _sorter(self) -> DealerSorter:
+        return DealerSorter(self._execute_in_step, self._new_shuffle)
+
+    def _new_shuffle(self, shape: Shape) -> DealerShuffle:
+        return DealerShuffle(shape, self._streams, self._deal, self._observer)
+
     def _keep(self, values: Shared) -> None:
         pass
 
@@ -84,13 +92,17 @@ class DealerEngine(SecureEngine):
             self._observer.see(buffers.as_event())
 
         buffers.begin(inputs).run(0)
+        self._deal(circuit.dealt, buffers.dealt)
+        return {name: blank(node.shape) for name, node in circuit.outputs.items()}
+
+    def _deal(self, layout: BufferLayout, dealt: np.ndarray) -> None:
+        """Share a buffer among the workers, which overwrites it."""
         self._link.make_room()
-        for piece, recipient in zip(circuit.dealt.pieces, self._turns, strict=False):
+        for piece, recipient in zip(layout.pieces, self._turns, strict=False):
             for worker, stream in enumerate(self._streams):
                 if worker != recipient:
-                    piece.combine(buffers.dealt, self._draw(stream, piece), np.subtract)
-            self._link.send_corrections(recipient, buffers.dealt[piece.place].data)
-        return {name: blank(node.shape) for name, node in circuit.outputs.items()}
+                    piece.combine(dealt, self._draw(stream, piece), np.subtract)
+            self._link.send_corrections(recipient, dealt[piece.place].data)
 
     def _draw(self, stream: Stream, piece: Piece) -> np.ndarray:
         """Return a worker's next draw, in memory that the draw after it overwrites."""

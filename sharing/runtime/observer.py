@@ -55,6 +55,20 @@ class RoundOpened:
     """The sums of all workers' shares."""
 
 
+@dataclass(frozen=True, repr=False)
+class TurnTaken:
+    """A worker has finished a round of a shuffle. Workers are counted from 0."""
+
+    senders: tuple[int, ...]
+    recipient: int
+    held: np.ndarray
+    """What it sent, or as the recipient what it had before it permuted the rows."""
+    mask: np.ndarray | None
+    """What it added, if it is a sender."""
+    permutation: np.ndarray
+    """Its own: the row that it puts in each place."""
+
+
 @dataclass(frozen=True)
 class Decided:
     """The party has learned a bit that steers the job."""
@@ -87,14 +101,14 @@ class ModelKept:
     share: np.ndarray
 
 
-Event = CircuitBegan | RoundOpened | Decided | SharesReleased | CheckpointSaved | ModelKept
+Event = CircuitBegan | RoundOpened | TurnTaken | Decided | SharesReleased | CheckpointSaved | ModelKept
 
 
 class Observer:
     """Is told what an engine does. This one, which services use, ignores it all.
 
     A subclass overrides `see`. For a control or a fault, it can also change things about the engine: where its
-    masks and its noise come from, and how often it saves a checkpoint. It must do so alike at every party.
+    masks, shuffles and noise come from, and how often it saves a checkpoint. It must do so alike at every party.
     """
 
     rounds_between_checkpoints: int | None = None
@@ -109,6 +123,10 @@ class Observer:
 
     def mask_stream(self, seed: bytes) -> Stream:
         """Return the source of one worker's shares of masks and dealt values."""
+        return Stream(seed)
+
+    def shuffle_stream(self, seed: bytes) -> Stream:
+        """Return the source of one worker's permutation in a shuffle."""
         return Stream(seed)
 
     def noise_stream(self, seed: bytes) -> Stream:

@@ -74,8 +74,13 @@ class Resumer:
         if not self._began:
             return {name: Shared(words, circuit.bounds[name]) for name, words in outputs.items()}
         self._circuits += 1
-        self._rounds_since_checkpoint += len(circuit.rounds) + circuit.dealt.size // BYTES_PER_ROUND
+        self.count_work(circuit)
         return {name: self._tracked(circuit, name, words) for name, words in outputs.items()}
+
+    def count_work(self, circuit: Circuit) -> None:
+        """Bring the next checkpoint nearer by what a run of a circuit costs."""
+        if self._began:
+            self._rounds_since_checkpoint += len(circuit.rounds) + circuit.dealt.size // BYTES_PER_ROUND
 
     def earlier_decision(self) -> bool | None:
         """Return the next decision if it was made before the checkpoint."""

@@ -14,16 +14,19 @@ import numpy as np
 
 from ..engine import storable
 from ..noise import DiscreteGaussian
-from ..ring import SEED_BYTES, WORD, Masked, Shared, Stream, blank, encode
+from ..ring import SEED_BYTES, WORD, Masked, Shape, Shared, Stream, blank, encode
 from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 from ..tracing.graph import Side
+from ..tracing.layouts import BufferLayout
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
 from .buffers import AddShare, BufferCache, check_size
 from .observer import CheckpointSaved, ModelKept, Observer, RoundOpened, SharesReleased
 from .resuming import ResumePoint
+from .shuffling import TurnLink, WorkerShuffle
+from .sorters import WorkerSorter
 
 
-class WorkerLink(Protocol):
+class WorkerLink(TurnLink, Protocol):
     """How a worker's engine reaches the other parties and its own disk."""
 
     def open(self, total: memoryview, add: AddShare) -> None:
@@ -102,6 +105,13 @@ class WorkerEngine(SecureEngine):
             mask[block] = outputs["mask"]
         return Masked(public, mask, rows.bound)
 
+    def _sorter(self) -> WorkerSorter:
+        return WorkerSorter(self._execute_in_step, self._new_shuffle, self._is_first)
+
+    def _new_shuffle(self, shape: Shape) -> WorkerShuffle:
+        party = (self._index, self._workers)
+        return WorkerShuffle(shape, *party, self._mask_stream, self._link, self._take_shares, self._observer)
+
     def _keep(self, values: Shared) -> None:
         share = self._refreshed(values.words, self._workers_stream)
         self._link.keep(share)
@@ -123,9 +133,7 @@ class WorkerEngine(SecureEngine):
         buffers = self._buffers.of(circuit)
         for piece in circuit.masks.pieces:
             self._mask_stream.fill(buffers.masks[piece.place])
-        for piece in circuit.dealt.pieces:
-            self._take_share(buffers.dealt[piece.place])
-        self._link.used(circuit.dealt.size)
+        self._take_shares(circuit.dealt, buffers.dealt)
 
         open_round = self._link.open
         if self._observed:
@@ -139,6 +147,12 @@ class WorkerEngine(SecureEngine):
         code.run(len(buffers.rounds))
         # They are copied, since the next run overwrites the buffers.
         return {name: buffers.outputs[node].copy() for name, node in circuit.outputs.items()}
+
+    def _take_shares(self, layout: BufferLayout, dealt: np.ndarray) -> None:
+        """Fill a buffer with this worker's shares of what the dealer deals next."""
+        for piece in layout.pieces:
+            self._take_share(dealt[piece.place])
+        self._link.used(layout.size)
 
     def _take_share(self, piece: np.ndarray) -> None:
         """Fill a piece of the dealt values with the dealer's corrections if it is this worker's turn, or draw it."""

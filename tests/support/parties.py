@@ -78,6 +78,15 @@ class _WorkerLink:
         for peer in self._peers:
             add(self._queues.between[peer, self._index].get(timeout=_PATIENCE_SECONDS))
 
+    def hand_over(self, turn, total, add):
+        is_sender = self._index in turn.senders
+        self._run.sent[self._index].append(bytes(total) if is_sender else b"")
+        if is_sender:
+            self._queues.between[self._index, turn.recipient].put(bytes(total))
+        elif self._index == turn.recipient:
+            for sender in turn.senders:
+                add(self._queues.between[sender, self._index].get(timeout=_PATIENCE_SECONDS))
+
     def corrections(self):
         return self._queues.corrections[self._index].get(timeout=_PATIENCE_SECONDS)
 
