@@ -71,8 +71,8 @@ class ChannelLink:
         if self._keyring.name in senders:
             self._channel.send(recipient, "part", total)
         elif self._keyring.name == recipient:
-            for sender in senders:
-                add(*self._channel.receive([sender], "part"))
+            for payload in self._channel.receive(senders, "part"):
+                add(payload)
 
     def _begin_round(self) -> None:
         self._rounds += 1

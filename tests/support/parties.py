@@ -2,7 +2,9 @@
 
 import os
 import queue
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +27,9 @@ class Run:
         *self.seeds, self.workers_seed, self.public_seed = map(bytes, seeds)
         self.sent = [[] for _ in range(workers)]
         self.released = [[] for _ in range(workers)]
+        self.saved = [[] for _ in range(workers)]
         self.dealt_bytes = 0
+        self.dealt_checksum = 0
 
     @property
     def rounds(self):
@@ -54,6 +58,7 @@ class _DealerLink:
 
     def send_corrections(self, worker, payload):
         self._run.dealt_bytes += len(payload)
+        self._run.dealt_checksum = zlib.crc32(payload, self._run.dealt_checksum)
         self._queues.corrections[worker].put(bytes(payload))
 
     def decision(self):
@@ -98,7 +103,7 @@ class _WorkerLink:
             self._queues.to_dealer.put(bit)
 
     def save(self, progress):
-        pass
+        self._run.saved[self._index].append(progress)
 
     def commit(self):
         pass
@@ -112,10 +117,11 @@ def _split(values, workers, stream):
     return [ring.encode(values) - drawn.sum(0), *drawn]
 
 
-def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=None):
+def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=None, starts=None):
     """Share `arrays`, call program(engine, *shared) at every party, and return the run.
 
-    `common_seed` fixes the shares, and every seed that several parties know. `observers` has one for each worker.
+    `common_seed` fixes the shares, and every seed that several parties know. `observers` has one for each worker,
+    and `starts` a checkpoint to resume from.
     """
     run = Run(workers, common_seed or os.urandom(ring.SEED_BYTES))
     queues = _Queues(workers)
@@ -124,7 +130,8 @@ def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=
     def worker(index):
         link = _WorkerLink(run, queues, index)
         observer = observers and observers[index]
-        engine = WorkerEngine(index, workers, run.seeds[index], run.workers_seed, run.public_seed, link, None, observer)
+        seeds = (run.seeds[index], run.workers_seed, run.public_seed)
+        engine = WorkerEngine(index, workers, *seeds, link, starts and starts[index], observer)
         words = [share[index] for share in shares]
         try:
             program(engine, *map(ring.Shared, words, bounds))
@@ -133,7 +140,8 @@ def run_parties(program, arrays, bounds, workers=3, common_seed=None, observers=
             raise
 
     def dealer():
-        engine = DealerEngine(run.seeds, run.public_seed, _DealerLink(run, queues))
+        start = starts and replace(starts[0], results=None)
+        engine = DealerEngine(run.seeds, run.public_seed, _DealerLink(run, queues), start)
         blanks = [ring.blank(np.shape(array)) for array in arrays]
         program(engine, *map(ring.Shared, blanks, bounds))
 
