@@ -1,16 +1,17 @@
-"""Probabilities from scores, exact enough for a rare outcome. Both functions work on floats and on secrets.
+"""Probabilities from scores, exact enough for a rare outcome. The functions work on floats and on secrets.
 
 `ops.sigmoid` is quicker, but its error of 4e-4 is as large as a rare event's probability, and has a bias. Here every
 probability is a product of exponentials and a reciprocal, so a small one is off by little more than its own rounding.
-They are made of the operations in `ops`, and open nothing else.
+They are made of the operations in `ops` and `precise`, and open nothing else.
 """
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from . import ops
+from . import ops, precise
 from .ops import Array, ArrayT
+from .protocols import exponential, series
 from .tracing.range_checks import SLACK
 from .tracing.secret import Secret
 
@@ -21,6 +22,9 @@ _MAX_GAP = 32  # a score this far behind has a probability of zero, and a larger
 _TOLERANCE = 2.0**-6
 """Scores this close may be taken in the wrong order. That leaves a gap just below zero, for which the formulas hold."""
 _MAX_ODDS = 1.3  # from such errors at every level of the knockout
+_MAX_LOG_ODDS = 27
+_SIGN_TOLERANCE = 1 / 16
+_ODDS_BITS = 30
 
 
 def probability(log_odds: Array) -> Array:
@@ -38,6 +42,35 @@ def probability(log_odds: Array) -> Array:
     error = (1 - 8 * odds + 8 * square) * np.array(1 / 17)
     smaller = ops.rounded(ops.known_within(guess * (1 + error) * (1 + error * error), 1))
     return ops.where(is_negative, smaller, 1 - smaller)
+
+
+class Chances(NamedTuple):
+    """What the likelihood of a logistic regression needs of log-odds x."""
+
+    is_negative: Array
+    smaller: Array
+    """The probability of the less likely outcome."""
+    loss: Array
+    """Minus the logarithm of the other outcome's."""
+
+
+def chances(x: Array, bits: int) -> Chances:
+    """Return the smaller probability within 2e-6 relatively, without bias, and the loss within 4e-7.
+
+    Both are rounded to `bits`, at most 30. On shares, x within 1/16 below zero may count as positive.
+    """
+    if not isinstance(x, Secret):
+        loss = np.log1p(np.exp(-np.abs(x)))
+        return Chances((x < 0).astype(np.int64), np.exp(-np.abs(x) - loss), loss)
+    below = ops.negative(x[..., None] - np.array([-_MAX_LOG_ODDS, 0, _MAX_LOG_ODDS]), _SIGN_TOLERANCE)
+    is_negative = below[..., 1]
+    is_near = ops.known_within(below[..., 2] - below[..., 0], 1)
+    minus_size = cast(Secret, precise.product(x, 2 * is_negative - 1, x.bound))
+    odds = precise.product(exponential.exp_below(minus_size, 1 / 4).rounded_to(_ODDS_BITS), is_near)
+    waves = series.Waves(cast(Secret, odds + 1), len(series.SHORT_LOG) // 2)
+    larger = waves.sum(series.SHORT_RECIPROCAL).rounded_to(_ODDS_BITS)
+    smaller = precise.rounded(precise.product(odds, larger, 0.52), bits)
+    return Chances(is_negative, smaller, waves.sum(series.SHORT_LOG).rounded_to(bits))
 
 
 def softmax(scores: ArrayT) -> ArrayT:

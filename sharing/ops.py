@@ -6,8 +6,9 @@ from typing import TypeVar, cast
 import numpy as np
 
 from ..schemas.errors import RangeError
+from . import precise
 from .protocols import comparison, curves, lookups, ordering, reciprocals
-from .ring import decode, encode
+from .ring import PRECISION, decode, encode
 from .tracing import secret
 from .tracing.public import Public
 from .tracing.range_checks import SLACK
@@ -102,23 +103,13 @@ def exp(x: Array) -> Array:
 
 
 def log(x: Array, low: float, high: float) -> Array:
-    """Return the natural logarithm, for x from `low`, which is above 0, to `high`."""
-    if isinstance(x, Secret):
-        raise NotImplementedError
-    return np.log(_inside(x, low, high))
+    """Return the natural logarithm. The job fails unless x is from `low`, which is above 0, to `high`."""
+    return precise.log(x, low, high, PRECISION)
 
 
 def sqrt(x: Array, high: float) -> Array:
-    """Return the square root, for x from 0 to `high`."""
-    if isinstance(x, Secret):
-        raise NotImplementedError
-    return np.sqrt(_inside(x, 0, high))
-
-
-def _inside(x: np.ndarray, low: float, high: float) -> np.ndarray:
-    if not ((low <= x) & (x <= high)).all():
-        raise RangeError("A value left its range.")
-    return x
+    """Return the square root. The job fails unless x is from 0 to `high`."""
+    return precise.sqrt(x, high, PRECISION)
 
 
 def negative(x: Array, tolerance: float = comparison.EXACT) -> Array:

@@ -175,13 +175,17 @@ def _times(wave: Node, amplitude: float) -> Node:
     return (scaled >> _WAVE_SCALE).astype(np.uint32)
 
 
-@cache
-def _sines() -> np.ndarray:
-    turn = 1 << _ANGLE_BITS
+def sines_of_a_turn(bits: int) -> np.ndarray:
+    """Return the sines of 2^bits angles around the circle, to the same last bit on every machine."""
+    turn = 1 << bits
     taylor = [0.0 if n % 2 == 0 else (-1) ** (n // 2) / math.factorial(n) for n in range(32)]
     # The series is best around zero, and sin(a) = -sin(a - pi).
-    sines = -polyval((np.arange(turn) - turn // 2) * (2 * math.pi / turn), taylor)
-    return np.rint(sines * 2**_WAVE_SCALE).astype(np.int16)
+    return -polyval((np.arange(turn) - turn // 2) * (2 * math.pi / turn), taylor)
+
+
+@cache
+def _sines() -> np.ndarray:
+    return np.rint(sines_of_a_turn(_ANGLE_BITS) * 2**_WAVE_SCALE).astype(np.int16)
 
 
 def _exp_of_low_part(words: Node, scale: int, sign: int) -> Node:

@@ -348,6 +348,24 @@ class Secret:
             return self
         return self._times_words(1 << (scale - self.scale), scale, self.bound)
 
+    def shifted(self, bits: int) -> "Secret":
+        """Return this value times 2^bits. The words stay as they are, as long as there are fractional bits to take."""
+        source = self.at_scale(max(self.scale, bits))
+        return source._image(source.sharing, lambda form: form, source.scale - bits, math.ldexp(self.bound, bits))
+
+    def rounded_to(self, bits: int) -> "Secret":
+        """Return the same value with at most this many fractional bits."""
+        if self.scale <= bits:
+            return self
+        form = self.opening_for_rounding().truncated(self.scale - bits)
+        return Secret(self.checks, form, bits, self.bound + 2.0**-bits)
+
+    @property
+    def is_partly_open(self) -> bool:
+        """Whether it has a form, which serves an elementwise product at once, but would take a round to open."""
+        form = self._known_form()
+        return form is not None and not form.is_open
+
     def check_range(self, limit: float) -> None:
         """Fail the job unless this value is within `limit`, a power of two, give or take the slack."""
         if math.frexp(limit)[0] != 0.5:
