@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -51,20 +52,24 @@ def run_warifu(profile: Path, process_groups: list[int], workload: Workload, dat
 
 def run_peer(peer: str, python: str, workload: Workload, data: Data, delay_seconds: float) -> Figures:
     """Train once with a peer's three parties, which measure themselves."""
+    return run_script(python, HERE / f"{peer.lower()}_party.py", workload.name, data.save, delay_seconds)
+
+
+def run_script(python: str, script: Path, task: str, save: Callable[[Path], None], delay_seconds: float) -> Figures:
+    """Run a script as three parties, in a folder into which `save` writes their data, and return their figures."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
-    script = HERE / f"{peer.lower()}_party.py"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        data.save(folder)
+        save(folder)
         own_ports = free_ports(PEER_PARTIES)
         dialled_ports = [delayed_port(stack, port, delay_seconds) for port in own_ports]
         parties = []
         for rank in range(PEER_PARTIES):
             ports = [*dialled_ports[:rank], own_ports[rank], *dialled_ports[rank + 1 :]]
-            command = [python, script, workload.name, folder, str(rank), *map(str, ports)]
+            command = [python, script, task, folder, str(rank), *map(str, ports)]
             parties.append(stack.enter_context(process(command, folder / "log", env=environment)))
         if any(party.wait(3600) != 0 for party in parties):
-            sys.exit(f"{peer} failed.\n{(folder / 'log').read_text()[-3000:]}")
+            sys.exit(f"{script.name} failed.\n{(folder / 'log').read_text()[-3000:]}")
         reports = [read_figures(folder, rank) for rank in range(PEER_PARTIES)]
     total_cpu = sum(report["cpu"] for report in reports)
     largest_peak = max(report["peak"] for report in reports)
@@ -107,23 +112,28 @@ def peers_for(workload: Workload, arguments: argparse.Namespace) -> dict[str, st
     return peers
 
 
+def start_cluster(stack: ExitStack, workers: int, delay_seconds: float) -> tuple[Path, str, list[int]]:
+    """Serve a cluster until `stack` closes. Return its admin's profile, the broker's URL and all process groups."""
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    node = stack.enter_context(rabbit_node(scratch / "rabbit"))
+    broker = stack.enter_context(node.run())
+    url = node.url.replace(str(node.port), str(delayed_port(stack, node.port, delay_seconds)))
+    init_cluster(scratch / "cluster", url, workers)
+    parties = stack.enter_context(serving_all(scratch / "cluster"))
+    return scratch / "cluster" / "admin", url, [broker.pid, *(party.pid for party in parties.values())]
+
+
 def compare(workloads: list[Workload], arguments: argparse.Namespace) -> None:
     """Start a cluster, and time it and the peers on each workload."""
     delay_seconds = arguments.delay_ms / 1000
     bare_rounds = 50 if delay_seconds else 1000
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        node = stack.enter_context(rabbit_node(scratch / "rabbit"))
-        broker = stack.enter_context(node.run())
-        url = node.url.replace(str(node.port), str(delayed_port(stack, node.port, delay_seconds)))
-        init_cluster(scratch / "cluster", url, arguments.workers)
-        parties = stack.enter_context(serving_all(scratch / "cluster"))
-        process_groups = [broker.pid, *(party.pid for party in parties.values())]
+        profile, url, process_groups = start_cluster(stack, arguments.workers, delay_seconds)
         for workload in workloads:
             data = workload.data()
             runs = defaultdict(list)
             for _ in range(arguments.runs):
-                ours = run_warifu(scratch / "cluster" / "admin", process_groups, workload, data)
+                ours = run_warifu(profile, process_groups, workload, data)
                 ours["bare"] = ours["rounds"] * seconds_a_round(url, arguments.workers, bare_rounds)
                 runs["warifu"].append(ours)
                 for peer, python in peers_for(workload, arguments).items():
