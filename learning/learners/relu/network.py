@@ -21,6 +21,7 @@ from ...privacy.disclosure import disclosure_error
 from ...training.folds import Folds
 from ..base import Schedule
 from ..descent import Gradient
+from ..linear.algebra import power_of_two_above
 from ..mlp import Network, NetworkOptions, NetworkState
 from .normalised import NormalisedMomentum
 from .outliers import far_row_weights, tempered, with_reach, within_reach
@@ -35,9 +36,12 @@ _NARROW_FEATURES = 64
 _OUTPUT_GAIN = 0.7
 _BIAS_DEVIATION = 0.15
 
-# A comparison's cost grows with the logarithm of the ratio of these two.
-_SUM_LIMIT = 4096.0
-_KINK_TOLERANCE = 2.0**-9
+_USUAL_SUM_LIMIT = 4096.0
+_SUM_RESOLUTION = 2.0**21
+"""The limit on a unit's sum, over how far from its kink it may be misjudged. A comparison's cost grows with this."""
+_MAX_UNIT_LENGTH = 12  # of a unit's weights along a far row, where training leaves up to about 5
+_MAX_LAYER_SUM = 2.0**18
+"""The limit on a unit's sum times a layer's units, up to which their products with any weights fit the ring."""
 
 _MAX_ERROR = 16.0
 """A number's error counts as at most this many standard deviations, which keeps an outlier's gradient in range."""
@@ -59,7 +63,7 @@ class _Forward(NamedTuple):
     """What a forward pass leaves for the backward one."""
 
     inputs: list[Array]
-    """Each layer's input."""
+    """Each layer's input. Those of hidden units are coarse."""
     slopes: list[Array]
     """For each hidden layer, 1 where a unit is active and 0 elsewhere."""
     sums: Array
@@ -146,22 +150,47 @@ class ReluNetwork(Network):
 
     # The model.
 
+    @property
+    def _sum_limit(self) -> float:
+        """The limit on a hidden unit's sum. One row may hold the variance of every column."""
+        longest_row = math.sqrt(self.rows * self.features)
+        return max(_USUAL_SUM_LIMIT, power_of_two_above(_MAX_UNIT_LENGTH * longest_row))
+
+    @property
+    def _coarseness(self) -> int:
+        """What the units' values are divided by, so that the next layer's sums fit the ring."""
+        return max(1, int(power_of_two_above(self._sum_limit * max(self.hidden) / _MAX_LAYER_SUM)))
+
+    def _coarse(self, values: Array) -> Array:
+        return values if self._coarseness == 1 else values * np.array(1 / self._coarseness)
+
+    def _restored(self, coarse: Array) -> Array:
+        return coarse if self._coarseness == 1 else coarse * self._coarseness
+
     def _pass_forward(self, arrays: dict[str, Array], x: Array, is_training: bool) -> _Forward:
         inputs = [x]
         slopes = []
         sums = x @ arrays["weights_0"] + arrays["bias_0"]
         for layer in range(1, len(self.layers)):
             # Training can afford a rough comparison, and a prediction must not fail on a far row.
-            is_off = ops.negative(ops.within(sums, _SUM_LIMIT), _KINK_TOLERANCE) if is_training else ops.negative(sums)
+            if is_training:
+                tolerance = self._sum_limit / _SUM_RESOLUTION
+                is_off = ops.negative(ops.within(sums, self._sum_limit), tolerance)
+            else:
+                is_off = ops.negative(sums)
             slopes.append(1 - is_off)
-            inputs.append(slopes[-1] * sums)
-            sums = inputs[-1] @ arrays[f"weights_{layer}"] + arrays[f"bias_{layer}"]
-        return _Forward(inputs, slopes, sums + x @ arrays["weights_direct"])
+            inputs.append(slopes[-1] * self._coarse(sums))
+            rest = arrays[f"bias_{layer}"]
+            if layer == len(self.hidden):
+                rest = rest + x @ arrays["weights_direct"]
+            sums = self._restored(inputs[-1] @ arrays[f"weights_{layer}"] + self._coarse(rest))
+        return _Forward(inputs, slopes, sums)
 
     def _pass_backward(self, arrays: dict[str, Array], forward: _Forward, delta: Array) -> Array:
         gradients = {"weights_direct": forward.inputs[0].mT @ delta}
         for layer in reversed(range(len(self.layers))):
-            gradients[f"weights_{layer}"] = forward.inputs[layer].mT @ delta
+            of_weights = forward.inputs[layer].mT @ delta
+            gradients[f"weights_{layer}"] = self._restored(of_weights) if layer else of_weights
             gradients[f"bias_{layer}"] = ops.rounded(delta).sum(-2, keepdims=True)
             if layer:
                 delta = (delta @ arrays[f"weights_{layer}"].mT) * forward.slopes[layer - 1]

@@ -26,7 +26,8 @@ _BLOCK_CELLS = 1 << 19
 # Squared distances from the mean, in units of the longest ordinary one, and factors below, between and beyond them.
 _FAR_DISTANCES = np.array([1, 8, 64, 512])
 _FAR_WEIGHTS = 1 / np.array([1, 4, 32, 256, 2048])
-_FAR_TEMPERING = 1 / np.array([1, 4, 8, 32, 128])
+_TEMPERED_DISTANCES = np.array([1, 16, 256, 4096])
+_FAR_TEMPERING = 1 / np.array([1, 4, 16, 64, 512])
 
 
 def far_row_weights(x: Array) -> Array:
@@ -34,17 +35,17 @@ def far_row_weights(x: Array) -> Array:
 
     Squared error curves along a row as sharply as that distance. The weight does not depend on the target.
     """
-    return _by_distance(x, _FAR_WEIGHTS)
+    return _by_distance(x, _FAR_DISTANCES, _FAR_WEIGHTS)
 
 
 def tempered(scores: Array, x: Array) -> Array:
     """Return the classes' scores, with a far row's scaled down as if it lay no farther out than an ordinary one."""
-    return scores * _by_distance(x, _FAR_TEMPERING)
+    return scores * _by_distance(x, _TEMPERED_DISTANCES, _FAR_TEMPERING)
 
 
-def _by_distance(x: Array, factors: np.ndarray) -> Array:
+def _by_distance(x: Array, distances: np.ndarray, factors: np.ndarray) -> Array:
     ordinary = max(256, 16 * x.shape[-1])
-    is_beyond = ops.negative(ordinary * _FAR_DISTANCES - squared_length(x), tolerance=16)
+    is_beyond = ops.negative(ordinary * distances - squared_length(x), tolerance=16)
     lost = ops.times_roughly(is_beyond, -np.diff(factors)).sum(-1, keepdims=True)
     return ops.known_within(1 - lost, 1)
 

@@ -148,6 +148,15 @@ def test_row_far_out_in_every_column_leaves_no_range(client, protocol, classes):
     assert client.train(table_of(x, y), "y", protocol=protocol).result().metrics["train_accuracy"] > 0.9
 
 
+@pytest.mark.parametrize("protocol", ["plain", pytest.param("secure", marks=pytest.mark.slow)])
+def test_row_that_holds_the_variance_of_a_long_table_leaves_no_range(client, protocol):
+    x = np.random.default_rng(0).normal(size=(60_000, 60))
+    y = x.sum(1) > 0
+    x[7] = 2000
+    model = client.train(table_of(x, y), "y", protocol=protocol, steps=150).result()
+    assert model.metrics["train_accuracy"] > 0.95
+
+
 def test_metrics_on_shares_are_those_of_the_returned_model(client):
     wine = dataset("wine")
     model = client.train(wine, "target", steps=8, hidden=3).result()
