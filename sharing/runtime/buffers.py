@@ -62,6 +62,7 @@ class RoundBuffer:
             self._layout.piece(stretch).combine(self._array, np.frombuffer(payload, np.uint8), np.add)
             return
         check_size(payload, self._total)
+        # `Piece.combine` makes its views anew, and so takes 1.7 times as long for a round of a few kB.
         for add, total, start in self._sections:
             add(total, np.frombuffer(payload, total.dtype, len(total), start), total)
 
@@ -86,6 +87,7 @@ class Buffers:
             for round_buffer in self.rounds:
                 self._views |= round_buffer.views
         self._code: Interpreter | CompiledRoutine | None = None
+        self._runs = 0
 
     def _buffer(self, layout: BufferLayout) -> np.ndarray:
         return self._allocator.take(layout.size)[: layout.size]
@@ -97,11 +99,15 @@ class Buffers:
             self._code = CompiledRoutine(self._routine, self._views, self._views | self.outputs, self._allocator)
         if self._code is None:
             self._code = Interpreter(self._routine, self._views, self._views | self.outputs)
+        self._runs += 1
         self._code.begin(dict(zip(self._circuit.inputs, inputs, strict=True)))
         return self._code
 
     def _is_worth_compiling(self) -> bool:
-        return max(self._routine.runs, self._circuit.runs_ahead) * self._calls_per_node >= RUNS_WORTH_COMPILING
+        announced = self._circuit.runs_ahead
+        if announced and self._runs % announced:  # part of the way through those runs, too few are left to pay for it
+            return False
+        return max(self._routine.runs, announced) * self._calls_per_node >= RUNS_WORTH_COMPILING
 
     @cached_property
     def _calls_per_node(self) -> float:
