@@ -3,6 +3,8 @@
 Arrow spells and joins the cells. The text is that of Python's `csv` and `json` modules, which take five times as long.
 """
 
+import csv
+import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -31,14 +33,19 @@ def csv_blocks(columns: Mapping[str, Column], on_terminal: bool) -> Iterator[str
         text = spreadsheet_text(text)
         if on_terminal:
             text = printable(text)
-        if quote_all or "," in text or '"' in text or "\n" in text:
-            return '"' + text.replace('"', '""') + '"'
-        return text
+        return _csv_field(text, csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
 
     yield ",".join(map(spell, columns)) + "\n"
     for block in _blocks(columns):
         cells = [_spelled(column, spell, repr) for column in block]
         yield _joined(["", *[","] * (len(cells) - 1)], cells, "\n")
+
+
+def _csv_field(text: str, quoting: Any) -> str:
+    """Return a text as the `csv` module writes it inside a row. Alone in one, an empty text would get quotes."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n", quoting=quoting).writerow([text, 0])
+    return line.getvalue().rpartition(",")[0]
 
 
 def json_blocks(columns: Mapping[str, Column]) -> Iterator[str]:

@@ -362,7 +362,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         Each has the folds as its first axis. `amend` gets those of all passes joined, the returned model's first.
         """
         initial = self.initial_parameters(stepper.data, self.copies, stepper.random)
-        return {"parameters": stepper.train(self, initial, should_stop)}
+        return {"parameters": stepper.train(self, initial, should_stop).parameters}
 
     @abstractmethod
     def predict(self, parameters: Array, x: Array) -> Array:

@@ -159,20 +159,21 @@ class KMeans(Learner[ClusterOptions, State]):
         data = stepper.data
         far = _far_rows_beyond_sample(data, stepper.random)
         heat = self.replace(steps=min(self.steps, max(self.min_heat_steps, self.steps // 4)))
-        has_stopped = False
-
-        def stops_heat(parameters: Stored) -> bool:
-            nonlocal has_stopped
-            has_stopped = should_stop(parameters)
-            return has_stopped
-
-        parameters = stepper.train(heat, self._seeds(data, self.copies, stepper.random, far), stops_heat)
+        seeds = self._seeds(data, self.copies, stepper.random, far)
+        parameters, has_stopped = stepper.train(heat, seeds, should_stop)
         if self.steps > heat.steps and not has_stopped:
-            final = KMeans(**self.__dict__).replace(steps=self.steps - heat.steps)
+            final = self._final(self.steps - heat.steps)
             if self.copies > _FINALISTS:
                 parameters = best_restarts(self, data, parameters, far, _FINALISTS, stepper.random)
-            parameters = stepper.train(final, parameters, should_stop)
+            parameters = stepper.train(final, parameters, should_stop).parameters
         return {"parameters": best_restarts(self, data, parameters, far, 1, stepper.random)}
+
+    def _final(self, steps: int) -> "KMeans":
+        """Return the settings after the heat. They are plain k-means, whose cheaper steps can take larger batches."""
+        final = KMeans.model_validate(self.model_dump() | {"steps": steps})
+        if self.batch_size != self.without_folds().default_batch_size():
+            return final
+        return final.replace(batch_size=min(self.rows, max(self.batch_size, final.default_batch_size())))
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """Return the rate. Where a batch is only part of the rows, the last third of the steps are averaged."""

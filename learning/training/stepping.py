@@ -47,6 +47,14 @@ class _Stride(NamedTuple):
     loss: Stored
 
 
+class Outcome(NamedTuple):
+    """Where a learner's steps have ended."""
+
+    parameters: Stored
+    has_stopped: bool
+    """Whether `should_stop` ended them."""
+
+
 class Stepper:
     """Runs steps on batches of a job's rows, and counts them over all stages."""
 
@@ -79,15 +87,15 @@ class Stepper:
                 loss = state.pop("loss")
             yield _Stride(len(numbers), state, loss)
 
-    def train(self, learner: Learner, parameters: Stored, should_stop: Callable[[Stored], bool]) -> Stored:
+    def train(self, learner: Learner, parameters: Stored, should_stop: Callable[[Stored], bool]) -> Outcome:
         """Return the parameters after all of the learner's steps, or after those until `should_stop`."""
         steps_per_report = min(max(learner.steps // REPORTS, _MIN_STEPS_PER_REPORT), _MAX_STEPS_PER_REPORT)
         for stride in self._strides(learner, parameters, learner.steps, steps_per_report):
             parameters = stride.state["parameters"]
             self.report(stride.steps, stride.loss[:, :1], stride.steps * _LOSS_ROWS)  # the first restart stands for all
             if should_stop(parameters):
-                break
-        return parameters
+                return Outcome(parameters, has_stopped=True)
+        return Outcome(parameters, has_stopped=False)
 
     def search_locally(self, learner: Learner, parameters: Stored, steps: int) -> Stored:
         """Return a swarm's particles after some steps, kept within the swarm's limit. It reports nothing."""
