@@ -10,6 +10,8 @@ from ..learning.privacy.options import Privacy, needs_exact
 from ..learning.programs.registry import analyses
 from ..learning.programs.sdcd import WHAT_SERVERS_LEARN, Sdcd
 from ..learning.programs.train import Train
+from ..learning.statistics.registry import STATISTICS
+from ..learning.statistics.results import Result
 from ..schemas import control
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
@@ -36,6 +38,7 @@ from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
 from .jobs.preparing import PreparedJob, is_stored, prepare, split_reading, table_name
 from .jobs.sdcd import prepare_sdcd
+from .jobs.studies import Asked, asked, prepare_study
 from .log import read_log
 from .people import Gateways, Spaces, Users
 
@@ -171,8 +174,13 @@ class Client:
         **settings: Any,
     ) -> Job[Any]:
         """Start any kind of job on tables, by the name of its command. `settings` are that command's own options."""
+        if command in STATISTICS:
+            table_options = {"ignore": ignore, "categorical": categorical, "allow_rare": allow_rare}
+            question = asked(command, settings)
+            return self._start_study([question], data, protocol=protocol, **table_options, **settings)
         if command not in analyses():
-            raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {', '.join(analyses())}.")
+            commands = ", ".join([*analyses(), *STATISTICS])
+            raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {commands}.")
         analysis = analyses()[command]
         reading = Reading.taken_from(settings)
         pooling = Pooling.taken_from(settings)
@@ -184,6 +192,46 @@ class Client:
         return self._start(
             prepare(analysis, options, sources, choices, lambda: self.connection, pooling, privacy), protocol
         )
+
+    def describe(self, data: Source, by: str | None = None, **settings: Any) -> Job[Result]:
+        """Start a Table 1, overall and `by` a column's categories. `settings` are as in `submit`, such as `where`."""
+        return self.submit("describe", data, by=by, **settings)
+
+    def glm(self, data: Source, formula: str, family: str | None = None, **settings: Any) -> Job[Result]:
+        """Start a linear, logistic or Poisson regression, such as "death ~ age + sex"."""
+        return self.submit("glm", data, formula=formula, family=family, **settings)
+
+    def survival(self, data: Source, time: str, event: str, by: str | None = None, **settings: Any) -> Job[Result]:
+        """Start Kaplan-Meier curves, and with `by` the log-rank test."""
+        return self.submit("survival", data, time=time, event=event, by=by, **settings)
+
+    def cox(
+        self, data: Source, time: str, event: str, formula: str, strata: str | None = None, **settings: Any
+    ) -> Job[Result]:
+        """Start a Cox regression on the terms of a formula, such as "age + sex"."""
+        return self.submit("cox", data, time=time, event=event, formula=formula, strata=strata, **settings)
+
+    def _start_study(
+        self,
+        questions: Sequence[Asked],
+        data: Source,
+        title: str | None = None,
+        *,
+        protocol: str = "secure",
+        ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        allow_rare: Sequence[str] = (),
+        **settings: Any,
+    ) -> Job[Any]:
+        """Start some analyses as one job. With a `title` it gives a report, and without one the only result."""
+        reading = Reading.taken_from(settings)
+        pooling = Pooling.taken_from(settings)
+        privacy = Privacy.checked(**settings)
+        sources = self._sources(data, protocol, ("secure", "plain"))
+        reading, _ = split_reading(reading, sources, has_test=False)
+        choices = _choices(ignore, categorical, reading, allow_rare)
+        prepared = prepare_study(questions, sources, choices, lambda: self.connection, pooling, privacy, title)
+        return self._start(prepared, protocol)
 
     def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
         """Return a job's tables as a list, or refuse those that its protocol cannot take."""

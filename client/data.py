@@ -1,5 +1,6 @@
 """`client.data`: adding, fetching, deleting and giving access to repository files and secret tables."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -253,7 +254,9 @@ class DataCatalogue:
             return {worker: keyring.seal(worker, context, row_numbers) for worker in keyring.workers}
 
         earlier = StoredTable.at(self._connection, old.path).card if old and old.secret else None
-        carded = card_table(source, choices, seal_to_workers, discreet=True, earlier=earlier)
+        carded = card_table(
+            source, dataclasses.replace(choices, for_studies=True), seal_to_workers, discreet=True, earlier=earlier
+        )
         if not new_card:
             carded.check_unchanged()
         return carded

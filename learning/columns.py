@@ -5,9 +5,15 @@ columns and their scaling, and give its results in the user's own units.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..schemas.jobs import Task
+
+if TYPE_CHECKING:
+    from .statistics.plans import Plan
+
+DAYS = "days since 1970"
+"""The unit of a date that is used as a number."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,10 @@ class Units:
     """The target, if it is a number."""
     positive: str | None = None
     """Of two classes, the event. None stands for the later one."""
+    plan: "Plan | None" = None
+    """The filters and formulas of a job that has any, with the columns that they name."""
+    rounds: int = 0
+    """How many the job took, once it has ended."""
 
     @property
     def event(self) -> int:

@@ -67,6 +67,11 @@ def rescaling_shown(job: str, table: str) -> Context:
     return "rescaling shown", job, table
 
 
+def plan(job: str) -> Context:
+    """Return the context of a job's plan, on its way to an owner who checks it."""
+    return "plan", job
+
+
 def session(session: str, user_key: bytes, gateway_key: bytes) -> Context:
     """Return the context of the key of a session between a user and a gateway."""
     return "session", session, user_key, gateway_key

@@ -132,11 +132,20 @@ class TableUse(Record):
     rescaling_salts: SealedShares = Field(default_factory=dict)
     rescaling_shown: dict[Name, bytes] = Field(default_factory=dict)
     """All those shares and salts, sealed to each owner who is to check them."""
+    sources: tuple[Index, ...] = ()
+    """The further stored columns that the job's filters and formulas read."""
+    factors: Index = 0
+    """How many secret numbers those need. They follow the rescaling, and travel with it."""
+
+    @property
+    def secret_count(self) -> int:
+        """How many numbers `rescaling` has shares of."""
+        return 3 * len(self.columns) + self.factors
 
     @property
     def stored_columns(self) -> tuple[int, ...]:
-        """The columns that a worker reads: the job's, and then any weights."""
-        return (*self.columns, self.people.weight_column) if self.people else self.columns
+        """The columns that a worker reads: the job's, its sources, and then any weights."""
+        return *self.columns, *self.sources, *([self.people.weight_column] if self.people else [])
 
 
 class JobInputs(Record):
@@ -146,6 +155,10 @@ class JobInputs(Record):
     """They are stacked in this order."""
     constants: dict[Name, SealedShares] = Field(default_factory=dict)
     """The submitter's own secret numbers, by name, such as the loss to stop at."""
+    plan: dict[Name, bytes] = Field(default_factory=dict)
+    """The job's filters and formulas as they were written, sealed to each other owner."""
+    plan_digest: bytes = b""
+    """Shows the owners that they all have the same plan."""
 
 
 class Spec(Record):

@@ -42,6 +42,12 @@ def likeness_key(text: str) -> str:
     return category_key(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 
+def category_key_of(spelling: str, is_case_sensitive: bool) -> str:
+    """Return a key that is equal for different owners' spellings of one category."""
+    key = category_key(spelling) if is_case_sensitive else likeness_key(spelling)
+    return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)  # a decimal comma
+
+
 def _times_power_of_two(values: np.ndarray, exponent: int) -> np.ndarray:
     """Return what `np.ldexp` does. A product is several times faster, where the power is itself a float."""
     return values * 2.0**exponent if abs(exponent) < 1000 else np.ldexp(values, exponent)

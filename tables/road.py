@@ -39,6 +39,10 @@ class Choices:
     reading: Reading = field(default_factory=Reading)
     person: str | None = None
     """The column that says whose each row is."""
+    for_studies: bool = False
+    """Whether to store what filters and formulas need beside: more digits, dates, and codes for rare categories."""
+    mentioned: Collection[str] | None = None
+    """Words among which are the names of all columns to use. The others are ignored."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,11 @@ def type_table(source: Source, choices: Choices, type_target: bool, in_pool: boo
     named = {target, *map(sheet.find, selected or ())}
     used = [name for name in sheet.columns if selected is None or name in named]
     named |= {sheet.find(name) for name in choices.allow_rare if not in_pool or loose(name) in in_sheet}
+
+    if choices.mentioned is not None:
+        words = set(map(loose, choices.mentioned))
+        named |= {name for name in sheet.columns if loose(name) in words}
+        ignored |= set(sheet.columns) - named
 
     had_values = _columns_with_values(sheet)
     without_target = drop_rows_without(sheet, target) if target else 0

@@ -102,7 +102,7 @@ class Permission:
         """Return the stored table that a job names, after checking that the job describes it truly."""
         table, version = self.store.find(use.table)
         rows = table.rows - len(self.store.rows_without_target(table, use))
-        has_columns = all(column < table.columns for column in use.columns)
+        has_columns = all(column < table.columns for column in use.stored_columns)
         people = table.people if job.release.is_private else None
         stored = (version, rows, table.bound, table.path, people)
         if stored != (use.version, use.rows, use.bound, use.path, use.people) or not has_columns:

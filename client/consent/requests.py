@@ -8,6 +8,7 @@ from typing import Self
 from ...learning.privacy.accounting import Guarantee, epsilon_of
 from ...learning.programs.base import Description
 from ...learning.programs.registry import program_of
+from ...learning.statistics.language.drafts import Reads
 from ...party.keys import digest, fingerprint
 from ...schemas import consent
 from ...schemas.budgets import Charge
@@ -22,6 +23,7 @@ from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
 from .grants import new_consent
+from .plans import shown_plan, verified_sources
 from .rescalings import ColumnsRead, constant_columns, read_columns, shown_rescaling
 
 CONSENT_DAYS = 31
@@ -82,15 +84,21 @@ class JobRequest:
             raise BadMessageError(f"The coordinator answered with another job than that of request {entry}.")
 
         program = program_of(job.spec)
-        description = program.describe(job)
+        plan = shown_plan(job, keyring) if program.factor_count else None
+        description, reads = program.describe_plan(job, plan) if plan else (program.describe(job), Reads())
         tables = []
         for each, use in zip(stored, own_uses, strict=True):
             card = each.own_card()
-            moves = shown_rescaling(use, keyring, job)
+            moves, factors = shown_rescaling(use, keyring, job)
             reading = read_columns(card, use, moves, program.target_count, description.levels)
-            tables.append(_OwnTable(each, use, reading, _rows_in_words(card, use, job)))
+            rows = _rows_in_words(card, use, job)
+            if plan:
+                sources = verified_sources(job, use, factors, card, plan, reads)
+                reading = reading._replace(inputs=list(dict.fromkeys([*reading.inputs, *sources])))
+                rows += f" (as site {plan.sites[each.path]!r})"
+            tables.append(_OwnTable(each, use, reading, rows))
         others = [] if job.release.is_private else [use for use in job.foreign_tables if use not in own_uses]
-        erased = {use.path or "": constant_columns(shown_rescaling(use, keyring, job)) for use in others}
+        erased = {use.path or "": constant_columns(shown_rescaling(use, keyring, job).moves) for use in others}
         return cls(connection, job, job_digest, submitter, description, tuple(tables), erased)
 
     @property
@@ -168,6 +176,7 @@ class JobRequest:
         name = self.submitter.name
         if self.description.departures:
             cautions.append(f"It departs from the defaults, with {'; '.join(self.description.departures)}.")
+        cautions += self.description.cautions
         if len(self.job.foreign_tables) < len(self.job.inputs.tables):
             cautions.append(f"It includes rows of {name}'s own, which could be made up to single out one of yours.")
         cautions += [

@@ -48,15 +48,25 @@ def _digests(shares: dict[str, bytes], salts: dict[str, bytes]) -> dict[str, byt
     return {worker: digest(pack((share, salts[worker]))) for worker, share in shares.items()}
 
 
-def shown_rescaling(use: TableUse, keyring: Keyring, job: JobRecord) -> np.ndarray:
-    """Return the rescaling that the workers will apply to another owner's or one's own table, or refuse the job."""
+class Shown(NamedTuple):
+    """A table's secret, as the workers have it."""
+
+    moves: np.ndarray
+    """The rescaling."""
+    factors: np.ndarray
+    """The constants of the job's recipes."""
+
+
+def shown_rescaling(use: TableUse, keyring: Keyring, job: JobRecord) -> Shown:
+    """Return what the workers will apply to another owner's or one's own table, or refuse the job."""
     context = contexts.rescaling_shown(job.id, use.table)
     with suppress(BadMessageError, ValueError, KeyError):
         shown = keyring.unseal(job.submitter, context, use.rescaling_shown[keyring.name])
         shares, salts = unpack(tuple[dict[str, bytes], dict[str, bytes]], shown)
         if _digests(shares, salts) == use.rescaling_digests:
-            words = [expand(shares[worker], (3, len(use.columns))) for worker in keyring.workers]
-            return decode(np.sum(words, axis=0))
+            words = [expand(shares[worker], (use.secret_count,)) for worker in keyring.workers]
+            moves, factors = np.split(decode(np.sum(words, axis=0)), [3 * len(use.columns)])
+            return Shown(moves.reshape(3, -1), factors)
     raise BadMessageError(f"Job {job.id} hides how it rescales {use.path}.", remedy="Reject it.")
 
 

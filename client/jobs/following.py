@@ -15,6 +15,9 @@ from ...learning.programs.base import Figures, Program, Released, SecureProgram
 from ...learning.programs.inputs import PlainInputs
 from ...learning.programs.predict import Predict
 from ...learning.programs.registry import program_of
+from ...learning.statistics.plans import Plan
+from ...learning.statistics.reports import Report as StudyReport
+from ...learning.statistics.results import Result
 from ...learning.training.metrics import prefixed
 from ...party import contexts
 from ...schemas.errors import InputError
@@ -33,7 +36,7 @@ from .kept_models import connected
 from .preparing import PreparedJob
 from .releases import Follower, Opened
 
-ResultT = TypeVar("ResultT", bound=Model | Figures)
+ResultT = TypeVar("ResultT", bound=Model | Figures | Result | StudyReport)
 
 
 class TableDescription(Record):
@@ -46,6 +49,7 @@ class TableDescription(Record):
     summary: Summary
     positive: str | None = None
     """The class that the user named as the event."""
+    plan: Plan | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,9 @@ class Reporting:
     def description(self, prepared: PreparedJob) -> TableDescription:
         """Return what is needed to read a job's result. It refuses an event that is none of the classes."""
         positive = event_label(prepared.encoding, self.positive)
-        return TableDescription(encoding=prepared.encoding, summary=prepared.summary, positive=positive)
+        return TableDescription(
+            encoding=prepared.encoding, summary=prepared.summary, positive=positive, plan=prepared.plan
+        )
 
 
 USUAL_REPORTING = Reporting()
@@ -79,15 +85,17 @@ class Job(ABC, Generic[ResultT]):
         self.summary = description.summary
         self._encoding = description.encoding
         self._positive = event_label(description.encoding, description.positive)
+        self._plan = description.plan
         self._reporting = reporting
         self._losses: dict[int, float] = {}
-        self._result: Model | Figures | None = None
+        self._result: Model | Figures | Result | StudyReport | None = None
 
     def result(self, timeout: float | None = None, on_progress: OnProgress | None = None) -> ResultT:
         """Wait for the model or the figures. After a `TimeoutError` the job goes on, and this can be called again."""
         if self._result is None:
             final, seconds = self._wait(timeout, on_progress or (lambda _: None))
-            outcome = self._read(final.values, replace(units_of(self._encoding), positive=self._positive))
+            units = replace(units_of(self._encoding), positive=self._positive, plan=self._plan, rounds=final.rounds)
+            outcome = self._read(final.values, units)
             if isinstance(outcome, Fit):
                 for warning in outcome.warnings:
                     self._reporting.warn(warning)
@@ -108,7 +116,7 @@ class Job(ABC, Generic[ResultT]):
     def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
         """Return the job's final release, and the seconds that it computed for."""
 
-    def _read(self, released: Released, units: Units) -> Fit | Figures:
+    def _read(self, released: Released, units: Units) -> Fit | Figures | Result | StudyReport:
         return self.program.read(released, units)
 
     def _note_progress(self, opened: Opened, on_progress: OnProgress) -> None:
@@ -147,11 +155,11 @@ class PlainJob(Job[ResultT]):
     """A job that runs in floating point in this process, when its result is asked for."""
 
     def __init__(self, prepared: PreparedJob, reporting: Reporting = USUAL_REPORTING) -> None:
-        if prepared.matrix is None or prepared.stored or not isinstance(prepared.program, SecureProgram):
+        if prepared.stored or not isinstance(prepared.program, SecureProgram):
             raise InputError("Only a job on this machine's own tables can run in floats.")
         super().__init__(new_job_id(), prepared.program, reporting.description(prepared), reporting, prepared.policy)
         self._run = prepared.program.run
-        self._inputs = PlainInputs(prepared.matrix, prepared.constants)
+        self._inputs = PlainInputs(prepared.plain_tables(), prepared.constants)
 
     @property
     def protocol(self) -> str:
@@ -226,7 +234,7 @@ class SecureJob(Job[ResultT], JobHandle):
             opened = next(releases)
         return opened, self._follower.train_seconds
 
-    def _read(self, released: Released, units: Units) -> Fit | Figures:
+    def _read(self, released: Released, units: Units) -> Fit | Figures | Result | StudyReport:
         self.program.check_rounding(released, units)
         return super()._read(released, units)
 

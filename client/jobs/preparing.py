@@ -12,7 +12,8 @@ from ...learning.columns import Selection
 from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
 from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
 from ...learning.programs.base import Analysis, Program
-from ...learning.training.stacking import apply_rescaling, carded_cell_bound, cell_bound
+from ...learning.statistics.plans import Plan
+from ...learning.training.stacking import InputTable, apply_rescaling, carded_cell_bound, cell_bound
 from ...party import contexts
 from ...schemas.catalogue import SCHEME
 from ...schemas.errors import InputError
@@ -21,19 +22,38 @@ from ...schemas.wording import option, phrase
 from ...sharing.ring import encode
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
 from ...tables.pooling.carding import CardedTable, Choices, card_table
-from ...tables.pooling.cards import Gaps
+from ...tables.pooling.cards import Card, Gaps
 from ...tables.pooling.options import DEFAULT_POOLING, Pooling
 from ...tables.pooling.pool import ColumnMap, Pool
 from ...tables.reading.options import Reading
 from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
+from ...tables.studies.sourcing import NO_SOURCING, Sourcing
 from ...tables.units import shape_of, units_of
 from ..budgets import budget_of
 from ..connection import Connection
+from ..consent.plans import with_plan
 from ..consent.rescalings import with_rescaling
 from ..stored import StoredTable, cards_of
 from ..transfers import sealed_shares, upload
+
+
+class OwnInput(NamedTuple):
+    """A table on this machine that a job's recipes read."""
+
+    rows: np.ndarray
+    """The job's columns in its own scaling. A study has none."""
+    sources: np.ndarray
+    factors: np.ndarray
+    bound: float
+
+    def upload(self, connection: Connection, job_id: str) -> TableUse:
+        width = self.rows.shape[1]
+        use = upload(connection, np.hstack([self.rows, self.sources]) if width else self.sources, self.bound)
+        use = use.replace(columns=use.columns[:width], sources=use.columns[width:], factors=len(self.factors))
+        unchanged = np.r_[np.ones(width), np.zeros(2 * width)]
+        return with_rescaling(use, connection.keyring, job_id, np.r_[unchanged, self.factors], ())
 
 
 class StoredInput(NamedTuple):
@@ -42,6 +62,7 @@ class StoredInput(NamedTuple):
     stored: StoredTable
     mapping: ColumnMap
     without_target: Gaps
+    sourcing: Sourcing = NO_SOURCING
 
 
 @dataclass(frozen=True)
@@ -57,13 +78,23 @@ class PreparedJob:
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     stored: Sequence[StoredInput] = ()
     purpose: str = ""
+    plan: Plan | None = None
+    """Its filters and formulas, if it has any."""
+    own: Sequence[OwnInput] = ()
+    """In such a job, the tables on this machine."""
+
+    def plain_tables(self) -> list[InputTable]:
+        """Return the tables on this machine, for a job in floats."""
+        tables = [] if self.matrix is None else [InputTable(self.matrix)]
+        return tables + [InputTable(each.rows, sources=each.sources, factors=each.factors) for each in self.own]
 
     def upload(self, connection: Connection, job_id: str) -> JobInputs:
         """Send the local rows to the workers as shares, and return the job's inputs."""
         tables = [] if self.matrix is None else [self._upload_rows(connection, self.matrix)]
+        tables += [each.upload(connection, job_id) for each in self.own]
         keyring = connection.keyring
         owners = {each.stored.table.owner for each in self.stored} - {keyring.name}
-        for stored, mapping, without_target in self.stored:
+        for stored, mapping, without_target, sourcing in self.stored:
             table = stored.table
             use = TableUse(
                 table=table.id,
@@ -75,15 +106,19 @@ class PreparedJob:
                 owner=table.owner if table.owner in owners else None,
                 path=stored.path,
                 people=table.people if self.policy.is_private else None,
+                sources=sourcing.places,
+                factors=len(sourcing.factors),
             )
             # An exact result hides an owner's rows only among the others', so each owner must see that those count.
             shown_to = {table.owner} if self.policy.is_private else owners
-            tables.append(with_rescaling(use, keyring, job_id, mapping.moves, shown_to if use.owner else ()))
+            secret = np.r_[mapping.moves.ravel(), sourcing.factors]
+            tables.append(with_rescaling(use, keyring, job_id, secret, shown_to if use.owner else ()))
         constants = {
             name: sealed_shares(keyring, encode(values), contexts.attached(job_id, name))
             for name, values in self.constants.items()
         }
-        return JobInputs(tables=tuple(tables), constants=constants)
+        inputs = JobInputs(tables=tuple(tables), constants=constants)
+        return with_plan(inputs, keyring, job_id, self.plan, owners) if self.plan else inputs
 
     def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
         if self.policy.is_private:
@@ -187,21 +222,12 @@ def _prepare_pooled(
     pooling: Pooling,
     privacy: Privacy,
 ) -> PreparedJob:
-    if not 1 <= len(sources) <= MAX_TABLES:
-        raise InputError(f"A job trains on 1 to {MAX_TABLES} tables.")
     choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
-    stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
-    foreign = [table for table in stored if table.table.owner != connect().keyring.name]
+    stored, foreign = stored_tables(sources, connect)
     policy = analysis.policy(options, limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     if policy.is_private:
         analysis = analysis.private_form()
-    local = _card_local_tables(sources, choices, discreet=policy.is_private)
-    cards = {}
-    if stored:
-        cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
-    cards |= {name: table.card for name, table in local.items()}
-    if len(cards) < len(sources):
-        raise InputError("A table is named twice. Its rows would count double.")
+    local, cards = all_cards(sources, stored, choices, connect, discreet=policy.is_private)
 
     only = choices.reading.columns if selection.only is None else selection.only
     pool = Pool(
@@ -217,7 +243,7 @@ def _prepare_pooled(
     pool.check_agreement(pooling.sites_differ)
     without_target = {name: pool.gaps(name) for name in cards}
     encoding = pool.encoding.remembering(choices.reading)
-    summary = _with_local_notes(pool.summary(sum(gaps.count for gaps in without_target.values())), local)
+    summary = with_local_notes(pool.summary(sum(gaps.count for gaps in without_target.values())), local)
     if selection.only is not None:
         encoding = _narrowed(encoding, selection.only)
         summary = _summary_of(encoding, summary)
@@ -245,6 +271,34 @@ def _prepare_pooled(
         stored=[StoredInput(each, mappings[each.path], without_target[each.path]) for each in stored],
         purpose=privacy.purpose,
     )
+
+
+def stored_tables(
+    sources: Sequence[Source], connect: Callable[[], Connection]
+) -> tuple[list[StoredTable], list[StoredTable]]:
+    """Return a job's stored tables, and those of them that are other people's."""
+    if not 1 <= len(sources) <= MAX_TABLES:
+        raise InputError(f"A job reads 1 to {MAX_TABLES} tables.")
+    stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
+    return stored, [table for table in stored if table.table.owner != connect().keyring.name]
+
+
+def all_cards(
+    sources: Sequence[Source],
+    stored: Sequence[StoredTable],
+    choices: Choices,
+    connect: Callable[[], Connection],
+    discreet: bool,
+) -> tuple[dict[str, CardedTable], dict[str, Card]]:
+    """Read a job's tables on this machine. Return those, and the cards of all its tables, each by the table's name."""
+    local = _card_local_tables(sources, choices, discreet)
+    cards = {}
+    if stored:
+        cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
+    cards |= {name: table.card for name, table in local.items()}
+    if len(cards) < len(sources):
+        raise InputError("A table is named twice. Its rows would count double.")
+    return local, cards
 
 
 def _check_rescalable(path: str, mapping: ColumnMap, encoding: Encoding) -> None:
@@ -278,7 +332,7 @@ def _card_local_tables(sources: Sequence[Source], choices: Choices, discreet: bo
     return carded
 
 
-def _with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary:
+def with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary:
     """Add to a pool's summary the rows that were left out while its local tables were read."""
     without_target = sum(table.summary.rows_without_target for table in local.values())
     notes = tuple(f"{name}: {note}" for name, table in local.items() for note in table.summary.notes)

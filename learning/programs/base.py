@@ -17,6 +17,7 @@ import numpy as np
 from pydantic.fields import FieldInfo
 
 from ...schemas.consent import Terms
+from ...schemas.errors import InputError
 from ...schemas.jobs import JobRecord, ReleasePolicy, Spec
 from ...schemas.options import Options
 from ...schemas.wire import Record
@@ -30,6 +31,11 @@ from .inputs import Inputs
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ..statistics.language.drafts import Reads
+    from ..statistics.plans import Plan
+    from ..statistics.reports import Report
+    from ..statistics.results import Result
 
 Released = Mapping[str, np.ndarray]
 """The values that a job released at its end, opened."""
@@ -47,6 +53,8 @@ class Description:
     """The settings that are not the defaults, in words."""
     levels: tuple[tuple[int, int], ...] | None = None
     """The features that the job declares as one column's categories, if its checks rely on that."""
+    cautions: tuple[str, ...] = ()
+    """What else an owner should weigh before they allow an exact result."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,16 @@ class Program(Record, ABC):
         """How many of its last columns are predicted from the others."""
         return 0
 
+    @property
+    def source_count(self) -> int:
+        """How many further columns its recipes read of each table."""
+        return 0
+
+    @property
+    def factor_count(self) -> int:
+        """How many secret numbers its recipes need for each table."""
+        return 0
+
     @abstractmethod
     def check(self, job: JobRecord) -> None:
         """Refuse a job that cannot work or is too large. The submitter's client may have been altered."""
@@ -120,6 +138,10 @@ class Program(Record, ABC):
     def describe(self, job: JobRecord) -> Description:
         """Return what an owner must know of the job, from its signed fields alone."""
 
+    def describe_plan(self, job: JobRecord, plan: "Plan") -> tuple[Description, "Reads"]:
+        """Return what an owner must know of a job that has recipes, and what those read. Refuse a plan that differs."""
+        raise InputError(f"Job {job.id} has a plan that it does not use.", remedy="Reject it.")
+
     def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
         """Refuse the submitter's own encoded rows, before they are uploaded, if shares could not hold them."""
 
@@ -127,7 +149,7 @@ class Program(Record, ABC):
         """Refuse a result on shares that lost its meaning to rounding. It is called before `read`."""
 
     @abstractmethod
-    def read(self, released: Released, units: Units) -> Fit | Figures:
+    def read(self, released: Released, units: Units) -> "Fit | Figures | Result | Report":
         """Turn the job's last release into a model or a table of figures, in the user's units."""
 
 

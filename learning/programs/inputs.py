@@ -71,11 +71,19 @@ class SharedInputs:
     def tables(self) -> list[InputTable]:
         tables = []
         for use in self.inputs.tables:
-            rescaling = self._attached(rescaling_purpose(use.table), use.rescaling, (3, len(use.columns)))
+            width = len(use.columns)
+            secret = self._attached(rescaling_purpose(use.table), use.rescaling, (use.secret_count,))
             stored = Shared(self.holdings.table(use), use.bound)
-            rows = stored[:, :-1] if use.people else stored
-            weights = stored[:, -1:] if use.people else None
-            tables.append(InputTable(rows, rescaling, use.bound, weights, is_foreign=use.owner is not None))
+            table = InputTable(
+                rows=stored[:, :width],
+                rescaling=None if secret is None else secret[: 3 * width].reshape(3, width),
+                bound=use.bound,
+                weights=stored[:, -1:] if use.people else None,
+                is_foreign=use.owner is not None,
+                sources=stored[:, width : width + len(use.sources)] if use.sources else None,
+                factors=secret[3 * width :] if secret is not None and use.factors else None,
+            )
+            tables.append(table)
         return tables
 
     def constant(self, name: str, shape: Shape) -> Shared | None:
@@ -94,11 +102,11 @@ class SharedInputs:
 class PlainInputs:
     """The `Inputs` of a job that runs in floats on the user's own machine."""
 
-    matrix: np.ndarray
+    own: list[InputTable]
     constants: Mapping[str, np.ndarray]
 
     def tables(self) -> list[InputTable]:
-        return [InputTable(self.matrix)]
+        return self.own
 
     def constant(self, name: str, shape: Shape) -> np.ndarray | None:
         return self.constants.get(name)

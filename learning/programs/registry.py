@@ -19,6 +19,8 @@ _PROGRAMS = [
     "private_train:PrivateTrain",
     "predict:Predict",
     "sdcd:Sdcd",
+    "study:Study",
+    "study:PrivateStudy",
 ]
 _ADDED_ANALYSES: list[str] = []
 """Further programs, each of which gets a command that is made from its options."""

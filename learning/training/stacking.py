@@ -31,6 +31,10 @@ class InputTable(NamedTuple):
     """In a private job, the rows' weights as [rows, 1], if a person may have several."""
     is_foreign: bool = False
     """Whether it belongs to someone other than the submitter."""
+    sources: Stored | None = None
+    """The further columns that the job's recipes read."""
+    factors: Stored | None = None
+    """The recipes' secret for this table."""
 
 
 def cell_bound(rows: int) -> float:

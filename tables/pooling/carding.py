@@ -15,15 +15,17 @@ from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER, People
 from ...schemas.wording import phrase
+from ...sharing.ring import PRECISION
 from ..columns import Category, Constant, Number, Texts, category_key
 from ..encoding import Summary, describe, nothing_to_learn, summary_of
-from ..reading.identifiers import why_withheld
-from ..reading.inference import LeftOut, are_codes, in_declared_order, label_type
+from ..reading.dates import convert_to_days
+from ..reading.identifiers import is_named_like_personal, why_withheld
+from ..reading.inference import DATE, LeftOut, are_codes, in_declared_order, label_type
 from ..reading.numbers import known
 from ..reading.sheet import loose, present
 from ..reading.sources import Source
 from ..road import IGNORED, Choices, TypedTable, type_table
-from .cards import Card, CardColumn, Categories, Gaps, Numbers
+from .cards import Card, CardColumn, Categories, Gaps, Numbers, rare_code
 from .coarse import Figures
 from .listing import listed
 from .people import weights_of
@@ -33,6 +35,7 @@ SealRows = Callable[[bytes], dict[str, bytes]]
 
 _MAX_CODE_COLUMNS = 256
 """The matrix columns that may go to storing codes a second time, as categories."""
+_MAX_STUDY_COLUMNS = 512
 _MAX_LISTED_GAPS = 200_000
 _COUNT_BITS = 2
 """A category's count keeps this many leading bits."""
@@ -88,13 +91,13 @@ def card_table(
     names = [name for name, kind in table.kinds.items() if in_pool or kind != IGNORED]
     if weights and weights.column in names:
         names.remove(weights.column)
-    builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None)
+    builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None, choices.for_studies)
     offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, table.target):
         min_rows = MIN_GROUP_ROWS if discreet and loose(name) not in rare_allowed else 1
         offered[name] = builder.add(name, min_rows, entries.get(name))
         table.numbers.free(name)
-    if not builder.width:
+    if not builder.width and choices.mentioned is None:
         raise nothing_to_learn(table.sheet.source, builder.notes)
 
     card = Card(
@@ -115,7 +118,7 @@ def card_table(
 
 def _forms(entry: CardColumn) -> tuple[bool, bool]:
     """Return whether a column is stored as numbers, and whether as categories."""
-    return entry.numbers is not None, entry.categories is not None
+    return entry.numbers is not None and not entry.left_out, entry.categories is not None
 
 
 def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
@@ -127,7 +130,9 @@ def _likely_targets_first(names: list[str], target: str | None) -> list[str]:
 class _CardBuilder:
     """Encodes a sheet's columns one by one, and keeps track of their places in the matrix."""
 
-    def __init__(self, table: TypedTable, seal_rows: SealRows, discreet: bool, persons: np.ndarray | None) -> None:
+    def __init__(
+        self, table: TypedTable, seal_rows: SealRows, discreet: bool, persons: np.ndarray | None, for_studies: bool
+    ) -> None:
         sheet = table.sheet
         self.width = 0
         self.notes: dict[str, str] = {}
@@ -148,6 +153,8 @@ class _CardBuilder:
         # Each column may need two places, for its numbers and its flag. Codes get half of what remains.
         spare_width = min(MAX_COLUMNS, MAX_CELLS // len(sheet)) - 2 * len(sheet.columns)
         self._codes_left = min(_MAX_CODE_COLUMNS, spare_width // 2)
+        self._for_studies = for_studies
+        self._study_columns_left = min(_MAX_STUDY_COLUMNS, spare_width // 2 - 1) if for_studies else 0
 
     def take_matrix(self) -> np.ndarray:
         """Return the encoded columns as one matrix. Each block is freed as it is copied, so none is held twice."""
@@ -164,6 +171,8 @@ class _CardBuilder:
         """Encode a column, and return its entry in the card, which does not show what under `min_rows` rows have."""
         earlier = earlier or CardColumn(name=name)
         kind = self._table.kinds[name]
+        if kind == DATE and self._for_studies and (entry := self._add_date(name, min_rows, earlier.numbers)):
+            return entry
         is_target = name == self._table.target
         is_text = isinstance(kind, Category) or (isinstance(kind, Constant) and kind.text)
         is_numeric = not (is_text or name in self._table.categorical or isinstance(kind, LeftOut))
@@ -200,6 +209,26 @@ class _CardBuilder:
             self._codes_left -= distinct
             categories = self._add_categories(name, min_rows, earlier.categories, note_rare=is_target)
         return CardColumn(name=name, numbers=numbers, categories=categories, coded=coded)
+
+    def _add_date(self, name: str, min_rows: int, earlier: Numbers | None) -> CardColumn | None:
+        """Store a date that training leaves out, unless it identifies people or its spelling is ambiguous."""
+        filled = self._count_people(present(self._sheet.columns[name]))
+        if filled < min_rows or (min_rows > 1 and is_named_like_personal(name)) or not self._has_room(2):
+            return None
+        try:
+            convert_to_days(self._sheet, name)
+        except InputError:
+            return None
+        self.notes[name] = f"left out: {DATE.reason}. Filters and formulas can use it as it is"
+        numbers = self._add_numbers(name, min_rows, earlier)
+        return CardColumn(name=name, numbers=numbers, left_out=True, why_left_out=DATE.reason)
+
+    def _has_room(self, columns: int) -> bool:
+        """Take some of the room for the columns that only studies read, if there is enough."""
+        if columns > self._study_columns_left:
+            return False
+        self._study_columns_left -= columns
+        return True
 
     def _count_people(self, is_chosen: np.ndarray) -> int:
         return int(is_chosen.sum()) if self._persons is None else len(np.unique(self._persons[is_chosen]))
@@ -239,6 +268,7 @@ class _CardBuilder:
             self.notes[name] += f"; {unnamed:,} with under {min_rows} rows withheld"
         self._sheet.check_encoded_size(len(named))
         codes = np.array([code_of.get(category_key(spelling), len(code_of)) for spelling in named], int)
+        rare_codes = [0 if code in codes else rare_code(spelling) for code, spelling in enumerate(texts.spellings)]
         return Categories(
             spellings=tuple(named),
             at_least=tuple(named.values()),
@@ -247,7 +277,12 @@ class _CardBuilder:
             gaps=self._gaps(texts.codes < 0, withheld),
             declared=self._agreed_levels(name),
             is_exact=not self._discreet,
+            rare_place=self._add_rare(np.array([*rare_codes, 0])[texts.codes]) if withheld else None,
         )
+
+    def _add_rare(self, codes: np.ndarray) -> int | None:
+        """Store each row's code for a withheld category, which is 0 where it has none."""
+        return self.place(np.c_[codes > 0, *_split(codes)]) if self._has_room(3) else None
 
     def _add_numbers(self, name: str, min_rows: int, earlier: Numbers | None) -> Numbers:
         """Store a column scaled, with every value as it is."""
@@ -255,7 +290,11 @@ class _CardBuilder:
         missing = np.isnan(values)
         given = values[~missing]
         persons = None if self._persons is None else self._persons[~missing]
-        figures = Figures.coarse(name, given, persons, min_rows) if self._discreet else Figures.exact(name, given)
+        if self._discreet or self._for_studies:  # coarse figures have few bits, so a recipe applies them exactly
+            outermost = min_rows if self._discreet else min(MIN_GROUP_ROWS, len(given))
+            figures = Figures.coarse(name, given, persons, outermost)
+        else:
+            figures = Figures.exact(name, given)
         declared = self._sheet.declared.get(name)
         kind = self._table.kinds[name]
         scaling = figures.scaling.replace(
@@ -271,9 +310,16 @@ class _CardBuilder:
                 scaling = old
             else:
                 self.changed.add(name)
+        block = scaling.standardise(values)
+        remainder = None
+        if self._has_room(1):
+            block[:, 0], remainder = _split(block[:, 0])
+        lacks_flag = missing.any() and not scaling.flags_missing
         return Numbers(
             scaling=scaling,
-            place=self.place(scaling.standardise(values)),
+            place=self.place(block),
+            remainder_place=None if remainder is None else self.place(remainder[:, None]),
+            gap_place=self.place(missing[:, None]) if lacks_flag and self._for_studies else None,
             low=figures.low,
             high=figures.high,
             gaps=self._gaps(missing),
@@ -295,6 +341,13 @@ class _CardBuilder:
             return Gaps(count=len(rows), withheld=withheld)
         self._gaps_left -= len(rows)
         return Gaps(count=len(rows), withheld=withheld, sealed=self._seal_rows(rows.tobytes()))
+
+
+def _split(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return numbers as shares can hold them, and what that leaves, times 2^16."""
+    scaled = values * 2.0**PRECISION
+    rounded = np.rint(scaled)
+    return rounded * 2.0**-PRECISION, scaled - rounded
 
 
 def _rounded_down(count: int) -> int:

@@ -3,15 +3,23 @@
 The card is all that another user needs to pool the table, and all that they see of it. `carding.py` writes it.
 """
 
+import hashlib
 import math
 
+from ...learning.statistics.language.variables import RARE_CODE_STEP
 from ...schemas.wire import Index, Record
-from ..columns import LabelType, Number
+from ..columns import LabelType, Number, category_key_of
 
 
 def nominal_spread(value: float) -> float:
     """Return the scale of a column that has this value in all rows, or in all but a few."""
     return 1.0 if value == 0 or abs(value) >= 1 else 2.0 ** math.frexp(value)[1]
+
+
+def rare_code(category: str) -> float:
+    """Return the number from 1/2 to 1 that stands for a withheld category. Two have the same one in 16 million."""
+    digest = hashlib.sha256(category_key_of(category, is_case_sensitive=False).encode()).digest()
+    return 0.5 + int.from_bytes(digest[:3]) * RARE_CODE_STEP
 
 
 class Gaps(Record):
@@ -36,6 +44,15 @@ class Numbers(Record):
     gaps: Gaps
     typical: float = 1.0
     """The spread without the few outermost values, in units of the scaling's. 0 if the others are all equal."""
+    remainder_place: Index | None = None
+    """The column of what rounding to 16 fractional bits leaves, times 2^16. A very wide table has no room for it."""
+    gap_place: Index | None = None
+    """The flag for missing cells, where those are too few for the scaling to have one."""
+
+    @property
+    def flag_place(self) -> int | None:
+        """The column that is 1 where the number is missing, if there is one."""
+        return self.place + 1 if self.scaling.flags_missing else self.gap_place
 
     @property
     def may_vary(self) -> bool:
@@ -57,6 +74,11 @@ class Categories(Record):
     """All the levels that a codebook lists, in its order. A pool then knows that the table merely lacks the others."""
     is_exact: bool = False
     """Whether the counts are exact, as for a table on the submitter's own machine."""
+    rare_place: Index | None = None
+    """Where categories are withheld, the first of three columns: a flag for those, their code, and its remainder.
+
+    A study so finds a category that is rare in this table and that another names.
+    """
 
     @property
     def counts(self) -> dict[str, int]:
@@ -73,6 +95,7 @@ class CardColumn(Record):
     coded: bool = False
     """Whether its numbers look like codes for classes, such as 0 and 1."""
     left_out: bool = False
+    """Whether training does without it. A date is left out, and still has numbers for studies."""
     why_left_out: str = ""
     """The reason, for those who pool the table. It must quote no cell."""
 

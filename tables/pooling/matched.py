@@ -1,7 +1,6 @@
 """One column across the tables of a pool: finding it in each card, and uniting its scalings or its categories."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
-from ..columns import Category, LabelType, Number, category_key, likeness_key
+from ..columns import Category, LabelType, Number, category_key_of, likeness_key
 from ..reading.inference import in_order
 from ..reading.sheet import find_column, quoted
 from .cards import Card, CardColumn, Categories, Numbers
@@ -128,8 +127,7 @@ class MatchedColumn:
 
     def key(self, spelling: str) -> str:
         """Return a key that is equal for the owners' spellings of one category."""
-        key = category_key(spelling) if self._is_case_sensitive else likeness_key(spelling)
-        return re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", key)  # a decimal comma
+        return category_key_of(spelling, self.is_case_sensitive)
 
     def could_be_biased(self, own: Categories) -> bool:
         """Return whether the rows that tables withhold could be a tenth of a category that one table lacks."""
@@ -149,7 +147,7 @@ class MatchedColumn:
         return False
 
     @cached_property
-    def _is_case_sensitive(self) -> bool:
+    def is_case_sensitive(self) -> bool:
         """Whether some owner tells two categories apart by case. If none does, their spellings may differ in it."""
         return any(
             len(set(map(likeness_key, categories.spellings))) < len(categories.spellings)

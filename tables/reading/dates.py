@@ -7,12 +7,11 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
+from ...learning.columns import DAYS
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
 from .sheet import Cells, Declared, Sheet, compute
 
-DAYS = "days since 1970"
-"""The unit of a date that is used as a number."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _YEAR = r"(?P<year>(1[6-9]|2[01])\d\d)"

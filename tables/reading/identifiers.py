@@ -91,6 +91,11 @@ def numbers_the_rows(name: str, values: np.ndarray, row_numbers: np.ndarray) -> 
     return starts_at_one and bool(np.isin(steps, (0, 1)).all())  # a person's number, on each of their rows
 
 
+def is_named_like_personal(name: str) -> bool:
+    """Return whether a column's name suggests that it identifies people, as "dob" does."""
+    return bool(_PERSONAL.search(_words(name)))
+
+
 def why_withheld(name: str, values: np.ndarray | None, distinct: int) -> str | None:
     """Return why a column looks like an identifier, or None.
 
@@ -98,7 +103,7 @@ def why_withheld(name: str, values: np.ndarray | None, distinct: int) -> str | N
     """
     words = _words(name)
     is_flag = distinct <= 2  # such as "has phone"
-    if _PERSONAL.search(words) and not is_flag:
+    if is_named_like_personal(name) and not is_flag:
         return "its name suggests that it identifies people"
     if distinct <= MAX_NAMED_CATEGORIES:
         return None

@@ -43,7 +43,7 @@ class LeftOut:
 Kind = Number | Category | Constant | LeftOut
 
 # A reason is stored and printed as data, so it spells a flag in the same way in every front end.
-_DATE = LeftOut("it is a date. Naming it in --columns uses it")
+DATE = LeftOut("it is a date. Naming it in --columns uses it")
 _COUNTER = LeftOut("it numbers the rows. Naming it in --columns uses it")
 _FREE_TEXT = LeftOut("most rows differ, as with names and notes")
 _PERSONAL = LeftOut("it seems to identify people. --categorical uses it")
@@ -66,7 +66,7 @@ def infer_input(sheet: Sheet, numbers: NumberReader, name: str, categorical: boo
     is_date = declared.kind == "date" if declared else holds_dates(name, cells)
     if is_date:
         if not named:
-            return _DATE
+            return DATE
         convert_to_days(sheet, name)
     elif not declared and not _is_numeric(sheet, numbers, name):
         return _text_input(sheet, name, vouched_for=False)

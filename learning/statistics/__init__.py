@@ -1,0 +1,1 @@
+"""The analyses of a study, and the cohorts that they run on."""

@@ -1,0 +1,150 @@
+"""Applies a recipe to a job's tables, and decides whether the cohort allows an analysis.
+
+No row is dropped. One outside the cohort gets the weight 0, so the servers never learn how many there are.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...sharing import ops
+from ...sharing.engine import Engine, Stored, Values
+from ...sharing.ops import Array
+from ...sharing.tracing.circuits import STORED_BOUND
+from ..privacy.disclosure import MIN_GROUP_ROWS, MIN_TABLE_ROWS
+from ..training.stacking import InputTable
+from .recipes import MAX_VALUE, Recipe
+
+_BLOCK_WORDS = 1 << 22
+
+
+class Rows(NamedTuple):
+    """What a recipe gives for all of a job's rows."""
+
+    values: Stored
+    """[rows, outputs]."""
+    weights: Stored
+    """[rows, 1]. It is 1 in the cohort, and 0 elsewhere."""
+    tallies: Stored
+    """[2, tallied]: the sums of the recipe's tallied bits over all rows, and over other people's."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some rows of neighbouring tables, which go through one circuit."""
+
+    recipe: Recipe
+    is_foreign: tuple[bool, ...]
+
+    def compute(self, rows: dict[str, Array], secrets: dict[str, Array]) -> dict[str, Array]:
+        names = sorted(rows, key=int)
+        values = self.recipe.values([(rows[name], secrets[name]) for name in names])
+        is_foreign = np.repeat(self.is_foreign, [rows[name].shape[0] for name in names]).astype(np.int64)
+        bits = _side_by_side(values, self.recipe.tallied)
+        return {
+            "rows": _side_by_side(values, [self.recipe.included, *self.recipe.outputs]),
+            "tallies": ops.concatenate([bits.sum(0)[None], (bits * is_foreign[:, None]).sum(0)[None]], axis=0)[None],
+        }
+
+
+def _side_by_side(values: Sequence[Array], steps: Sequence[int]) -> Array:
+    return ops.concatenate([ops.rounded(values[step])[:, None] for step in steps])
+
+
+def _blocks(tables: Sequence[InputTable], max_rows: int) -> Iterator[list[tuple[InputTable, slice]]]:
+    """Cut the tables into blocks. Small tables share one, which saves rounds."""
+    block: list[tuple[InputTable, slice]] = []
+    room = max_rows
+    for table in tables:
+        for start in range(0, len(table.rows), max_rows):
+            count = min(max_rows, len(table.rows) - start)
+            if count > room:
+                yield block
+                block, room = [], max_rows
+            block.append((table, slice(start, start + count)))
+            room -= count
+    yield block
+
+
+def _total(tallies: Array) -> dict[str, Array]:
+    return {"tallies": tallies.sum(0)}
+
+
+def apply_recipe(engine: Engine, recipe: Recipe, tables: Sequence[InputTable], first_factor: int = 0) -> Rows:
+    """Return a recipe's values for all rows, table after table. Its secrets begin at `first_factor` in each table's."""
+    factors = slice(first_factor, first_factor + recipe.factor_count)
+    # A recipe that reads no column still needs the number of rows.
+    sources = recipe.sources or [0]
+    results = []
+    for block in _blocks(tables, max(1, _BLOCK_WORDS // recipe.work)):
+        rows, secrets = {}, {}
+        for number, (table, stretch) in enumerate(block):
+            assert table.sources is not None
+            assert table.factors is not None
+            rows[str(number)] = table.sources[stretch][:, sources]
+            secrets[str(number)] = table.factors[factors]
+        results.append(engine.run(_Block(recipe, tuple(table.is_foreign for table, _ in block)).compute, rows, secrets))
+    stacked = engine.join([each["rows"] for each in results], axis=0)
+    tallies = engine.run(_total, engine.join([each["tallies"] for each in results], axis=0))["tallies"]
+    return Rows(stacked[:, 1:], engine.join([stacked[:, :1]], axis=0, bound=1), tallies)
+
+
+def _check_bounds(bits: Array, numbers: Array) -> dict[str, Array]:
+    return {"bits": ops.within(bits, 1), "numbers": ops.within(numbers, MAX_VALUE)}
+
+
+def check_own_rows(engine: Engine, recipe: Recipe, rows: Rows, tables: Sequence[InputTable]) -> None:
+    """Fail the job if the submitter's own rows are out of bounds. Each owner vouches for the rest.
+
+    Such a row could make a private sum overflow, at a point that depends on the others.
+    """
+    bits = [place for place, step in enumerate(recipe.outputs) if recipe.steps[step].is_bit]
+    block_rows = max(1, _BLOCK_WORDS // 8 // (1 + len(recipe.outputs)))
+    ends = itertools.accumulate(len(table.rows) for table in tables)
+    for table, end in zip(tables, ends, strict=True):
+        for start in range(end - len(table.rows), 0 if table.is_foreign else end, block_rows):
+            block = slice(start, min(start + block_rows, end))
+            unchecked = [[rows.weights[block], rows.values[block][:, bits]], [rows.weights[block], rows.values[block]]]
+            engine.run(_check_bounds, *(engine.join(parts, axis=1, bound=2 * STORED_BOUND) for parts in unchecked))
+
+
+def is_small(counts: Array) -> Array:
+    """Return 1 for each count of 1 to 4, which no result on other people's rows may show."""
+    return ops.negative(counts - (MIN_GROUP_ROWS - 0.5), 0.25) - ops.negative(counts - 0.5, 0.25)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    faults: int
+    levels: int
+    limited: bool
+
+    def judge(self, tallies: Array) -> dict[str, Array]:
+        of_all, of_others = tallies[0], tallies[1]
+        count = of_all[1:2]
+        incomplete = of_all[:1] - count
+        first_cell = 2 + self.faults + self.levels
+        is_absent = ops.negative(of_all[1:first_cell] - 0.5, 0.25)
+        is_too_small = ops.negative(of_others[1:2] - (MIN_TABLE_ROWS - 0.5), 0.25) if self.limited else is_absent[:1]
+        is_thin = is_small(ops.concatenate([incomplete, of_others[first_cell:]])) * int(self.limited)
+        found = ops.concatenate([1 - is_absent[1 : 1 + self.faults], is_absent[1 + self.faults :], is_thin[1:]])
+        # Of a tiny cohort, even these flags would describe single rows.
+        flags = ops.concatenate([is_too_small, (1 - is_too_small) * found])
+        return {
+            "flags": flags,
+            "refused": ops.negative(0.5 - flags.sum(0, keepdims=True), 0.25),
+            "count": count,
+            "incomplete": ops.where(is_thin[:1], count * 0 - 1, incomplete),
+        }
+
+
+def judge(engine: Engine, recipe: Recipe, rows: Rows, limited: bool) -> Values:
+    """Return whether an exact analysis is "refused", the "flags" that say why, and the cohort's "count".
+
+    The first flag says that the cohort is too small. Then comes one for each of the recipe's faults, levels and cells.
+    "incomplete" counts the selected rows that lack a value, and is -1 where that count is withheld.
+    """
+    return engine.run(_Judge(len(recipe.faults), len(recipe.levels), limited).judge, rows.tallies)

@@ -1,0 +1,211 @@
+"""What an analysis can ask for when it is planned: numbers, categories, events and a model's columns."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ....schemas.errors import InputError, WarifuError
+from ....schemas.jobs import ReleasePolicy
+from ....schemas.wording import option, phrase
+from ..recipes import FINE, Recipe
+from .conditions import Conditions, is_condition
+from .designs import Design, Designer
+from .drafts import Draft, Form, Reads, Source
+from .factors import Factors
+from .formulas import Formula
+from .numbers import Numbers
+from .syntax import Chain, Expression, Literal, Name, parse, shown, unwrapped
+from .variables import Variable, Variables, as_number
+
+
+class Measure(NamedTuple):
+    """A number in `Cohort.values`. In the user's units it is origin + unit * value."""
+
+    place: int
+    origin: float
+    unit: float
+    tolerance: float = 0.0
+    """Of a fine number, how far apart the values can be for equal numbers. It is in the values' units."""
+
+    def decode(self, value: float) -> float:
+        """Return a value in the user's units, without any digits that only rounding has given it."""
+        number = float(self.origin + self.unit * value)
+        error = abs(self.unit) * self.tolerance
+        if not error:
+            return number
+        finest = math.ceil(-math.log10(error))
+        shortened = (round(number, decimals) for decimals in range(min(finest, 0), finest + 1))
+        return next(each for each in shortened if abs(each - number) <= error) + 0.0
+
+
+class Factor(NamedTuple):
+    """Categories in `Cohort.values`, with a bit for each. A row that lacks the value has none set."""
+
+    name: str
+    levels: tuple[str, ...]
+    places: tuple[int, ...]
+
+
+class Event(NamedTuple):
+    """An outcome of 0 or 1 in `Cohort.values`."""
+
+    place: int
+    words: str
+    """What counts as the event, such as "status == 'dead'"."""
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Name the option that an error in an expression is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(phrase("In {}: {}", option(field), error.cause), field=field, remedy=error.remedy) from None
+
+
+def _equality(variable: Variable, value: float) -> Expression:
+    return Chain((Name(variable.name), Literal(value, f"{value:g}")), ("==",))
+
+
+class Columns:
+    """The values of one analysis. Each method adds some, and returns their places in `Cohort.values`.
+
+    A row that lacks a value is left out of the cohort, unless that value is asked for as `optional`.
+    """
+
+    def __init__(self, variables: Variables, reads: Reads, where: str, rows: int, policy: ReleasePolicy) -> None:
+        self.variables = variables
+        self.rows = rows
+        """How many all tables have together, which is public."""
+        self.policy = policy
+        self.draft = Draft(reads)
+        self._numbers = Numbers(self.draft, variables)
+        self._conditions = Conditions(self._numbers)
+        with blaming("where"):
+            condition = parse(where) if where.strip() else None
+            self._selected = None if condition is None else self._conditions.holds(condition)
+        self._factors = Factors(self._numbers, self._conditions, condition)
+
+    def finish(self) -> Recipe:
+        """Return the recipe for all that has been asked for."""
+        return self.draft.finish(self._selected)
+
+    def expression(self, text: str) -> Expression:
+        """Read an option's value, which is a column's name as it stands, or else an expression."""
+        return Name(text) if self.variables.has(text) else parse(text)
+
+    def variable(self, name: str) -> Variable:
+        return self._numbers.variable(name)
+
+    # Numbers.
+
+    def number(self, expression: Expression) -> Measure:
+        """Return any number, roughly standardised."""
+        monomial = self._numbers.monomial(expression)
+        if len(monomial.atoms) == 1:
+            (atom,) = monomial.atoms
+            scale = monomial.coefficient
+            return Measure(self.draft.output(atom.step), scale * atom.origin, scale * atom.unit)
+        if not monomial.atoms:
+            raise InputError(f"{shown(expression)} is the same in all rows.")
+        steps, units = zip(*(atom.uncentred() for atom in monomial.atoms), strict=True)
+        return Measure(self.draft.output(*steps), 0.0, monomial.coefficient * math.prod(units))
+
+    def fine(self, expression: Expression, optional: bool = False) -> Measure:
+        """Return a column or a sum of columns with all its stored digits, to sort by. No value is beyond ±2^27.
+
+        One column's values are within ±2^25, and their root mean square over all rows is under 2.5 * FINE. An
+        `optional` column's are 0 where it is missing.
+        """
+        form = self._numbers.form(expression)
+        scale = self._numbers.scale(form)
+        if not optional:
+            self._numbers.need(form)
+        unit = scale.unit / FINE
+        place = self.draft.output(self._numbers.scaled(form - scale.origin, unit))
+        return Measure(place, scale.origin, unit, scale.tolerance / unit)
+
+    def standardised(self, name: str, origin: float, unit: float) -> int:
+        """Return (column - origin) / unit, which is optional, and 0 where the column is missing."""
+        variable = self.variable(name)
+        form = self._numbers.column(variable) - origin
+        remainders = self._numbers.scale(form).unit > 4 * unit
+        if variable.has_gaps:
+            form += Form({Source("missing", variable.name): -form.constant})
+        return self.draft.output(self.draft.linear(form / unit, remainders))
+
+    def unscaled(self, expression: Expression) -> int:
+        """Return a number in the user's own units, such as a count or an offset."""
+        return self.draft.output(*self._numbers.unscaled(expression))
+
+    def refuse_negative(self, expression: Expression, error: WarifuError) -> None:
+        """Refuse an exact analysis if a column, or a sum of columns, is negative in a row of the cohort."""
+        self.draft.refuse_any(self._numbers.is_below(self._numbers.form(expression)), error)
+
+    # Categories.
+
+    def is_known(self, name: str) -> int:
+        """Return the bit that says whether a column has a value."""
+        return self.draft.output(self._conditions.is_known(self.variable(name)))
+
+    def is_level(self, name: str, label: str) -> int:
+        """Return the bit that says whether a column has this category or code. It is never set if no table has that."""
+        variable = self.variable(name)
+        level = variable.level(label)
+        number = as_number(label)
+        if level is None and variable.quantity and number is not None:
+            return self.draft.output(self._conditions.holds(_equality(variable, number)))
+        return self.draft.output(self._conditions.is_among(variable, [] if level is None else [level], level is None))
+
+    def is_factor(self, expression: Expression) -> bool:
+        """Return whether an expression has categories and is no number."""
+        return self._factors.is_factor(expression)
+
+    def factor(self, expression: Expression, optional: bool = False) -> Factor:
+        """Return an expression as categories, less those that the filter rules out. A level may have no row."""
+        categories = self._factors.categories(expression)
+        for bit in () if optional else categories.known():
+            self.draft.need(bit)
+        places = tuple(self.draft.output(categories.bit(level)) for level in range(len(categories.levels)))
+        return Factor(categories.name, categories.levels, places)
+
+    def is_binary(self, expression: Expression) -> bool:
+        """Return whether an expression is a condition, or a column with two values."""
+        inner = unwrapped(expression)
+        return len(self.variable(inner.name).levels) == 2 if isinstance(inner, Name) else is_condition(inner)
+
+    def event(self, expression: Expression) -> Event:
+        """Return a condition, or a column with two values. Of those the later is the event, as of 0 and 1."""
+        inner = unwrapped(expression)
+        if isinstance(inner, Name):
+            return self._event_of(self.variable(inner.name))
+        does_not, happens = self._conditions.outcomes(inner)
+        self.draft.need(self.draft.one_of([happens, does_not]))
+        return Event(self.draft.output(happens), str(inner))
+
+    def _event_of(self, variable: Variable) -> Event:
+        draft, conditions = self.draft, self._conditions
+        error = InputError(
+            f"Column {shown(variable.name)} does not have just two values, so it is unclear which rows are events.",
+            remedy=f'Write a condition in its place, such as "{variable.name} == ..." with the event\'s value.',
+        )
+        if len(variable.levels) > 2 or (len(variable.levels) < 2 and not variable.quantity):
+            raise error
+        if len(variable.levels) == 2:
+            first, later = (conditions.is_among(variable, [level], discreet=False) for level in (0, 1))
+            label = variable.levels[1]
+        else:
+            first, later = (conditions.holds(_equality(variable, value)) for value in (0.0, 1.0))
+            label = "1"
+        if variable.has_gaps:
+            draft.need(conditions.is_known(variable))
+        if variable.has_rare or len(variable.levels) < 2:
+            draft.refuse_any(draft.opposite(draft.one_of([first, later])), error)
+        return Event(draft.output(later), f"{variable.name} == {label if variable.quantity else shown(label)}")
+
+    # Models.
+
+    def design(self, formula: Formula) -> Design:
+        """Return a model's columns. A model that absorbs any constant, as Cox's does, asks for an intercept."""
+        return Designer(self._numbers, self._factors, self.policy.limited).design(formula)
