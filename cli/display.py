@@ -143,7 +143,7 @@ def progress_bar() -> Iterator["OnProgress"]:
 
     console = Console(stderr=True)
     bar = progress.Progress(
-        progress.TextColumn("Training"),
+        progress.TextColumn("Running"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.description}"),

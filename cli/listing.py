@@ -40,6 +40,13 @@ LISTING = {
         Listed("export", "models:export", "Write a model as ONNX, with its scaling and labels."),
         Listed("job", "jobs:app", "Follow, collect and cancel your jobs on a cluster."),
     ],
+    "Studies": [
+        Listed(
+            "study",
+            "studies:study",
+            "Run all analyses of a plan, which each owner approves once, and write one report.",
+        ),
+    ],
     "Users and data": [
         Listed("join", "people:join", "Make your keys, enrol them, and write your profile."),
         Listed("inbox", "consent:inbox", "What others ask of you, and what you were told."),

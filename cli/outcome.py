@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ..client import FederatedJob, Figures, Job, Model
+from ..client import FederatedJob, Figures, Job, Model, Result, StudyReport
 from ..learning.learners.base import Explanation
 from ..learning.privacy.accounting import Guarantee
-from ..schemas.errors import InputError
+from ..schemas.errors import InputError, WarifuError
+from ..schemas.wording import Phrase
 from ..tables import plots
 from ..tables.encoding import Summary
+from ..tables.studies import charts
 from .display import aligned, progress_bar, say, show, show_json, show_table
 
 _MAX_NUMBERS_LISTED = 6
@@ -44,10 +46,60 @@ def collect(job: Job[Any], out: Path | None, plot: Path | None, as_json: bool) -
     if isinstance(result, Model):
         _save_model(result, out, plot)
         _show_model(result, job.summary, as_json)
+    elif isinstance(result, StudyReport):
+        _deliver_report(result, out, plot, as_json)
+    elif isinstance(result, Result):
+        _deliver_result(result, job.id, out, plot, as_json)
     elif out or plot:
         raise InputError(f"Job {job.id} gives figures, not a model. Leave out --out and --plot.")
     else:
         _show_figures(result, job, as_json)
+
+
+def _deliver_result(result: Result, job_id: str, out: Path | None, plot: Path | None, as_json: bool) -> None:
+    if as_json:
+        show_json({"job": job_id} | result.to_json())
+    else:
+        _show_result(result.title, result)
+    if out:
+        say(f"{out} was not written, because only a study gives a report.")
+    if plot and result.charts():
+        charts.plot(result, plot)
+        say(f"Wrote {plot}.")
+    elif plot:
+        say(f"{plot} was not drawn, because this result has no chart.")
+
+
+def _deliver_report(report: StudyReport, out: Path | None, plot: Path | None, as_json: bool) -> None:
+    """Write a study's report, print its results, and fail if an analysis has none."""
+    if out:
+        report.save(out)
+    if as_json:
+        show_json({"job": report.job} | report.to_json())
+    for title, result in () if as_json else report.results:
+        _show_result(title, result)
+        show()
+    say(f"Wrote {out}." if out else "The report was not saved. Use --out to keep one.")
+    if plot:
+        say(f"{plot} was not drawn, because a study's charts are in its report.")
+    for title, error in report.failures:
+        say(Phrase(f"{title}: ", error.message))
+    if report.failures:
+        raise WarifuError(f"{len(report.failures)} of the {len(report)} analyses gave no result.")
+
+
+def _show_result(title: str, result: Result) -> None:
+    show(title)
+    for table in result.tables():
+        show()
+        if table.caption:
+            show(table.caption)
+        show_table([table.header, *table.rows])
+    show()
+    for remark in result.remarks():
+        show(remark)
+    if privacy := result.basis.privacy:
+        show(f"Differentially private, with {privacy}.")
 
 
 def _save_model(model: Model, out: Path | None, plot: Path | None) -> None:

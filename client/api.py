@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from ..learning.federated.options import FederatedOptions
@@ -17,6 +18,7 @@ from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
 from ..schemas.jobs import JobStatus
 from ..schemas.log import Event
+from ..schemas.options import given
 from ..schemas.wire import full_id
 from ..schemas.wording import action, option, phrase
 from ..tables.codebooks.drafting import Draft, draft_codebook
@@ -27,6 +29,8 @@ from ..tables.pooling.options import Pooling
 from ..tables.reading.options import Reading
 from ..tables.reading.sources import Source
 from ..tables.scoring import TestRows
+from ..tables.studies.plan_files import WrittenPlan, read_plan, written_plan
+from ..tables.studies.report import StudyReport
 from .connection import Connection
 from .consent.grants import Grants
 from .data import DataCatalogue
@@ -36,6 +40,7 @@ from .jobs.federating import StartedFederatedJob, submit_federated
 from .jobs.following import USUAL_REPORTING, Job, PlainJob, Reporting, SecureJob
 from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
+from .jobs.plans import asked_in
 from .jobs.preparing import PreparedJob, is_stored, prepare, split_reading, table_name
 from .jobs.sdcd import prepare_sdcd
 from .jobs.studies import Asked, asked, prepare_study
@@ -210,6 +215,18 @@ class Client:
     ) -> Job[Result]:
         """Start a Cox regression on the terms of a formula, such as "age + sex"."""
         return self.submit("cox", data, time=time, event=event, formula=formula, strata=strata, **settings)
+
+    def study(
+        self, plan: str | os.PathLike[str] | Mapping[str, Any] | WrittenPlan, **settings: Any
+    ) -> Job[StudyReport]:
+        """Start all analyses of a plan as one job. The plan is a TOML file, or a dict of the same shape.
+
+        `settings` take the place of the plan's own, except that a `where` narrows the plan's.
+        """
+        if not isinstance(plan, WrittenPlan):
+            plan = written_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
+        analyses, common = asked_in(plan, given(settings), self.load)
+        return self._start_study(analyses, plan.tables, plan.title, **common)
 
     def _start_study(
         self,

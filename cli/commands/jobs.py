@@ -9,7 +9,7 @@ from ...schemas.errors import InputError, WarifuError
 from ...schemas.jobs import JobState, JobStatus
 from ...schemas.wording import for_command_line, worded
 from ..display import say, show_json, show_records, show_table, when
-from ..options import Json, ModelOut, Plot, cluster_client
+from ..options import Json, cluster_client
 
 if TYPE_CHECKING:
     from ...client import Client, FederatedJob
@@ -61,7 +61,13 @@ def show(context: typer.Context, job: JobId, as_json: Json = False) -> None:
 
 
 @app.command()
-def wait(context: typer.Context, job: JobId, out: ModelOut = None, plot: Plot = None, as_json: Json = False) -> None:
+def wait(
+    context: typer.Context,
+    job: JobId,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the model, or a study's report.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss, or a result's charts.")] = None,
+    as_json: Json = False,
+) -> None:
     """Wait for a job, and open its result."""
     from ...client import FederatedJob
     from ...tables.files import check_outputs

@@ -16,8 +16,7 @@ from ...learning.programs.inputs import PlainInputs
 from ...learning.programs.predict import Predict
 from ...learning.programs.registry import program_of
 from ...learning.statistics.plans import Plan
-from ...learning.statistics.reports import Report as StudyReport
-from ...learning.statistics.results import Result
+from ...learning.statistics.results import Result, Section
 from ...learning.training.metrics import prefixed
 from ...party import contexts
 from ...schemas.errors import InputError
@@ -29,6 +28,7 @@ from ...tables.columns import Warn
 from ...tables.encoding import Encoding, Summary
 from ...tables.model import Model, Report, python_warning
 from ...tables.scoring import TestRows, event_label, score
+from ...tables.studies.report import StudyReport
 from ...tables.units import units_of
 from ..connection import Connection, new_job_id
 from .handles import JobHandle, OnProgress, Progress, verified_job
@@ -100,6 +100,8 @@ class Job(ABC, Generic[ResultT]):
                 for warning in outcome.warnings:
                     self._reporting.warn(warning)
                 outcome = self._tested(self._model(outcome, final, seconds))
+            elif isinstance(outcome, list):
+                outcome = self._findings(outcome, final)
             self._result = outcome
         return cast(ResultT, self._result)
 
@@ -116,7 +118,7 @@ class Job(ABC, Generic[ResultT]):
     def _wait(self, timeout: float | None, on_progress: OnProgress) -> tuple[Opened, float]:
         """Return the job's final release, and the seconds that it computed for."""
 
-    def _read(self, released: Released, units: Units) -> Fit | Figures | Result | StudyReport:
+    def _read(self, released: Released, units: Units) -> Fit | Figures | list[Section]:
         return self.program.read(released, units)
 
     def _note_progress(self, opened: Opened, on_progress: OnProgress) -> None:
@@ -125,6 +127,13 @@ class Job(ABC, Generic[ResultT]):
             self._losses = {step: loss for step, loss in self._losses.items() if step < opened.step}
             self._losses[opened.step] = opened.loss
         on_progress(Progress(opened.step, self.program.max_steps, opened.loss))
+
+    def _findings(self, sections: list[Section], final: Opened) -> Result | StudyReport:
+        """Return a study's report, or the result of an analysis that was asked for by itself."""
+        assert self._plan
+        if self._plan.title is None:
+            return sections[0].result()
+        return StudyReport(self.id, self.protocol, self._plan, final.rounds, tuple(sections))
 
     def _model(self, fit: Fit, final: Opened, seconds: float) -> Model:
         report = Report(
@@ -234,7 +243,7 @@ class SecureJob(Job[ResultT], JobHandle):
             opened = next(releases)
         return opened, self._follower.train_seconds
 
-    def _read(self, released: Released, units: Units) -> Fit | Figures | Result | StudyReport:
+    def _read(self, released: Released, units: Units) -> Fit | Figures | list[Section]:
         self.program.check_rounding(released, units)
         return super()._read(released, units)
 

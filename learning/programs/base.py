@@ -34,8 +34,7 @@ if TYPE_CHECKING:
 
     from ..statistics.language.drafts import Reads
     from ..statistics.plans import Plan
-    from ..statistics.reports import Report
-    from ..statistics.results import Result
+    from ..statistics.results import Section
 
 Released = Mapping[str, np.ndarray]
 """The values that a job released at its end, opened."""
@@ -149,7 +148,7 @@ class Program(Record, ABC):
         """Refuse a result on shares that lost its meaning to rounding. It is called before `read`."""
 
     @abstractmethod
-    def read(self, released: Released, units: Units) -> "Fit | Figures | Result | Report":
+    def read(self, released: Released, units: Units) -> "Fit | Figures | list[Section]":
         """Turn the job's last release into a model or a table of figures, in the user's units."""
 
 

@@ -22,8 +22,7 @@ from ..statistics.language.drafts import Reads
 from ..statistics.plans import MAX_ANALYSES, Plan, WorkedOut, follow
 from ..statistics.recipes import Recipe
 from ..statistics.registry import statistic_of
-from ..statistics.reports import Report, Section
-from ..statistics.results import Basis, Result
+from ..statistics.results import Basis, Section
 from ..training.metrics import prefixed, unprefixed
 from ..training.stacking import InputTable
 from .base import Description, Released, SecureProgram
@@ -158,16 +157,11 @@ class Study(SecureProgram, tag="study/1"):
         )
         return about_cohort | prefixed("result", part.statistic.compute(cohort))
 
-    def read(self, released: Released, units: Units) -> Result | Report:
+    def read(self, released: Released, units: Units) -> list[Section]:
         plan = units.plan
         assert plan
         analyses, _ = follow(plan)
-        sections = [_section(plan, each, unprefixed(str(n), released), units.rounds) for n, each in enumerate(analyses)]
-        privacy = Guarantee.of(plan.policy.rho)
-        report = Report(
-            plan.title or "", plan.purpose, plan.sites, plan.rows, privacy, plan.policy.limited, units.rounds, sections
-        )
-        return report[0] if plan.title is None else report
+        return [_section(plan, each, unprefixed(str(n), released), units.rounds) for n, each in enumerate(analyses)]
 
 
 class PrivateStudy(Study, tag="private-study/1"):

@@ -23,7 +23,8 @@ from .recipes import Recipe
 from .registry import statistic_named
 
 MAX_ANALYSES = 50
-Title = Annotated[str, Field(max_length=300)]
+MAX_TITLE_CHARACTERS = 300
+Title = Annotated[str, Field(max_length=MAX_TITLE_CHARACTERS)]
 
 
 class Question(Record):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ...schemas.errors import WarifuError
 from ..privacy.accounting import Guarantee
 
 if TYPE_CHECKING:
@@ -59,6 +60,10 @@ class Curves:
     diagonal: bool = False
     """Whether both axes run from 0 to 1, with the line y = x for comparison."""
 
+    @property
+    def description(self) -> str:
+        return f"{self.title}: {self.y_label} against {self.x_label}"
+
 
 @dataclass(frozen=True)
 class Forest:
@@ -71,6 +76,10 @@ class Forest:
     highs: Sequence[float]
     are_ratios: bool = False
     """Whether the axis is logarithmic, and no effect is 1."""
+
+    @property
+    def description(self) -> str:
+        return f"Forest plot: {self.axis_label}"
 
 
 Chart = Curves | Forest
@@ -178,6 +187,24 @@ class Result(ABC):
         remarks = html.escape(" ".join(self.remarks()))
         tables = "".join(table.as_html() for table in self.tables())
         return f"<p><b>{html.escape(self.title)}</b></p>{tables}<p>{remarks}</p>"
+
+
+@dataclass(frozen=True)
+class Section:
+    """One analysis of a job, and how it went."""
+
+    command: str
+    title: str
+    words: str
+    """What was asked for."""
+    outcome: Result | WarifuError
+    """Its result, or why it has none."""
+
+    def result(self) -> Result:
+        """Return the result, or raise the reason why there is none."""
+        if isinstance(self.outcome, WarifuError):
+            raise self.outcome
+        return self.outcome
 
 
 def _finite(value: Any) -> Any:

@@ -83,7 +83,7 @@ class Designer:
             columns += itertools.islice(self._columns(term, present), MAX_COLUMNS + 1)
             if len(columns) > MAX_COLUMNS:
                 raise InputError(f"A model may have {MAX_COLUMNS} coefficients beside its intercept.")
-            if len(term) == 1 and self._factors.is_factor(*term):
+            if len(term) == 1 and all(map(self._factors.is_factor, term)):
                 present.add(frozenset())  # without an intercept, the first factor's levels stand in for it
             if self._limited:
                 self._check_cells(term)
