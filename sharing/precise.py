@@ -28,11 +28,13 @@ LIMB_BITS = 32
 """The fractional bits that limbs hold."""
 LIMB_LIMIT = 2.0**29
 """No value in limbs, and no sum of such values, may be larger."""
+MAX_LIMB = 2.0**26
+"""A bound on any sum of limbs."""
 
 _HIGH_LIMB_BITS = 8
-_MAX_LIMB = 2.0**26
 _MANTISSA_BITS = 26
 _ELEMENTWISE_BYTES = 12  # dealt for each summand of a matrix product that is taken element by element
+_TERM_BYTES = 4
 _WORD_BITS = 61  # what a value may fill of a word, if it is to be rounded
 _LOG_OF_FOUR = 1.3862943611198906
 _EXP_TOLERANCE = 1 / 8
@@ -48,6 +50,29 @@ def rounded(x: Array, bits: int) -> Array:
     return x.rounded_to(bits) if isinstance(x, Secret) else x
 
 
+def fine(stored: Array, bits: int, bound: float) -> Array:
+    """Return a value that was stored times 2^bits. The caller vouches for its bound."""
+    value = shifted(stored, -bits)
+    if isinstance(value, Secret):
+        value.bound = min(value.bound, bound)
+    return value
+
+
+def whole(stored: Array, bound: float) -> Array:
+    """Return a stored bit or count without fractional bits, so that a product with it gains none. It takes a round."""
+    return rounded(fine(stored, 0, bound), 0)
+
+
+def at_bits(x: Array, bits: int) -> Array:
+    """Return x with at least this many fractional bits, so that a public number that is added to it keeps as many."""
+    return x.at_scale(max(x.scale, bits)) if isinstance(x, Secret) else x
+
+
+def bound_of(x: Array) -> float:
+    """Return what is publicly known of the size of x."""
+    return x.bound if isinstance(x, Secret) else math.inf
+
+
 def times(x: Array, factor: float, bits: int) -> Array:
     """Multiply by a public factor that is rounded to this many fractional bits, which the result gains."""
     return shifted(x * round(math.ldexp(factor, bits)), -bits) if isinstance(x, Secret) else x * factor
@@ -57,6 +82,11 @@ def product(one: Array, other: Array, bound: float = math.inf) -> Array:
     """Multiply element by element, exactly. The result has the fractional bits of both."""
     if not isinstance(one, Secret) or not isinstance(other, Secret):
         return one * other
+    size = math.prod(np.broadcast_shapes(one.shape, other.shape))
+    for factor in (one, other):
+        # The terms of a form are dealt again for each element that it is broadcast to.
+        if factor.is_partly_open and (size - math.prod(factor.shape)) * _TERM_BYTES > ROUND_BYTES:
+            factor.opening()
     sharing = (one.form() * other.form()).sharing
     return Secret(one.checks, sharing, one.scale + other.scale, min(bound, one.bound * other.bound))
 
@@ -93,7 +123,7 @@ def add_limbs(one: Array, other: Array) -> Array:
     """Return the sum of two values in limbs."""
     limbs = one + other
     if isinstance(limbs, Secret):
-        limbs.bound = _MAX_LIMB
+        limbs.bound = MAX_LIMB
     return limbs
 
 
@@ -114,7 +144,7 @@ class _FloatMagnitude:
         self.mantissa = np.ldexp(x, -2 * self._exponent)
 
     def multiple(self, factor: float, scale: int) -> np.ndarray:
-        return self._exponent * float(factor)
+        return self._exponent * factor
 
     def power(self, step: int) -> np.ndarray:
         return np.ldexp(1.0, step * self._exponent)

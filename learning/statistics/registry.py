@@ -7,7 +7,9 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import Spec
 from .base import Statistic
 
-STATISTICS: dict[str, str] = {}
+STATISTICS: dict[str, str] = {
+    "glm": "regression.glm.statistic:Glm",
+}
 """Where each command's class is. It is imported only when it is needed."""
 
 

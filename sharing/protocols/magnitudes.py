@@ -21,9 +21,8 @@ from ..tracing.secret import Secret
 from ..tracing.shares import ROUND_BYTES, Sharing
 from .comparison import negative
 
-MAX_BITS = 58
-"""The words of x must be below 2 to this power."""
-
+_MAX_BITS = 60  # of a mantissa's word
+_MAX_COMPARED_STEPS = 2.0**59  # the digits of a comparison must fit into a word
 _TOLERANCE = 1 / 16
 _MAX_MANTISSA = 4.1
 _STRIDE = 4
@@ -61,7 +60,7 @@ class Magnitude:
     def __init__(self, x: Secret, low: float, high: float) -> None:
         first = _exponent_of(max(low, 2.0**-x.scale))
         last = max(first, -_exponent_of(1 / high) - 1)
-        if x.scale + 2 * (last + 1) > MAX_BITS + 2:
+        if x.scale + 2 * (last + 1) > _MAX_BITS:
             raise ValueError("this range is too wide for so many fractional bits")
         self._x = x
         spared_comparisons = (last - first) * (1 - 1 / _STRIDE) - (_STRIDE - 1)
@@ -103,6 +102,8 @@ def _stage(x: Secret, exponents: range, lowest: int, limits: tuple[float, float]
         edges += [math.floor(limits[0] / last_place) * last_place, limits[1] + tolerance]
     # The differences are taken on the words, since an edge may need more fractional bits than a constant has.
     distances = x.shifted(x.scale)[..., None] - encode(edges, x.scale).view(np.int64)
+    if distances.bound * last_place > _MAX_COMPARED_STEPS * tolerance:
+        raise ValueError("the bound of this value is too far above its range")
     shift = min(0, _COMPARED_BITS - math.frexp(distances.bound)[1])
     below = negative(distances.shifted(shift), math.ldexp(tolerance, x.scale + shift))
     if limits:

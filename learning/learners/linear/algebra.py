@@ -24,6 +24,7 @@ import numpy as np
 from ....sharing import ops
 from ....sharing.engine import Engine, Stored
 from ....sharing.ops import Array, ArrayT, PublicArray
+from ....sharing.solving import iteration_plan
 
 FINE = 1 << 14
 """What fine values are multiplied by."""
@@ -34,7 +35,7 @@ MAX_SOLUTION = 4096.0
 _MAX_FINE_OPERAND = 16.0
 _PIECE = 128
 _MIN_RIDGE = 2.0**-24
-_MARGIN = 0.9  # keeps values off the limits of their range checks, and the largest eigenvalue off zero
+_MARGIN = 0.9  # keeps values off the limits of their range checks
 _GROWTH_UNIT = 32  # in these units every iteration's growth has the same bound, so all share one circuit
 
 
@@ -165,13 +166,7 @@ class Whitener:
 
     def _plan(self) -> Iterator[tuple[float, float]]:
         """Yield each iteration's c / high, and the limit on the eigenvalues after it."""
-        low, high = self.min_eigenvalue, self.max_eigenvalue
-        while low < self.evenness * high:
-            # This c gives both ends of the range the same image.
-            slope = min(_MARGIN, 1 / (1 + math.sqrt(low / high) + low / high)) / high
-            low = min(value * (1 - slope * value) * (1 - slope * value) for value in (low, high))
-            high = 4 / (27 * slope)
-            yield slope, high
+        return iteration_plan(self.min_eigenvalue, self.max_eigenvalue, self.evenness)
 
     @property
     def _level(self) -> float:

@@ -1,0 +1,1 @@
+"""Regression by Newton's method, with standard errors."""

@@ -1,0 +1,163 @@
+"""The analysis `glm`: its options, its plan, and what the servers compute."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from .....schemas.errors import InputError
+from .....schemas.options import Help
+from .....schemas.wire import Index
+from .....schemas.wording import phrase
+from .....sharing.engine import Stored, Values
+from ...base import Cohort, Planned, Statistic
+from ...language.columns import Columns, Measure, blaming
+from ...language.formulas import Formula, parse_formula
+from ...language.syntax import Chain, Expression
+from ...options import ANALYSIS, CohortOptions
+from ..flags import any_of, zeroed
+from ..whitening import MAX_COLUMNS, Constant, check_size, whiten
+from .binomial import Binomial
+from .family import Family, Model
+from .gaussian import Gaussian
+from .limits import Sizes, thin_columns
+from .poisson import Poisson
+from .reading import Reader
+
+FamilyName = Literal["binomial", "gaussian", "poisson"]
+
+_FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial, Gaussian, Poisson)}
+
+
+class GlmOptions(CohortOptions):
+    formula: Annotated[str, Help(ANALYSIS, "FORMULA", 'The model, such as "death ~ age + sex + log(creatinine)".')]
+    family: Annotated[
+        FamilyName | None,
+        Help(ANALYSIS, "FAMILY", "binomial, gaussian or poisson. By default binomial for two values, else gaussian."),
+    ] = None
+
+
+class Glm(Statistic, tag="glm/1"):
+    """Fit a linear, logistic or Poisson regression, with standard errors and intervals."""
+
+    command = "glm"
+    options = GlmOptions
+
+    family: FamilyName
+    response: Index
+    offset: Index | None
+    terms: Annotated[tuple[Index, ...], Field(max_length=MAX_COLUMNS)]
+    is_indicator: Annotated[tuple[bool, ...], Field(max_length=MAX_COLUMNS)]
+    has_intercept: bool
+
+    @classmethod
+    def plan(cls, options: GlmOptions, columns: Columns) -> Planned:
+        with blaming("formula"):
+            formula = parse_formula(options.formula)
+            if formula.response is None:
+                raise InputError("The formula has no response.", remedy='Write it like "death ~ age + sex".')
+            if not formula.terms and not formula.has_intercept:
+                raise InputError("The formula has neither a term nor an intercept.")
+            if any(formula.response in term for term in formula.terms):
+                raise InputError(f"The response {formula.response} is also among the terms.")
+            family = options.family or ("binomial" if columns.is_binary(formula.response) else "gaussian")
+            response, words = _response(family, formula.response, formula, columns)
+            design = columns.design(formula)
+            offset = columns.unscaled(_sum_of(formula.offsets)) if formula.offsets else None
+        statistic = cls(
+            family=family,
+            response=response.place,
+            offset=offset,
+            terms=design.places,
+            is_indicator=design.is_indicator,
+            has_intercept=design.has_intercept,
+        )
+        kind = _FAMILIES[family]
+        reader = Reader(kind, options.formula.strip(), words, response, design, is_default=options.family is None)
+        gives = "estimates with their covariance, the means of the terms' columns, and the deviance"
+        return Planned(statistic, reader.read, f"a {kind.title}, {reader.formula}", gives)
+
+    @property
+    def _size(self) -> int:
+        return self.has_intercept + len(self.terms)
+
+    def check(self, width: int, rows: int) -> None:
+        if max(self.response, self.offset or 0, *self.terms) >= width or len(self.is_indicator) != len(self.terms):
+            raise InputError("The regression does not fit the job's recipe.")
+        check_size(rows, self._size)
+
+    def compute(self, cohort: Cohort) -> Values:
+        engine = cohort.engine
+        constant = Constant.FITTED if self.has_intercept else Constant.ABSENT
+        design = whiten(engine, _columns(cohort.values, self.terms), cohort.weights, cohort.count, constant)
+        model = Model(
+            engine=engine,
+            design=design,
+            has_intercept=self.has_intercept,
+            is_numeric=(False,) * self.has_intercept + tuple(not each for each in self.is_indicator),
+            response=_columns(cohort.values, [self.response]),
+            weights=cohort.weights,
+            offset=None if self.offset is None else _columns(cohort.values, [self.offset]),
+            count=cohort.count,
+        )
+        family = _FAMILIES[self.family](model)
+        flags = family.flags | self._size_flags(cohort, family)
+        refused = any_of(engine, flags | {"unusable": design.flags["unusable"]})
+        if cohort.limited and (places := self._numeric_places):
+            others = _others(cohort)
+            flags |= thin_columns(engine, _columns(cohort.values[others], places), cohort.weights[others], refused)
+            refused = any_of(engine, {"refused": refused, "thin": flags["thin"]})
+        numbers, fit_flags = family.fit(refused)
+        return zeroed(engine, numbers | {"means": design.parts["means"]}, fit_flags["failed"]) | flags | fit_flags
+
+    @property
+    def _numeric_places(self) -> list[int]:
+        """The columns that no count of categories or events has checked."""
+        terms = [place for place, is_indicator in zip(self.terms, self.is_indicator, strict=True) if not is_indicator]
+        return [*terms, self.response] if self.family == "gaussian" else terms
+
+    def _size_flags(self, cohort: Cohort, family: Family) -> Values:
+        bits = {"weights": cohort.weights} | ({} if family.events is None else {"events": family.events})
+        of_others = {name: column[_others(cohort)] for name, column in bits.items()} if cohort.limited else {}
+        return cohort.engine.run(Sizes(self._size, self.family == "binomial", cohort.limited).judge, bits, of_others)
+
+
+def _columns(values: Stored, places: tuple[int, ...] | list[int]) -> Stored:
+    return values[:, np.array(places, np.intp)]
+
+
+def _others(cohort: Cohort) -> slice | np.ndarray:
+    """Return the index of other people's rows, which copies nothing if all are."""
+    return slice(None) if cohort.is_foreign.all() else np.flatnonzero(cohort.is_foreign)
+
+
+def _sum_of(offsets: tuple[Expression, ...]) -> Expression:
+    return offsets[0] if len(offsets) == 1 else Chain(offsets, ("+",) * (len(offsets) - 1))
+
+
+def _response(family: FamilyName, response: Expression, formula: Formula, columns: Columns) -> tuple[Measure, str]:
+    """Ask for the response as its family needs it, and return it with its name in words."""
+    if family == "binomial":
+        event = columns.event(response)
+        return Measure(event.place, 0.0, 1.0), event.words
+    if columns.is_factor(response):
+        if not columns.is_binary(response):
+            raise InputError(
+                f"The response {response} has categories, and more than two.",
+                remedy=f'Write a condition in its place, such as "({response} == ...)".',
+            )
+        event = columns.event(response)
+        return Measure(event.place, 0.0, 1.0), event.words
+    if family == "poisson":
+        error = InputError(
+            f"The response {response} is negative in some rows, so it is no count.",
+            remedy=phrase("Leave those rows out with {where}, or choose another {family}."),
+        )
+        columns.refuse_negative(response, error)
+    if family == "poisson" or formula.offsets:
+        return Measure(columns.unscaled(response), 0.0, 1.0), str(response)
+    if formula.has_intercept:
+        return columns.number(response), str(response)
+    # Without an intercept the response must keep its zero, as the only term of such a model does.
+    alone = columns.design(Formula(None, ((response,),), False, ()))
+    return Measure(alone.places[0], 0.0, 1 / alone.to_terms.item()), str(response)
