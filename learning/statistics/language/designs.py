@@ -109,7 +109,7 @@ class Designer:
         categories = self._factors.categories(factor)
         if len(categories.levels) < 2:
             raise InputError(
-                f"{shown(factor)} has only the category {shown(categories.levels[0])} in the cohort.",
+                f"{shown(factor)} has only the category {shown(*categories.levels)} in the cohort.",
                 remedy="Take it out of the formula.",
             )
         for bit in categories.known():

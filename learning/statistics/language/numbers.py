@@ -22,6 +22,8 @@ _LOG_BASES = {"log": math.e, "ln": math.e, "log1p": math.e, "log2": 2.0, "log10"
 _LOGICAL = {"true": 1.0, "false": 0.0}
 _MAX_CONSTANT = 1e100
 _MIN_STEPS_PER_SPREAD = 1024
+_ROUNDING = 2.0**-26
+"""Four last places of a fine value. Truncation and the rounded shift move one by under two."""
 _SUM_GAIN = 16
 """A difference of two columns may vary far less than either, so it is magnified."""
 
@@ -128,7 +130,8 @@ class Numbers:
         sizes = [abs(multiple) for multiple in form.multiples.values()]
         unit = max(sizes)
         # A factor that is no power of two is rounded, and far values magnify that.
-        tolerance = unit * 2.0 ** (-25 if all(math.frexp(size / unit)[0] == 0.5 for size in sizes) else -21)
+        is_exact = all(math.frexp(size / unit)[0] == 0.5 for size in sizes)
+        tolerance = unit * (_ROUNDING * len(sizes) if is_exact else 32 * _ROUNDING)
         typical = 0.0
         for variable, size in zip(variables, sizes, strict=True):
             quantity = variable.quantity
@@ -161,7 +164,7 @@ class Numbers:
     def is_below(self, form: Form, or_equal: bool = False) -> int:
         """Return the bit that says whether a form is below zero. A value on the boundary counts as exactly there."""
         scale = self.scale(form)
-        edge = scale.tolerance if or_equal else -scale.tolerance
+        edge = scale.tolerance / (2 if or_equal else -2)  # only one side has been rounded
         fine = (form - edge) / scale.unit * FINE
         beyond_all = FINE * (MAX_SUMMED_COLUMNS + 0.5) * FINE
         return self.draft.is_negative(Form(fine.multiples, max(-beyond_all, min(fine.constant, beyond_all))))

@@ -1,0 +1,179 @@
+"""Cohorts on other people's stored tables: what comes out, what owners read, and what an altered client can do."""
+
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import revealing
+from community import Community, approve_all, entries
+from test_language import SITES, STAY, TABLE, as_the_user_means_it
+
+from warifu.client.jobs import studies
+from warifu.learning.programs.study import Study
+from warifu.learning.statistics.language.variables import Variable
+from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError
+from warifu.tables.pooling import carding
+
+WARD = np.where(np.arange(len(TABLE)) % 2, "east wing", "west wing").astype(object)
+WARD[[0, 1, 2, *range(300, 320)]] = "intensive care"  # rare at the first site only
+WARD[[5, 590]] = "hospice"  # rare everywhere
+WEIGHT = pd.Series(np.random.default_rng(1).normal(80, 9, len(TABLE)).round(1)).mask(TABLE.index.isin([7, 8]))
+
+
+@pytest.fixture(scope="module")
+def consortium(tmp_path_factory):
+    with closing(Community(tmp_path_factory.mktemp("consortium") / "parties", workers=3)) as community:
+        rex = community.user("researcher", "rex")
+        owners = [community.user(name=name) for name in ("north", "east", "south")]
+        frames = [site.assign(ward=WARD[site.index], weight=WEIGHT[site.index]) for site in SITES]
+        tables = [community.table(owner, frame, rex) for owner, frame in zip(owners, frames, strict=True)]
+        yield SimpleNamespace(community=community, rex=rex, owners=owners, tables=tables)
+
+
+@pytest.fixture
+def submit(consortium, monkeypatch):
+    revealing.register(monkeypatch)
+    yield lambda **options: consortium.rex.submit(
+        "reveal", consortium.tables, exact=True, sites_differ="age", **options
+    )
+    for owner in consortium.owners:
+        for entry in entries(owner, "consent"):
+            owner.inbox.reject(entry.id)
+
+
+@pytest.fixture
+def reveal(consortium, submit):
+    def run(**options):
+        job = submit(**options)
+        approve_all(*consortium.owners, exact=True)
+        return job.result(timeout=60)
+
+    return run
+
+
+def facts_read_by(owner):
+    return owner.inbox.request(entries(owner, "consent")[0].id).facts()
+
+
+def test_boundaries_and_ties_hold_in_every_table_s_scaling(reveal):
+    result = reveal(where="income >= 50000 and age >= 50 and crp != 0.5", key="crp")
+    expected = TABLE[(TABLE.income >= 50_000) & (TABLE.age >= 50) & TABLE.crp.notna() & (TABLE.crp != 0.5)]
+    assert sorted(result.keys) == sorted(expected.crp)
+
+
+def test_dates_and_the_site_need_no_new_upload(reveal):
+    found = as_the_user_means_it(reveal(formula="I(discharged - admitted) + site", where="admitted >= '2020-01-01'"))
+    is_chosen = TABLE.admitted >= "2020-01-01"
+    assert sorted(found["I(discharged - admitted)"].round(1)) == sorted(STAY[is_chosen])
+    assert round(found["site[T.north]"].sum()) == (is_chosen & (TABLE.site == "Table 1")).sum()
+
+
+def test_category_that_is_rare_at_one_site_keeps_its_rows(reveal):
+    assert reveal(where="ward == 'intensive care'", key="age").rows == 23
+    assert reveal(where="ward != 'intensive care'", key="age").rows == len(TABLE) - 23
+    result = reveal(formula="ward")
+    assert result.matrix.sum(0).round().tolist() == [23, (WARD == "west wing").sum()]
+    assert result.rows == len(TABLE) - 2
+    assert "rare in every table" in " ".join(result.remarks())
+
+
+def test_a_few_missing_cells_are_left_out_and_their_count_is_withheld(reveal):
+    result = reveal(formula="weight")
+    assert (result.rows, result.basis.incomplete) == (len(TABLE) - 2, None)
+    assert "Under 5 more lack a value" in result.basis.in_words()
+    assert reveal(formula="crp").basis.incomplete == TABLE.crp.isna().sum()
+
+
+@pytest.mark.parametrize("where", ["age > 200", "age == 50", "age == 50 and discharged == admitted"])
+def test_tiny_cohort_gets_one_answer_whatever_its_rows(reveal, where):
+    with pytest.raises(NotPermittedError, match="is empty, or has under 20 of other people's rows"):
+        reveal(where=where, formula="log(discharged - admitted)")
+
+
+def test_submitter_s_own_rows_do_not_count_towards_the_limits(consortium, submit):
+    job = consortium.rex.submit(
+        "reveal", [consortium.tables[0], SITES[2]], where="age > 70", key="age", exact=True, sites_differ="age"
+    )
+    approve_all(consortium.owners[0], exact=True)
+    with pytest.raises(NotPermittedError, match="under 20"):
+        job.result(timeout=60)
+
+
+def test_term_that_rests_on_a_few_rows_is_refused(reveal):
+    with pytest.raises(NotPermittedError, match="Under 5 of other people's rows have 'intensive care' as 'ward'"):
+        reveal(formula="ward", where="site != 'east' and ward in ['east wing', 'intensive care']")
+
+
+def test_servers_see_the_same_job_whatever_the_constants(submit):
+    jobs = [submit(where=where, key="age") for where in ("age >= 50 and sex == 'F'", "age < 31.5 and sex == 'M'")]
+    assert jobs[0].program.pack() == jobs[1].program.pack()
+    signed = jobs[0].signed().content
+    assert not [word for word in (b"age", b"sex") if word in jobs[0].program.pack()]
+    assert b"age >= 50" not in signed
+
+
+def test_owner_reads_the_filter_the_formula_and_the_columns(consortium, submit):
+    submit(where="age >= 50 and sex == 'F'", formula="log(crp)")
+    facts = facts_read_by(consortium.owners[0])
+    assert facts["analysis"] == "all values of log(crp), in the rows where age >= 50 and sex == 'F'"
+    assert facts[consortium.tables[0].removeprefix("warifu://")].endswith("(as site 'north'), from age, sex, crp")
+
+
+def test_owner_refuses_constants_that_the_plan_does_not_give(consortium, submit, monkeypatch):
+    honest = studies.sourcing_of
+
+    def shifted(*arguments):
+        sourcing = honest(*arguments)
+        return sourcing._replace(factors=sourcing.factors + np.eye(len(sourcing.factors))[2])
+
+    monkeypatch.setattr(studies, "sourcing_of", shifted)
+    submit(where="age >= 50", key="age")
+    with pytest.raises(BadMessageError, match="otherwise than its plan says"):
+        approve_all(consortium.owners[0], exact=True)
+
+
+def test_owner_refuses_a_recipe_without_the_plan_s_checks(consortium, submit, monkeypatch):
+    honest = Study.of
+
+    def unchecked(analyses, reads):
+        monkeypatch.setattr(Study, "of", honest)
+        (part,) = honest(analyses, reads).parts
+        return Study(parts=(part.replace(recipe=part.recipe.replace(cells=())),), sources=len(reads.sources))
+
+    monkeypatch.setattr(Study, "of", unchecked)
+    submit(formula="ward")
+    with pytest.raises(InputError, match="not the one that its plan describes"):
+        approve_all(consortium.owners[0], exact=True)
+
+
+def test_owner_refuses_a_job_without_its_plan(consortium, submit, monkeypatch):
+    monkeypatch.setattr("warifu.client.jobs.preparing.with_plan", lambda inputs, *_: inputs)
+    submit(key="age")
+    with pytest.raises(BadMessageError, match="hides its filters and formulas"):
+        approve_all(consortium.owners[0], exact=True)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"levels": ("a", "a")},
+        {"levels": ("a", "b"), "rare_levels": (0, 1), "rare_codes": (0.5, 0.5)},
+        {"levels": ("a", "b"), "rare_levels": (0,), "rare_codes": (0.0,)},
+    ],
+)
+def test_plan_cannot_give_one_row_two_levels(fields):
+    with pytest.raises(ValueError, match="cannot be told apart"):
+        Variable(name="ward", **fields)
+
+
+def test_table_with_16_bits_serves_and_says_so(consortium, submit, monkeypatch):
+    """That is how version 0.1.0 stored tables, and how a very wide one is stored."""
+    monkeypatch.setattr(carding, "_MAX_STUDY_COLUMNS", 0)
+    north, rex = consortium.owners[0], consortium.rex
+    job = rex.submit("reveal", consortium.community.table(north, TABLE, rex), where="age >= 50", key="age", exact=True)
+    approve_all(north, exact=True)
+    result = job.result(timeout=60)
+    assert sorted(result.keys) == sorted(TABLE.age[TABLE.age >= 50])
+    assert "only about five digits of 'age'" in " ".join(result.remarks())
