@@ -217,16 +217,19 @@ class Client:
         return self.submit("cox", data, time=time, event=event, formula=formula, strata=strata, **settings)
 
     def study(
-        self, plan: str | os.PathLike[str] | Mapping[str, Any] | WrittenPlan, **settings: Any
+        self,
+        plan: str | os.PathLike[str] | Mapping[str, Any] | WrittenPlan,
+        tables: Source | None = None,
+        **settings: Any,
     ) -> Job[StudyReport]:
         """Start all analyses of a plan as one job. The plan is a TOML file, or a dict of the same shape.
 
-        `settings` take the place of the plan's own, except that a `where` narrows the plan's.
+        `tables` and `settings` take the place of the plan's own, except that a `where` narrows the plan's.
         """
         if not isinstance(plan, WrittenPlan):
             plan = written_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
         analyses, common = asked_in(plan, given(settings), self.load)
-        return self._start_study(analyses, plan.tables, plan.title, **common)
+        return self._start_study(analyses, plan.tables if tables is None else tables, plan.title, **common)
 
     def _start_study(
         self,

@@ -101,13 +101,19 @@ def __getattr__(name: str) -> Command:
     return _command_of(name)
 
 
-@with_options({**CohortOptions.model_fields, **Pooling.model_fields, **Privacy.model_fields})
+_OF_FILES = {name: field for name, field in Reading.model_fields.items() if name != "columns"}
+
+
+@with_options({**CohortOptions.model_fields, **_OF_FILES, **Pooling.model_fields, **Privacy.model_fields})
 @tuned_for_tables()
 def study(
     context: typer.Context,
     plan: Annotated[Path, typer.Argument(metavar="PLAN.toml", help="The tables, the purpose and the analyses.")],
     *,
     out: Annotated[Path | None, typer.Option(metavar="REPORT.html", help="Write the report to this file.")] = None,
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="DATA", help="Use this in place of the plan's tables. Repeatable.")
+    ] = None,
     options: dict[str, Any],
     protocol: Protocol = "secure",
     workers: Workers = None,
@@ -118,6 +124,8 @@ def study(
     from ...tables.studies.plan_files import read_plan
 
     written = read_plan(plan)
+    if table:
+        written = written._replace(tables=table)
 
     def start(client: "Client") -> "Job[Any]":
         return client.study(written, protocol=protocol, **options)
