@@ -29,7 +29,7 @@ def _options(
     ] = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
 ) -> None:
-    """Train models on data that no server can read. Without a profile, all parties run in this process."""
+    """Do whole studies on data that no server can read. Without a profile, all parties run in this process."""
 
 
 def _fail(error: WarifuError) -> NoReturn:

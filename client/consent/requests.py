@@ -19,6 +19,7 @@ from ...schemas.jobs import JobRecord, TableUse
 from ...schemas.wire import Signed
 from ...schemas.wording import phrase
 from ...tables.pooling.cards import Card
+from ...tables.studies.sourcing import sought_rare_categories
 from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
@@ -47,6 +48,8 @@ class _OwnTable:
     use: TableUse
     reading: ColumnsRead
     rows: str
+    sought: dict[str, list[str]]
+    """The categories that the job looks for among the rare ones of each column."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class JobRequest:
                 sources = verified_sources(job, use, factors, card, plan, reads)
                 reading = reading._replace(inputs=list(dict.fromkeys([*reading.inputs, *sources])))
                 rows += f" (as site {plan.sites[each.path]!r})"
-            tables.append(_OwnTable(each, use, reading, rows))
+            tables.append(_OwnTable(each, use, reading, rows, sought_rare_categories(reads, card)))
         others = [] if job.release.is_private else [use for use in job.foreign_tables if use not in own_uses]
         erased = {use.path or "": constant_columns(shown_rescaling(use, keyring, job).moves) for use in others}
         return cls(connection, job, job_digest, submitter, description, tuple(tables), erased)
@@ -189,6 +192,11 @@ class JobRequest:
                 cautions.append(
                     f"The limits on exact results count rows, and in {each.stored.path} one person has several."
                 )
+            cautions += [
+                f"It looks for {_listed(list(map(repr, levels)))} among the rare categories of {column}, which your card "
+                "does not name. The result can show whether any row has them."
+                for column, levels in each.sought.items()
+            ]
             if each.reading.unchecked:
                 cautions.append(f"It keeps {_listed(each.reading.unchecked)} from the check for rare categories.")
             if earlier := [charge for charge in jobs_on(self.connection, each.stored) if self._is_comparable(charge)]:

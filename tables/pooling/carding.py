@@ -25,7 +25,7 @@ from ..reading.numbers import known
 from ..reading.sheet import loose, present
 from ..reading.sources import Source
 from ..road import IGNORED, Choices, TypedTable, type_table
-from .cards import Card, CardColumn, Categories, Gaps, Numbers, rare_code
+from .cards import RARE_COLUMNS, Card, CardColumn, Categories, Gaps, Numbers, rare_code
 from .coarse import Figures
 from .listing import listed
 from .people import weights_of
@@ -282,7 +282,7 @@ class _CardBuilder:
 
     def _add_rare(self, codes: np.ndarray) -> int | None:
         """Store each row's code for a withheld category, which is 0 where it has none."""
-        return self.place(np.c_[codes > 0, *_split(codes)]) if self._has_room(3) else None
+        return self.place(np.c_[codes > 0, *_split(codes)]) if self._has_room(RARE_COLUMNS) else None
 
     def _add_numbers(self, name: str, min_rows: int, earlier: Numbers | None) -> Numbers:
         """Store a column scaled, with every value as it is."""

@@ -10,6 +10,8 @@ from ...learning.statistics.language.variables import RARE_CODE_STEP
 from ...schemas.wire import Index, Record
 from ..columns import LabelType, Number, category_key_of
 
+RARE_COLUMNS = 3
+
 
 def nominal_spread(value: float) -> float:
     """Return the scale of a column that has this value in all rows, or in all but a few."""
@@ -108,9 +110,14 @@ class CardColumn(Record):
         """Its columns in the matrix."""
         places: list[int] = []
         if self.numbers:
-            places += range(self.numbers.place, self.numbers.place + len(self.numbers.scaling.features))
+            numbers = self.numbers
+            places += [
+                each for each in (numbers.place, numbers.flag_place, numbers.remainder_place) if each is not None
+            ]
         if self.categories:
             places += range(self.categories.place, self.categories.place + len(self.categories.spellings))
+            if (first := self.categories.rare_place) is not None:
+                places += range(first, first + RARE_COLUMNS)
         return places
 
     def facts(self) -> dict[str, object]:

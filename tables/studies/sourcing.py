@@ -10,7 +10,7 @@ from ...learning.statistics.recipes import FINE, MAX_FACTOR, MAX_VALUE
 from ...schemas.errors import InputError
 from ...sharing.ring import PRECISION
 from ..columns import category_key_of
-from ..pooling.cards import Card, CardColumn
+from ..pooling.cards import Card, CardColumn, rare_code
 from ..reading.sheet import find_column, quoted
 
 _REMAINDER = 2.0**-PRECISION
@@ -35,6 +35,8 @@ class _StoredColumn:
         self._variable = variable
         self._entry = entry
         name = variable.name
+        if variable.rare_codes != tuple(rare_code(variable.levels[level]) for level in variable.rare_levels):
+            raise InputError(f"The plan has wrong codes for the categories of {quoted(name)}.")
         found: dict[Source, int | None] = {}
         if numbers := entry.numbers:
             found[Source("value", name)] = numbers.place
@@ -98,6 +100,19 @@ def sourcing_of(reads: Reads, card: Card, table: str, sites: dict[str, str]) -> 
     # A source that the table lacks is some column times 0. That is one which the job reads anyway.
     stand_in = next((places[source] for source in reads.sources if source in places), 0)
     return Sourcing(tuple(places.get(source, stand_in) for source in reads.sources), np.array(factors))
+
+
+def sought_rare_categories(reads: Reads, card: Card) -> dict[str, list[str]]:
+    """Return, for each column, the categories that a job looks for among those that a table withholds."""
+    entries = {entry.name: entry for entry in card.columns}
+    sought = {}
+    for name, variable in reads.variables.items():
+        categories = None if variable.is_site else entries[find_column("The table", entries, name)].categories
+        if categories and categories.rare_place is not None:
+            named = set(map(rare_code, categories.spellings))
+            levels = zip(variable.rare_levels, variable.rare_codes, strict=True)
+            sought[name] = [variable.levels[level] for level, code in levels if code not in named]
+    return {name: levels for name, levels in sought.items() if levels}
 
 
 def _check_bounds(factors: dict[Source, float], shift: float) -> None:

@@ -121,6 +121,13 @@ def test_owner_reads_the_filter_the_formula_and_the_columns(consortium, submit):
     assert facts[consortium.tables[0].removeprefix("warifu://")].endswith("(as site 'north'), from age, sex, crp")
 
 
+def test_owner_is_told_which_of_their_rare_categories_are_sought(consortium, submit):
+    submit(formula="ward")
+    north, east, _ = (" ".join(facts_read_by(owner).values()) for owner in consortium.owners)
+    assert "It looks for 'intensive care' among the rare categories of ward" in north
+    assert "It looks for" not in east
+
+
 def test_owner_refuses_constants_that_the_plan_does_not_give(consortium, submit, monkeypatch):
     honest = studies.sourcing_of
 
