@@ -193,8 +193,8 @@ class JobRequest:
                     f"The limits on exact results count rows, and in {each.stored.path} one person has several."
                 )
             cautions += [
-                f"It looks for {_listed(list(map(repr, levels)))} among the rare categories of {column}, which your card "
-                "does not name. The result can show whether any row has them."
+                f"It looks for {_listed(list(map(repr, levels)))} among the rare categories of {column}, which your "
+                "card does not name. The result can show whether any row has them."
                 for column, levels in each.sought.items()
             ]
             if each.reading.unchecked:
