@@ -8,6 +8,7 @@ from ...schemas.jobs import Spec
 from .base import Statistic
 
 STATISTICS: dict[str, str] = {
+    "describe": "describe.exact:Describe",
     "glm": "regression.glm.statistic:Glm",
 }
 """Where each command's class is. It is imported only when it is needed."""

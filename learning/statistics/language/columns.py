@@ -45,6 +45,8 @@ class Factor(NamedTuple):
     name: str
     levels: tuple[str, ...]
     places: tuple[int, ...]
+    has_gaps: bool = False
+    """Whether a row of the cohort may have no level."""
 
 
 class Event(NamedTuple):
@@ -126,6 +128,10 @@ class Columns:
         place = self.draft.output(self._numbers.scaled(form - scale.origin, unit))
         return Measure(place, scale.origin, unit, scale.tolerance / unit)
 
+    def has_value(self, expression: Expression) -> int:
+        """Return the bit that says whether every column of a sum has a value."""
+        return self.draft.output(self.draft.all_of(self._numbers.known(self._numbers.form(expression))))
+
     def standardised(self, name: str, origin: float, unit: float) -> int:
         """Return (column - origin) / unit, which is optional, and 0 where the column is missing."""
         variable = self.variable(name)
@@ -165,10 +171,11 @@ class Columns:
     def factor(self, expression: Expression, optional: bool = False) -> Factor:
         """Return an expression as categories, less those that the filter rules out. A level may have no row."""
         categories = self._factors.categories(expression)
+        has_gaps = optional and (is_condition(expression) or bool(categories.known()))
         for bit in () if optional else categories.known():
             self.draft.need(bit)
         places = tuple(self.draft.output(categories.bit(level)) for level in range(len(categories.levels)))
-        return Factor(categories.name, categories.levels, places)
+        return Factor(categories.name, categories.levels, places, has_gaps)
 
     def is_binary(self, expression: Expression) -> bool:
         """Return whether an expression is a condition, or a column with two values."""
