@@ -11,19 +11,19 @@ Several lists of one length, as [lists, rows], are sorted in the same rounds and
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from . import ops
-from .engine import Engine, Stored
+from .blocks import map_rows
+from .engine import Engine, Stored, Values
 from .ops import Array
 from .protocols.comparison import EXACT
 from .tracing.range_checks import SLACK
 
-_BLOCK_CELLS = 1 << 19
+_ELEMENT_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,12 @@ def sort_order(
 def partition_order(engine: Engine, bits: Stored) -> Order:
     """Return the order that puts rows whose bit is 0 before those whose bit is 1, and keeps the order within both.
 
-    It takes about ten rounds, and a twentieth of a sort's traffic.
+    It takes about seven rounds, and a tenth of a sort's traffic.
     """
     rows = bits.shape[-1]
-    is_set = _by_blocks(engine, _is_set, [bits], bound=1)
-    moves = engine.run(_moves, is_set)
-    # Each sum is of at most `rows` bits.
-    ahead, behind = (engine.join([moves[name]], -1, bound=rows) for name in ("ahead", "behind"))
-    return Order(_by_blocks(engine, _partition_places, [is_set, ahead, behind], bound=rows))
+    is_set = _elementwise(engine, _is_set, {"bits": bits}, bound=1)
+    moves = {name: engine.join([move], 0, bound=rows) for name, move in engine.run(_moves, is_set).items()}
+    return Order(_elementwise(engine, _partition_places, moves | {"is_set": is_set}, bound=rows))
 
 
 def arrange(engine: Engine, order: Order, table: Stored) -> Stored:
@@ -96,8 +94,8 @@ class _Rescaling:
     limit: float
     tolerance: float
 
-    def apply(self, keys: Array) -> dict[str, Array]:
-        checked = ops.within(keys, self.limit)
+    def apply(self, block: dict[str, Array]) -> dict[str, Array]:
+        checked = ops.within(block["keys"], self.limit)
         return {"values": checked * (EXACT / self.tolerance) if self.tolerance > EXACT else checked}
 
 
@@ -107,22 +105,22 @@ def _in_last_places(engine: Engine, keys: Stored, bound: float, tolerance: float
         raise ValueError("a tolerance must be a power of two, and at least a last place")
     limit = 2.0 ** math.ceil(math.log2(bound))
     new_bound = limit * SLACK * EXACT / tolerance + EXACT
-    return _by_blocks(engine, _Rescaling(limit, tolerance).apply, [keys], new_bound)
+    return _elementwise(engine, _Rescaling(limit, tolerance).apply, {"keys": keys}, new_bound)
 
 
-def _by_blocks(
-    engine: Engine, function: Callable[..., Mapping[str, Any]], arrays: list[Stored], bound: float
+def _elementwise(
+    engine: Engine, function: Callable[[dict[str, Array]], dict[str, Array]], arrays: Values, bound: float
 ) -> Stored:
-    """Run an elementwise function on a block of rows at a time, and join its `values`."""
-    *lists, rows = arrays[0].shape
-    step = max(1, _BLOCK_CELLS // math.prod(lists))
-    blocks = [[array[..., start : start + step] for array in arrays] for start in range(0, rows, step)]
-    return engine.join([engine.run(function, *block)["values"] for block in blocks], -1, bound)
+    """Run an elementwise function in blocks, and return its `values`, for whose bound the caller vouches."""
+    shape = next(iter(arrays.values())).shape
+    flat = {name: array.reshape(-1) for name, array in arrays.items()}
+    values = map_rows(engine, function, flat, row_bytes=_ELEMENT_BYTES)["values"]
+    return engine.join([values.reshape(*shape)], 0, bound)
 
 
-def _is_set(bits: Array) -> dict[str, Array]:
+def _is_set(block: dict[str, Array]) -> dict[str, Array]:
     # A comparison gives true bits whatever the caller passed, so that the places are sure to be a permutation.
-    return {"values": ops.negative(0.5 - ops.within(bits, 1.0), tolerance=0.25)}
+    return {"values": ops.negative(0.5 - ops.within(block["bits"], 1.0), tolerance=0.25)}
 
 
 def _moves(is_set: Array) -> dict[str, Array]:
@@ -134,5 +132,5 @@ def _moves(is_set: Array) -> dict[str, Array]:
     return {"ahead": if_clear, "behind": if_set - if_clear}
 
 
-def _partition_places(is_set: Array, ahead: Array, behind: Array) -> dict[str, Array]:
-    return {"values": ahead + is_set * behind}
+def _partition_places(block: dict[str, Array]) -> dict[str, Array]:
+    return {"values": block["ahead"] + block["is_set"] * block["behind"]}

@@ -10,6 +10,7 @@ from .base import Statistic
 STATISTICS: dict[str, str] = {
     "describe": "describe.exact:Describe",
     "glm": "regression.glm.statistic:Glm",
+    "survival": "survival.curves:Survival",
 }
 """Where each command's class is. It is imported only when it is needed."""
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 from warifu.schemas.errors import RangeError, WarifuError
-from warifu.sharing import sorting
+from warifu.sharing import blocks
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.protocols import sample_sort
 from warifu.sharing.ring import SEED_BYTES
@@ -72,7 +72,7 @@ def test_a_sort_is_exact_and_stable_and_can_be_undone(shape, bound, workers):
 def test_blocks_change_no_result(monkeypatch):
     monkeypatch.setattr(sorters, "BLOCK_COMPARISONS", 700)
     monkeypatch.setattr(shuffling, "BLOCK_WORDS", 200)
-    monkeypatch.setattr(sorting, "_BLOCK_CELLS", 64)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 8000)
     keys = awkward_keys(101, 8)
     table = np.arange(404.0).reshape(101, 4)
     result, _ = on_shares(lambda engine, *both: {"rows": sort_rows(engine, *both, bound=8)}, keys, table)

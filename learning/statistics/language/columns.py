@@ -164,6 +164,11 @@ class Columns:
             return self.draft.output(self._conditions.holds(_equality(variable, number)))
         return self.draft.output(self._conditions.is_among(variable, [] if level is None else [level], level is None))
 
+    def refuse_few(self, places: tuple[int, ...], error: WarifuError) -> None:
+        """Refuse an exact analysis if just 1 to 4 of other people's rows have the bits at all these places."""
+        if self.policy.limited:
+            self.draft.refuse_few(tuple(step for place in places for step in self.draft.factors_at(place)), error)
+
     def is_factor(self, expression: Expression) -> bool:
         """Return whether an expression has categories and is no number."""
         return self._factors.is_factor(expression)

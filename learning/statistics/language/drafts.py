@@ -153,6 +153,10 @@ class Draft:
         """Return the place of a value in `Cohort.values`."""
         return self._outputs.setdefault(factors, len(self._outputs))
 
+    def factors_at(self, place: int) -> tuple[int, ...]:
+        """Return the steps whose product is the value at a place."""
+        return list(self._outputs)[place]
+
     def refuse_any(self, bit: int, error: WarifuError) -> None:
         """Refuse the analysis if a row of the cohort has this bit."""
         self._faults.setdefault((bit,), error)
