@@ -149,6 +149,13 @@ def _with_levels(variable: Variable, column: MatchedColumn) -> Variable:
     )
 
 
+def _on_grid(origin: float, spread: float) -> float:
+    """Round an origin to a few binary digits of the spread, so that each table's shift to it is held exactly."""
+    if not 0 < spread < 1e100:
+        return origin
+    return origin - math.remainder(origin, math.ldexp(1, math.frexp(spread)[1] - 8))
+
+
 def _quantity(column: MatchedColumn) -> Quantity:
     """Return one scaling for all tables' numbers."""
     for table, own in column.numbers.items():
@@ -158,13 +165,14 @@ def _quantity(column: MatchedColumn) -> Quantity:
     pooled = column.as_number(typical=True)
     assert pooled
     stored = list(column.numbers.values())
-    reach = max(max(own.scaling.unit, abs(own.scaling.origin - pooled.origin)) for own in stored)
+    origin = _on_grid(pooled.origin, pooled.unit)
+    reach = max(max(own.scaling.unit, abs(own.scaling.origin - origin)) for own in stored)
     if not reach < 1e100:
         raise InputError(f"Column {quoted(column.name)} has numbers that are too large.")
     unit = 2.0 ** math.ceil(math.log2(reach)) if reach else 1.0
     ends = np.array([_ends(own) for own in stored])
     return Quantity(
-        origin=pooled.origin,
+        origin=origin,
         unit=unit,
         typical=pooled.unit or unit,
         low=float(ends.min()),

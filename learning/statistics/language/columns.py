@@ -102,6 +102,10 @@ class Columns:
 
     # Numbers.
 
+    def read_all_digits(self) -> None:
+        """Have the numbers that follow rounded without bias, at a further cost. A nearly exact fit needs that."""
+        self._numbers.reads_all_digits = True
+
     def number(self, expression: Expression) -> Measure:
         """Return any number, roughly standardised."""
         monomial = self._numbers.monomial(expression)

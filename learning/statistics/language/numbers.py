@@ -67,6 +67,8 @@ class Numbers:
     def __init__(self, draft: Draft, variables: Variables) -> None:
         self.draft = draft
         self.variables = variables
+        self.reads_all_digits = False
+        """Whether every number is read with its remainder, and is therefore rounded by chance and without bias."""
 
     def variable(self, name: str) -> Variable:
         """Return a column, and note that the job reads it."""
@@ -171,7 +173,7 @@ class Numbers:
 
     def scaled(self, form: Form, unit: float) -> int:
         """Return the step for a form in this unit. The remainders are read only where they can matter."""
-        return self.draft.linear(form / unit, remainders=self.scale(form).unit > 4 * unit)
+        return self.draft.linear(form / unit, remainders=self.reads_all_digits or self.scale(form).unit > 4 * unit)
 
     # Products of atoms.
 
@@ -212,7 +214,7 @@ class Numbers:
     def _plain(self, form: Form) -> Atom:
         scale = self.scale(form)
         self.need(form)
-        size = max(abs(scale.origin), scale.typical)
+        size = scale.typical * _power_of_two_near(max(abs(scale.origin) / scale.typical, 1))
         centred = self.scaled(form - scale.origin, scale.typical)
         return Atom(centred, scale.origin, scale.typical, lambda: (self.scaled(form, size), size))
 
@@ -257,6 +259,7 @@ class Numbers:
         def centred_at(centre: float) -> int:
             return self.draft.add(Sum(plus=(step, self.draft.linear(Form(constant=(origin - centre) / unit)))))
 
+        middle = origin + unit * round((middle - origin) / unit * FINE) / FINE  # so that the shift is held exactly
         return Atom(centred_at(middle), middle, unit, lambda: (centred_at(0), unit))
 
     def unscaled(self, expression: Expression) -> tuple[int, ...]:

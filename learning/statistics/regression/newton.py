@@ -18,7 +18,7 @@ import numpy as np
 from ....sharing import ops, precise, solving
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
-from .flags import absolute, is_any, is_beyond
+from .flags import is_any, is_beyond
 from .whitening import Whitened, diagonal, max_entry
 
 MAX_STEPS = 40
@@ -110,8 +110,10 @@ class _Stepper:
         return self._max_length / 4
 
     def _solve(self, totals: dict[str, Array], root_of_count: Array, resolution: Array) -> _Solution:
-        gradient = precise.rounded(precise.from_limbs(totals["gradient"], MAX_TRACE), _GRADIENT_BITS)
-        length = precise.total(absolute(gradient, 2.0**-_GRADIENT_BITS)[None], 1, MAX_TRACE)
+        exact_gradient = precise.from_limbs(totals["gradient"], MAX_TRACE)
+        gradient = precise.rounded(exact_gradient, _GRADIENT_BITS)
+        signs = 1 - 2 * ops.negative(exact_gradient, 2.0**-_GRADIENT_BITS)
+        length = precise.total(precise.product(gradient, signs, MAX_TRACE)[None], 1, MAX_TRACE)
         floor = precise.times(root_of_count, max(2 * math.sqrt(self.size) * self.rounding, 2.0**-26), 28)
         ridge = precise.shifted(length, -round(math.log2(self._max_step))) + floor
         information = precise.from_limbs(totals["information"], MAX_TRACE)

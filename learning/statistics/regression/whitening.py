@@ -145,6 +145,11 @@ class _Whitener:
         root_of_count = precise.sqrt(precise.fine(count, 0, self.rows), self.rows, 14)
         factors = precise.product(scales, precise.shifted(root_of_count, -self._halvings))
         basis = precise.product(inverse_root, precise.product(factors, 1 - is_any(oversized))[:, None], MAX_BASIS)
+        if self.constant is Constant.FITTED:
+            # The intercept's column stays exactly 1, since its coefficient may be large and would magnify rounding.
+            corner = np.outer(identity[0], identity[0])
+            basis = basis * (1 - identity[0]) + corner
+            inverse_root = inverse_root * (1 - identity[0] + corner)
         return {
             "basis": precise.shifted(basis, BASIS_SHIFT),
             "inverse_root": inverse_root,

@@ -9,6 +9,8 @@ from .....sharing.tracing.circuits import STORED_BOUND
 from ..blocks import MAX_BLOCK_ROWS, ROWS, over_blocks, sums
 
 MAX_TOTAL = 2.0**27
+COUNT_SHIFT = 8
+"""A response that is a number comes over 2 to this power, which makes room for large counts."""
 SUM_SHIFT = 7
 """Sums of counts times logarithms are held over 2 to this power."""
 SQUARES_SHIFT = 30
@@ -22,16 +24,20 @@ _STIRLING = (1 / 12, -0.00271977, 0.00044790)
 
 def _nearest_whole(values: Array) -> tuple[Array, Array]:
     """Return the whole numbers that values are near, and a bit for each that is near none."""
-    rounded = precise.rounded(values, 0) if not isinstance(values, np.ndarray) else np.rint(values)
+    rounded = np.rint(values) if isinstance(values, np.ndarray) else precise.rounded(values, 0)
     rest = precise.fine(values - rounded, 0, 1)
     below = ops.negative(rest[:, None] - np.array([_NEARLY - 1, -_NEARLY, _NEARLY, 1 - _NEARLY]), _NEARLY / 2)
     return rounded + (1 - below[:, 3]) - below[:, 0], (below[:, 1] - below[:, 0]) + (below[:, 3] - below[:, 2])
 
 
+def _block_of_counts(response: Array) -> dict[str, Array]:
+    return _block(precise.shifted(ops.within(response, MAX_TOTAL / 2**COUNT_SHIFT), COUNT_SHIFT))
+
+
 def _block(response: Array) -> dict[str, Array]:
     counts, is_fractional = _nearest_whole(response[:, 0])
-    is_zero = ops.negative(response[:, 0] - (1 - 2 * _NEARLY), _NEARLY)
-    counts = precise.fine(precise.product(counts, 1 - is_zero), 0, STORED_BOUND)
+    counts = precise.fine(counts, 0, STORED_BOUND)
+    is_zero = ops.negative(counts - 0.5, 0.25)
     logs = precise.log(counts + is_zero, 1, STORED_BOUND, 24)
     inverse = precise.rounded(precise.exp(-logs, 0.25, 16) - is_zero, 16)
     square = inverse * inverse
@@ -62,7 +68,7 @@ def _judged(total: Array, fractional: Array) -> dict[str, Array]:
     }
 
 
-def read_counts(engine: Engine, response: Stored) -> Values:
+def read_counts(engine: Engine, response: Stored, is_event: bool) -> Values:
     """Return `ROWS` with each count and whether it is above zero, two flags, and these sums.
 
     total        of the counts
@@ -70,5 +76,5 @@ def read_counts(engine: Engine, response: Stored) -> Values:
     entropy      of y log y
     saturated    the log-likelihood of a model that fits every count
     """
-    tally = over_blocks(engine, _block, [response])
+    tally = over_blocks(engine, _block if is_event else _block_of_counts, [response])
     return tally | engine.run(_judged, tally["total"], tally["fractional"])

@@ -40,6 +40,8 @@ class Model:
     has_intercept: bool
     is_numeric: tuple[bool, ...]
     """For each coefficient, whether its column holds numbers that were rounded."""
+    is_event: bool
+    """Whether the response is a condition or has two categories, and so comes as 0 and 1."""
     response: Stored
     """[rows, 1], as are the next two."""
     weights: Stored

@@ -6,22 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .....sharing import ops, precise
+from .....sharing import precise
 from .....sharing.engine import Stored, Values
 from .....sharing.ops import Array, PublicArray
 from ..blocks import ROWS, over_blocks, sums
-from ..estimates import MAX_ESTIMATE, conclude
-from ..flags import is_any
-from ..newton import maximise, scores, unshifted
+from ..estimates import conclude
+from ..newton import maximise, scores
 from ..terms import Estimates, number
 from ..whitening import BASIS_SHIFT, MAX_BASIS, Constant, max_entry, whiten
+from .digits import VARIANCE_SHIFT, digit_flags
 from .family import Block, Family, Model, RowLikelihood, Summary
 
 _RESIDUAL_BITS = 19
 _RESOLUTION = 2.0**-7
 """The residuals may be far smaller than the response, and the standard errors with them."""
-_MIN_RESIDUAL_BITS = 12
-"""Residuals under 2 to minus this power, in any rounded column's units, are within 40 times the rounding."""
 
 
 @dataclass(frozen=True)
@@ -42,21 +40,15 @@ class _Block(Block):
 
 
 @dataclass(frozen=True)
-class _Digits:
+class _Noise:
     rows: int
-    is_numeric: tuple[bool, ...]
 
-    def judge(self, fit: dict[str, Array], response_basis: Array, count: Array) -> dict[str, Array]:
-        """Find whether the residuals are so small that the rounding of the rows would show in the estimates."""
-        stored_slopes = precise.from_limbs(fit["estimates"], MAX_ESTIMATE) * np.array(self.is_numeric, np.int64)
-        response_slope = precise.fine(response_basis[0], BASIS_SHIFT, MAX_BASIS)
-        slopes = precise.rounded(ops.concatenate([stored_slopes, unshifted(fit["coefficients"]), response_slope]), 3)
-        magnification = precise.total(precise.product(slopes, slopes)[None], 1, 2 * MAX_ESTIMATE**2) + 1
-        squares = -2 * precise.from_limbs(fit["value"], 2 * self.rows)
+    def of(self, value: Array, count: Array, response_basis: Array) -> dict[str, Array]:
+        """Return what `digit_flags` needs."""
+        squares = -2 * precise.from_limbs(value, 2 * self.rows)
         variance = precise.quotient(squares, precise.fine(count, 0, self.rows), 1, self.rows, 4, 30)
-        is_blurred = ops.negative(variance - precise.shifted(magnification, -2 * _MIN_RESIDUAL_BITS), 2.0**-28)
-        failed = precise.whole(fit["failed"], 1)
-        return {"blurred": is_blurred * (1 - failed), "failed": is_any(is_blurred, failed)}
+        slope = precise.fine(response_basis[0], BASIS_SHIFT, MAX_BASIS)
+        return {"variance": precise.shifted(variance, VARIANCE_SHIFT), "slope": slope}
 
 
 def _difference(response: Array, offset: Array) -> dict[str, Array]:
@@ -88,13 +80,8 @@ class Gaussian(Family):
         fit = maximise(engine, model.design, likelihood, refused=refused)
         numbers, flags = conclude(engine, model.design, fit, refused)
         response_basis = self._response.parts["basis"]
-        outcome = {
-            "estimates": numbers["estimates"],
-            "coefficients": fit.state["coefficients"],
-            "value": fit.last["value"],
-            "failed": flags["failed"],
-        }
-        flags |= engine.run(_Digits(block.rows, model.is_numeric).judge, outcome, response_basis, model.count)
+        noise = engine.run(_Noise(block.rows).of, fit.last["value"], model.count, response_basis)
+        flags |= digit_flags(model, fit, numbers["estimates"], flags["failed"], noise)
         numbers |= {"value": fit.last["value"], "null_value": fit.first["value"], "response_basis": response_basis}
         return numbers | {"response_mean": self._response.parts["means"]}, flags
 

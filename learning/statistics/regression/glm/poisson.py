@@ -20,6 +20,7 @@ from ..flags import is_any
 from ..newton import MAX_SCORE, MAX_TRACE, maximise, scores
 from ..terms import Estimates, number
 from .counts import MAX_TOTAL, SQUARES_SHIFT, SUM_SHIFT, read_counts
+from .digits import VARIANCE_SHIFT, digit_flags
 from .family import (
     MAX_OFFSET,
     RESIDUAL_BITS,
@@ -120,11 +121,16 @@ class _Scaling:
         value = precise.rounded(precise.from_limbs(fit["value"], MAX_TRACE), 26)
         whole_unit = precise.whole(precise.shifted(unit["unit"], _FINE_BITS), 2 * MAX_TOTAL)
         log_unit = precise.rounded(precise.fine(unit["log"], _FINE_BITS, _MAX_LOG), 26)
-        shift = precise.product(precise.whole(total, MAX_TOTAL), log_unit)
+        whole_total = precise.whole(total, MAX_TOTAL)
+        shift = precise.product(whole_total, log_unit)
         value = precise.product(value, whole_unit, _MAX_LOG * MAX_TOTAL) + shift
         failed = precise.whole(fit["failed"], 1)
         is_capped = ops.negative(0.5 - precise.from_limbs(fit["above"], self.rows), 0.25)
+        # The log of a count y has the variance 1 / y, and the large counts weigh most.
+        inverse = precise.fine(unit["inverse"], _FINE_BITS, 1)
+        scaled_total = precise.rounded(precise.product(whole_total, inverse, self.rows), 20)
         return {
+            "variance": precise.shifted(precise.product(scaled_total, inverse, 1.1), 1 + VARIANCE_SHIFT),
             "value": precise.to_limbs(precise.shifted(value, -SUM_SHIFT)),
             "exponents": precise.fine(fit["exponents"], 0, 256)
             - precise.shifted(precise.fine(unit["exponent"], 0, 32), -1),
@@ -146,7 +152,7 @@ class Poisson(Family):
         super().__init__(model)
         engine = model.engine
         self._scaling = _Scaling(len(model.response))
-        self._tally = tally = read_counts(engine, model.response)
+        self._tally = tally = read_counts(engine, model.response, model.is_event)
         self._counts = tally[ROWS][:, :1]
         self._unit = engine.run(self._scaling.unit, {"squares": tally["squares"]}, tally["excessive"])
         offset = bounded_offset(model)
@@ -179,7 +185,9 @@ class Poisson(Family):
         outcome = {"value": fit.last["value"], "above": fit.last["above"]}
         outcome |= {"exponents": numbers["exponents"], "failed": flags["failed"]}
         unscaled = engine.run(self._scaling.unscaled, outcome, self._unit, self._tally["total"])
-        flags |= {name: unscaled.pop(name) for name in ("capped", "failed")}
+        noise = {"variance": unscaled.pop("variance"), "slope": engine.constant(np.ones(1))}
+        flags |= {"capped": unscaled.pop("capped")}
+        flags |= digit_flags(model, fit, numbers["estimates"], unscaled.pop("failed"), noise)
         numbers |= unscaled | {name: self._tally[name] for name in ("total", "entropy", "saturated")}
         return numbers | ({"null_part": self._null["null_part"]} if model.has_intercept else {}), flags
 

@@ -109,6 +109,9 @@ class Reader:
             )
 
     def _check_fit(self, released: Mapping[str, np.ndarray]) -> None:
+        if _is_set(released, "blurred") and self.family.name == "poisson":
+            cause = f"The counts of {self.response_words} are so large that rounding would show in the estimates."
+            raise InputError(cause, remedy="Fit a linear regression to their logarithm.")
         if _is_set(released, "blurred"):
             raise InputError(
                 f"The terms fit {self.response_words} so exactly that the residuals are lost to rounding.",

@@ -8,13 +8,13 @@ from pydantic import Field
 from .....schemas.errors import InputError
 from .....schemas.options import Help
 from .....schemas.wire import Index
-from .....schemas.wording import phrase
 from .....sharing.engine import Stored, Values
+from .....sharing.ops import Array
 from ...base import Cohort, Planned, Statistic
-from ...language.columns import Columns, Measure, blaming
-from ...language.formulas import Formula, parse_formula
-from ...language.syntax import Chain, Expression
+from ...language.columns import Columns, blaming
+from ...language.formulas import parse_formula
 from ...options import ANALYSIS, CohortOptions
+from ..blocks import ROWS, over_blocks
 from ..flags import any_of, zeroed
 from ..whitening import MAX_COLUMNS, Constant, check_size, whiten
 from .binomial import Binomial
@@ -23,6 +23,7 @@ from .gaussian import Gaussian
 from .limits import Sizes, thin_columns
 from .poisson import Poisson
 from .reading import Reader
+from .responses import MAX_OFFSETS, ask_for_response
 
 FamilyName = Literal["binomial", "gaussian", "poisson"]
 
@@ -45,7 +46,8 @@ class Glm(Statistic, tag="glm/1"):
 
     family: FamilyName
     response: Index
-    offset: Index | None
+    is_event: bool
+    offsets: Annotated[tuple[Index, ...], Field(max_length=MAX_OFFSETS)]
     terms: Annotated[tuple[Index, ...], Field(max_length=MAX_COLUMNS)]
     is_indicator: Annotated[tuple[bool, ...], Field(max_length=MAX_COLUMNS)]
     has_intercept: bool
@@ -61,19 +63,23 @@ class Glm(Statistic, tag="glm/1"):
             if any(formula.response in term for term in formula.terms):
                 raise InputError(f"The response {formula.response} is also among the terms.")
             family = options.family or ("binomial" if columns.is_binary(formula.response) else "gaussian")
-            response, words = _response(family, formula.response, formula, columns)
+            if family != "binomial":
+                columns.read_all_digits()
+            response = ask_for_response(family, formula, columns)
             design = columns.design(formula)
-            offset = columns.unscaled(_sum_of(formula.offsets)) if formula.offsets else None
         statistic = cls(
             family=family,
-            response=response.place,
-            offset=offset,
+            response=response.measure.place,
+            is_event=response.is_event,
+            offsets=response.offsets,
             terms=design.places,
             is_indicator=design.is_indicator,
             has_intercept=design.has_intercept,
         )
         kind = _FAMILIES[family]
-        reader = Reader(kind, options.formula.strip(), words, response, design, is_default=options.family is None)
+        reader = Reader(
+            kind, options.formula.strip(), response.words, response.measure, design, is_default=options.family is None
+        )
         gives = "estimates with their covariance, the means of the terms' columns, and the deviance"
         return Planned(statistic, reader.read, f"a {kind.title}, {reader.formula}", gives)
 
@@ -82,7 +88,7 @@ class Glm(Statistic, tag="glm/1"):
         return self.has_intercept + len(self.terms)
 
     def check(self, width: int, rows: int) -> None:
-        if max(self.response, self.offset or 0, *self.terms) >= width or len(self.is_indicator) != len(self.terms):
+        if max(self.response, *self.offsets, *self.terms, 0) >= width or len(self.is_indicator) != len(self.terms):
             raise InputError("The regression does not fit the job's recipe.")
         check_size(rows, self._size)
 
@@ -90,14 +96,16 @@ class Glm(Statistic, tag="glm/1"):
         engine = cohort.engine
         constant = Constant.FITTED if self.has_intercept else Constant.ABSENT
         design = whiten(engine, _columns(cohort.values, self.terms), cohort.weights, cohort.count, constant)
+        offsets = _columns(cohort.values, self.offsets)
         model = Model(
             engine=engine,
             design=design,
             has_intercept=self.has_intercept,
             is_numeric=(False,) * self.has_intercept + tuple(not each for each in self.is_indicator),
             response=_columns(cohort.values, [self.response]),
+            is_event=self.is_event,
             weights=cohort.weights,
-            offset=None if self.offset is None else _columns(cohort.values, [self.offset]),
+            offset=over_blocks(engine, _added_up, [offsets])[ROWS] if self.offsets else None,
             count=cohort.count,
         )
         family = _FAMILIES[self.family](model)
@@ -126,38 +134,10 @@ def _columns(values: Stored, places: tuple[int, ...] | list[int]) -> Stored:
     return values[:, np.array(places, np.intp)]
 
 
+def _added_up(offsets: Array) -> dict[str, Array]:
+    return {ROWS: offsets.sum(1, keepdims=True)}
+
+
 def _others(cohort: Cohort) -> slice | np.ndarray:
     """Return the index of other people's rows, which copies nothing if all are."""
     return slice(None) if cohort.is_foreign.all() else np.flatnonzero(cohort.is_foreign)
-
-
-def _sum_of(offsets: tuple[Expression, ...]) -> Expression:
-    return offsets[0] if len(offsets) == 1 else Chain(offsets, ("+",) * (len(offsets) - 1))
-
-
-def _response(family: FamilyName, response: Expression, formula: Formula, columns: Columns) -> tuple[Measure, str]:
-    """Ask for the response as its family needs it, and return it with its name in words."""
-    if family == "binomial":
-        event = columns.event(response)
-        return Measure(event.place, 0.0, 1.0), event.words
-    if columns.is_factor(response):
-        if not columns.is_binary(response):
-            raise InputError(
-                f"The response {response} has categories, and more than two.",
-                remedy=f'Write a condition in its place, such as "({response} == ...)".',
-            )
-        event = columns.event(response)
-        return Measure(event.place, 0.0, 1.0), event.words
-    if family == "poisson":
-        error = InputError(
-            f"The response {response} is negative in some rows, so it is no count.",
-            remedy=phrase("Leave those rows out with {where}, or choose another {family}."),
-        )
-        columns.refuse_negative(response, error)
-    if family == "poisson" or formula.offsets:
-        return Measure(columns.unscaled(response), 0.0, 1.0), str(response)
-    if formula.has_intercept:
-        return columns.number(response), str(response)
-    # Without an intercept the response must keep its zero, as the only term of such a model does.
-    alone = columns.design(Formula(None, ((response,),), False, ()))
-    return Measure(alone.places[0], 0.0, 1 / alone.to_terms.item()), str(response)

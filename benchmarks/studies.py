@@ -1,0 +1,142 @@
+"""Times a logistic regression of 15 terms over a real RabbitMQ beside SPU's, in alternating runs.
+
+A researcher fits it on three stored tables of someone else's, so every disclosure limit is checked. Our time is the
+whole job's, from the owner's approval until the result is read. SPU's is that of its one call. SPU needs an environment
+of its own; see docs/performance.md. Several sizes show how time and memory grow.
+"""
+
+import argparse
+import os
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from meter import Figures, Meter
+from speed import HERE, medians, run_script, start_cluster
+
+from warifu.client import Client, connect, join
+
+SPU_VARIANTS = ("direct", "tuned")
+SITES = 3
+NUMBERS = 10
+INDICATORS = 5
+COSTS = {
+    "cpu": "CPU {:.2f} s",
+    "megabytes": "{:,.0f} MB sent",
+    "peak": "peak {:,.0f} MB",
+    "estimates": "estimates off by {:.2%} of a standard error",
+    "errors": "standard errors by {:.2%}",
+}
+
+
+class Problem(NamedTuple):
+    """A table, and the fit that statsmodels finds."""
+
+    table: pd.DataFrame
+    estimates: np.ndarray
+    errors: np.ndarray
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.table.columns.drop("event"))
+
+    def save(self, folder: Path) -> None:
+        columns = self.table[self.terms].to_numpy(float)
+        events = self.table["event"].to_numpy(float)
+        np.savez(folder / "regression", columns=columns, events=events, estimates=self.estimates, errors=self.errors)
+
+
+def made_up_problem(rows: int) -> Problem:
+    """Return correlated numbers, of which some are skewed, and indicators. About one row in four has an event."""
+    random = np.random.default_rng(0)
+    latent = random.normal(size=(rows, NUMBERS + INDICATORS)) + 0.6 * random.normal(size=(rows, 1))
+    numbers = np.where(np.arange(NUMBERS) % 4 == 3, np.exp(0.5 * latent[:, :NUMBERS]), latent[:, :NUMBERS])
+    columns = np.column_stack([numbers.round(3), latent[:, NUMBERS:] > 0.5])
+    log_odds = (columns - columns.mean(0)) @ np.resize([0.5, -0.3, 0.2, -0.1], NUMBERS + INDICATORS) - 1.4
+    table = pd.DataFrame(columns).add_prefix("x").assign(event=(random.logistic(size=rows) < log_odds).astype(int))
+    fit = sm.Logit(table["event"].to_numpy(), sm.add_constant(columns)).fit(disp=False)
+    return Problem(table, fit.params, fit.bse)
+
+
+def store(owner: Client, reader: str, table: pd.DataFrame) -> list[str]:
+    """Store a table as those of several sites, and return their addresses."""
+    paths = [f"admin/rows{len(table)}-site{site}" for site in range(SITES)]
+    for site, path in enumerate(paths):
+        owner.data.add(table.iloc[site::SITES], path, secret=True)
+        owner.data.share(path, reader)
+    return [f"warifu://{path}" for path in paths]
+
+
+def run_warifu(owner: Client, researcher: Client, tables: list[str], problem: Problem, groups: list[int]) -> Figures:
+    """Fit once, and measure the broker and the parties."""
+    job = researcher.glm(tables, f"event ~ {' + '.join(problem.terms)}", exact=True)
+    (request,) = (entry for entry in owner.inbox.list() if entry.kind == "consent")
+    owner.inbox.approve(request.id, exact=True)
+    meter = Meter(groups)
+    result = job.result()
+    figures = meter.read()
+    terms = result.to_pandas()
+    return figures | {
+        "rounds": result.basis.rounds,
+        "estimates": np.abs((terms["estimate"] - problem.estimates) / problem.errors).max(),
+        "errors": np.abs(terms["std_error"] / problem.errors - 1).max(),
+    }
+
+
+def show(rows: int, runs_by_system: dict[str, list[Figures]]) -> None:
+    """Print a line for each system."""
+    ours = medians(runs_by_system["warifu"])
+    for system, runs in runs_by_system.items():
+        figures = medians(runs)
+        each = ", ".join(f"{run['seconds']:.2f}" for run in runs)
+        ratio = figures["seconds"] / ours["seconds"]
+        pace = f"{ours['rounds']:,.0f} rounds" if system == "warifu" else f"{ratio:.1f} times ours"
+        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items())
+        print(f"{rows:,} rows, {system}: {figures['seconds']:.2f} s ({each}), {pace}, {costs}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", type=int, default=[10_000])
+    parser.add_argument("--spu", metavar="PYTHON", help="the Python of its environment")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the fit")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    delay_seconds = arguments.delay_ms / 1000
+    seconds = []
+    with ExitStack() as stack:
+        profile, _, groups = start_cluster(stack, arguments.workers, delay_seconds)
+        owner = stack.enter_context(connect(profile))
+        join(profile.parent / "researcher", owner.users.invite("researcher", "researcher"))
+        researcher = stack.enter_context(connect(profile.parent / "researcher"))
+        for rows in arguments.rows:
+            problem = made_up_problem(rows)
+            run_ours = partial(
+                run_warifu, owner, researcher, store(owner, "researcher", problem.table), problem, groups
+            )
+            runs = defaultdict(list)
+            for _ in range(arguments.runs):
+                runs["warifu"].append(run_ours())
+                for variant in SPU_VARIANTS if arguments.spu else ():
+                    script = (arguments.spu, HERE / "spu_regression.py", variant)
+                    runs[f"SPU {variant}"].append(run_script(*script, problem.save, delay_seconds))
+            show(rows, runs)
+            seconds.append(medians(runs["warifu"])["seconds"])
+    for number in range(1, len(seconds)):
+        smaller, larger = arguments.rows[number - 1 : number + 1]
+        print(f"{larger / smaller:g} times the rows took {seconds[number] / seconds[number - 1]:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()
