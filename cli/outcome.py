@@ -118,9 +118,11 @@ def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
         say(f"{withheld} of the clusters had too few rows to show a centre, and are left out.")
     explanation = model.explain()
     if as_json:
-        show_json(report.model_dump() | summary.model_dump() | explanation.facts)
+        show_json(report.model_dump() | summary.model_dump() | {"rows": report.rows} | explanation.facts)
         return
     show(f"Job {report.job}: {report.steps:,} steps and {report.rounds:,} rounds in {report.train_seconds:.1f} s")
+    if report.rows != summary.rows:
+        show(f"The cohort has {'about ' if report.privacy else ''}{report.rows:,} of the {summary.rows:,} rows.")
     _show_metrics(report.metrics)
     _show_privacy(report.privacy)
     if explanation.table:

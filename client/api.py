@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +38,7 @@ from .data import DataCatalogue
 from .inbox import Inbox
 from .jobs.federated import FederatedJob
 from .jobs.federating import StartedFederatedJob, submit_federated
+from .jobs.filtering import cohort_to_test
 from .jobs.following import USUAL_REPORTING, Job, PlainJob, Reporting, SecureJob
 from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
@@ -134,7 +136,7 @@ class Client:
     ) -> Job[Model]:
         """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
-        Rows from this machine are uploaded as shares. `settings` are `learner`, that learner's options, and
+        Rows from this machine are uploaded as shares. `settings` are `where`, `learner`, that learner's options, and
         those of `Reading`, `Pooling` and `Privacy`.
         """
         reading = Reading.taken_from(settings)
@@ -164,7 +166,11 @@ class Client:
                     remedy=phrase("Use {folds}."),
                 )
             learner = prepared.program.learner
-            test_rows = TestRows.read(test, learner, prepared.encoding, test_reading, warn, keep_shared)
+            sheet, _ = prepared.encoding.read(test, test_reading)
+            if options.where:
+                sheet = cohort_to_test(sheet, options.where, choices, warn)
+            test_rows = TestRows.of(sheet, learner, prepared.encoding, warn, keep_shared)
+            test_rows = replace(test_rows, sheet=sheet) if prepared.plan else test_rows
         return self._start(prepared, protocol, Reporting(test_rows, options.positive, warn))
 
     def submit(

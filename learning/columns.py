@@ -26,6 +26,8 @@ class Selection:
     only: tuple[str, ...] | None = None
     """The columns to use beside the target, or None for all."""
     leave_out: tuple[str, ...] = ()
+    where: str = ""
+    """The filter that the rows of a training job must pass."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Extent(NamedTuple):
 
 
 class Rescaling(NamedTuple):
-    """A change to a standardised column, whose values become (value - shift) / stretch."""
+    """A change to a standardised column, whose values become (value - shift) / stretch, or 0 if that is 0."""
 
     shift: float = 0.0
     stretch: float = 1.0
@@ -72,6 +74,8 @@ class Feature:
     is_number: bool = False
     """False for the indicator of a category or of a missing cell."""
     varies: bool = True
+    flags_missing: bool = False
+    """Whether the next feature says that this one's cell is missing."""
 
     def decode(self, value: float) -> float:
         """Return an encoded value in the user's units."""

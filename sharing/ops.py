@@ -51,6 +51,13 @@ def rounded(x: Array) -> Array:
     return x.reduced() if isinstance(x, Secret) else x
 
 
+def nearly_whole(x: Array) -> Array:
+    """Return a whole number that is less than 1 from x. On shares it may be either neighbour."""
+    if isinstance(x, Secret):
+        return x.rounded_to(0).stored()
+    return np.rint(x)
+
+
 def forbid_range_checks(x: Array) -> None:
     """Make sure that nothing further in the function that has x can fail, whatever the values.
 

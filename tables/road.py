@@ -90,6 +90,19 @@ def read_table(
     return sheet
 
 
+def read_chosen(source: Source, choices: Choices) -> Sheet:
+    """Read a table in which the user has named some columns. A sheet has been read already."""
+    if isinstance(source, Sheet):
+        return source
+    expected = [
+        *filter(None, [choices.target, choices.person]),
+        *choices.ignore,
+        *choices.categorical,
+        *(choices.reading.columns or ()),
+    ]
+    return read_table(source, choices.reading, expected)
+
+
 def type_table(source: Source, choices: Choices, type_target: bool, in_pool: bool = False) -> TypedTable:
     """Read a table, drop the rows without a target, and decide what each column is.
 
@@ -97,13 +110,7 @@ def type_table(source: Source, choices: Choices, type_target: bool, in_pool: boo
     that is to be ignored.
     """
     selected = choices.reading.columns
-    expected = [
-        *filter(None, [choices.target, choices.person]),
-        *choices.ignore,
-        *choices.categorical,
-        *(selected or ()),
-    ]
-    sheet = read_table(source, choices.reading, expected)
+    sheet = read_chosen(source, choices)
     in_sheet = set(map(loose, sheet.columns))
     target = sheet.find(choices.target) if choices.target else None
     ignored = {sheet.find(name) for name in choices.ignore if not in_pool or loose(name) in in_sheet}

@@ -1,6 +1,7 @@
 """Gives standardised columns another scaling, for the programs that ask for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ Extremes = Callable[[Number], tuple[float, float]]
 """Gives the lowest and the highest value of a standardised column."""
 Rescale = Callable[[Extent], Rescaling]
 """A program's choice. It must let no number grow beyond the bound of a standardised column."""
+ColumnT = TypeVar("ColumnT")
 
 _TARGET_MARGIN = 0.1
 
@@ -30,6 +32,23 @@ def rescaled_encoding(encoding: Encoding, extremes: Extremes, rescale: Rescale) 
             reach=float((reach_of(low, high) + abs(shift)) / stretch),
         )
     return encoding.replace(inputs=tuple(numbers.get(column.name, column) for column in encoding.inputs))
+
+
+def with_rescalings(encoding: Encoding, rescalings: Sequence[Rescaling]) -> Encoding:
+    """Return the encoding after a job has scaled its matrix anew. There is a rescaling for each place in that."""
+    places = first_places(encoding)
+
+    def rescaled(column: ColumnT) -> ColumnT:
+        if not isinstance(column, Number):
+            return column
+        shift, stretch = rescalings[places[column.name]]
+        return column.replace(
+            centre=column.centre + shift * column.spread,
+            spread=column.spread * stretch,
+            reach=(column.reach + abs(shift)) / stretch if column.reach and stretch else None,
+        )
+
+    return encoding.replace(inputs=tuple(map(rescaled, encoding.inputs)), target=rescaled(encoding.target))
 
 
 def first_places(encoding: Encoding) -> dict[str, int]:

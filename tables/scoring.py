@@ -14,9 +14,7 @@ from .encoding import Encoding, drop_rows_without, encode
 from .extrapolation import check_near_training
 from .model import Model, check_for_shares, clipped
 from .reading.numbers import NumberReader
-from .reading.options import Reading
 from .reading.sheet import Sheet, present, quoted
-from .reading.sources import Source
 
 _FAR_REMEDY = phrase("Correct or remove the row, or name the value with {missing} if it marks a missing one.")
 
@@ -52,18 +50,17 @@ class TestRows:
 
     features: np.ndarray
     targets: np.ndarray
+    sheet: Sheet | None = None
+    """Where the job may change the encoding, the rows as they were read."""
 
     @classmethod
-    def read(
-        cls, source: Source, learner: Learner, encoding: Encoding, reading: Reading, warn: Warn, for_shares: bool
-    ) -> Self:
-        """Read the rows that have a target. `for_shares` says that the model will stay in shares."""
-        sheet, _ = encoding.read(source, reading)
+    def of(cls, sheet: Sheet, learner: Learner, encoding: Encoding, warn: Warn, for_shares: bool) -> Self:
+        """Encode a sheet's rows that have a target. `for_shares` says that the model will stay in shares."""
         if encoding.target:
             drop_rows_without(sheet, encoding.target.name)
         else:
             _drop_empty_rows(sheet, [sheet.find(column.name) for column in encoding.inputs])
-        numbers = NumberReader(sheet, reading.decimal)
+        numbers = NumberReader(sheet)
         features = encode(encoding.inputs, sheet, numbers, warn)
         try:
             check_near_training(features, encoding, learner.rows, sheet)

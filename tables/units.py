@@ -35,4 +35,11 @@ def units_of(encoding: Encoding) -> Units:
 
 
 def _number(column: Number) -> Feature:
-    return Feature(column.name, column.origin, column.unit, is_number=True, varies=bool(column.spread))
+    return Feature(
+        column.name,
+        column.origin,
+        column.unit,
+        is_number=True,
+        varies=bool(column.spread),
+        flags_missing=column.flags_missing,
+    )

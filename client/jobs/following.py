@@ -27,6 +27,7 @@ from ...sharing.engine import PlainEngine
 from ...tables.columns import Warn
 from ...tables.encoding import Encoding, Summary
 from ...tables.model import Model, Report, python_warning
+from ...tables.scaling import with_rescalings
 from ...tables.scoring import TestRows, event_label, score
 from ...tables.studies.report import StudyReport
 from ...tables.units import units_of
@@ -83,6 +84,7 @@ class Job(ABC, Generic[ResultT]):
         self.policy = policy
         self.program = program
         self.summary = description.summary
+        self._planned_encoding = description.encoding
         self._encoding = description.encoding
         self._positive = event_label(description.encoding, description.positive)
         self._plan = description.plan
@@ -94,6 +96,8 @@ class Job(ABC, Generic[ResultT]):
         """Wait for the model or the figures. After a `TimeoutError` the job goes on, and this can be called again."""
         if self._result is None:
             final, seconds = self._wait(timeout, on_progress or (lambda _: None))
+            if rescalings := self.program.rescalings(final.values, units_of(self._planned_encoding)):
+                self._encoding = with_rescalings(self._planned_encoding, rescalings)
             units = replace(units_of(self._encoding), positive=self._positive, plan=self._plan, rounds=final.rounds)
             outcome = self._read(final.values, units)
             if isinstance(outcome, Fit):
@@ -139,7 +143,7 @@ class Job(ABC, Generic[ResultT]):
         report = Report(
             job=self.id,
             protocol=self.protocol,
-            rows=self.summary.rows,
+            rows=self.summary.rows if fit.cohort_rows is None else fit.cohort_rows,
             steps=final.step,
             rounds=final.rounds,
             train_seconds=seconds,
@@ -154,9 +158,12 @@ class Job(ABC, Generic[ResultT]):
 
     def _tested(self, model: Model) -> Model:
         """Return the model with its metrics on the test rows, if the user gave any."""
-        if self._reporting.test is None:
+        test = self._reporting.test
+        if test is None:
             return model
-        metrics = model.metrics | prefixed("test", score(model, self._reporting.test))
+        if test.sheet is not None:
+            test = TestRows.of(test.sheet, model.learner, model.encoding, lambda _: None, bool(model.kept_as))
+        metrics = model.metrics | prefixed("test", score(model, test))
         return replace(model, report=model.report.replace(metrics=metrics))
 
 

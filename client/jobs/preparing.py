@@ -12,6 +12,8 @@ from ...learning.columns import Selection
 from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
 from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
 from ...learning.programs.base import Analysis, Program
+from ...learning.programs.filtered_train import FilteredTrain, PrivateFilteredTrain
+from ...learning.programs.train import Train, TrainOptions
 from ...learning.statistics.plans import Plan
 from ...learning.training.stacking import InputTable, apply_rescaling, carded_cell_bound, cell_bound
 from ...party import contexts
@@ -26,10 +28,11 @@ from ...tables.pooling.cards import Card, Gaps
 from ...tables.pooling.options import DEFAULT_POOLING, Pooling
 from ...tables.pooling.pool import ColumnMap, Pool
 from ...tables.reading.options import Reading
-from ...tables.reading.sheet import check_size, loose, quoted
+from ...tables.reading.sheet import Sheet, check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
 from ...tables.studies.sourcing import NO_SOURCING, Sourcing
+from ...tables.studies.variables import CardVariables
 from ...tables.units import shape_of, units_of
 from ..budgets import budget_of
 from ..connection import Connection
@@ -37,6 +40,7 @@ from ..consent.plans import with_plan
 from ..consent.rescalings import with_rescaling
 from ..stored import StoredTable, cards_of
 from ..transfers import sealed_shares, upload
+from .filtering import Filter, for_filter, own_cohort, plan_filter, with_possible_classes
 
 
 class OwnInput(NamedTuple):
@@ -161,6 +165,13 @@ def _with_codebook(reading: Reading, codebook: tuple[str, ...]) -> Reading:
     return reading.model_copy(update={"codebook": codebook})
 
 
+def filtered(source: Source, choices: Choices, selection: Selection) -> Source:
+    """Return a local table without the rows that any filter leaves out."""
+    if not selection.where:
+        return source
+    return own_cohort(source, selection.where, replace(choices, target=selection.target))
+
+
 def read_file(source: Source, choices: Choices, selection: Selection) -> EncodedTable:
     """Read and encode the selected columns of one local table."""
     ignore = [*choices.ignore, *selection.leave_out]
@@ -201,6 +212,9 @@ def prepare(
 ) -> PreparedJob:
     """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
     selection = analysis.select(options)
+    if len(sources) == 1 and not is_stored(sources[0]):
+        sources = [filtered(sources[0], choices, selection)]
+        selection = replace(selection, where="")
     # A private model must not hold a table's exact figures either, so even one file goes by its card.
     if len(sources) != 1 or is_stored(sources[0]) or privacy.epsilon:
         return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling, privacy)
@@ -227,7 +241,9 @@ def _prepare_pooled(
     policy = analysis.policy(options, limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     if policy.is_private:
         analysis = analysis.private_form()
-    local, cards = all_cards(sources, stored, choices, connect, discreet=policy.is_private)
+    where = selection.where
+    local_choices = for_filter(choices, where) if where else choices
+    local, cards = all_cards(sources, stored, local_choices, connect, discreet=policy.is_private)
 
     only = choices.reading.columns if selection.only is None else selection.only
     pool = Pool(
@@ -247,6 +263,8 @@ def _prepare_pooled(
     if selection.only is not None:
         encoding = _narrowed(encoding, selection.only)
         summary = _summary_of(encoding, summary)
+    if where:
+        encoding = with_possible_classes(encoding, where, CardVariables(cards, local.keys(), (), choices.categorical))
     shared_rows = sum(each.table.rows - each.table.people.count for each in stored if each.table.people)
     shape = replace(shape_of(encoding, summary.rows), people=max(1, summary.rows - shared_rows))
     check_size("The pooled table", shape.rows, shape.features + shape.outputs)
@@ -261,7 +279,7 @@ def _prepare_pooled(
             _check_rescalable(table.path, mappings[table.path], encoding)
         for table in foreign:
             budget_of(connect(), table).check_room(table.path, policy.rho)
-    return PreparedJob(
+    prepared = PreparedJob(
         program,
         policy,
         encoding,
@@ -270,6 +288,34 @@ def _prepare_pooled(
         constants=program.constants(options, units_of(encoding)),
         stored=[StoredInput(each, mappings[each.path], without_target[each.path]) for each in stored],
         purpose=privacy.purpose,
+    )
+    if not where:
+        return prepared
+    variables = CardVariables(cards, local.keys(), (), choices.categorical)
+    found = plan_filter(where, variables, cards, summary.rows, policy)
+    variables.check_agreement(pooling.sites_differ)
+    own = []
+    for (name, table), matrix in zip(local.items(), matrices, strict=True):
+        places, factors = found.sourcings[name]
+        read = _with_target(table.matrix[:, list(places)], without_target[name])
+        own.append(OwnInput(matrix, read, factors, carded_cell_bound(sum(card.rows for card in cards.values()))))
+    return _with_filter(prepared, options, found, own)
+
+
+def _with_filter(prepared: PreparedJob, options: TrainOptions, found: Filter, own: Sequence[OwnInput]) -> PreparedJob:
+    """Return a training job in which the workers apply a filter."""
+    assert isinstance(prepared.program, Train)
+    kind = PrivateFilteredTrain if prepared.policy.is_private else FilteredTrain
+    program = kind.of(prepared.program, options, prepared.policy, found.recipe, found.reads)
+    return replace(
+        prepared,
+        program=program,
+        summary=prepared.summary.replace(notes=(*prepared.summary.notes, *found.notes)),
+        matrix=None,
+        constants=program.constants(options, units_of(prepared.encoding)),
+        stored=[each._replace(sourcing=found.sourcings[each.stored.path]) for each in prepared.stored],
+        plan=found.plan,
+        own=own,
     )
 
 
@@ -341,11 +387,15 @@ def with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary
 
 def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np.ndarray:
     """Return a local table's rows in the pool's encoding, less those without a target."""
-    row_numbers = np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER)
-    rows = np.delete(table.matrix[:, mapping.columns], row_numbers, axis=0)
-    return apply_rescaling(rows, mapping.moves)
+    return apply_rescaling(_with_target(table.matrix[:, mapping.columns], without_target), mapping.moves)
+
+
+def _with_target(rows: np.ndarray, without_target: Gaps) -> np.ndarray:
+    return np.delete(rows, np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER), axis=0)
 
 
 def table_name(source: Source, place: int) -> str:
     """Return what messages call a local table."""
+    if isinstance(source, Sheet):
+        return source.source
     return str(source) if isinstance(source, str | os.PathLike) else f"Table {place + 1}"

@@ -16,7 +16,7 @@ from ...tables.reading.sources import Source
 from ...tables.scaling import as_in_the_papers
 from ...tables.units import shape_of, units_of
 from ..connection import Connection
-from .preparing import PreparedJob, read_file
+from .preparing import PreparedJob, filtered, read_file
 
 _WHOLE_SHARE = b"w"
 """Marks a share that is written out, and not a seed."""
@@ -58,7 +58,8 @@ class PreparedSdcdJob(PreparedJob):
 
 def prepare_sdcd(options: TrainOptions, source: Source, choices: Choices) -> PreparedSdcdJob:
     """Plan a job under the papers' protocol on one local table."""
-    table = read_file(source, choices, Train.select(options))
+    selection = Train.select(options)
+    table = read_file(filtered(source, choices, selection), choices, selection)
     program = Sdcd.plan(options, shape_of(table.encoding, len(table.matrix)))
     table = as_in_the_papers(table, program.learner.input_rescaling if isinstance(program.learner, Fuzzy) else None)
     program = program.stopping_at(options.of_learner.stop_at or 0.0, units_of(table.encoding))

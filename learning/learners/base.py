@@ -90,6 +90,8 @@ class Fit:
     """The fraction of the training rows that each cluster or rule answers for."""
     warnings: tuple[str, ...] = ()
     """What the user must know before they read the model, such as that a slope has no finite estimate."""
+    cohort_rows: int | None = None
+    """How many rows have passed a filter that the workers applied."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,22 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
         return min(self.batch_size, self.min_training_rows)
 
     @property
+    def fewest_rows(self) -> int:
+        """The smallest table that these settings can work on."""
+        needed = max(self.centre_count, 2) * (2 if self.folds else 1) * (2 if self.patience else 1)
+        return max(needed, self.folds or 0)
+
+    @property
+    def sums_all_rows(self) -> bool:
+        """Whether it trains on exact sums over the rows, and not on batches."""
+        return False
+
+    @property
+    def cohort_spread(self) -> float:
+        """The standard deviation that the workers give a cohort's features, where those are numbers."""
+        return 1.0
+
+    @property
     def is_sdcd_variant(self) -> bool:
         """Whether it predicts as the papers' own protocol does, in a way that its steps here do not train."""
         return False
@@ -301,10 +319,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
                 field="batch_size",
                 remedy=self.or_fewer_models(phrase("Lower {batch_size}")),
             )
-        needed = max(self.centre_count, 2) * (2 if self.folds else 1) * (2 if self.patience else 1)
-        needed = max(needed, self.folds or 0)
-        if self.rows < needed:
-            raise InputError(f"These settings need at least {needed} rows, and the table has {self.rows}.")
+        if self.rows < self.fewest_rows:
+            raise InputError(f"These settings need at least {self.fewest_rows} rows, and the table has {self.rows}.")
 
     def or_fewer_models(self, advice: str) -> str:
         """Finish a remedy for a job that is too large, with the other way out if it has one."""

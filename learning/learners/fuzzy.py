@@ -38,6 +38,7 @@ DEFAULT_RULE_STRENGTH = 2.0**-8
 # Training rows are scaled to lie within these.
 _GRID_EXTENT = 1.0
 _SCATTERED_EXTENT = 8.0
+_GRID_SPREAD = 1 / 3  # a cohort's extremes stay secret, so the grid covers three deviations either way
 
 _USUAL_GRID_RULES = 81
 _MAX_GRID_RULES = 625
@@ -204,6 +205,10 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
     @property
     def input_limit(self) -> float:
         return 4 * _GRID_EXTENT if self.grid else 2 * _SCATTERED_EXTENT
+
+    @property
+    def cohort_spread(self) -> float:
+        return _GRID_SPREAD if self.grid else 1.0
 
     @property
     def finest_gap(self) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import Hidden, ReleasePolicy
+from ...schemas.jobs import Hidden, ReleasePolicy, Task
 from ...schemas.options import Help, LayerSizes
 from ...schemas.wording import option, phrase
 from ...sharing import ops
@@ -22,7 +22,7 @@ from ..training.resolution import FINEST_GAP
 from .base import Learner
 from .descent import DescentState, Gradient
 from .layers import Layers
-from .options import MODEL, ClassWeightOptions, DecayOptions, SearchOptions
+from .options import MODEL, ClassWeightOptions, DecayOptions, Search, SearchOptions
 
 
 class NetworkOptions(DecayOptions, ClassWeightOptions, SearchOptions):
@@ -60,6 +60,10 @@ class _Damper:
         return {"weights": weights * ops.reciprocal(excess, 1, 2 + self.rows / heaviest_allowed)}
 
 
+def _usual_decay(rows: int, task: Task, search: Search | None) -> float:
+    return (0.5 if search and task == "classification" else 0.1) / rows
+
+
 class Network(Layers[NetworkOptions, NetworkState]):
     """A multi-layer perceptron of sigmoid units, with a sigmoid output for each class."""
 
@@ -86,12 +90,14 @@ class Network(Layers[NetworkOptions, NetworkState]):
         activation = options.activation or ("sigmoid" if options.search or policy.rho or policy.limited else "relu")
         if activation == "relu":
             return ReluNetwork.settings_for(options, shape)
-        penalty = 0.5 if options.search and shape.task == "classification" else 0.1
         return {
             "hidden": options.hidden or (10 if options.search else 32,),
             "momentum": options.momentum,
-            "decay": penalty / shape.rows if options.decay is None else options.decay,
+            "decay": _usual_decay(shape.rows, shape.task, options.search) if options.decay is None else options.decay,
         }
+
+    def default_decay(self, rows: int) -> float:
+        return _usual_decay(rows, self.task, self.search)
 
     def default_batch_size(self) -> int:
         if self.search:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array, PublicArray, squared_length
+from ...sharing.ops import Array, squared_length
 from ..training.folds import Folds
 from .disclosure import MIN_GROUP_ROWS
 
@@ -13,7 +13,7 @@ _BLOCK_WORK = 100_000
 _LIFT = 1024.0  # keeps one over a large count from rounding away
 
 
-def _add_block(totals: dict[str, Array], centres: Array, rows: Array, is_real: PublicArray) -> dict[str, Array]:
+def _add_block(totals: dict[str, Array], centres: Array, rows: Array, is_real: Array) -> dict[str, Array]:
     x = rows[..., : centres.shape[-1]]
     nearest = ops.smallest(squared_length(centres).mT - 2 * (x @ centres.mT)) * is_real
     return {"sums": nearest.mT @ x + totals.get("sums", 0), "counts": nearest.sum(-2) + totals.get("counts", 0)}
@@ -42,7 +42,8 @@ def means_of_clusters(data: Folds, centres: Stored, random: np.random.RandomStat
     folds, copies, count, features = centres.shape
     work_per_row = folds * copies * (1 + count * count // 4 + features // 16)
     totals: Values = {}
-    for rows, is_real in data.sample(_MAX_AVERAGED_ROWS, random).blocks(max(16, _BLOCK_WORK // work_per_row)):
+    sample = data.originals().sample(_MAX_AVERAGED_ROWS, random)
+    for rows, is_real in sample.blocks(max(16, _BLOCK_WORK // work_per_row)):
         totals = data.engine.run(_add_block, totals, centres, rows, is_real)
     weights = data.engine.run(_weigh, totals["counts"])
     return data.engine.run(_means, totals["sums"], weights)

@@ -17,6 +17,8 @@ from .options import needs_exact
 
 TRAINING_PART = Fraction(9, 10)
 """The part of a job's rho that goes to training. The rest goes to the metrics."""
+COUNTING_PART = Fraction(1, 25)
+"""Under a filter, this much of that goes to counting the cohort."""
 MAX_STEPS = 1000
 MAX_FEATURES = 4000
 MAX_CLASSES = 100
@@ -41,12 +43,12 @@ def default_clip(learner: Learner, strength: float) -> float:
     return min(max(math.sqrt(strength / 1500), 0.5), MAX_CLIP)
 
 
-def _default_rate(learner: Layers, strength: float) -> float:
+def default_rate(learner: Layers, strength: float, clip: float) -> float:
     """Return the highest rate that is stable, and at which the noise alone moves a weight only so far."""
     is_regression = learner.task == "regression"
     stable = (2.0 if is_regression else 8.0) * (1 + learner.momentum) / (1 + _DEFAULT_MOMENTUM)
     drift = min(0.3 if is_regression else 2.0, _MAX_DRIFT_LENGTH / math.sqrt(learner.features + 1))
-    return min(stable, drift * strength * (1 - learner.momentum) / (learner.steps * default_clip(learner, strength)))
+    return min(stable, drift * strength * (1 - learner.momentum) / (learner.steps * clip))
 
 
 def with_private_defaults(learner: Learner, given: Collection[str], strength: float) -> Learner:
@@ -62,7 +64,7 @@ def with_private_defaults(learner: Learner, given: Collection[str], strength: fl
         defaults |= {"solver": "descent", "multinomial": False}
     learner = learner.replace(**{name: value for name, value in defaults.items() if name not in given})
     if isinstance(learner, Layers) and "learning_rate" not in given:
-        return learner.replace(learning_rate=_default_rate(learner, strength))
+        return learner.replace(learning_rate=default_rate(learner, strength, default_clip(learner, strength)))
     return learner
 
 

@@ -26,6 +26,11 @@ _MAX_RATIO_PER_ROW = 0.3
 _MAX_SIZES = 2.0**12
 
 
+def _min_ratio(rows: int) -> float:
+    few = MIN_GROUP_ROWS - 0.5
+    return min(4 * few * (1 - few / rows), _MAX_RATIO_PER_ROW * rows)
+
+
 @dataclass(frozen=True)
 class TermCheck:
     """The columns to judge: a job's from `first` on, and then, for each of `levels`, the rows that are in none."""
@@ -37,35 +42,48 @@ class TermCheck:
         in_any = [rows[..., start:end].sum(-1, keepdims=True) for start, end in self.levels]
         return ops.concatenate([rows[..., self.first :], *in_any])
 
-    def _add_sums(self, totals: dict[str, Array], rows: Array, is_real: PublicArray) -> dict[str, Array]:
+    def _add_sums(self, totals: dict[str, Array], rows: Array, is_real: Array) -> dict[str, Array]:
         return {"sums": (self._columns(rows) * is_real).sum(-2) + totals.get("sums", 0)}
 
     def _add_deviations(
-        self, totals: dict[str, Array], rows: Array, is_real: PublicArray, sums: Array, to_lifted_mean: PublicArray
+        self, totals: dict[str, Array], rows: Array, is_real: Array, sums: Array, to_lifted_mean: PublicArray
     ) -> dict[str, Array]:
         lifted = (self._columns(rows) * _LIFT - (sums * to_lifted_mean)[..., None, :]) * is_real
-        sizes = (lifted - 2 * ops.negative(lifted) * lifted).sum(-2) * np.array(1 / _LIFT)
+        is_below = ops.negative(lifted)
+        sizes = (lifted - 2 * is_below * lifted).sum(-2) * np.array(1 / _LIFT)
         squares = (lifted * lifted).sum(-2) * np.array(1 / _LIFT**2)
-        return {"sizes": sizes + totals.get("sizes", 0), "squares": squares + totals.get("squares", 0)}
+        sums_of_block = {"sizes": sizes, "squares": squares, "below": is_below.sum(-2)}
+        return {name: total + totals.get(name, 0) for name, total in sums_of_block.items()}
 
-    def _flag(self, totals: dict[str, Array], min_ratio: PublicArray) -> dict[str, Array]:
+    def _flag(self, totals: dict[str, Array], min_ratio: Array | float, cohort: dict[str, Array]) -> dict[str, Array]:
         sizes = ops.known_within(ops.clip(totals["sizes"], _MAX_SIZES), 2 * _MAX_SIZES)
         is_low = ops.negative(sizes * sizes * np.array(1 / 32) - totals["squares"] * min_ratio)
-        is_thin = is_low * ops.negative(_MIN_SQUARES - totals["squares"]) * ops.negative(sizes - (_MAX_SIZES - 1))
+        varies = ops.negative(_MIN_SQUARES - totals["squares"])
+        is_thin = is_low * varies * ops.negative(sizes - (_MAX_SIZES - 1))
+        if cohort:  # no card has vouched for its categories, and the ratio lets a rare one pass among a few rows
+            sides = ops.concatenate([totals["below"], cohort["count"] - totals["below"]], 1)
+            has_few = ops.negative(sides - (MIN_GROUP_ROWS - 0.5)).sum(1, keepdims=True) * varies
+            is_thin = ops.negative(0.5 - is_thin - has_few) * ops.within(cohort["judged"], 1)
         return {"thin": is_thin[0, 0], "count": is_thin.sum((0, 1, 2), keepdims=True)[0, 0]}
 
-    def thin(self, data: Folds) -> Stored | None:
-        """Return 1 for each column that is thin in these rows, or None if none is. Servers learn only which."""
+    def thin(self, data: Folds, judged: Stored | None = None) -> Stored | None:
+        """Return 1 for each column that is thin in these rows, or None if none is. Servers learn only which.
+
+        Rows with weights come with `judged`, which is 1 for each column that must not be thin.
+        """
         engine = data.engine
         rows = data.min_rows
         block_rows = max(1, _BLOCK_CELLS // data.table.shape[1])
         sums: Values = {}
         for block, is_real in data.blocks(block_rows):
             sums = engine.run(self._add_sums, sums, block, is_real)
+        sums = data.in_full(sums)
         totals: Values = {}
         for block, is_real in data.blocks(block_rows):
             totals = engine.run(self._add_deviations, totals, block, is_real, sums["sums"], _LIFT / rows)
-        few = MIN_GROUP_ROWS - 0.5
-        min_ratio = min(4 * few * (1 - few / rows), _MAX_RATIO_PER_ROW * rows)
-        flags = engine.run(self._flag, totals, min_ratio / 32)
+        if size := data.secret_size:
+            min_ratio = size.settings(lambda count: {"ratio": _min_ratio(count) / 32})["ratio"]
+            flags = engine.run(self._flag, totals, min_ratio, {"count": size.count, "judged": judged})
+        else:
+            flags = engine.run(self._flag, totals, _min_ratio(rows) / 32, {})
         return flags["thin"] if engine.decide(flags["count"]) else None

@@ -144,6 +144,10 @@ class Program(Record, ABC):
     def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
         """Refuse the submitter's own encoded rows, before they are uploaded, if shares could not hold them."""
 
+    def rescalings(self, released: Released, units: Units) -> Sequence[Rescaling]:
+        """Return what the job itself did to each column, if it scaled any anew. Its result is read in those units."""
+        return ()
+
     def check_rounding(self, released: Released, units: Units) -> None:
         """Refuse a result on shares that lost its meaning to rounding. It is called before `read`."""
 

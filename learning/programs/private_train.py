@@ -9,7 +9,7 @@ from ...schemas.consent import Terms
 from ...schemas.errors import InputError, RangeError
 from ...schemas.jobs import JobRecord, ReleasePolicy, Rows
 from ...schemas.wording import option, phrase
-from ...sharing.engine import Engine
+from ...sharing.engine import Engine, Stored, Values
 from ..columns import TableShape, Units
 from ..learners.base import Fit
 from ..learners.kmeans import KMeans
@@ -89,6 +89,10 @@ class PrivateTrain(Train, tag="private-train/1"):
         facts = description.facts | {"training": f"{self.learner.steps:,} noisy steps on all rows"}
         return replace(description, facts=facts, departures=())
 
+    @property
+    def _is_filtered(self) -> bool:
+        return False
+
     def _mechanism(self, layout: RowLayout) -> NoisyDescent | NoisyLloyd:
         if isinstance(self.learner, Layers):
             return NoisyDescent(self.learner, layout, self.clip)
@@ -96,15 +100,21 @@ class PrivateTrain(Train, tag="private-train/1"):
 
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
         try:
-            rows = PrivateRows.of(engine, inputs.tables(), self.learner.features, self.input_scale)
-            engine.begin_checkpoints()
+            rows, trained, further = self._trained(engine, inputs, gate)
             mechanism = self._mechanism(rows.layout)
-            trained = mechanism.train(rows, gate, self.people, planning.TRAINING_PART)
             part = 1 - planning.TRAINING_PART
-            scores = noisy_scores(scores_of(mechanism), rows, gate, trained, part, mechanism.work_per_row)
-            gate.result(scores, self.learner.steps, engine.run(mechanism.as_model, trained)["parameters"])
+            scores = noisy_scores(
+                scores_of(mechanism, self._is_filtered), rows, gate, trained, part, mechanism.work_per_row
+            )
+            gate.result(scores | further, self.learner.steps, engine.run(mechanism.as_model, trained)["parameters"])
         except RangeError as error:
             raise RangeError(error.cause, remedy=phrase("Lower {learning_rate}, or raise {epsilon}.")) from None
+
+    def _trained(self, engine: Engine, inputs: Inputs, gate: Gate) -> tuple[PrivateRows, Stored, Values]:
+        """Return the rows, the mechanism's parameters, and any further noisy values to release."""
+        rows = PrivateRows.of(engine, inputs.tables(), self.learner.features, self.input_scale)
+        engine.begin_checkpoints()
+        return rows, self._mechanism(rows.layout).train(rows, gate, self.people, planning.TRAINING_PART), {}
 
     def check_own_rows(self, matrix: object, units: Units) -> None:
         """Far values are clipped, so they squeeze no others."""
@@ -112,7 +122,7 @@ class PrivateTrain(Train, tag="private-train/1"):
     def read(self, released: Released, units: Units) -> Fit:
         learner = self.learner
         layout = RowLayout(learner.features, learner.outputs, self.input_scale, weighted=False)
-        metrics = read_scores(scores_of(self._mechanism(layout)), released, units)
+        metrics = read_scores(scores_of(self._mechanism(layout), self._is_filtered), released, units)
         warnings = [NOT_FOR_INFERENCE] if isinstance(learner, Linear) else []
         if not metrics:
             warnings.append(TOO_FEW_ROWS)

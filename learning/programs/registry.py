@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _PROGRAMS = [
     "train:Train",
     "private_train:PrivateTrain",
+    "filtered_train:FilteredTrain",
+    "filtered_train:PrivateFilteredTrain",
     "predict:Predict",
     "sdcd:Sdcd",
     "study:Study",
@@ -45,7 +47,9 @@ def analyses() -> dict[str, type["Analysis"]]:
     """Return the programs that users can start, by their commands."""
     from .base import Analysis
 
-    return {each.command: each for each in programs().values() if issubclass(each, Analysis) and not each.is_private}
+    return {
+        each.command: each for each in programs().values() if issubclass(each, Analysis) and "command" in vars(each)
+    }
 
 
 def program_of(spec: "Spec") -> "Program":

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, NoReturn, Self
 
@@ -18,16 +18,17 @@ from ...schemas.wording import option, phrase
 from ...sharing.engine import Engine, Stored, Values
 from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit, Learner
-from ..learners.options import MODEL, LearnerOptions, TargetOptions
+from ..learners.options import MODEL, TABLE, LearnerOptions, TargetOptions
 from ..learners.registry import AnyLearner, learner_named, learners
 from ..privacy.disclosure import MIN_GROUP_ROWS, disclosure_error
 from ..privacy.gate import Gate
 from ..privacy.thin_terms import TermCheck
+from ..statistics.options import WHERE_HELP, CohortOptions
 from ..training import loop, resolution
 from ..training.folds import Folds
-from ..training.metrics import checked_metrics, row_fractions, unprefixed
+from ..training.metrics import checked_metrics, prefixed, row_fractions, unprefixed
 from ..training.planning import plan_learner
-from ..training.stacking import stack_tables
+from ..training.stacking import InputTable, stack_tables
 from ..training.stopping import THRESHOLD_ROWS
 from .base import Analysis, Description, Released
 from .inputs import Inputs
@@ -42,6 +43,7 @@ class TrainOptions(NamedTuple):
     kind: type[Learner]
     target: str | None
     of_learner: LearnerOptions
+    where: str = ""
 
     @property
     def positive(self) -> str | None:
@@ -98,6 +100,7 @@ class Train(Analysis, tag="train/1"):
         default, *others, last = learners()
         choice = Help(MODEL, "NAME", f"{default} (default), {', '.join(others)} or {last}.")
         declared = {"learner": FieldInfo.from_annotation(Annotated[str, choice])}  # pyright: ignore[reportArgumentType]
+        declared["where"] = FieldInfo.from_annotation(Annotated[str, Help(TABLE, "FILTER", WHERE_HELP)])  # pyright: ignore[reportArgumentType]
         for kind in learners().values():
             declared |= kind.options.model_fields
         return declared
@@ -108,23 +111,24 @@ class Train(Analysis, tag="train/1"):
             keywords = keywords | {"positive": str(keywords["positive"])}
         keywords = given(keywords)
         target = keywords.pop("target", None)
+        where = CohortOptions.checked(where=keywords.pop("where", "")).where.strip()
         kind = learner_named(keywords.pop("learner", next(iter(learners()))))
         for name in keywords:
             takers = [each.name for each in learners().values() if name in each.options.model_fields]
             if takers and kind.name not in takers:
                 cause = phrase("{} is for {learner} {}.", option(name), " or ".join(takers))
                 raise InputError(cause, field=name, remedy="Leave it out.")
-        return TrainOptions(kind, None if target is None else str(target), kind.options.checked(**keywords))
+        return TrainOptions(kind, None if target is None else str(target), kind.options.checked(**keywords), where)
 
     @classmethod
     def select(cls, options: TrainOptions) -> Selection:
         if not options.kind.needs_target:
             # Labels that the user has must not shape the clusters.
-            return Selection(leave_out=(options.target,) if options.target else ())
+            return Selection(leave_out=(options.target,) if options.target else (), where=options.where)
         if not options.target:
             raise InputError(phrase("Name the column to predict, with {target}."), field="target")
         task = options.of_learner.task if isinstance(options.of_learner, TargetOptions) else None
-        return Selection(options.target, task)
+        return Selection(options.target, task, where=options.where)
 
     @classmethod
     def policy(cls, options: TrainOptions, limited: bool, rho: int) -> ReleasePolicy:
@@ -199,22 +203,25 @@ class Train(Analysis, tag="train/1"):
         )
 
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
-        learner = self.learner
         try:
-            table, has_stored_rows, foreign_rows = self._stacked(engine, inputs)
-            thin = self._thin_terms(Folds(engine, table, [foreign_rows])) if len(foreign_rows) else None
-            if thin is not None:
-                gate.result({"thin": thin})
-                return
-            gaps = self._measure_gaps(engine, table, has_stored_rows)
-            table = loop.prepare_table(engine, learner, table)
-            loop.train(engine, gate, learner, table, inputs.constant("threshold", (1,)), gaps, foreign_rows)
+            self._train(engine, inputs, gate)
         except RangeError as error:
-            raise RangeError(error.cause, remedy=learner.range_remedy) from None
+            raise RangeError(error.cause, remedy=self.learner.range_remedy) from None
 
-    def _stacked(self, engine: Engine, inputs: Inputs) -> tuple[Stored, bool, np.ndarray]:
+    def _train(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
+        table, has_stored_rows, foreign_rows = self._stacked(engine, inputs.tables())
+        thin = self._thin_terms(Folds(engine, table, [foreign_rows])) if len(foreign_rows) else None
+        if thin is not None:
+            gate.result({"thin": thin})
+            return
+        gaps = self._measure_gaps(engine, table, has_stored_rows)
+        table = loop.prepare_table(engine, self.learner, table)
+        rows = Folds(engine, table, [np.arange(len(table))])
+        foreign = rows.with_rows([foreign_rows]) if len(foreign_rows) else None
+        loop.train(gate, self.learner, rows, inputs.constant("threshold", (1,)), gaps, foreign)
+
+    def _stacked(self, engine: Engine, tables: Sequence[InputTable]) -> tuple[Stored, bool, np.ndarray]:
         """Return the job's rows, whether any come from a stored table, and the numbers of other people's."""
-        tables = inputs.tables()
         has_stored_rows = any(table.rescaling is not None for table in tables)
         is_foreign = np.repeat([table.is_foreign for table in tables], [len(table.rows) for table in tables])
         stacked = stack_tables(engine, tables, self.learner.features, self.learner.input_limit)
@@ -245,7 +252,7 @@ class Train(Analysis, tag="train/1"):
         names = ["crowded"] if self.learner.compares_distances else []
         if has_stored_rows and self.learner.finest_gap:
             names += ["squeezed", "flat"]
-        return resolution.measure_gaps(engine, table, self.learner.finest_gap, names) if names else {}
+        return prefixed("gaps", resolution.measure_gaps(engine, table, self.learner.finest_gap, names)) if names else {}
 
     def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
         if self.learner.finest_gap:
@@ -261,7 +268,12 @@ class Train(Analysis, tag="train/1"):
     def read(self, released: Released, units: Units) -> Fit:
         if "thin" in released:
             self._refuse_thin_terms(released["thin"], units)
+        return self._fit(released, units)
+
+    def _fit(self, released: Released, units: Units, cohort_rows: int | None = None) -> Fit:
         learner = self.learner.stages()[round(released["stage"].item())]
         # The learner goes first, because it knows better than the metrics why a fit is useless.
         fit = learner.amend(Fit(learner, released.get("parameters"), {}, row_fractions(released)), released, units)
-        return replace(fit, metrics=checked_metrics(released, learner, units) | fit.metrics)
+        return replace(
+            fit, metrics=checked_metrics(released, learner, units, cohort_rows) | fit.metrics, cohort_rows=cohort_rows
+        )

@@ -5,12 +5,13 @@ from typing import Annotated
 from ...schemas.options import Help, Options
 
 ANALYSIS = "The analysis"
+WHERE_HELP = """Use only these rows, such as "age >= 50 and sex == 'F'"."""
 
 
 class CohortOptions(Options):
     """The base of each analysis's options."""
 
-    where: Annotated[str, Help(ANALYSIS, "FILTER", """Use only these rows, such as "age >= 50 and sex == 'F'".""")] = ""
+    where: Annotated[str, Help(ANALYSIS, "FILTER", WHERE_HELP)] = ""
 
     def mentioned(self) -> list[str] | None:
         """Return the words that may name a column, or None for all. Of a file, only these columns are read."""

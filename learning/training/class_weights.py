@@ -13,7 +13,7 @@ from .ranking import count_unit
 _BLOCK_CELLS = 1 << 22
 
 
-def _add_counts(counts: Array, y: Array, is_real: PublicArray) -> dict[str, Array]:
+def _add_counts(counts: Array, y: Array, is_real: Array) -> dict[str, Array]:
     return {"counts": counts + (y * is_real).sum(-2)}
 
 
@@ -47,4 +47,5 @@ def class_weights(data: Folds, classes: int) -> Stored:
     """
     balancer = _Balancer(int(data.sizes.max()))
     even_counts = data.sizes[..., None] / (classes * balancer.unit)
-    return data.engine.run(balancer.weigh, class_counts(data, classes), even_counts)["weights"][..., None]
+    counts = data.in_full({"counts": class_counts(data, classes)})["counts"]
+    return data.engine.run(balancer.weigh, counts, even_counts)["weights"][..., None]

@@ -43,12 +43,12 @@ class _Evaluator:
             if is_ranked:
                 blocks.append(ranking.RankedBlock(totals.pop("risks"), totals.pop("labels"), is_real))
         if is_ranked:
-            totals["bins"] = ranking.binned_counts(data.engine, blocks, totals.pop("mean_risk"))
-        sizes = data.engine.constant(data.sizes.astype(np.float64))
-        return {name: total[:, 0] for name, total in totals.items()} | {"rows": sizes}
+            mean_risks = data.in_full({"mean": totals.pop("mean_risk")})["mean"]
+            totals["bins"] = ranking.binned_counts(data.engine, blocks, mean_risks)
+        return {name: total[:, 0] for name, total in totals.items()} | {"rows": data.counts()}
 
     def _add_block(
-        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: PublicArray, one_over_rows: PublicArray
+        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: Array, one_over_rows: PublicArray
     ) -> dict[str, Array]:
         learner = self.learner
         x, y = learner.split_columns(rows)

@@ -14,7 +14,7 @@ from ..learners.base import Learner
 from ..privacy.gate import Gate
 from .class_weights import class_weights
 from .evaluation import Trial, evaluate
-from .folds import HELD_OUT_FRACTION, Folds, joined
+from .folds import Folds, joined
 from .metrics import prefixed
 from .stepping import Stepper
 from .stopping import Stopper
@@ -51,66 +51,59 @@ def prepare_table(engine: Engine, learner: Learner, table: Stored) -> Stored:
 
 
 def train(
-    engine: Engine,
-    gate: Gate,
-    learner: Learner,
-    table: Stored,
-    threshold: Stored | None,
-    gaps: Values | None = None,
-    foreign_rows: np.ndarray | None = None,
+    gate: Gate, learner: Learner, rows: Folds, threshold: Stored | None, further: Values, foreign: Folds | None = None
 ) -> None:
-    """Train a learner. Release the loss on the way, and at the end the model, the sums for its metrics and `gaps`.
+    """Train a learner. Release the loss on the way, and at the end the model, the sums for its metrics and `further`.
 
     The first model has all rows and is the one returned. Each further one is tested on a fold that it never saw.
-    `foreign_rows` are the numbers of other people's rows. Only they count towards the disclosure limits.
+    `rows` is one fold of all rows, and `foreign` one of other people's. Only they count towards the disclosure limits.
     """
+    engine = rows.engine
     engine.begin_checkpoints()
     # RandomState's streams are frozen, so parties with different numpy versions pick the same rows.
     random = np.random.RandomState(learner.seed)
     folds_random = np.random.RandomState([learner.seed, 1])
-    all_rows = np.arange(len(table))
-    test_rows = []
-    if learner.folds:
-        test_rows = np.array_split(np.random.RandomState(learner.seed).permutation(all_rows), learner.folds)
+    all_rows = rows.row_numbers[0]
+    test_rows = rows.cut(learner.folds, np.random.RandomState(learner.seed)) if learner.folds else []
 
     def without(folds: list[np.ndarray]) -> list[np.ndarray]:
-        return [np.delete(all_rows, rows) for rows in folds]
+        return [np.delete(all_rows, numbers) for numbers in folds]
 
     def tested(trained: _Trained, folds: list[np.ndarray]) -> Trial:
-        sample = Folds(engine, table, folds).sample(learner.scored_rows, folds_random)
+        sample = rows.with_rows(folds).originals().sample(learner.scored_rows, folds_random)
         return Trial(trained.learner, trained.parameters[-len(folds) :], sample)
 
     alongside = [] if learner.fold_passes else test_rows
-    data = Folds(engine, table, [all_rows, *without(alongside)], folds_random)
+    data = rows.with_rows([all_rows, *without(alongside)], folds_random)
     first = _train_pass(learner if alongside else learner.without_folds(), data, random, gate, threshold)
     passes = [first]
     trials = [tested(first, alongside)] if alongside else []
     for number in range(learner.fold_passes):
         folds = test_rows[number :: learner.fold_passes]
-        data = Folds(engine, table, without(folds))
+        data = rows.with_rows(without(folds))
         passes.append(_train_pass(learner, data, folds_random, gate, threshold, passes[-1].steps_done))
         trials.append(tested(passes[-1], folds))
 
-    result = joined(engine, [each.findings for each in passes]) | prefixed("gaps", gaps or {})
+    result = joined(engine, [each.findings for each in passes]) | further
     result["stage"] = engine.constant(np.array([first.stage]))
     model = first.parameters[:1]
-    if foreign_rows is not None and len(foreign_rows):
-        result |= first.learner.limit_disclosure(Folds(engine, table, [foreign_rows]), model, random)
+    if foreign is not None:
+        result |= first.learner.limit_disclosure(foreign, model, random)
         model = result.pop("parameters")
 
-    parts = _scored_parts(all_rows, learner.scored_rows, random)
-    training = Trial(first.learner, model[np.zeros(len(parts), int)], Folds(engine, table, parts))
+    parts = _scored_parts(rows, learner.scored_rows, random)
+    training = Trial(first.learner, model[np.zeros(len(parts), int)], parts)
     result |= prefixed("train", evaluate([training], gate.policy.limited))
     if trials:
         result |= prefixed("cv", evaluate(trials, gate.policy.limited))
     gate.result(result, first.steps_done, model=model[0, 0])
 
 
-def _scored_parts(rows: np.ndarray, max_rows: int, random: np.random.RandomState) -> list[np.ndarray]:
+def _scored_parts(rows: Folds, max_rows: int, random: np.random.RandomState) -> Folds:
     """Return all rows as one part, or if they are too many, the parts of a sample."""
-    if len(rows) <= max_rows:
-        return [rows]
-    return np.array_split(random.permutation(rows)[:max_rows], SAMPLE_PARTS)
+    if rows.copies or rows.min_rows <= max_rows:  # a part of a small cohort could be a single row
+        return rows.originals().sample(max_rows, random)
+    return rows.with_rows(np.array_split(random.permutation(rows.row_numbers[0])[:max_rows], SAMPLE_PARTS))
 
 
 def _train_pass(
@@ -124,7 +117,7 @@ def _train_pass(
     """Train a model for each fold at once. Each size starts afresh, until one reaches the threshold or none is left."""
     held_out = None
     if learner.patience:
-        held_out, data = data.split(HELD_OUT_FRACTION, COMPARED_ROWS, random)
+        held_out, data = data.hold_out(COMPARED_ROWS, random)
     stepper = Stepper(data, random, gate, steps_done)
     sample = data.sample(_SWARM_ROWS if learner.search else COMPARED_ROWS, random)
     compares_losses = learner.search or learner.copies > 1 or learner.patience or threshold is not None

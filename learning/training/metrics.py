@@ -82,25 +82,29 @@ def row_fractions(released: Mapping[str, np.ndarray]) -> tuple[float, ...]:
     return tuple(fractions.clip(0).tolist())
 
 
-def checked_metrics(released: Mapping[str, np.ndarray], learner: Learner, units: Units) -> dict[str, float]:
+def checked_metrics(
+    released: Mapping[str, np.ndarray], learner: Learner, units: Units, cohort_rows: int | None = None
+) -> dict[str, float]:
     """Return a model's metrics, or refuse a model that training has left useless."""
     trained = _MeanScores.of(released, "train")
     if learner.needs_target:
         _check_converged(trained, learner)
-    metrics = _metrics(released, "train", learner, units)
+    metrics = _metrics(released, "train", learner, units, cohort_rows)
     if learner.task == "classification":
         metrics["train_largest_class"] = float(trained.means["sums"].max())
     if learner.folds:
-        metrics |= _metrics(released, "cv", learner, units)
+        metrics |= _metrics(released, "cv", learner, units, cohort_rows)
     return metrics
 
 
-def _metrics(released: Mapping[str, np.ndarray], prefix: str, learner: Learner, units: Units) -> dict[str, float]:
+def _metrics(
+    released: Mapping[str, np.ndarray], prefix: str, learner: Learner, units: Units, cohort_rows: int | None
+) -> dict[str, float]:
     """Return the metrics on some rows. If those come in parts, as folds and samples do, they have standard errors."""
     sums = unprefixed(prefix, released)
     parts = len(sums["rows"])
     rows = round(sums["rows"].sum())
-    is_sample = parts > 1 and rows < learner.rows
+    is_sample = rows < cohort_rows if cohort_rows else parts > 1 and rows < learner.rows
     by_part = [_MeanScores.of(released, prefix, slice(part, part + 1)).metrics(units) for part in range(parts)]
     metrics: dict[str, float] = {"sample_rows": rows} if is_sample else {}
     for name, value in _MeanScores.of(released, prefix).metrics(units).items():

@@ -18,7 +18,7 @@ import numpy as np
 
 from ...sharing import ops
 from ...sharing.engine import Engine, Stored
-from ...sharing.ops import Array, PublicArray
+from ...sharing.ops import Array
 
 MAX_BLOCK_ROWS = 16_384
 """Placing more rows at once would take over 30 MB from the dealer."""
@@ -44,7 +44,7 @@ class RankedBlock(NamedTuple):
     """Numbers that rise with the second class's probability, on about the scale of log-odds."""
     labels: Stored
     """1 for the second class, and 0 for the first."""
-    is_real: np.ndarray
+    is_real: Stored
 
 
 def _of_interval(values: np.ndarray, is_below: Array) -> Array:
@@ -71,7 +71,7 @@ def _between_edges(counts: Array, axis: int) -> Array:
     return ops.concatenate([part(0, 1), part(1, None) - part(0, -1)], axis)
 
 
-def _add_to_bins(counts: Array, mean: Array, risks: Array, labels: Array, is_real: PublicArray) -> dict[str, Array]:
+def _add_to_bins(counts: Array, mean: Array, risks: Array, labels: Array, is_real: Array) -> dict[str, Array]:
     deviations = ops.within(risks - mean[..., None], _MAX_DISTANCE)
     sides = ops.negative(deviations, _TOLERANCE)
     distances = ops.within(deviations - 2 * (sides * deviations), _MAX_DISTANCE)

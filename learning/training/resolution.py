@@ -26,12 +26,13 @@ NARROW_GAP = 2.0**-5
 """The square of a smaller gap keeps under six bits."""
 MAX_STRETCH = 2.0**12
 """A job that magnifies a stored column by more than this would see it in steps of over 1/16."""
+MIN_HIDDEN_GAP = 0.25
+"""In the user's units. Rounding may hide smaller gaps in a column that seems constant."""
 
 _NOISE_ON_SHARES = 2.0**-14  # pooling rescales a table, which rounds equal values apart
 _NOISE_IN_FLOATS = 2.0**-46
 _FLAT_FRACTION = 0.04
 _FLAT_GAPS = 8  # those of four rows
-_MIN_HIDDEN_GAP = 0.25  # in the user's units
 _MAX_PAIRS = 1024
 _FEW_PAIRS = 64
 _MAX_CELLS = 1 << 15
@@ -65,7 +66,8 @@ class _Gauge:
         }
 
 
-def _sample(table: Stored, count: int) -> Stored:
+def gap_sample(table: Stored, count: int = _MAX_PAIRS) -> Stored:
+    """Return the rows that gaps are measured in."""
     return table[np.random.RandomState(0).permutation(len(table))[:count]]
 
 
@@ -75,7 +77,7 @@ def measure_gaps(engine: Engine, table: Stored, finest: float, names: Sequence[s
     if "flat" in names:
         pairs = min(max(_MAX_CELLS // table.shape[1], 4 * _FEW_PAIRS), _MAX_PAIRS)
     columns = table.shape[1]
-    sample = _sample(table, pairs)
+    sample = gap_sample(table, pairs)
     width = max(1, 2 * _MAX_CELLS // len(sample))
     gauge = _Gauge(_NOISE_ON_SHARES, finest)
     blocks = [engine.run(gauge.flags, sample[:, start : start + width]) for start in range(0, columns, width)]
@@ -91,13 +93,13 @@ def flagged(flags: np.ndarray, units: Units) -> list[Feature]:
 def _lost(flags: Mapping[str, np.ndarray], units: Units, noise: float) -> list[Feature]:
     # A flat column may really be one value nearly throughout. It is taken as that, unless a gap that rounding could
     # hide is a sizeable one in the user's units.
-    hidden = [column for column in flagged(flags["flat"], units) if column.unit * noise >= _MIN_HIDDEN_GAP]
+    hidden = [column for column in flagged(flags["flat"], units) if column.unit * noise >= MIN_HIDDEN_GAP]
     return [*dict.fromkeys([*flagged(flags["squeezed"], units), *hidden])]
 
 
 def check_own_rows(matrix: np.ndarray, units: Units, finest: float) -> None:
     """Refuse encoded rows that shares could not hold. The column with the farthest value is named first."""
-    sample = np.asarray(_sample(matrix, _MAX_PAIRS), np.float64)
+    sample = np.asarray(gap_sample(matrix), np.float64)
     flags = {name: np.asarray(flag) for name, flag in _Gauge(_NOISE_IN_FLOATS, finest).flags(sample).items()}
     if lost := _lost(flags, units, _NOISE_IN_FLOATS):
         columns = [*units.features, units.target]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...sharing import ops
 from ...sharing.engine import Stored, Values
-from ...sharing.ops import Array, PublicArray
+from ...sharing.ops import Array
 from ..learners.base import Learner
 from .folds import Folds
 
@@ -19,7 +19,7 @@ class _Scorer:
     learner: Learner
 
     def add_block(
-        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: PublicArray, *class_weights: Array
+        self, totals: dict[str, Array], parameters: Array, rows: Array, is_real: Array, *class_weights: Array
     ) -> dict[str, Array]:
         x, y = self.learner.split_columns(rows)
         losses = self.learner.score_rows(ops.within(parameters, self.learner.parameter_limit), x, y)["loss"]

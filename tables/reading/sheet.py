@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, Self
 
@@ -204,6 +204,12 @@ class Sheet:
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    def copy(self) -> Self:
+        """Return a sheet that can be changed without changing this one. They share their cells."""
+        return replace(
+            self, **{name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | list)}
+        )
 
     def find(self, name: str) -> str:
         """Return the sheet's own spelling of a column's name."""

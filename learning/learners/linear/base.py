@@ -57,6 +57,10 @@ class Linear(Layers[LinearOptions, DescentStateT]):
         return True
 
     @property
+    def sums_all_rows(self) -> bool:
+        return self.takes_all_rows
+
+    @property
     def is_returned(self) -> bool:
         """Whether these settings train the returned model, and not only those that cross-validate it."""
         return not self.fold_passes

@@ -43,8 +43,14 @@ def diagonal(matrix: Array) -> Array:
 class _Products:
     gain: int
 
-    def add(self, totals: Array, x: Array, is_real: PublicArray) -> dict[str, Array]:
+    def add(self, totals: Array, x: Array, is_real: Array) -> dict[str, Array]:
         return {"totals": totals + ops.gram(with_constant(x) * is_real) * self.gain}
+
+
+def _with_unit_constant(moments: Array) -> dict[str, Array]:
+    """Take out the error of `Folds.in_full`, which could give a dependency a negative variance."""
+    excess = ops.within(moments[..., -1:, -1:] - FINE, 4)
+    return {"moments": moments - ops.within(moments * np.array(1 / FINE), MAX_MEAN) * excess}
 
 
 def second_moments(data: Folds, features: int) -> Stored:
@@ -54,7 +60,9 @@ def second_moments(data: Folds, features: int) -> Stored:
     block_rows = min(max(2**26 // math.prod(totals.shape), 128), 8192)
     for rows, is_real in data.blocks(block_rows):
         totals = data.engine.run(products.add, totals, rows[..., :features], is_real)["totals"]
-    return data.engine.run(scaled, totals, FINE / products.gain / data.sizes[..., None, None])["values"]
+    totals = data.in_full({"totals": totals})["totals"]
+    moments = data.engine.run(scaled, totals, FINE / products.gain / data.sizes[..., None, None])["values"]
+    return moments if data.weights is None else data.engine.run(_with_unit_constant, moments)["moments"]
 
 
 def _add_squares(totals: Array, x: Array) -> dict[str, Array]:

@@ -62,7 +62,7 @@ class _Sweep:
     clips_scores: bool
 
     def add(
-        self, totals: dict[str, Array], state: dict[str, Array], means: Array, rows: Array, is_real: PublicArray
+        self, totals: dict[str, Array], state: dict[str, Array], means: Array, rows: Array, is_real: Array
     ) -> dict[str, Array]:
         """Add some rows to the gradient."""
         x = rows[..., : means.shape[-2]]
@@ -104,5 +104,7 @@ def first_guess(data: Folds, design: Design, penalty: float) -> Stored:
         totals: Values = {}
         for rows, is_real in data.blocks(block_rows):
             totals = engine.run(sweep.add, totals, state, design.means, rows, is_real)
-        state = engine.run(sweep.step, state, totals["gradient"], inverse, 4 / data.sizes[..., None, None])
+        state = engine.run(
+            sweep.step, state, data.in_full(totals)["gradient"], inverse, 4 / data.sizes[..., None, None]
+        )
     return engine.run(_as_coefficients, state["centred"], design.means)["coefficients"]

@@ -51,7 +51,7 @@ _LARGE_SLOPE = 0.25
 class _Residuals:
     gain: int
 
-    def add(self, totals: dict[str, Array], weights: Array, rows: Array, is_real: PublicArray) -> dict[str, Array]:
+    def add(self, totals: dict[str, Array], weights: Array, rows: Array, is_real: Array) -> dict[str, Array]:
         x = with_constant(rows[..., :-1])
         residuals = (rows[..., -1:] - x @ ops.within(weights, MAX_SOLUTION)) * is_real
         residuals = ops.within(residuals, MAX_SOLUTION)
@@ -69,7 +69,7 @@ class _Residuals:
         }
         for rows, is_real in data.blocks(max(128, _BLOCK_CELLS // (len(data) * data.table.shape[1]))):
             totals = engine.run(self.add, totals, weights, rows, is_real)
-        return totals
+        return data.in_full(totals)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class _Refinement:
         }
 
 
-def _add_sizes(total: Array, y: Array, is_real: PublicArray) -> dict[str, Array]:
+def _add_sizes(total: Array, y: Array, is_real: Array) -> dict[str, Array]:
     return {"total": total + ((y - 2 * ops.negative(y) * y) * is_real).sum((0, 1, 2))}
 
 
@@ -121,6 +121,7 @@ class _Rounding:
         target_sizes = data.engine.constant(np.zeros(1))
         for rows, is_real in data.blocks(_BLOCK_CELLS // 16):
             target_sizes = data.engine.run(_add_sizes, target_sizes, rows[..., -1:], is_real)["total"]
+        target_sizes = data.in_full({"total": target_sizes})["total"]
         return data.engine.run(self._flag, state["weights"][0, 0, :-1], state["fine_variance"][0, 0, 0], target_sizes)
 
     def _flag(self, slopes: Array, fine_variance: Array, target_sizes: Array) -> dict[str, Array]:
@@ -165,7 +166,7 @@ class LeastSquares(Linear[DescentState]):
         return MAX_SOLUTION
 
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
-        data = stepper.data
+        data = stepper.data.originals()
         if self.works_in_row_space:
             space = RowSpace.of(data, self.features)
             state, flags = self.in_row_space(space)._solve(

@@ -17,14 +17,14 @@ from ....schemas.jobs import ReleasePolicy
 from ....schemas.wording import option, phrase
 from ....sharing import logistic, ops
 from ....sharing.engine import Stored, Values
-from ....sharing.ops import Array
+from ....sharing.ops import Array, PublicArray
 from ...columns import TableShape, Units
 from ...training.folds import Folds
 from ...training.resolution import FINEST_GAP
 from ...training.stacking import carded_cell_bound
 from ..base import Fit, RowScores, Schedule
 from ..descent import DescentState, Gradient
-from .algebra import power_of_two_above
+from .algebra import FINE, power_of_two_above
 from .base import Linear, LinearOptions
 from .curvature import affordable_curvature
 from .design import moments_whitener, rough_moments
@@ -40,6 +40,7 @@ _DESCENT_OPTIONS = ("batch_size", "learning_rate", "momentum")
 _RIDGE = 2.0**-8
 """Added to the moments before inverting, because one-hot columns make them singular."""
 _MAX_INVERSE = 1.0625 / _RIDGE
+_MAX_COHORT_RIDGE = 4.0
 _MAX_UNSHRUNK = 1 << 18
 _EXACT_STEPS = 50
 _ROUGH_STEPS = 500
@@ -59,6 +60,10 @@ class LogisticState(DescentState):
 
 def _inverse(whitening: Array) -> dict[str, Array]:
     return {"inverse": ops.gram(ops.within(whitening, 2 / math.sqrt(_RIDGE)).mT)}
+
+
+def _with_ridge(moments: Array, decay: Array, to_fine_ridge: PublicArray) -> dict[str, Array]:
+    return {"moments": moments + decay * to_fine_ridge * np.eye(moments.shape[-1], dtype=np.int64)}
 
 
 def _held_in_range(log_odds: Array) -> Array:
@@ -101,6 +106,9 @@ class Logistic(Linear[LogisticState]):
         curvature = affordable_curvature(self.features, self.outputs, self.models)
         return Newton(curvature, self.decay, self.steps, self.outputs if self.balanced else 0)
 
+    def default_decay(self, rows: int) -> float:
+        return 1 / rows
+
     def default_batch_size(self) -> int:
         if self.takes_all_rows:
             return super().default_batch_size()
@@ -139,13 +147,15 @@ class Logistic(Linear[LogisticState]):
     def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
         if not self.takes_all_rows:
             return super().optimise(stepper, should_stop)
-        data = stepper.data
+        data = stepper.data.originals()
         if not self.works_in_row_space:
-            parameters, flags = self._newton.fit(stepper, data, should_stop, diagnose=self.is_returned)
+            newton = replace(self._newton, follows_rows=self.has_default_decay)
+            parameters, flags = newton.fit(stepper, data, should_stop, diagnose=self.is_returned)
             return {"parameters": parameters} | as_released(data.engine, self.features, flags)
         space = RowSpace.of(data, self.features)
         # Under a penalty, `amend` warns of separation without a search: so many features nearly always achieve it.
-        parameters, flags = self.in_row_space(space)._newton.fit(
+        newton = replace(self.in_row_space(space)._newton, follows_rows=self.has_default_decay)
+        parameters, flags = newton.fit(
             stepper,
             space.data,
             lambda reduced: should_stop(space.expand(reduced)),
@@ -236,10 +246,15 @@ class Logistic(Linear[LogisticState]):
     def initial_state(self, data: Folds, parameters: Stored) -> Values:
         size = self.features + 1
         ridge = _RIDGE + 4 * self.decay
+        state = super().initial_state(data, parameters)
         moments = rough_moments(data, self.features, np.random.RandomState(self.seed))
-        whitening = moments_whitener(size, ridge).whiten(data.engine, moments, np.eye(size) * ridge)
+        whitener = moments_whitener(size, ridge)
+        if "decay" in state:
+            moments = data.engine.run(_with_ridge, moments, state["decay"], 4 * FINE / self.batch_size)["moments"]
+            whitener = replace(moments_whitener(size, _MAX_COHORT_RIDGE), min_eigenvalue=whitener.min_eigenvalue)
+        whitening = whitener.whiten(data.engine, moments, np.eye(size) * ridge)
         inverse = data.engine.run(_inverse, whitening)["inverse"]
-        return super().initial_state(data, parameters) | {"inverse": inverse, "average": parameters}
+        return state | {"inverse": inverse, "average": parameters}
 
     def schedule(self, step: int, steps: int, batch_size: int) -> Schedule:
         """Return the rate, this step's weight in the running mean, and 1 if that mean is now the result.

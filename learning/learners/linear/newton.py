@@ -50,6 +50,8 @@ class Newton:
     max_steps: int
     balanced_classes: int
     """The number of classes if they are to weigh the same, and otherwise 0."""
+    follows_rows: bool = False
+    """Whether the penalty is one over the rows, and so must be one over a cohort's."""
 
     @property
     def _starts_from_guess(self) -> bool:
@@ -75,7 +77,7 @@ class Newton:
         parameters = engine.constant(np.zeros((len(data), 1, self.curvature.columns, self.curvature.scores)))
         if design and self._starts_from_guess:
             parameters = first_guess.first_guess(data, design, self.penalty)
-        solver = Solver(data, self.curvature, self.penalty, weights)
+        solver = Solver(data, self.curvature, self.penalty, weights, self.follows_rows)
         state = at_rest(engine, parameters)
         stopped = False
         steps = 0
@@ -99,7 +101,8 @@ class Newton:
         search_steps = min(separation.SEARCH_STEPS if self.penalty else 1, self.max_steps - steps)
         if search_steps and not stopped and self._needs_search(data.first(), solver, state):
             first_weights = {name: values[:1] for name, values in weights.items()}
-            searcher = Solver(data.first(), self.curvature, self.penalty * separation.SEARCH_PENALTY, first_weights)
+            penalty = self.penalty * separation.SEARCH_PENALTY
+            searcher = Solver(data.first(), self.curvature, penalty, first_weights, self.follows_rows)
             refreshes = [step == 0 or self.curvature.is_exact for step in range(search_steps)]
             for found in separation.search(data.first(), searcher, state["solution"], design.covariance, refreshes):
                 stepper.report(1, state["loss"], rows)

@@ -60,7 +60,7 @@ class _Pass:
         """The factor that keeps a rare outcome's row weights from being rounded away, or heavy ones in range."""
         return 1 / 8 if self.max_class_weight else 4
 
-    def _sums(self, model: dict[str, Array], rows: Array, is_real: PublicArray) -> dict[str, Array]:
+    def _sums(self, model: dict[str, Array], rows: Array, is_real: Array) -> dict[str, Array]:
         features = self.curvature.columns - 1
         x, y = with_constant(rows[..., :features]), ops.within(rows[..., features:], 1)
         scores = x @ ops.within(model["coefficients"], 2 * MAX_COEFFICIENT)
@@ -81,12 +81,12 @@ class _Pass:
         return {"gradient": (x.mT @ errors) * self.gain, "loss": loss, "blocks": (x.mT @ (by_block * x)) * self.gain}
 
     def add_all(
-        self, totals: dict[str, Array], model: dict[str, Array], rows: Array, is_real: PublicArray
+        self, totals: dict[str, Array], model: dict[str, Array], rows: Array, is_real: Array
     ) -> dict[str, Array]:
         return {name: total + totals.get(name, 0) for name, total in self._sums(model, rows, is_real).items()}
 
     def add_gradient(
-        self, totals: dict[str, Array], model: dict[str, Array], rows: Array, is_real: PublicArray
+        self, totals: dict[str, Array], model: dict[str, Array], rows: Array, is_real: Array
     ) -> dict[str, Array]:
         return {name: total for name, total in self.add_all(totals, model, rows, is_real).items() if name != "blocks"}
 
@@ -208,8 +208,10 @@ class _Update:
 class Solver:
     """Takes steps on some folds, under one penalty."""
 
-    def __init__(self, data: Folds, curvature: Curvature, penalty: float, weights: Values) -> None:
+    def __init__(self, data: Folds, curvature: Curvature, penalty: float, weights: Values, follows_rows: bool) -> None:
+        """If the penalty `follows_rows`, a cohort's sums are not scaled up, so it weighs more beside them."""
         self._data = data
+        self._follows_rows = follows_rows
         self._weights = weights
         rows = int(data.sizes.max())
         if weights:  # those of a rare class can raise a feature's moments a lot
@@ -232,6 +234,7 @@ class Solver:
         sizes = data.sizes[..., None, None]
         to_fine_mean = FINE / self._pass.gain / sizes
         totals = self._pass.run(data, {"coefficients": state["trial"]} | self._weights, refresh)
+        totals |= data.in_full({"loss": totals["loss"]} if self._follows_rows else totals)
         if refresh:
             halved = to_fine_mean / (2 * self._pass.block_gain)
             systems = data.engine.run(self._pass.systems, totals["blocks"], halved)["systems"]

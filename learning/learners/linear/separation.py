@@ -14,7 +14,7 @@ import numpy as np
 
 from ....sharing import ops
 from ....sharing.engine import Stored, Values
-from ....sharing.ops import Array, PublicArray
+from ....sharing.ops import Array
 from ...training.folds import Folds
 from .algebra import FINE, MAX_MEAN, MAX_SOLUTION, fine_product, is_any
 from .design import diagonal, with_constant
@@ -33,22 +33,22 @@ _HARMLESS_SHIFT = 1 / 16
 _BLOCK_CELLS = 1 << 20
 
 
-def _add_shifted(count: Array, change: Array, rows: Array) -> dict[str, Array]:
+def _add_shifted(count: Array, change: Array, rows: Array, is_real: Array) -> dict[str, Array]:
     shifts = with_constant(rows[..., : change.shape[-2] - 1]) @ ops.within(change, MAX_SOLUTION)
     below = ops.negative(shifts[..., None] - np.array([-_HARMLESS_SHIFT, _HARMLESS_SHIFT]), _HARMLESS_SHIFT / 8)
     is_shifted = below[..., 0] + 1 - below[..., 1]
-    return {"count": count + is_shifted.sum((0, 1, 2, 3))}
+    return {"count": count + (is_shifted * is_real).sum((0, 1, 2, 3))}
 
 
 def may_be_separated(data: Folds, change: Stored) -> bool:
     """Tell the servers whether a step without the penalty shifts any row of one fold enough to call for a search."""
     count = data.engine.constant(np.zeros(1))
-    for rows, _ in data.blocks(max(1, _BLOCK_CELLS // (data.table.shape[1] + 16 * change.shape[-1]))):
-        count = data.engine.run(_add_shifted, count, change, rows)["count"]
+    for rows, is_real in data.blocks(max(1, _BLOCK_CELLS // (data.table.shape[1] + 16 * change.shape[-1]))):
+        count = data.engine.run(_add_shifted, count, change, rows, is_real)["count"]
     return data.engine.decide(count)
 
 
-def _shifting(change: Array, covariance: Array, min_part: PublicArray) -> dict[str, Array]:
+def _shifting(change: Array, covariance: Array, min_part: Array | float) -> dict[str, Array]:
     """Flag the features through which a step still shifts the rows' scores.
 
     With d for the slopes' step and C for the covariance, the mean squared shift is d.mT C d. A feature's part of that
@@ -74,6 +74,8 @@ def search(
     # In a long table, rounding alone shifts every row a little.
     min_squared_shift = max(_MIN_SQUARED_SHIFT / data.min_rows, 2.0**-18)
     min_part = min_squared_shift * FINE / _MAX_STEP
+    if data.weights is not None:
+        min_part = data.in_full({"part": data.engine.constant(np.array([min_part]))})["part"]
     state = at_rest(data.engine, solution[:1])
     for refresh in refreshes:
         state = solver.step(state, refresh)

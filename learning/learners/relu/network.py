@@ -5,7 +5,7 @@ few, large steps. `normalised.py` has the optimiser, and `shrinkage.py` the pena
 """
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,7 @@ from ....sharing.ops import Array, squared_length
 from ....sharing.ring import Shape
 from ...columns import TableShape
 from ...privacy.disclosure import disclosure_error
+from ...training.cohorts.size import Settings
 from ...training.folds import Folds
 from ..base import Schedule
 from ..descent import Gradient
@@ -57,6 +58,8 @@ class ReluState(NetworkState):
     squares: Array
     variance: Array
     """The recent mean squared error of an output."""
+    penalties: NotRequired[Array]
+    """Under a filter, each array's decay for errors of size 1, times the batch size."""
 
 
 class _Forward(NamedTuple):
@@ -285,13 +288,13 @@ class ReluNetwork(Network):
         batch_rows = rows.shape[-2]
         parameters = ops.within(state["parameters"], self.parameter_limit)
         (summed, loss), weighted_loss = self._differentiate(parameters, x, y, self._weights_of(x, y, state))
-        summed = summed + parameters * self._penalties(state["variance"], batch_rows)
+        summed = summed + parameters * self._penalties(state, batch_rows)
         gradient = summed * np.array(self._gradient_gain / batch_rows)
         move = self._optimiser.move(gradient, state["velocity"], state["squares"], schedule["rate"])
 
         recent = weighted_loss[..., None] * np.array((1 - _VARIANCE_MEMORY) / (batch_rows * self.outputs))
         next_state = state.copy()
-        next_state["parameters"] = parameters + move.change
+        next_state["parameters"] = parameters + self.paced(move.change, state)
         next_state["velocity"] = move.velocity
         next_state["squares"] = move.squares
         next_state["variance"] = _VARIANCE_MEMORY * state["variance"] + recent
@@ -303,14 +306,31 @@ class ReluNetwork(Network):
             return self._row_weights(y, state["class_weights"])
         return far_row_weights(x) if self.task == "regression" else None
 
-    def _penalties(self, variance: Array, batch_rows: int) -> Array:
+    def default_decay(self, rows: int) -> float:
+        return 0.0
+
+    def _noise_penalties(self, rows: int) -> np.ndarray:
+        """Return each array's weight decay for errors of size 1, where this many rows are trained on."""
+        constants = shrinkage_for(self.outputs)
+        shrinkage = constants.for_fewer_rows(self.shrinkage, self.rows / rows, len(self.hidden))
+        by_noise = dict.fromkeys(self.layout, 0.0)
+        by_noise |= {f"weights_{layer}": shrinkage for layer in range(len(self.layers))}
+        by_noise |= {f"bias_{layer}": BIAS_PART * shrinkage for layer in range(len(self.hidden))}
+        by_noise["weights_direct"] = constants.ridge / rows if shrinkage else 0.0
+        return np.array(list(by_noise.values()))
+
+    def cohort_settings(self, rows: int) -> Settings:
+        return {**super().cohort_settings(rows), "penalties": self._noise_penalties(rows) * self.batch_size}
+
+    def _penalties(self, state: ReluState, batch_rows: int) -> Array:
         """Return each parameter's weight decay, summed over a batch."""
         constants = shrinkage_for(self.outputs)
-        by_noise = dict.fromkeys(self.layout, 0.0)
-        by_noise |= {f"weights_{layer}": self.shrinkage for layer in range(len(self.layers))}
-        by_noise |= {f"bias_{layer}": BIAS_PART * self.shrinkage for layer in range(len(self.hidden))}
-        by_noise["weights_direct"] = constants.ridge / self.rows if self.shrinkage else 0.0
+        if "penalties" in state:
+            by_noise = (
+                constants.scaled(np.array([batch_rows / self.batch_size]), state["variance"]) * state["penalties"]
+            )
+        else:
+            by_noise = constants.scaled(self._noise_penalties(self.rows) * batch_rows, state["variance"])
         fixed = np.array([self.decay * ("weights" in name) for name in self.layout])
-        by_array = constants.scaled(np.array(list(by_noise.values())) * batch_rows, variance) + fixed * batch_rows
         sizes = [math.prod(shape) for shape in self.layout.values()]
-        return by_array[..., np.repeat(np.arange(len(sizes)), sizes)]
+        return (by_noise + fixed * batch_rows)[..., np.repeat(np.arange(len(sizes)), sizes)]

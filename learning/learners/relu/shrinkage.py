@@ -37,10 +37,16 @@ class Shrinkage(NamedTuple):
     def of_hidden_units(self, rows: int, columns: int, depth: int) -> float:
         """Return the penalty on the hidden units, for errors of size 1."""
         # What chance explains grows as the square root of the ratio. A higher power lets long tables keep weak units.
-        fourth_root = math.sqrt(math.sqrt((columns + 2) / rows))
-        penalty = self.factor * math.prod([fourth_root] * self.quarters)
+        penalty = self.factor * self._power((columns + 2) / rows)
         # A deeper stack has further to grow from its start, and would fade away first.
         return min(1.0, penalty) / (depth * depth)
+
+    def for_fewer_rows(self, penalty: float, ratio: float, depth: int) -> float:
+        """Return what a penalty on the hidden units becomes where the rows are fewer by this ratio."""
+        return min(penalty * self._power(ratio), max(penalty, 1 / (depth * depth)))
+
+    def _power(self, ratio: float) -> float:
+        return math.prod([math.sqrt(math.sqrt(ratio))] * self.quarters)
 
     def scaled(self, penalties: np.ndarray, variance: Array) -> Array:
         """Return public penalties times the root of a mean squared error, within a tenth."""

@@ -24,6 +24,7 @@ from ....sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...learners.layers import Layers
 from ..gate import Gate
 from .clipping import EDGES, LIFT, MAX_NORM, checked_vectors, lifted_factors
+from .counting import NoisyCohort, as_of_all_rows
 from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, RowLayout, Sums
 
 BIAS_INPUT = 0.5
@@ -191,14 +192,19 @@ class NoisyDescent:
         ]
         return np.concatenate(factors)
 
-    def train(self, rows: PrivateRows, gate: Gate, people: int, part: Fraction) -> Stored:
+    def train(
+        self, rows: PrivateRows, gate: Gate, people: int, part: Fraction, cohort: NoisyCohort | None = None
+    ) -> Stored:
         """Return the mean of the last quarter of the steps. They spend `part` of the job's rho."""
         engine = rows.engine
         steps = self.learner.steps
         first = engine.constant(self.first_parameters())
         state = {"parameters": first, "velocity": engine.constant(np.zeros(self.size)), "mean": first}
+        pace = cohort.size.settings(lambda count: {"pace": cohort.pace(count)}) if cohort else {}
         for number in range(steps):
             noisy = gate.noisy(*self.gradient_sums(rows, state["parameters"]), part / steps)
+            if cohort:
+                noisy = as_of_all_rows(noisy, cohort.size, pace["pace"])
             weight = 1 / (1 + max(0, number - 3 * steps // 4))
             state = engine.run(self.step, state, noisy, self.learner.learning_rate / people, weight)
             if (number + 1) % STEPS_PER_REPORT == 0:

@@ -18,6 +18,7 @@ from ....sharing.ops import Array, PublicArray, squared_length
 from ...learners.kmeans import KMeans
 from ..gate import Gate
 from .clipping import EDGES, LIFT, MAX_NORM, checked_vectors, lifted_factors
+from .counting import NoisyCohort, as_of_all_rows
 from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, Row, RowLayout, Sums
 
 COUNT_INPUT = 0.25
@@ -72,7 +73,7 @@ class NoisyLloyd:
         reach = math.hypot(self.clip, COUNT_INPUT)
         return rows.add_up(self.clipped_sums, centres, size=size, reach=reach, work_per_row=self.work_per_row)
 
-    def move(self, centres: Array, noisy: Array, to_fraction: PublicArray, floor: PublicArray) -> dict[str, Array]:
+    def move(self, centres: Array, noisy: Array, to_fraction: PublicArray, floor: Array | float) -> dict[str, Array]:
         """Return the next centres. A count that could be all noise is raised, so that its centre hardly moves."""
         by_cluster = ops.within(noisy.reshape(centres.shape[0], -1) * to_fraction, 4 * _MAX_FRACTION)
         fractions = by_cluster[:, -1:] * round(1 / COUNT_INPUT)
@@ -81,17 +82,19 @@ class NoisyLloyd:
         inverse = ops.reciprocal(raised, _MIN_FRACTION / 2, _MAX_FRACTION)
         return {"centres": centres + by_cluster[:, :-1] * inverse, "fractions": fractions}
 
-    def train(self, rows: PrivateRows, gate: Gate, people: int, part: Fraction) -> Stored:
+    def train(
+        self, rows: PrivateRows, gate: Gate, people: int, part: Fraction, cohort: NoisyCohort | None = None
+    ) -> Stored:
         """Return the scaled centres. The steps spend `part` of the job's rho."""
         engine = rows.engine
         learner = self.learner
         step_part = part / (learner.steps + 1)
-        state = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), people, step_part)
+        state = self._step(rows, gate, engine.constant(np.zeros((1, learner.features))), people, step_part, cohort)
         directions = np.random.RandomState(learner.seed).normal(size=(self.candidates, learner.features))
         offsets = _FIRST_DISTANCE * directions / np.sqrt(np.square(directions).sum(1, keepdims=True) + LAST_PLACE)
         centres = engine.run(_shifted, state["centres"], offsets)["centres"]
         for number in range(learner.steps):
-            state = self._step(rows, gate, centres, people, step_part)
+            state = self._step(rows, gate, centres, people, step_part, cohort)
             is_halfway = number == (learner.steps - 1) // 2
             centres = self._spread_out(engine, state) if is_halfway else state["centres"]
             gate.progress(number + 1, {})
@@ -107,15 +110,26 @@ class NoisyLloyd:
             chosen.append(choice["centre"])
         return engine.join(chosen, axis=0)
 
-    def _step(self, rows: PrivateRows, gate: Gate, centres: Stored, people: int, part: Fraction) -> Values:
+    def _step(
+        self, rows: PrivateRows, gate: Gate, centres: Stored, people: int, part: Fraction, cohort: NoisyCohort | None
+    ) -> Values:
         sums = self.cluster_sums(rows, centres)
         # With this count, the noise moves a centre by less than the limit.
         deviation = gate.deviation(sums.sensitivity, part)
         min_count = max(5.0, deviation * max(_MIN_COUNT_DEVIATIONS, 2 * math.sqrt(self.learner.features) / self.clip))
-        # Counts are taken as fractions of this, which no noise brings far above 1.
-        whole = max(people, 8 * min_count)
+
+        def for_people(count: int) -> dict[str, float]:
+            # Counts are taken as fractions of this, which no noise brings far above 1.
+            whole = max(count, 8 * min_count)
+            return {"part": count / whole, "floor": max(min_count / whole, _MIN_FRACTION)}
+
         noisy = gate.noisy(*sums, part)
-        return rows.engine.run(self.move, centres, noisy, 1 / whole, max(min_count / whole, _MIN_FRACTION))
+        if cohort is None:
+            settings = for_people(people)
+            return rows.engine.run(self.move, centres, noisy, settings["part"] / people, settings["floor"])
+        secrets = cohort.size.settings(for_people)
+        noisy = as_of_all_rows(noisy, cohort.size, secrets["part"])
+        return rows.engine.run(self.move, centres, noisy, 1 / people, secrets["floor"])
 
     def as_model(self, centres: Array) -> dict[str, Array]:
         """Return the learner's own flat "parameters"."""

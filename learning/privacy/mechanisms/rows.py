@@ -5,6 +5,7 @@ inputs are checked first, against bounds that an honest owner's table always kee
 within bounds by clipping, and each function that reads rows forbids further checks.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -118,7 +119,11 @@ class _Preparer:
         ops.forbid_range_checks(cells)
         if "rescaling" in checked:
             cells = ops.rounded(apply_rescaling(cells, checked["rescaling"], self.layout.outputs))
-        return {"rows": self.layout.prepare(cells, checked.get("weights"))}
+        weights = checked.get("weights")
+        if "selected" in checked:
+            is_selected = ops.negative(0.5 - checked["selected"], 0.25)
+            weights = is_selected * (cells[:, :1] * 0 + 1 if weights is None else weights)
+        return {"rows": self.layout.prepare(cells, weights)}
 
 
 def _unchecked(engine: Engine, values: Stored) -> Stored:
@@ -151,13 +156,20 @@ class PrivateRows:
     table: Stored
 
     @classmethod
-    def of(cls, engine: Engine, tables: Sequence[InputTable], features: int, scale: float) -> Self:
-        """Prepare and stack a job's tables. Call it before checkpoints begin."""
+    def of(
+        cls, engine: Engine, tables: Sequence[InputTable], features: int, scale: float, selected: Stored | None = None
+    ) -> Self:
+        """Prepare and stack a job's tables. Call it before checkpoints begin.
+
+        Under a filter, `selected` is 1 for each row that passes it, and the others get no weight.
+        """
         columns = tables[0].rows.shape[1]
-        layout = RowLayout(features, columns - features, scale, any(each.weights is not None for each in tables))
+        is_weighted = selected is not None or any(each.weights is not None for each in tables)
+        layout = RowLayout(features, columns - features, scale, is_weighted)
         block_rows = max(1, _PREPARED_CELLS // columns)
         parts = []
-        for table in tables:
+        first_rows = np.cumsum([0, *(len(table.rows) for table in tables)]).tolist()
+        for table, (first, end) in zip(tables, itertools.pairwise(first_rows), strict=True):
             preparer = _Preparer(layout, 2.0 ** math.ceil(math.log2(table.bound)))
             for start in range(0, len(table.rows), block_rows):
                 block = slice(start, start + block_rows)
@@ -166,6 +178,8 @@ class PrivateRows:
                     inputs["rescaling"] = table.rescaling
                 if table.weights is not None:
                     inputs["weights"] = _unchecked(engine, table.weights[block])
+                if selected is not None:
+                    inputs["selected"] = _unchecked(engine, selected[first:end][block])
                 parts.append(engine.run(preparer.prepare, inputs)["rows"])
         stacked = engine.join(parts, axis=0)
         del parts

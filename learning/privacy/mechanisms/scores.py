@@ -120,6 +120,12 @@ class Ranking(_OfDescent):
         return {"auc": auc} | event_metrics(predicted[units.event], sizes[units.event], predicted.sum())
 
 
+def _unit_sized(values: Array) -> Array:
+    """Return capped values, divided by their cap."""
+    limit = math.sqrt(MAX_SQUARE)
+    return ops.known_within(ops.clip(values, limit), 1.001 * limit) * np.array(1 / limit)
+
+
 class SquaredError(_OfDescent):
     """Adds up the capped squares of the errors and of the targets, and counts the rows."""
 
@@ -132,9 +138,7 @@ class SquaredError(_OfDescent):
 
     def sums(self, rows: Array, parameters: Array) -> Array:
         row, values = self.outputs(rows, parameters)
-        limit = math.sqrt(MAX_SQUARE)
-        both = ops.concatenate([ops.rounded(values) - row.y, row.y])
-        unit_sized = ops.known_within(ops.clip(both, limit), 1.001 * limit) * np.array(1 / limit)
+        unit_sized = _unit_sized(ops.concatenate([ops.rounded(values) - row.y, row.y]))
         squares = ops.rounded(unit_sized * unit_sized)
         return row.weighted(ops.concatenate([squares, squares[:, :1] * 0 + _COUNT_INPUT])).sum(0)
 
@@ -150,6 +154,26 @@ class SquaredError(_OfDescent):
 
     def extent(self, name: str, units: Units) -> float:
         return units.target.unit if name == "rmse" and units.target else 1.0
+
+
+class CohortSquaredError(SquaredError):
+    """Adds up the capped targets too, because a cohort's need not average zero."""
+
+    reach = math.sqrt(3 + _COUNT_INPUT**2)
+
+    @property
+    def size(self) -> int:
+        return 4
+
+    def sums(self, rows: Array, parameters: Array) -> Array:
+        squares = super().sums(rows, parameters)
+        row = self.descent.layout.split(rows)
+        return ops.concatenate([squares, row.weighted(ops.rounded(_unit_sized(row.y))).sum(0)])
+
+    def figures(self, sums: np.ndarray, units: Units) -> dict[str, float]:
+        rows = self.rows(sums)
+        about_mean = sums[1] - sums[3] ** 2 / rows if rows > 0 else 0
+        return super().figures(np.array([sums[0], about_mean, sums[2]]), units)
 
 
 @dataclass(frozen=True)
@@ -185,12 +209,12 @@ class Spread(Score):
         return tuple((counts / max(counts.sum(), 1)).tolist())
 
 
-def scores_of(mechanism: NoisyDescent | NoisyLloyd) -> list[Score]:
+def scores_of(mechanism: NoisyDescent | NoisyLloyd, of_cohort: bool = False) -> list[Score]:
     """Return what is measured of a model."""
     if isinstance(mechanism, NoisyLloyd):
         return [Spread(mechanism)]
     if mechanism.learner.task == "regression":
-        return [SquaredError(mechanism)]
+        return [CohortSquaredError(mechanism) if of_cohort else SquaredError(mechanism)]
     return [Accuracy(mechanism), Ranking(mechanism)] if mechanism.outputs == 1 else [Accuracy(mechanism)]
 
 

@@ -1,0 +1,215 @@
+"""The jobs that train on the rows that pass a filter, which the workers apply on shares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from ...schemas.errors import InputError
+from ...schemas.jobs import MAX_COLUMNS, JobRecord, ReleasePolicy
+from ...schemas.wording import phrase
+from ...sharing.engine import Engine, Stored, Values
+from ...sharing.ops import Array, PublicArray
+from ..columns import Rescaling, Units
+from ..learners.base import Fit
+from ..learners.layers import Layers
+from ..privacy import planning
+from ..privacy.gate import Gate
+from ..privacy.mechanisms.counting import NoisyCohort, noisy_size
+from ..privacy.mechanisms.rows import PrivateRows
+from ..privacy.thin_terms import TermCheck
+from ..statistics.cohorts import apply_recipe
+from ..statistics.language.columns import Columns
+from ..statistics.language.drafts import Reads
+from ..statistics.options import CohortOptions
+from ..statistics.plans import Plan
+from ..statistics.recipes import Recipe
+from ..training import loop
+from ..training.cohorts import gathering, preparing
+from ..training.cohorts.limits import SizeCheck
+from ..training.cohorts.standardising import Standardiser, number_flags, read_rescalings
+from ..training.folds import Folds
+from ..training.metrics import prefixed, unprefixed
+from ..training.stacking import InputTable
+from .base import Description, Released
+from .inputs import Inputs
+from .private_train import PrivateTrain
+from .train import Train, TrainOptions
+
+_GUESSED_PART = 0.1
+"""A private job's limit on a row is public, and suits a cohort of this part of the rows."""
+
+
+class _Filtered(Train):
+    """What the exact and the private form have in common."""
+
+    recipe: Recipe
+    sources: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
+
+    @classmethod
+    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, recipe: Recipe, reads: Reads) -> Self:
+        """Return the program that does on a cohort what `whole` does on all rows."""
+        return cls(**dict(whole), recipe=recipe, sources=len(reads.sources))
+
+    @property
+    def source_count(self) -> int:
+        return self.sources
+
+    @property
+    def factor_count(self) -> int:
+        return self.recipe.factor_count
+
+    def check(self, job: JobRecord) -> None:
+        super().check(job)
+        self.recipe.check(self.sources)
+        if self.recipe.outputs or not self.factor_count:
+            raise InputError("The job's recipe is no filter.")
+
+    def describe_plan(self, job: JobRecord, plan: Plan) -> tuple[Description, Reads]:
+        where = plan.questions[0].read_options(CohortOptions).where
+        reads = Reads()
+        recipe = Columns(plan.variables, reads, where, plan.rows, plan.policy).finish()
+        if (recipe, len(reads.sources)) != (self.recipe, self.sources):
+            raise InputError(f"Job {job.id} is not the one that its plan describes.", remedy="Reject it.")
+        description = self.describe(job)
+        facts = description.facts | {"cohort": f"the rows where {' '.join(where.split())}"}
+        more = "a noisy count of the cohort" if self.is_private else "the cohort's size, means and standard deviations"
+        return replace(description, facts=facts, result=f"{description.result}, with {more}"), reads
+
+    def _selected(self, engine: Engine, tables: Sequence[InputTable]) -> Stored:
+        """Return 1 for each row that passes the filter, as [rows, 1]."""
+        if not self.sources:  # it names only the site, and any column gives the number of rows
+            tables = [table._replace(sources=table.rows[:, :1]) for table in tables]
+        return apply_recipe(engine, self.recipe, tables).weights
+
+
+def _numbers_and_terms(is_number: Array, is_no_term: PublicArray) -> dict[str, Array]:
+    return {"judged": 1 - (1 - is_number) * is_no_term}
+
+
+class FilteredTrain(_Filtered, tag="filtered-train/1"):
+    """Trains exactly as on a table of the cohort alone."""
+
+    def constants(self, options: TrainOptions, units: Units) -> dict[str, np.ndarray]:
+        keeps_units = getattr(options.of_learner, "same_units", False)
+        return super().constants(options, units) | {"numbers": number_flags(units, rescales=not keeps_units)}
+
+    def check(self, job: JobRecord) -> None:
+        super().check(job)
+        if job.rows > gathering.MAX_ROWS:
+            raise InputError(
+                phrase("An exact job with {where} may read {:,} rows.", gathering.MAX_ROWS),
+                field="where",
+                remedy="Store the cohort as a table of its own.",
+            )
+        if "numbers" not in job.inputs.constants:
+            raise InputError("The job does not say which of its columns are numbers.")
+
+    def _train(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
+        learner = self.learner
+        tables = inputs.tables()
+        weights = preparing.true_bits(engine, self._selected(engine, tables))
+        table, _, foreign_rows = self._stacked(engine, tables)
+        del tables
+        shortfall = SizeCheck(learner, gate.policy.limited).shortfall(engine, weights, foreign_rows)
+        if shortfall is not None:
+            gate.result({"shortfall": shortfall})
+            return
+
+        flags = inputs.constant("numbers", (2, self.column_count))
+        assert flags is not None
+        standardiser = Standardiser(learner)
+        columns = standardiser.measure(engine, table, weights, flags)
+        scaled = standardiser.apply(engine, table, weights, columns)
+        # A thin column can hide in the table's scaling if it is narrow, and in the cohort's by a false flag.
+        for each in (table, scaled) if len(foreign_rows) else ():
+            thin = self._thin_columns(Folds(engine, each, [foreign_rows], weights=weights), columns["is_number"])
+            if thin is not None:
+                gate.result({"thin": thin})
+                return
+        del table
+        rows, foreign = preparing.prepare_cohort(engine, learner, scaled, weights, foreign_rows)
+        del scaled
+
+        further = self._measure_gaps(engine, preparing.sample_for_gaps(rows, columns), has_stored_rows=True)
+        further |= prefixed("cohort", {"rows": rows.counts(), "mean": columns["mean"], "factor": columns["factor"]})
+        threshold = preparing.rescaled_threshold(engine, learner, inputs.constant("threshold", (1,)), columns)
+        loop.train(gate, learner, rows, threshold, further, foreign)
+
+    @property
+    def _first_term(self) -> int:
+        return 0
+
+    def _thin_columns(self, foreign: Folds, is_number: Stored) -> Stored | None:
+        """Check the terms, and also the columns whose mean and deviation are released."""
+        engine = foreign.engine
+        is_no_term = np.arange(self.column_count + len(self.levels)) < super()._first_term
+        padded = engine.join([is_number, engine.constant(np.zeros(len(self.levels)))], axis=0)
+        judged = engine.run(_numbers_and_terms, padded, is_no_term.astype(np.int64))["judged"]
+        return TermCheck(0, self.levels).thin(foreign, judged)
+
+    def rescalings(self, released: Released, units: Units) -> Sequence[Rescaling]:
+        of_cohort = unprefixed("cohort", released)
+        return read_rescalings(of_cohort, units) if of_cohort else ()
+
+    def read(self, released: Released, units: Units) -> Fit:
+        if "shortfall" in released:
+            assert units.plan
+            raise SizeCheck(self.learner, units.plan.policy.limited).error(released["shortfall"])
+        if "thin" in released:
+            self._refuse_thin_terms(released["thin"], units)
+        if self.learner.task == "classification" and np.count_nonzero(released["train_sums"].round()) < 2:
+            raise InputError("The cohort has only one class.", field="where", remedy=phrase("Widen {where}."))
+        fit = self._fit(released, units, round(released["cohort_rows"].item()))
+        is_constant = released["cohort_factor"] == 0
+        notes = [
+            f"{feature.name!r} has one value throughout the cohort, so it has no effect."
+            for feature, flag in zip(units.features, is_constant, strict=False)
+            if flag
+        ]
+        return replace(fit, warnings=(*fit.warnings, *notes))
+
+
+class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/1"):
+    """Trains by noisy steps on all rows, of which only the cohort's have any weight."""
+
+    is_rate_default: bool
+    """Whether the learning rate is to follow the cohort's noisy size."""
+
+    @classmethod
+    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, recipe: Recipe, reads: Reads) -> Self:
+        assert isinstance(whole, PrivateTrain)
+        learner = whole.learner
+        strength = planning.signal(whole.people, policy.rho)
+        clip = planning.default_clip(learner, _GUESSED_PART * strength)
+        is_rate_default = isinstance(learner, Layers) and not options.of_learner.learning_rate
+        if isinstance(learner, Layers) and is_rate_default:
+            learner = learner.replace(learning_rate=planning.default_rate(learner, strength, clip))
+        settings = dict(whole) | {"learner": learner, "clip": clip, "is_rate_default": is_rate_default}
+        return cls(**settings, recipe=recipe, sources=len(reads.sources))
+
+    @property
+    def _is_filtered(self) -> bool:
+        return True
+
+    def _pace(self, rho: int, people: int) -> float:
+        if not (self.is_rate_default and isinstance(self.learner, Layers)):
+            return 1.0
+        rate = planning.default_rate(self.learner, planning.signal(people, rho), self.clip)
+        return min(1.0, rate / self.learner.learning_rate)
+
+    def _trained(self, engine: Engine, inputs: Inputs, gate: Gate) -> tuple[PrivateRows, Stored, Values]:
+        tables = inputs.tables()
+        rows = PrivateRows.of(engine, tables, self.learner.features, self.input_scale, self._selected(engine, tables))
+        del tables
+        engine.begin_checkpoints()
+        count, size = noisy_size(rows, gate, self.people, planning.COUNTING_PART)
+        cohort = NoisyCohort(size, lambda people: self._pace(gate.policy.rho, people))
+        part = planning.TRAINING_PART - planning.COUNTING_PART
+        return rows, self._mechanism(rows.layout).train(rows, gate, self.people, part, cohort), {"cohort_rows": count}
+
+    def read(self, released: Released, units: Units) -> Fit:
+        count = min(max(round(released["cohort_rows"].item()), 0), self.people)
+        return replace(super().read(released, units), cohort_rows=count)
