@@ -38,7 +38,7 @@ DEFAULT_RULE_STRENGTH = 2.0**-8
 # Training rows are scaled to lie within these.
 _GRID_EXTENT = 1.0
 _SCATTERED_EXTENT = 8.0
-_GRID_SPREAD = 1 / 3  # a cohort's extremes stay secret, so the grid covers three deviations either way
+_GRID_SPREAD = 0.25  # a cohort's extremes stay secret, so the grid covers four deviations either way
 
 _USUAL_GRID_RULES = 81
 _MAX_GRID_RULES = 625

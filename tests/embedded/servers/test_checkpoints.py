@@ -121,3 +121,14 @@ def test_checkpoints_are_deleted_with_their_table_even_at_a_worker_that_was_away
     ann.data.delete(table)
     community.start("worker-2")
     wait_until(lambda: count_checkpoints(community, "worker-1") == count_checkpoints(community, "worker-2") == 0)
+
+
+@pytest.mark.parametrize("settings", [{"learner": "linear"}, {"steps": 60, "activation": "sigmoid", "folds": 2}])
+def test_filtered_job_resumes_on_the_same_cohort(plain, settings):
+    tables = [IRIS[::2], IRIS[1::2]]
+    settings = {"where": f"`{IRIS.columns[1]}` > 2.9", **settings}
+    losses = LostFrames("worker-1", "opening", after(CheckpointSaved, 2))
+    job = record_job(tables, "target", rounds_between_checkpoints=FEW_ROUNDS, **losses.hooks, **settings)
+    _, resumed = job.attempts["coordinator"]
+    assert resumed.keys.checkpoint
+    assert job.model.parameters == pytest.approx(plain(tables, "target", **settings).parameters, abs=0.03)
