@@ -60,6 +60,8 @@ def fine(stored: Array, bits: int, bound: float) -> Array:
 
 def whole(stored: Array, bound: float) -> Array:
     """Return a stored bit or count without fractional bits, so that a product with it gains none. It takes a round."""
+    if isinstance(stored, np.ndarray):
+        return np.rint(stored).astype(np.int64)
     return rounded(fine(stored, 0, bound), 0)
 
 
@@ -150,7 +152,10 @@ class _FloatMagnitude:
         return np.ldexp(1.0, step * self._exponent)
 
 
-def magnitude(x: Array, low: float, high: float) -> Magnitude | _FloatMagnitude:
+AnyMagnitude = Magnitude | _FloatMagnitude
+
+
+def magnitude(x: Array, low: float, high: float) -> AnyMagnitude:
     """Return x as a mantissa from about 1 to 4, times a power of four. The job fails unless x is in the range."""
     return Magnitude(x, low, high) if isinstance(x, Secret) else _FloatMagnitude(x, low, high)
 

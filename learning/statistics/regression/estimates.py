@@ -10,7 +10,8 @@ from ....sharing import ops, precise
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
 from .flags import absolute, is_any
-from .newton import MAX_COEFFICIENT, MAX_ROOT, Fit, unshifted
+from .newton import MAX_COEFFICIENT, Fit, unshifted
+from .steps import MAX_ROOT
 from .whitening import BASIS_SHIFT, MAX_BASIS, MAX_INVERSE_ROOT, Whitened
 
 MAX_ESTIMATE = MAX_BASIS * MAX_COEFFICIENT

@@ -1,11 +1,12 @@
 """Maximises a likelihood by Newton's method, on whitened columns.
 
-A step solves (H + ridge) step = g. The ridge is the length of g over the longest step allowed, so it bounds the step
-and fades away with g. A step that lowers the likelihood is halved. After each step from the third on, the servers learn
-one bit: whether to take another.
+A step that lowers the likelihood is halved. After each step from the third on, the servers learn one bit: whether to
+take another. The fit has converged when a step is under 1/64 of a standard error, and changes the rows' scores by under
+1/2 in all.
 
-The fit has converged when the step is under 1/64 of a standard error, and changes the rows' scores by under 1/2 in all.
-Under separation the first comes true and the second never does: each step moves the separated rows by about 1.
+Under separation the first comes true and the second does not, since each step moves the separated rows by about 1. The
+fit then *stalls*. Left to itself it could even come to rest, where the pull of those rows has sunk to the rounding of
+the others. On the way there a faint gradient changes the information much, so that too counts as a stall.
 """
 
 import math
@@ -15,30 +16,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....sharing import ops, precise, solving
+from ....sharing import ops, precise
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
 from .flags import is_any, is_beyond
-from .whitening import Whitened, diagonal, max_entry
+from .steps import MAX_TRACE, STEP_BITS, Solution, Solver
+from .whitening import Whitened, max_entry
 
 MAX_STEPS = 40
 ROUGH_STEPS = 2
 """So many steps at the start are never the last, so a likelihood may overstate its information in them."""
 MAX_SCORE = 1.1 * 2**17
-COEFFICIENT_SHIFT = 12
+COEFFICIENT_SHIFT = STEP_BITS - 16
 """Coefficients and steps are stored times 2 to this power."""
 MAX_COEFFICIENT = 1.3 * 2**10
-MIN_EIGENVALUE = 2.0**-21
-"""Of the information, once its trace is from 1 to 4."""
-MAX_ROOT = 4 / math.sqrt(MIN_EIGENVALUE)
-MAX_TRACE = 2.0**28
 
-_MIN_TRACE = 2.0**-12
-_STEP_TOLERANCE = 1 / 64
-_MAX_STALLS = 4
-_RIDGE_SHARE_BITS = 7  # the ridge may make up 2 to minus this power of the information
-_GRADIENT_BITS = 24
-_SOLUTION_BITS = 34
+_MAX_IDLE_STEPS = 5
+"""After so many steps that gain nothing or lack information, and yet do not converge, a fit has stalled."""
+_MAX_CHANGE = 1.25
+_TRACE_SHIFT = 6
+_EXPONENTS = 32
+_TOTALS = ("value", "gradient", "information", "scatter")
 
 
 class Likelihood(ABC):
@@ -56,7 +54,8 @@ class Likelihood(ABC):
         """Return the "value" [1], the "gradient" and the "information", which is minus the Hessian, all in limbs.
 
         `scores` applies the coefficients. Whatever they are, the information must have no negative eigenvalue beyond
-        its rounding, and a trace below `MAX_TRACE`. Further results are handed on in `Fit.last`.
+        its rounding, and a trace below `MAX_TRACE`. If the residuals may be larger than the information suggests, the
+        sum of their squares comes as "scatter" [1]. Further results are handed on in `Fit.last`.
         """
 
 
@@ -81,18 +80,6 @@ class Fit(NamedTuple):
     last: Values
 
 
-class _Solution(NamedTuple):
-    step: Array
-    inverse_root: Array
-    exponent: Array
-    is_long: Array
-    """Bits, of which one is set if the step is above its tolerance in standard errors."""
-    is_damped: Array
-    """Whether the ridge matters."""
-    is_weak: Array
-    """Whether some direction has too little information to be told from rounding."""
-
-
 @dataclass(frozen=True)
 class _Stepper:
     rows: int
@@ -103,85 +90,59 @@ class _Stepper:
     @property
     def _max_length(self) -> float:
         """Of the coefficients. It keeps the scores within their bound."""
-        return min(2.0**10, 2.0 ** math.floor(math.log2(2**17 / math.sqrt(self.rows))))
+        return min(2.0**10, 2.0 ** (17 - math.ceil((self.rows - 1).bit_length() / 2)))
 
     @property
-    def _max_step(self) -> float:
-        return self._max_length / 4
-
-    def _solve(self, totals: dict[str, Array], root_of_count: Array, resolution: Array) -> _Solution:
-        exact_gradient = precise.from_limbs(totals["gradient"], MAX_TRACE)
-        gradient = precise.rounded(exact_gradient, _GRADIENT_BITS)
-        signs = 1 - 2 * ops.negative(exact_gradient, 2.0**-_GRADIENT_BITS)
-        length = precise.total(precise.product(gradient, signs, MAX_TRACE)[None], 1, MAX_TRACE)
-        floor = precise.times(root_of_count, max(2 * math.sqrt(self.size) * self.rounding, 2.0**-26), 28)
-        ridge = precise.shifted(length, -round(math.log2(self._max_step))) + floor
-        information = precise.from_limbs(totals["information"], MAX_TRACE)
-        information = precise.fine(information + ridge * np.eye(self.size, dtype=np.int64), 0, MAX_TRACE)
-        trace = precise.total(diagonal(information)[None], 1, MAX_TRACE)
-        size = precise.magnitude(trace + _MIN_TRACE, _MIN_TRACE / 2, MAX_TRACE)
-        shrink = size.power(-2)
-        root = solving.inverse_root(precise.product(information, shrink, 4.2), MIN_EIGENVALUE, 4.2)
-
-        pull = precise.rounded(precise.product(gradient, shrink, 4.2 * self._max_step), _SOLUTION_BITS)
-        whitened = precise.rounded(precise.matmul(pull[None], root, 2.1 * self._max_step)[0], _SOLUTION_BITS)
-        step = precise.matmul(root, whitened[:, None], 1.01 * self._max_step)[:, 0]
-        tolerance = precise.times(
-            precise.product(resolution, size.power(-1)), _STEP_TOLERANCE / math.sqrt(self.size), 16
-        )
-
-        rough_root = precise.rounded(root, 8)
-        inverse_trace = precise.total(
-            precise.product(rough_root, rough_root).reshape(1, -1), 1, self.size * MAX_ROOT**2
-        )
-        ridges = precise.rounded(precise.product(ops.concatenate([ridge, floor]), shrink, 4.2), 32)
-        shares = precise.product(ridges, inverse_trace, 1.1 * self.size)
-        has_share = ops.negative(2.0**-_RIDGE_SHARE_BITS - shares, 2.0**-12)
-        is_out_of_range = ops.negative(1 - precise.shifted(inverse_trace, round(math.log2(MIN_EIGENVALUE)) + 1), 1 / 16)
-        return _Solution(
-            step=precise.rounded(step, 16 + COEFFICIENT_SHIFT),
-            inverse_root=root,
-            exponent=size.multiple(1, 0),
-            is_long=is_beyond(whitened, tolerance, 2.0**-_SOLUTION_BITS),
-            is_damped=has_share[:1],
-            is_weak=is_any(has_share[1:], is_out_of_range),
-        )
+    def _solver(self) -> Solver:
+        return Solver(self.size, self._max_length / 4, self.rounding)
 
     def advance(self, state: dict[str, Array], totals: dict[str, Array], fixed: dict[str, Array]) -> dict[str, Array]:
         """Judge the coefficients at which `totals` were taken, and return the next ones to try."""
         root_of_count = precise.rounded(precise.fine(fixed["root_of_count"], 0, max_entry(self.rows)), 4)
-        resolution = precise.fine(fixed["resolution"], 0, 1)
-        solution = self._solve(totals, root_of_count, resolution)
-
+        solution = self._solver.solve(totals, root_of_count, precise.fine(fixed["resolution"], 0, 1))
         value, best_value = (precise.from_limbs(each["value"], MAX_TRACE) for each in (totals, state))
         is_worse = ops.negative(value - best_value + self.slack, 2.0**-18)
         is_accepted = 1 - is_worse
         tried, last_step = unshifted(state["coefficients"]), unshifted(state["step"])
-        half = precise.rounded(precise.shifted(last_step, -1), 16 + COEFFICIENT_SHIFT)
+        half = precise.rounded(precise.shifted(last_step, -1), STEP_BITS)
         forward = precise.product(solution.step, is_accepted)
         coefficients = tried + forward - precise.product(last_step - half, is_worse)
 
         moves_scores = is_beyond(precise.product(solution.step, root_of_count), 0.5 / math.sqrt(self.size), 2.0**-8)
-        converged = 1 - is_any(solution.is_long, moves_scores, solution.is_damped, solution.is_weak, is_worse)
-        is_quiet = 1 - is_any(solution.is_long)
-        stalls = precise.whole(state["stalls"], MAX_STEPS)
-        is_stalling = is_accepted * (is_quiet + solution.is_weak - is_quiet * solution.is_weak)
-        is_last_stall = ops.negative(_MAX_STALLS - 1.5 - stalls, 0.25)
-        rough = precise.rounded(tried, 4)
-        squared_length = precise.total(precise.product(rough, rough)[None], 1, MAX_COEFFICIENT**2)
-        runs_away = ops.negative((self._max_length - self._max_step) ** 2 - squared_length, 1)
-        stalled = is_any(is_stalling * is_last_stall, runs_away)
+        is_fragile = self._is_fragile(state, solution)
+        unsettled = is_any(solution.is_long, moves_scores, solution.is_damped, solution.is_weak, is_worse, is_fragile)
+        idle_steps = precise.whole(state["idle_steps"], 2 * MAX_STEPS)
+        is_idle = 1 - is_any(solution.is_long) + is_any(solution.is_weak)
+        stalls = [is_fragile, ops.negative(_MAX_IDLE_STEPS - 0.5 - idle_steps, 0.25), self._runs_away(tried)]
         return {
             "coefficients": precise.shifted(precise.fine(coefficients, 0, MAX_COEFFICIENT), COEFFICIENT_SHIFT),
             "step": precise.shifted(forward + precise.product(half, is_worse), COEFFICIENT_SHIFT),
             "value": precise.to_limbs(value + precise.product(best_value - value, is_worse)),
-            "stalls": stalls + is_stalling,
+            "idle_steps": idle_steps + is_accepted * is_idle,
+            "was_faint": solution.is_faint * (is_accepted * precise.whole(fixed["is_exact"], 1)),
             "inverse_root": solution.inverse_root,
+            "inverse_trace": precise.shifted(solution.inverse_trace, -_TRACE_SHIFT),
             "exponent": solution.exponent,
-            "converged": converged,
-            "stalled": stalled,
-            "goes_on": (1 - converged) * (1 - stalled) * (1 - precise.whole(fixed["refused"], 1)),
+            "converged": 1 - unsettled,
+            "stalled": is_any(*stalls),
+            "goes_on": unsettled * (1 - is_any(*stalls, precise.whole(fixed["refused"], 1))),
         }
+
+    def _is_fragile(self, state: dict[str, Array], solution: Solution) -> Array:
+        """Return bits, of which one is set if the last gradient was faint and its step has changed the variances."""
+        fall = precise.whole(state["exponent"], _EXPONENTS) - solution.exponent
+        factors = np.ldexp(1.0, 2 * np.arange(-_EXPONENTS, _EXPONENTS).clip(-2, 2))
+        new = precise.product(solution.inverse_trace, ops.lookup((16 * factors).astype(np.int64), fall + _EXPONENTS))
+        old = 16 * precise.fine(state["inverse_trace"], -_TRACE_SHIFT, self._solver.max_inverse_trace)
+        margins = ops.concatenate(
+            [precise.times(old, _MAX_CHANGE, 4) - new, new - precise.times(old, 1 / _MAX_CHANGE, 4)]
+        )
+        return ops.negative(precise.shifted(margins, -8), 2.0**-12) * precise.whole(state["was_faint"], 1)
+
+    def _runs_away(self, coefficients: Array) -> Array:
+        rough = precise.rounded(coefficients, 4)[None]
+        squared_length = precise.total(precise.product(rough, rough), 1, MAX_COEFFICIENT**2)
+        return ops.negative((self._max_length - self._solver.max_step) ** 2 - squared_length, 1)
 
 
 def maximise(
@@ -203,12 +164,13 @@ def maximise(
         "coefficients": engine.constant(np.zeros(size)) if start is None else start,
         "step": engine.constant(np.zeros(size)),
         "value": engine.constant(np.asarray(precise.to_limbs(np.array([-MAX_TRACE])))),
-        "stalls": engine.constant(np.zeros(1)),
     }
+    state |= {name: engine.constant(np.zeros(1)) for name in ("idle_steps", "was_faint", "inverse_trace", "exponent")}
     carried = list(state)
     first = totals = likelihood.at(state["coefficients"], 0)
     for step in range(1, MAX_STEPS + 1):
-        needed = {name: totals[name] for name in ("value", "gradient", "information")}
+        needed = {name: totals[name] for name in _TOTALS if name in totals}
+        fixed["is_exact"] = engine.constant(np.array([float(step > ROUGH_STEPS)]))
         state = engine.run(stepper.advance, {name: state[name] for name in carried}, needed, fixed)
         if step == MAX_STEPS or (step > ROUGH_STEPS and not engine.decide(state["goes_on"])):
             break

@@ -63,9 +63,12 @@ class _Block(Block):
         gain = precise.matmul(counts[None], log_means[:, None], 1.1 * MAX_SCORE)[0]
         loss = precise.total(means[None], 1, 4 * self.rows) + precise.times(excess, _MEAN_AT_EDGE, 12)
         caution = precise.fine(table[:, self.size] * damping, _FINE_BITS, 0.28)
-        derivatives = self.derivatives(whitened, counts - means, precise.fine(means + caution, 0, self.max_weight))
+        residuals = counts - means
+        derivatives = self.derivatives(whitened, residuals, precise.fine(means + caution, 0, self.max_weight))
         value = precise.rounded(gain, precise.LIMB_BITS) - loss
-        return derivatives | sums(value=value, above=exponential.above.sum(0, keepdims=True))
+        rough = precise.rounded(residuals, 16)[None]
+        scatter = precise.matmul(rough, rough.mT, MAX_TRACE)[0]
+        return derivatives | sums(value=value, scatter=scatter, above=exponential.above.sum(0, keepdims=True))
 
 
 def _exposures(offset: Array, weights: Array, counts: Array, mean_offset: Array) -> dict[str, Array]:
