@@ -36,6 +36,7 @@ from .connection import Connection
 from .consent.grants import Grants
 from .data import DataCatalogue
 from .inbox import Inbox
+from .jobs.evaluating import asked_to_evaluate, stored_test
 from .jobs.federated import FederatedJob
 from .jobs.federating import StartedFederatedJob, submit_federated
 from .jobs.filtering import cohort_to_test
@@ -145,7 +146,7 @@ class Client:
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
         sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
-        reading, test_reading = split_reading(reading, sources, has_test=test is not None)
+        reading, test_reading = split_reading(reading, sources, has_test=test is not None and not is_stored(test))
         choices = _choices(ignore, categorical, reading, allow_rare)
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
@@ -157,8 +158,12 @@ class Client:
         else:
             prepared = prepare(Train, options, sources, choices, lambda: self.connection, pooling, privacy)
 
-        test_rows = None
-        if test is not None and isinstance(prepared.program, Train | Sdcd):
+        test_rows = evaluate = None
+        if test is not None and is_stored(test) and isinstance(prepared.program, Train | Sdcd):
+            self._sources(test, "secure", ("secure",))
+            learner = prepared.program.learner
+            evaluate = stored_test(test, learner, prepared.encoding, options.where or "", privacy, self.connection)
+        elif test is not None and isinstance(prepared.program, Train | Sdcd):
             if keep_shared and not prepared.encoding.target:
                 raise InputError(
                     phrase("Centres that stay in shares cannot be scored on {test}."),
@@ -171,7 +176,7 @@ class Client:
                 sheet = cohort_to_test(sheet, options.where, choices, warn)
             test_rows = TestRows.of(sheet, learner, prepared.encoding, warn, keep_shared)
             test_rows = replace(test_rows, sheet=sheet) if prepared.plan else test_rows
-        return self._start(prepared, protocol, Reporting(test_rows, options.positive, warn))
+        return self._start(prepared, protocol, Reporting(test_rows, options.positive, warn, evaluate))
 
     def submit(
         self,
@@ -236,6 +241,14 @@ class Client:
             plan = written_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
         analyses, common = asked_in(plan, given(settings), self.load)
         return self._start_study(analyses, plan.tables if tables is None else tables, plan.title, **common)
+
+    def evaluate(
+        self, model: Model | str | os.PathLike[str], data: Source, by: str | None = None, **settings: Any
+    ) -> Job[Result]:
+        """Start testing a model, or the one in a file, on all rows and at each site, or `by` other groups."""
+        settings["by"] = by
+        question = asked_to_evaluate(model, settings)
+        return self._start_study([question], data, **settings)
 
     def _start_study(
         self,

@@ -1,6 +1,6 @@
 """The functions that array code uses beside numpy's operators. Each works on floats and on secrets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
@@ -25,6 +25,8 @@ PublicArray = np.ndarray | float
 
 While a function is traced, a `Public` stands in for it, and that can only be indexed, or scale or shift a secret.
 """
+
+_WRAP_BITS = 27
 
 
 def within(x: Array, limit: float) -> Array:
@@ -65,6 +67,26 @@ def forbid_range_checks(x: Array) -> None:
     """
     if isinstance(x, Secret):
         x.checks.are_forbidden = True
+
+
+def contained(function: Callable[..., Array], *arguments: Array, limit: float) -> Array:
+    """Return what a function gives, brought within ±limit, with none of its range checks able to fail the job.
+
+    Where one would have, the element is any number within the limit, which is a power of two up to 2^20.
+    """
+    first = arguments[0]
+    if not isinstance(first, Secret):
+        return clip(function(*arguments), limit)
+    checks = first.checks
+    before = checks.fault_word, checks.are_forbidden
+    checks.are_forbidden = False
+    spoilt = cast(Secret, function(*arguments)).stored()
+    checks.fault_word, checks.are_forbidden = before
+    # Whatever the word is, its difference from its own truncation is only the low bits of an opening and of a mask.
+    words = Secret(checks, spoilt.sharing, PRECISION + _WRAP_BITS, 1)
+    low = known_within((words - words.rounded_to(0)).shifted(_WRAP_BITS), 2**_WRAP_BITS)
+    turns = negative(low[..., None] + np.array([1, -1]) * 2 ** (_WRAP_BITS - 1)).sum(-1) - 1
+    return known_within(clip(low + turns * 2**_WRAP_BITS, limit), limit)
 
 
 def concatenate(parts: Sequence[Array], axis: int = -1) -> Array:

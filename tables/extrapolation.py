@@ -24,15 +24,18 @@ def reach_of(low: float, high: float) -> float:
     return 2.0 ** math.ceil(math.log2(max(_MIN_REACH, -low, high)))
 
 
+def far_limit(column: Number, training_rows: int) -> float:
+    """Return the size from which an encoded value is refused."""
+    # Where a model does not say, this holds: no value among n rows is over √n standard deviations from their mean.
+    return _FACTOR * column.reach if column.reach else max(_FACTOR * _MIN_REACH, 2 * math.sqrt(training_rows))
+
+
 def check_near_training(features: np.ndarray, encoding: Encoding, training_rows: int, sheet: Sheet) -> None:
     """Refuse encoded rows with a value that is far outside the training rows, naming the first such cell."""
-    # Where a model does not say, this holds: no value among n rows is over √n standard deviations from their mean.
-    widest_possible = max(_FACTOR * _MIN_REACH, 2 * math.sqrt(training_rows))
     place = 0
     for column in encoding.inputs:
         if isinstance(column, Number):
-            limit = _FACTOR * column.reach if column.reach else widest_possible
-            is_far = np.abs(features[:, place]) > limit
+            is_far = np.abs(features[:, place]) > far_limit(column, training_rows)
             if is_far.any():
                 raise InputError(
                     f"{sheet.describe_first(sheet.find(column.name), is_far)} lies far outside all that the model was "

@@ -48,7 +48,7 @@ def train(
     allow_rare: AllowRare = None,
     reading: dict[str, Any],
     options: dict[str, Any],
-    test: Annotated[Path | None, option(TESTING, "FILE", "Score the model on these rows.")] = None,
+    test: Annotated[str | None, option(TESTING, "DATA", "Score the model on this file or stored table.")] = None,
     protocol: Annotated[str, protocol_option("secure (default), plain floats, or the papers' leaky sdcd.")] = "secure",
     workers: Workers = None,
     detach: Detach = False,
@@ -65,7 +65,7 @@ def train(
     check_detach(detach, profile, protocol)
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
-    check_outputs([out, plot], *map(Path, data), *filter(None, [test]))
+    check_outputs([out, plot], *map(Path, filter(None, [*data, test])))
     if test and "folds" in options:
         raise InputError("Give --test or --folds, not both.")
     if "keep_shared" in options and not profile and protocol == "secure":

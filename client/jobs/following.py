@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar, cast
 
@@ -19,7 +20,7 @@ from ...learning.statistics.plans import Plan
 from ...learning.statistics.results import Result, Section
 from ...learning.training.metrics import prefixed
 from ...party import contexts
-from ...schemas.errors import InputError
+from ...schemas.errors import InputError, WarifuError
 from ...schemas.jobs import JobRecord, JobStatus, ReleasePolicy
 from ...schemas.wire import Record, Signed
 from ...schemas.wording import action, phrase
@@ -62,6 +63,8 @@ class Reporting:
     """The class that the user named as the event."""
     warn: Warn = python_warning
     """Is given the model's warnings."""
+    evaluate: Callable[[Model], "Job[Result]"] | None = None
+    """Starts a second job that scores the model, if the test rows are in a stored table."""
 
     def description(self, prepared: PreparedJob) -> TableDescription:
         """Return what is needed to read a job's result. It refuses an event that is none of the classes."""
@@ -89,6 +92,7 @@ class Job(ABC, Generic[ResultT]):
         self._positive = event_label(description.encoding, description.positive)
         self._plan = description.plan
         self._reporting = reporting
+        self._evaluation: Job[Result] | None = None
         self._losses: dict[int, float] = {}
         self._result: Model | Figures | Result | StudyReport | None = None
 
@@ -107,6 +111,9 @@ class Job(ABC, Generic[ResultT]):
             elif isinstance(outcome, list):
                 outcome = self._findings(outcome, final)
             self._result = outcome
+        if isinstance(self._result, Model) and self._reporting.evaluate:
+            self._result = self._evaluated(self._result, timeout, on_progress or (lambda _: None))
+            self._reporting = replace(self._reporting, evaluate=None)
         return cast(ResultT, self._result)
 
     @property
@@ -165,6 +172,32 @@ class Job(ABC, Generic[ResultT]):
             test = TestRows.of(test.sheet, model.learner, model.encoding, lambda _: None, bool(model.kept_as))
         metrics = model.metrics | prefixed("test", score(model, test))
         return replace(model, report=model.report.replace(metrics=metrics))
+
+    def _evaluated(self, model: Model, timeout: float | None, on_progress: OnProgress) -> Model:
+        """Return the model with its metrics on a stored table. If that job fails, the model is not lost with it."""
+        assert self._reporting.evaluate
+        steps = model.report.steps
+
+        def pass_on(news: Progress) -> None:
+            if news.note and self._evaluation:
+                on_progress(Progress(steps, steps, None, f"Test job {self._evaluation.id}: {news.note}"))
+
+        try:
+            self._evaluation = self._evaluation or self._reporting.evaluate(model)
+            evaluation = self._evaluation.result(timeout, pass_on)
+        except WarifuError as error:
+            warnings = [f"The model was trained, but not tested. {error.cause}"]
+            metrics = {}
+        else:
+            warnings = evaluation.withheld()
+            metrics = {key: value for key, value in evaluation.to_json()["metrics"].items() if value is not None}
+            metrics |= {"epsilon": self._evaluation.privacy.epsilon} if self._evaluation.privacy else {}
+        for warning in warnings:
+            self._reporting.warn(warning)
+        report = model.report.replace(
+            metrics=model.metrics | prefixed("test", metrics), warnings=(*model.report.warnings, *warnings)
+        )
+        return replace(model, report=report)
 
 
 class PlainJob(Job[ResultT]):

@@ -41,6 +41,8 @@ class Asked(NamedTuple):
     title: str = ""
     constants: Mapping[str, np.ndarray] = {}
     """Further secrets, which go to the workers in shares and not to the owners."""
+    missing: tuple[str, ...] = ()
+    """Further marks of a missing cell, for the job's files."""
 
 
 def asked(command: str, keywords: dict[str, Any], title: str = "") -> Asked:
@@ -66,7 +68,9 @@ def prepare_study(
         statistic_named(each.command).private_form()
     words = [each.options.mentioned() for each in analyses]
     mentioned = None if None in words else [word for each in words for word in each or ()]
-    choices = replace(choices, for_studies=True, mentioned=mentioned)
+    missing = (*choices.reading.missing, *(mark for each in analyses for mark in each.missing))
+    reading = choices.reading.model_copy(update={"missing": missing})
+    choices = replace(choices, for_studies=True, mentioned=mentioned, reading=reading)
     local, cards = all_cards(sources, stored, choices, connect, discreet=policy.is_private)
 
     variables = CardVariables(cards, local.keys(), choices.ignore, choices.categorical)

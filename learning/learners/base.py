@@ -26,10 +26,10 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import ReleasePolicy, Task
 from ...schemas.wire import Record
 from ...schemas.wording import phrase
-from ...sharing import ops
+from ...sharing import logistic, ops
 from ...sharing.engine import Stored, Values
 from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
-from ...sharing.ring import Shape
+from ...sharing.ring import PRECISION, Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, MIN_STEPS, disclosure_error
 from ..training.folds import Folds, min_training_rows
@@ -448,6 +448,11 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
 
     def check_distances(self, fit: Fit, crowded: Sequence[Feature]) -> None:
         """Refuse a fit on shares that turned on distances too small for them. Many rows lie close in `crowded`."""
+
+    def log_weights(self, scores: Array) -> Array:
+        """Return numbers whose softmax is `probabilities`, on shares too."""
+        chances = logistic.chances(scores, PRECISION)
+        return chances.is_negative * scores - chances.loss
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Turn the classes' scores into probabilities: each one's sigmoid, scaled so that they add up to one."""

@@ -49,6 +49,8 @@ _MAX_GROWTHS = 5
 _ANTECEDENT_PACE = 0.1
 _IDLE_LOAD = 0.25
 _LOWEST_SCORE = 1e-6
+_HIGHEST_SCORE = 2.0**14
+_SCORE_GAIN = 4096
 _RISK_SCALE = 12  # spreads the probabilities from 0 to 1 over the bins of the AUC
 _LEVELS = ("very low", "low", "medium", "high", "very high")
 
@@ -322,6 +324,12 @@ class Fuzzy(Descent[FuzzyOptions, FuzzyState]):
     def risks(self, scores: Array, log_odds: Array) -> Array:
         """Rank by the scores, which add up to one. The log-odds of all those that stray below zero are nearly equal."""
         return (scores[..., 1:] - scores[..., :1]) * _RISK_SCALE
+
+    def log_weights(self, scores: Array) -> Array:
+        # Sixteen fractional bits hold the lowest score only once it is magnified.
+        lowest = _LOWEST_SCORE * _SCORE_GAIN
+        floored = -ops.minimum(scores * -_SCORE_GAIN, scores * 0 - lowest)
+        return ops.log(floored, lowest / 2, _HIGHEST_SCORE * _SCORE_GAIN)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Bring the scores within 0 to 1. They estimate probabilities already, but can stray outside."""

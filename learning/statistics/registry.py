@@ -9,6 +9,7 @@ from .base import Statistic
 
 STATISTICS: dict[str, str] = {
     "describe": "describe.exact:Describe",
+    "evaluate": "evaluate.exact:Evaluate",
     "glm": "regression.glm.statistic:Glm",
     "survival": "survival.curves:Survival",
 }

@@ -75,6 +75,8 @@ class _StoredColumn:
 
 def sourcing_of(reads: Reads, card: Card, table: str, sites: dict[str, str]) -> Sourcing:
     """Return how a job reads a table, or refuse factors under which some row could overflow."""
+    if any(rare_code(label) != code for each in reads.unnamed.values() for label, code in each.items()):
+        raise InputError("The plan has wrong codes for a model's categories.")
     entries = {entry.name: entry for entry in card.columns}
     columns = {
         name: _StoredColumn(variable, entries[find_column(table, entries, name)])
@@ -112,6 +114,7 @@ def sought_rare_categories(reads: Reads, card: Card) -> dict[str, list[str]]:
             named = set(map(rare_code, categories.spellings))
             levels = zip(variable.rare_levels, variable.rare_codes, strict=True)
             sought[name] = [variable.levels[level] for level, code in levels if code not in named]
+            sought[name] += reads.unnamed.get(name, {})
     return {name: levels for name, levels in sought.items() if levels}
 
 

@@ -33,7 +33,7 @@ def test_no_person_moves_a_sum_further_than_its_sensitivity_or_fails_a_check(tri
         row[[5, 8]] = random.random(2) < 0.8
         count = 3 if trial % 2 else 1
         weights = np.full((count, 1), 1 / count) if trial % 2 else None
-        for name, sums in sums_of_one_person(statistic, np.tile(row, (count, 1)), weights).items():
+        for name, sums in sums_of_one_person(statistic.sums, np.tile(row, (count, 1)), weights).items():
             nearest[name] = max(nearest[name], np.linalg.norm(sums) / sensitivity(statistic.reaches[name], sums.size))
     assert len(nearest) == 3
     assert all(0.95 < each <= 1 for each in nearest.values()), nearest

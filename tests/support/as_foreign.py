@@ -77,8 +77,8 @@ def three_sites(frame):
     return [frame.iloc[site::3] for site in range(3)]
 
 
-def sums_of_one_person(statistic, values, weights=None, constants=None):
-    """Return the exact sums of a private analysis on shares, for some rows that are all in the cohort."""
+def sums_of_one_person(sums, values, weights=None, constants=None):
+    """Return a private analysis's exact sums(cohort) on shares, for some rows that are all in the cohort."""
     constants = constants or {}
 
     def program(engine, values, ones, weights_of_rows, *shared):
@@ -86,7 +86,7 @@ def sums_of_one_person(statistic, values, weights=None, constants=None):
         gate = Gate(engine, ReleasePolicy(limited=True))
         of_person = None if weights is None else weights_of_rows
         cohort = Cohort(engine, values, ones, ones[0], of_person, np.ones(len(ones), bool), inputs, gate, 1, "")
-        engine.release(0, statistic.sums(cohort))
+        engine.release(0, sums(cohort))
 
     ones = np.ones((len(values), 1))
     arrays = [values, ones, ones if weights is None else weights, *constants.values()]

@@ -10,6 +10,7 @@ from ....schemas.jobs import Task
 from ....schemas.wording import phrase
 from ....sharing import logistic
 from ....sharing.engine import Stored
+from ....sharing.ops import Array
 from ...columns import Units
 from ...training.folds import Folds
 from ..base import Explanation, Fit, Learner
@@ -118,6 +119,9 @@ class Linear(Layers[LinearOptions, DescentStateT]):
         if self.task == "regression":
             return "change in"
         return "score of" if self.multinomial else "log-odds of"
+
+    def log_weights(self, scores: Array) -> Array:
+        return scores if self.multinomial else super().log_weights(scores)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return logistic.softmax(scores) if self.multinomial else super().probabilities(scores)

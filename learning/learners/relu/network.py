@@ -244,6 +244,9 @@ class ReluNetwork(Network):
     def log_odds(self, scores: Array) -> Array:
         return ops.known_within(ops.clip(scores[..., 1:], _MAX_LOG_ODDS), _MAX_LOG_ODDS + 1)
 
+    def log_weights(self, scores: Array) -> Array:
+        return scores if self.outputs > 2 else super().log_weights(scores)
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return logistic.softmax(scores) if self.outputs > 2 else super().probabilities(scores)
 

@@ -49,11 +49,16 @@ def sensitivity(reach: float, cells: int) -> float:
     return _MARGIN * reach + 4 * MAX_ROWS_PER_PERSON * 2.0**-PRECISION * cells**0.5
 
 
-def with_noise(cohort: Cohort, sums: Values, reaches: Mapping[str, float], shares: Mapping[str, int]) -> Values:
-    """Return each of some sums with noise, and as "NAME_noise" its deviation. They spend in proportion to `shares`."""
+def with_noise(
+    cohort: Cohort, sums: Values, reaches: Mapping[str, float], shares: Mapping[str, int], part: Fraction = Fraction(1)
+) -> Values:
+    """Return each of some sums with noise, and as "NAME_noise" its deviation.
+
+    Together they spend this `part` of the analysis's rho, in proportion to their `shares`.
+    """
     released = {}
     for name, values in sums.items():
-        cost = sensitivity(reaches[name], int(np.prod(values.shape))), Fraction(shares[name], sum(shares.values()))
+        cost = sensitivity(reaches[name], int(np.prod(values.shape))), part * shares[name] / sum(shares.values())
         released[name] = cohort.noisy(values, *cost)
         released[f"{name}_noise"] = cohort.engine.constant(np.array([cohort.deviation(*cost)]))
     return released

@@ -1,7 +1,7 @@
 """What an analysis can ask for when it is planned: numbers, categories, events and a model's columns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -159,19 +159,35 @@ class Columns:
         """Return the bit that says whether a column has a value."""
         return self.draft.output(self._conditions.is_known(self.variable(name)))
 
+    def is_missing(self, name: str) -> int:
+        return self.draft.output(self.draft.opposite(self._conditions.is_known(self.variable(name))))
+
     def is_level(self, name: str, label: str) -> int:
         """Return the bit that says whether a column has this category or code. It is never set if no table has that."""
+        return self.draft.output(self._has_level(name, label))
+
+    def look_for(self, name: str, rare_codes: Mapping[str, float]) -> None:
+        """Let `is_level` find these categories by their codes, even if they are too rare for any card to name."""
+        variable = self.variable(name)
+        if variable.has_rare and not variable.quantity:
+            unnamed = {label: code for label, code in rare_codes.items() if variable.level(label) is None}
+            self.draft.reads.unnamed.setdefault(variable.name, {}).update(unnamed)
+
+    def _has_level(self, name: str, label: str) -> int:
         variable = self.variable(name)
         level = variable.level(label)
         number = as_number(label)
         if level is None and variable.quantity and number is not None:
-            return self.draft.output(self._conditions.holds(_equality(variable, number)))
-        return self.draft.output(self._conditions.is_among(variable, [] if level is None else [level], level is None))
+            return self._conditions.holds(_equality(variable, number))
+        if level is None and (code := self.draft.reads.unnamed.get(variable.name, {}).get(label)):
+            level = len(variable.levels)
+            variable = variable.replace(levels=(*variable.levels, label), rare_levels=(level,), rare_codes=(code,))
+        return self._conditions.is_among(variable, [] if level is None else [level], level is None)
 
-    def refuse_few(self, places: tuple[int, ...], error: WarifuError) -> None:
-        """Refuse an exact analysis if just 1 to 4 of other people's rows have the bits at all these places."""
-        if self.policy.limited:
-            self.draft.refuse_few(tuple(step for place in places for step in self.draft.factors_at(place)), error)
+    def need(self, name: str, labels: Sequence[str] = ()) -> None:
+        """Leave out the rows that lack a column, or that have none of these categories in it."""
+        bits = [self._has_level(name, label) for label in labels]
+        self.draft.need(self.draft.any_of(bits) if bits else self._conditions.is_known(self.variable(name)))
 
     def is_factor(self, expression: Expression) -> bool:
         """Return whether an expression has categories and is no number."""

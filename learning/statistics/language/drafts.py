@@ -62,6 +62,8 @@ class Reads:
     """By the names that the sources have."""
     forms: list[tuple[Form, tuple[Source, ...]]] = field(default_factory=list)
     """For each linear step, its form and the stored columns that it has a factor for."""
+    unnamed: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For some columns, categories that no card names and that the job looks for, with their codes."""
 
 
 class Draft:

@@ -1,0 +1,1 @@
+"""How well a trained model predicts on a cohort, overall and by group."""
