@@ -1,19 +1,22 @@
 """Shows owners a job's filters and formulas, and lets their clients verify that those are what runs."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from ...learning.programs.base import Description, Program
 from ...learning.statistics.language.drafts import Reads
 from ...learning.statistics.plans import Plan
 from ...party import contexts
 from ...party.keys import Keyring, digest
-from ...schemas.errors import BadMessageError
+from ...schemas.errors import BadMessageError, InputError
 from ...schemas.jobs import JobInputs, JobRecord, TableUse
-from ...sharing.ring import PRECISION
+from ...schemas.wording import phrase
+from ...sharing.ring import encode
 from ...tables.pooling.cards import Card
 from ...tables.studies.sourcing import sourcing_of
+from ...tables.studies.vouching import check_variables
 
 
 def with_plan(inputs: JobInputs, keyring: Keyring, job_id: str, plan: Plan, owners: Iterable[str]) -> JobInputs:
@@ -34,13 +37,30 @@ def shown_plan(job: JobRecord, keyring: Keyring) -> Plan:
     raise BadMessageError(f"Job {job.id} hides its filters and formulas.", remedy="Reject it.")
 
 
+@contextmanager
+def _refusing(job: JobRecord) -> Iterator[None]:
+    """Take any failure to follow a plan as the job's fault. An honest client would not have submitted it."""
+    try:
+        yield
+    except (ValueError, ArithmeticError) as error:
+        cause = error.cause if isinstance(error, InputError) else "Its numbers do not fit."
+        raise BadMessageError(phrase("Job {} cannot be verified. {}", job.id, cause), remedy="Reject it.") from None
+
+
+def described(program: Program, job: JobRecord, plan: Plan) -> tuple[Description, Reads]:
+    """Return what an owner reads about a job with a plan, and what the job reads of each table."""
+    with _refusing(job):
+        return program.describe_plan(job, plan)
+
+
 def verified_sources(
     job: JobRecord, use: TableUse, factors: np.ndarray, card: Card, plan: Plan, reads: Reads
 ) -> list[str]:
     """Return the columns that a plan reads of an owner's table, or refuse a job that does anything else with it."""
-    expected = sourcing_of(reads, card, use.path or "", plan.sites)
-    # The constants of a logarithm may differ in the last place between machines.
-    is_same = expected.places == use.sources and len(expected.factors) == len(factors)
-    if not is_same or (np.abs(expected.factors - factors) > 2.0**-PRECISION).any():
+    with _refusing(job):
+        check_variables(plan, card, use.path or "")
+        expected = sourcing_of(reads, card, use.path or "", plan.sites)
+    # Even one last place would do harm: it would add a count of any category to the fraction of another.
+    if expected.places != use.sources or not np.array_equal(encode(expected.factors), encode(factors)):
         raise BadMessageError(f"Job {job.id} reads {use.path} otherwise than its plan says.", remedy="Reject it.")
     return list(dict.fromkeys(source.variable for source in reads.sources))

@@ -24,7 +24,7 @@ from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
 from .grants import new_consent
-from .plans import shown_plan, verified_sources
+from .plans import described, shown_plan, verified_sources
 from .rescalings import ColumnsRead, constant_columns, read_columns, shown_rescaling
 
 CONSENT_DAYS = 31
@@ -88,7 +88,7 @@ class JobRequest:
 
         program = program_of(job.spec)
         plan = shown_plan(job, keyring) if program.factor_count else None
-        description, reads = program.describe_plan(job, plan) if plan else (program.describe(job), Reads())
+        description, reads = described(program, job, plan) if plan else (program.describe(job), Reads())
         tables = []
         for each, use in zip(stored, own_uses, strict=True):
             card = each.own_card()

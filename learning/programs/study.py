@@ -106,7 +106,7 @@ class Study(SecureProgram, tag="study/1"):
     def describe_plan(self, job: JobRecord, plan: Plan) -> tuple[Description, Reads]:
         analyses, reads = follow(plan)
         if Study.of(analyses, reads) != self:
-            raise InputError(f"Job {job.id} is not the one that its plan describes.", remedy="Reject it.")
+            raise InputError("Its recipes are not those that its plan describes.")
         facts = {"study": repr(plan.title)} if plan.title else {}
         for number, each in enumerate(analyses, 1):
             cohort = f"in the rows where {each.where}" if each.where else "in all rows"
@@ -135,14 +135,14 @@ class Study(SecureProgram, tag="study/1"):
         part = self.parts[number]
         first_factor = sum(earlier.recipe.factor_count for earlier in self.parts[:number])
         rows = cohorts.apply_recipe(engine, part.recipe, tables, first_factor)
+        if gate.policy.limited:
+            cohorts.check_own_rows(engine, part.recipe, rows, tables)
         about_cohort: Values = {}
         if not self.is_private:
             verdict = cohorts.judge(engine, part.recipe, rows, gate.policy.limited)
             if engine.decide(verdict["refused"]):
                 return {"refusals": verdict["flags"]}
             about_cohort = {name: verdict[name] for name in _ABOUT_COHORT}
-        elif gate.policy.limited:
-            cohorts.check_own_rows(engine, part.recipe, rows, tables)
         cohort = Cohort(
             engine=engine,
             values=rows.values,

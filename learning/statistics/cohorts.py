@@ -18,7 +18,7 @@ from ..privacy.disclosure import MIN_GROUP_ROWS, MIN_TABLE_ROWS
 from ..training.stacking import InputTable
 from .recipes import MAX_VALUE, Recipe
 
-_BLOCK_WORDS = 1 << 22
+_BLOCK_WORDS = 1 << 23
 
 
 class Rows(NamedTuple):
@@ -99,7 +99,7 @@ def _check_bounds(bits: Array, numbers: Array) -> dict[str, Array]:
 def check_own_rows(engine: Engine, recipe: Recipe, rows: Rows, tables: Sequence[InputTable]) -> None:
     """Fail the job if the submitter's own rows are out of bounds. Each owner vouches for the rest.
 
-    Such a row could make a private sum overflow, at a point that depends on the others.
+    Such a row could make a sum overflow or a sort go wrong, in a way that depends on the others.
     """
     bits = [place for place, step in enumerate(recipe.outputs) if recipe.steps[step].is_bit]
     block_rows = max(1, _BLOCK_WORDS // 8 // (1 + len(recipe.outputs)))
@@ -126,11 +126,13 @@ class _Judge:
         of_all, of_others = tallies[0], tallies[1]
         count = of_all[1:2]
         incomplete = of_all[:1] - count
-        first_cell = 2 + self.faults + self.levels
-        is_absent = ops.negative(of_all[1:first_cell] - 0.5, 0.25)
+        first_level = 2 + self.faults
+        is_absent = ops.negative(of_all[1 : first_level + self.levels] - 0.5, 0.25)
         is_too_small = ops.negative(of_others[1:2] - (MIN_TABLE_ROWS - 0.5), 0.25) if self.limited else is_absent[:1]
-        is_thin = is_small(ops.concatenate([incomplete, of_others[first_cell:]])) * int(self.limited)
-        found = ops.concatenate([1 - is_absent[1 : 1 + self.faults], is_absent[1 + self.faults :], is_thin[1:]])
+        of_cells = ops.concatenate([of_others[:1] - of_others[1:2], of_others[first_level:]])
+        is_thin = is_small(of_cells) * int(self.limited)
+        is_scarce = is_absent[1 + self.faults :] + is_thin[1 : 1 + self.levels]
+        found = ops.concatenate([1 - is_absent[1 : 1 + self.faults], is_scarce, is_thin[1 + self.levels :]])
         # Of a tiny cohort, even these flags would describe single rows.
         flags = ops.concatenate([is_too_small, (1 - is_too_small) * found])
         return {

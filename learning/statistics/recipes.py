@@ -23,8 +23,8 @@ MAX_FACTOR = float(FINE)
 MAX_VALUE = 2.0**27
 """No linear step gives more, whatever the rows."""
 MAX_STEPS = 4000
-MAX_TERMS = 20_000
-"""Of all linear steps together."""
+MAX_SIZE = 30_000
+"""Of all steps' inputs, and of what is done with their values."""
 
 _MAX_ARGUMENT = 2.0**26
 _ROOT_OF_FINE = 64
@@ -152,7 +152,7 @@ class Recipe(Record):
     faults: _Indices = ()
     """Bits that must not be set in any row, such as that a time is negative."""
     levels: _Indices = ()
-    """Bits that must be set in some row."""
+    """Bits that must be set in some row. They are cells too."""
     cells: _Indices = ()
     """Bits that must not be set in just 1 to 4 of other people's rows."""
 
@@ -170,9 +170,15 @@ class Recipe(Record):
         return sum(len(step.sources) + 1 for _, step in self._linear_steps())
 
     @property
+    def size(self) -> int:
+        """How many values it reads for a row."""
+        inputs = sum(len(step.inputs) for step in self.steps)
+        return self.factor_count + inputs + len(self.outputs) + 2 * len(self.tallied)
+
+    @property
     def work(self) -> int:
         """Roughly how many words the parties handle for a row."""
-        return self.factor_count + sum(step.work for step in self.steps)
+        return self.size + sum(step.work for step in self.steps)
 
     @property
     def tallied(self) -> tuple[int, ...]:
@@ -187,7 +193,7 @@ class Recipe(Record):
             and max(*self.tallied, *self.outputs) < len(self.steps)
             and all(self.steps[each].is_bit for each in self.tallied)
             and max(self.sources, default=-1) < source_count
-            and self.factor_count <= MAX_TERMS
+            and self.size <= MAX_SIZE
         )
         if not is_sound:
             raise InputError("The job's recipe does not fit its tables.")

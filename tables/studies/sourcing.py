@@ -35,8 +35,6 @@ class _StoredColumn:
         self._variable = variable
         self._entry = entry
         name = variable.name
-        if variable.rare_codes != tuple(rare_code(variable.levels[level]) for level in variable.rare_levels):
-            raise InputError(f"The plan has wrong codes for the categories of {quoted(name)}.")
         found: dict[Source, int | None] = {}
         if numbers := entry.numbers:
             found[Source("value", name)] = numbers.place

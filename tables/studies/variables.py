@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from ...learning.statistics.language.variables import SITE, KnownVariables, Quantity, Variable
+from ...learning.statistics.language.variables import MAX_LEVELS, MAX_SIZE, SITE, KnownVariables, Quantity, Variable
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
 from ..columns import Category
@@ -131,6 +131,8 @@ class CardVariables:
 def _with_levels(variable: Variable, column: MatchedColumn) -> Variable:
     """Add the categories that any table names."""
     levels = column.as_category("codebook", phrase("Map it in a {codebook}."), min_rows=0).categories
+    if len(levels) > MAX_LEVELS:
+        raise InputError(f"Column {quoted(column.name)} has over {MAX_LEVELS:,} categories.")
     rare_levels: set[int] = set()
     for table, own in column.categories.items():
         if own.gaps.withheld and (own.rare_place is None or variable.is_case_sensitive):
@@ -167,8 +169,8 @@ def _quantity(column: MatchedColumn) -> Quantity:
     stored = list(column.numbers.values())
     origin = _on_grid(pooled.origin, pooled.unit)
     reach = max(max(own.scaling.unit, abs(own.scaling.origin - origin)) for own in stored)
-    if not reach < 1e100:
-        raise InputError(f"Column {quoted(column.name)} has numbers that are too large.")
+    if not max(reach, abs(origin)) < MAX_SIZE or 0 < min(reach, pooled.unit or reach) < 1 / MAX_SIZE:
+        raise InputError(f"Column {quoted(column.name)} has numbers that are too large or too small.")
     unit = 2.0 ** math.ceil(math.log2(reach)) if reach else 1.0
     ends = np.array([_ends(own) for own in stored])
     return Quantity(

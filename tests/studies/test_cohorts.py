@@ -1,6 +1,7 @@
 """Cohorts on other people's stored tables: what comes out, what owners read, and what an altered client can do."""
 
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from warifu.learning.programs.study import Study
 from warifu.learning.statistics.language.variables import Variable
 from warifu.schemas.errors import BadMessageError, InputError, NotPermittedError
 from warifu.tables.pooling import carding
+from warifu.tables.studies.variables import CardVariables
 
 WARD = np.where(np.arange(len(TABLE)) % 2, "east wing", "west wing").astype(object)
 WARD[[0, 1, 2, *range(300, 320)]] = "intensive care"  # rare at the first site only
@@ -36,7 +38,7 @@ def consortium(tmp_path_factory):
 def submit(consortium, monkeypatch):
     revealing.register(monkeypatch)
     yield lambda **options: consortium.rex.submit(
-        "reveal", consortium.tables, exact=True, sites_differ="age", **options
+        "reveal", consortium.tables, **{"exact": True, "sites_differ": "age"} | options
     )
     for owner in consortium.owners:
         for entry in entries(owner, "consent"):
@@ -133,7 +135,7 @@ def test_owner_refuses_constants_that_the_plan_does_not_give(consortium, submit,
 
     def shifted(*arguments):
         sourcing = honest(*arguments)
-        return sourcing._replace(factors=sourcing.factors + np.eye(len(sourcing.factors))[2])
+        return sourcing._replace(factors=sourcing.factors + np.eye(len(sourcing.factors))[2] * 2.0**-16)
 
     monkeypatch.setattr(studies, "sourcing_of", shifted)
     submit(where="age >= 50", key="age")
@@ -147,12 +149,69 @@ def test_owner_refuses_a_recipe_without_the_plan_s_checks(consortium, submit, mo
     def unchecked(analyses, reads):
         monkeypatch.setattr(Study, "of", honest)
         (part,) = honest(analyses, reads).parts
-        return Study(parts=(part.replace(recipe=part.recipe.replace(cells=())),), sources=len(reads.sources))
+        return Study(parts=(part.replace(recipe=part.recipe.replace(levels=())),), sources=len(reads.sources))
 
     monkeypatch.setattr(Study, "of", unchecked)
     submit(formula="ward")
-    with pytest.raises(InputError, match="not the one that its plan describes"):
+    with pytest.raises(BadMessageError, match="not those that its plan describes"):
         approve_all(consortium.owners[0], exact=True)
+
+
+def with_quantity(variable, **changes):
+    return variable.replace(quantity=variable.quantity.replace(**changes))
+
+
+FORGERIES = {
+    "another column": ("age", lambda variable, find: find("year")),
+    "a coarse scaling": (
+        "age",
+        lambda each, _: with_quantity(each, unit=2.0**20, typical=2.0**20, has_remainders=False),
+    ),
+    "no gaps": ("crp", lambda variable, _: variable.replace(has_gaps=False)),
+    "no rare rows": ("ward", lambda variable, _: variable.replace(has_rare=False, rare_levels=(), rare_codes=())),
+    "no search for a rare level": ("ward", lambda variable, _: variable.replace(rare_levels=(), rare_codes=())),
+    "a level twice": ("sex", lambda variable, _: variable.replace(levels=("F", "f", "M"))),
+    "a level less": ("sex", lambda variable, _: variable.replace(levels=("F",))),
+    "the site": ("sex", lambda variable, _: variable.replace(is_site=True)),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_owner_refuses_a_plan_that_misdescribes_their_columns(consortium, submit, monkeypatch, forgery):
+    column, forge = FORGERIES[forgery]
+    honest = CardVariables.find
+
+    def find(variables, name):
+        if name == column and name not in variables._found:
+            variables._found[name] = forge(honest(variables, name), partial(honest, variables))
+        return honest(variables, name)
+
+    monkeypatch.setattr(CardVariables, "find", find)
+    submit(where="age >= 50 and crp > 0 and sex == 'F' and ward != 'east wing'", sites_differ=["age", "year"])
+    with pytest.raises(BadMessageError, match=f"describes '{column}' otherwise than your card"):
+        approve_all(consortium.owners[0], exact=True)
+
+
+def test_no_row_and_a_few_rows_get_the_same_answer(reveal):
+    for age in (50, 500):
+        with pytest.raises(NotPermittedError, match="Under 5 of other people's rows have 'True'"):
+            reveal(formula=f"I(age == {age} and sex == 'F' and grade == 1)")
+
+
+def test_logarithms_of_one_column_do_not_say_where_its_minimum_is(reveal):
+    with pytest.raises(InputError, match=r"'log\(age - 5\)' is the log of zero.* Or: 'log\(age - 25\)'"):
+        reveal(formula="log(age - 5) + log(age - 25)")
+
+
+def test_own_incomplete_rows_do_not_unlock_a_withheld_count(consortium, submit):
+    own = SITES[0].assign(weight=WEIGHT[SITES[0].index].mask(SITES[0].index < 30))
+    job = consortium.rex.submit("reveal", [consortium.tables[0], own], formula="weight", exact=True)
+    approve_all(consortium.owners[0], exact=True)
+    assert job.result(timeout=60).basis.incomplete is None
+
+
+def test_servers_cannot_tell_a_rare_category_in_a_filter_from_a_common_one(submit):
+    assert len({submit(where=f"ward == '{ward}'").program.pack() for ward in ("intensive care", "east wing")}) == 1
 
 
 def test_owner_refuses_a_job_without_its_plan(consortium, submit, monkeypatch):
@@ -168,11 +227,12 @@ def test_owner_refuses_a_job_without_its_plan(consortium, submit, monkeypatch):
         {"levels": ("a", "a")},
         {"levels": ("a", "b"), "rare_levels": (0, 1), "rare_codes": (0.5, 0.5)},
         {"levels": ("a", "b"), "rare_levels": (0,), "rare_codes": (0.0,)},
+        {"levels": ("a", "b"), "rare_levels": (0,), "rare_codes": (0.5,), "has_rare": False},
     ],
 )
 def test_plan_cannot_give_one_row_two_levels(fields):
     with pytest.raises(ValueError, match="cannot be told apart"):
-        Variable(name="ward", **fields)
+        Variable(**{"name": "ward", "has_rare": True} | fields)
 
 
 def test_table_with_16_bits_serves_and_says_so(consortium, submit, monkeypatch):

@@ -151,7 +151,8 @@ class Columns:
 
     def refuse_negative(self, expression: Expression, error: WarifuError) -> None:
         """Refuse an exact analysis if a column, or a sum of columns, is negative in a row of the cohort."""
-        self.draft.refuse_any(self._numbers.is_below(self._numbers.form(expression)), error)
+        form = self._numbers.form(expression)
+        self.draft.refuse_any(self._numbers.is_below(form), error, form)
 
     # Categories.
 

@@ -194,7 +194,9 @@ class Conditions:
             if discreet or level in levels:
                 # No row has the code 2.
                 gap = Form({Source("rare", variable.name): 1.0}, -code if level in levels else -2.0)
-                below = [draft.is_negative((gap + sign * RARE_CODE_STEP / 2) * _CODE_GAIN) for sign in (-1, 1)]
+                # Were the decoys merged, the step that is left over would show the servers which level is meant.
+                key = (frozenset(levels), level) if discreet else None
+                below = [draft.is_negative((gap + sign * RARE_CODE_STEP / 2) * _CODE_GAIN, key) for sign in (-1, 1)]
                 bits.append(draft.one_of(below[:1], but=below[1:]))
         return draft.one_of(bits)
 

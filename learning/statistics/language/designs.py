@@ -120,7 +120,8 @@ class Designer:
                 f"No row of the cohort has {shown(label)} as {shown(factor)}.",
                 remedy=phrase("Rule that category out in {where}, or leave out its cut point."),
             )
-            self._draft.refuse_none(categories.bit(level), error)
+            if not self._limited:
+                self._draft.refuse_none((categories.bit(level),), error)
             name = f"{factor}[T.{label}]" if drops_reference else f"{factor}[{label}]"
             columns.append(_Column(name, (categories.bit(level),)))
         return columns[drops_reference:]
@@ -132,7 +133,7 @@ class Designer:
         return self._factors.categories(factor) if has_two_values or self._factors.is_factor(factor) else None
 
     def _check_cells(self, term: Term) -> None:
-        """Refuse a term with a combination of categories that only a few of other people's rows have."""
+        """Refuse a term with a combination of categories that no row has, or only a few of other people's."""
         factors = list(filter(None, map(self._as_cells, term)))
         if math.prod(len(each.levels) for each in factors) > _MAX_CELLS:
             raise InputError(f"An interaction may have {_MAX_CELLS:,} combinations of categories.")
@@ -140,10 +141,10 @@ class Designer:
             cell = list(zip(factors, levels, strict=True))
             words = " and ".join(f"{shown(each.levels[level])} as {shown(each.name)}" for each, level in cell)
             error = NotPermittedError(
-                f"Under {MIN_GROUP_ROWS} of other people's rows have {words}, and an estimate would describe them.",
+                f"Under {MIN_GROUP_ROWS} of other people's rows have {words}, which is too few for an estimate.",
                 remedy=phrase("Leave out that term, join categories with a condition, or rule it out in {where}."),
             )
-            self._draft.refuse_few(tuple(each.bit(level) for each, level in cell), error)
+            self._draft.refuse_none(tuple(each.bit(level) for each, level in cell), error)
 
     def _centred(self, columns: list[_Column], has_intercept: bool) -> Design:
         """Choose what the workers get for each column. It is centred if the model has all its lower-order parts."""

@@ -6,8 +6,12 @@ from functools import reduce
 from typing import Literal, NamedTuple
 
 from ....schemas.errors import InputError, WarifuError
-from ..recipes import MAX_STEPS, MAX_TERMS, Below, Linear, Product, Recipe, Step, Sum
+from ..recipes import MAX_SIZE, MAX_STEPS, Below, Linear, Product, Recipe, Step, Sum
 from .variables import Variable
+
+_MAX_ASKED_TERMS = 200_000
+"""Bounds the work of planning, in which the same form may be asked for many times."""
+_MAX_CAUSES = 4
 
 
 class Source(NamedTuple):
@@ -77,7 +81,8 @@ class Draft:
         self._terms = 0
         self._needed: dict[int, None] = {}
         self._outputs: dict[tuple[int, ...], int] = {}
-        self._faults: dict[tuple[int, ...], WarifuError] = {}
+        self._faults: dict[object, dict[int, WarifuError]] = {}
+        """The bits behind each flag."""
         self._levels: dict[tuple[int, ...], WarifuError] = {}
         self._cells: dict[tuple[int, ...], WarifuError] = {}
 
@@ -92,17 +97,17 @@ class Draft:
             self._steps.append(step)
         return self._numbers[step, key]
 
-    def linear(self, form: Form, remainders: bool = False, is_bit: bool = False) -> int:
+    def linear(self, form: Form, remainders: bool = False, is_bit: bool = False, key: object = None) -> int:
         """Compute a form, with all the digits that are stored if it needs the `remainders`."""
+        self._terms += len(form.multiples) + 1
+        if self._terms > _MAX_ASKED_TERMS:
+            raise _too_large()
         stored = tuple(dict.fromkeys(each for source in form.multiples for each in self._stored(source, remainders)))
         places = tuple(self.reads.sources.setdefault(source, len(self.reads.sources)) for source in stored)
         count = len(self._steps)
-        number = self.add(Linear(sources=places, is_bit=is_bit), (*form.multiples.items(), form.constant))
+        number = self.add(Linear(sources=places, is_bit=is_bit), (*form.multiples.items(), form.constant, key))
         if number == count:
             self.reads.forms.append((form, stored))
-            self._terms += len(stored) + 1
-            if self._terms > MAX_TERMS:
-                raise _too_large()
         return number
 
     def _stored(self, source: Source, remainders: bool) -> list[Source]:
@@ -117,8 +122,8 @@ class Draft:
         further = [source._replace(kind="remainder")] if remainders else []
         return [source, *further, *([source._replace(kind="missing")] if variable.has_gaps else [])]
 
-    def is_negative(self, form: Form) -> int:
-        return self.add(Below(of=self.linear(form, remainders=True)))
+    def is_negative(self, form: Form, key: object = None) -> int:
+        return self.add(Below(of=self.linear(form, remainders=True, key=key)))
 
     def product(self, factors: Iterable[int]) -> int:
         def times(left: int, right: int) -> int:
@@ -159,13 +164,19 @@ class Draft:
         """Return the steps whose product is the value at a place."""
         return list(self._outputs)[place]
 
-    def refuse_any(self, bit: int, error: WarifuError) -> None:
-        """Refuse the analysis if a row of the cohort has this bit."""
-        self._faults.setdefault((bit,), error)
+    def refuse_any(self, bit: int, error: WarifuError, about: Form | None = None) -> None:
+        """Refuse the analysis if a row of the cohort has this bit.
 
-    def refuse_none(self, bit: int, error: WarifuError) -> None:
-        """Refuse the analysis if no row of the cohort has this bit."""
-        self._levels.setdefault((bit,), error)
+        Faults `about` the same columns share a flag. With one each, log(x - 1), log(x - 2)... would find the minimum.
+        """
+        self._faults.setdefault(frozenset(about.multiples) if about else bit, {}).setdefault(bit, error)
+
+    def refuse_none(self, bits: tuple[int, ...], error: WarifuError) -> None:
+        """Refuse the analysis if no row of the cohort has all these bits, or just 1 to 4 of other people's.
+
+        One flag stands for both, since their difference could be a fact about one person.
+        """
+        self._levels.setdefault(bits, error)
 
     def refuse_few(self, bits: tuple[int, ...], error: WarifuError) -> None:
         """Refuse the analysis if just 1 to 4 of other people's rows in the cohort have all these bits."""
@@ -174,7 +185,11 @@ class Draft:
     @property
     def errors(self) -> list[WarifuError]:
         """What each of the recipe's faults, levels and cells means."""
-        return [*self._faults.values(), *self._levels.values(), *self._cells.values()]
+        return [
+            *(_either(list(each.values())) for each in self._faults.values()),
+            *self._levels.values(),
+            *self._cells.values(),
+        ]
 
     def finish(self, selected: int | None) -> Recipe:
         """Return the recipe, given the bit that says whether a row passes the filter."""
@@ -185,10 +200,11 @@ class Draft:
             # Each factor is zeroed first, so that a far value outside the cohort cannot make a product overflow.
             return self.product(self.product([included, each]) if conditions else each for each in factors)
 
+        any_fault = [(self.any_of(bits) if len(bits) > 1 else next(iter(bits)),) for bits in self._faults.values()]
         outputs, faults, levels, cells = (
-            tuple(map(in_cohort, each)) for each in (self._outputs, self._faults, self._levels, self._cells)
+            tuple(map(in_cohort, each)) for each in (self._outputs, any_fault, self._levels, self._cells)
         )
-        return Recipe(
+        recipe = Recipe(
             selected=self.all_of([]) if selected is None else selected,
             included=included,
             outputs=outputs,
@@ -197,6 +213,17 @@ class Draft:
             cells=cells,
             steps=tuple(self._steps),
         )
+        if recipe.size > MAX_SIZE:
+            raise _too_large()
+        return recipe
+
+
+def _either(errors: list[WarifuError]) -> WarifuError:
+    first = errors[0]
+    if len(errors) == 1:
+        return first
+    causes = " Or: ".join(error.cause for error in errors[:_MAX_CAUSES])
+    return type(first)(causes, field=first.field, remedy=first.remedy)
 
 
 def _too_large() -> InputError:

@@ -234,7 +234,7 @@ class Numbers:
             f"{shown(expression)} is the log of zero or less in some rows, or of a value under {low * unit:.1g}.",
             remedy=phrase("Leave those rows out with {where}, or add a constant inside the logarithm."),
         )
-        draft.refuse_any(is_low, error)
+        draft.refuse_any(is_low, error, form)
         # Such a row takes the logarithm of FINE, so that one outside the cohort does no harm.
         stand_in = draft.product([is_low, draft.linear(Form(constant=FINE))])
         safe = draft.add(Sum(plus=(argument, stand_in), minus=(draft.product([is_low, argument]),)))
@@ -248,7 +248,7 @@ class Numbers:
             f"{shown(expression)} is the root of a negative number in some rows.",
             remedy=phrase("Leave those rows out with {where}."),
         )
-        draft.refuse_any(draft.add(Below(of=argument, edge=-tolerance)), error)
+        draft.refuse_any(draft.add(Below(of=argument, edge=-tolerance)), error, form)
         is_zero = draft.add(Below(of=argument, edge=tolerance))
         root = draft.add(Root(of=draft.product([draft.opposite(is_zero), argument])))
         return self._shifted(root, 0.0, math.sqrt(unit * FINE), math.sqrt(max(form.constant, 0)))

@@ -14,20 +14,25 @@ SITE = "site"
 RARE_CODE_STEP = 2.0**-25
 """The codes of rare categories are the multiples of this from 1/2 to 1."""
 
-_Positive = Annotated[float, Field(gt=0)]
+MAX_LEVELS = 5000
+MAX_SIZE = 1e100
+"""No number in a scaling is larger, and no unit is smaller than its reciprocal."""
+
+_Number = Annotated[float, Field(ge=-MAX_SIZE * 1e4, le=MAX_SIZE * 1e4)]
+_Positive = Annotated[float, Field(ge=1 / MAX_SIZE, le=2 * MAX_SIZE)]
 _MAX_SHOWN_LEVELS = 12
 
 
 class Quantity(Record):
     """The scaling of a column of numbers, in the user's units."""
 
-    origin: float
+    origin: _Number
     unit: _Positive
     """A power of two. No table's own unit is larger, and no table's own origin is further from `origin`."""
     typical: _Positive
     """Roughly the standard deviation of the ordinary values."""
-    low: float
-    high: float
+    low: _Number
+    high: _Number
     """Its range, without the few outermost values."""
     has_remainders: bool
     """Whether every table stores it with 32 fractional bits, and not only 16."""
@@ -39,7 +44,7 @@ class Variable(Record):
 
     name: str
     quantity: Quantity | None = None
-    levels: tuple[str, ...] = ()
+    levels: Annotated[tuple[str, ...], Field(max_length=MAX_LEVELS)] = ()
     has_gaps: bool = False
     has_rare: bool = False
     """Whether some table has categories too rare to name."""
@@ -63,6 +68,8 @@ class Variable(Record):
             self.is_site and (self.quantity or self.has_rare or codes)
         ):
             raise ValueError("its levels cannot be told apart")
+        if codes and not self.has_rare:
+            raise ValueError("its levels cannot be told apart without the flag for rare ones")
         return self
 
     def level(self, value: float | str) -> int | None:
