@@ -42,6 +42,20 @@ LISTING = {
     ],
     "Studies": [
         Listed(
+            "describe",
+            "studies:describe",
+            "Describe a cohort's columns, overall and by group, as a paper's Table 1 does.",
+        ),
+        Listed(
+            "glm", "studies:glm", "Fit a linear, logistic or Poisson regression, with standard errors and intervals."
+        ),
+        Listed("survival", "studies:survival", "Give Kaplan-Meier curves with their intervals, and the log-rank test."),
+        Listed(
+            "evaluate",
+            "studies:evaluate",
+            "Test a model on a cohort, overall and at each site: AUC, calibration and Brier score, or R² and RMSE.",
+        ),
+        Listed(
             "study",
             "studies:study",
             "Run all analyses of a plan, which each owner approves once, and write one report.",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..schemas.cluster import ADMIN
 from ..schemas.errors import InputError
 from ..tables.reading.options import Reading
 from .signatures import with_options
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
+ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps.")]
 ItemPath = Annotated[str, typer.Argument(metavar="SPACE/NAME", show_default=False)]
 
@@ -44,3 +46,9 @@ def cluster_client(context: typer.Context) -> "Client":
 def cluster_beside(model: Path) -> Path:
     """Return where the embedded default keeps its parties, if a model is to stay in shares."""
     return model.with_name(f"{model.name}.cluster")
+
+
+def profile_for_model(context: typer.Context, model: Path) -> str | None:
+    """Return the profile that was given, or else that of the embedded parties which keep a model's shares."""
+    beside = cluster_beside(model) / ADMIN
+    return profile_of(context) or (str(beside) if beside.is_dir() else None)

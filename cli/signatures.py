@@ -39,6 +39,18 @@ def with_options(declared: Mapping[str, FieldInfo], into: str = "options") -> Ca
     return decorate
 
 
+def without_parameter(command: Command, name: str) -> Command:
+    """Return a command that does not offer one of its parameters, and always gets None for it."""
+
+    @functools.wraps(command)
+    def shortened(**arguments: Any) -> None:
+        command(**arguments, **{name: None})
+
+    parameters = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+    vars(shortened)["__signature__"] = inspect.Signature(parameters)
+    return shortened
+
+
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     """Return the parameter from which typer makes an option's flag."""
     presentation = help_of(field)

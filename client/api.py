@@ -239,7 +239,7 @@ class Client:
         """
         if not isinstance(plan, WrittenPlan):
             plan = written_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
-        analyses, common = asked_in(plan, given(settings), self.load)
+        analyses, common = asked_in(plan, given(settings))
         return self._start_study(analyses, plan.tables if tables is None else tables, plan.title, **common)
 
     def evaluate(

@@ -108,6 +108,8 @@ def as_input_error(error: ValidationError) -> InputError:
     if isinstance(own := problem.get("ctx", {}).get("error"), InputError):
         return own
     field = str(problem["loc"][0])
+    if problem["type"] == "missing":
+        return InputError(phrase("{} is needed.", option(field)), field=field)
     return InputError(
         phrase("{} cannot be {!r:.80}. {}.", option(field), problem["input"], problem["msg"]), field=field
     )

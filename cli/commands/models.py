@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.cluster import ADMIN
 from ...schemas.errors import InputError
 from ..display import say, show, show_json
-from ..options import Json, cluster_beside, profile_of, with_reading
+from ..options import Json, ModelFile, profile_for_model, with_reading
 from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
     from ...learning.learners.fuzzy import Rule
-
-ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
 
 _MAX_CONDITIONS = 5
 _MIN_RULE_FRACTION = 0.002
@@ -47,11 +44,7 @@ def predict(
 
     if out:
         check_writable(out, model, data)
-    profile = profile_of(context)
-    embedded_profile = cluster_beside(model) / ADMIN
-    if not profile and embedded_profile.is_dir():
-        profile = embedded_profile
-    with connect(profile) as client:
+    with connect(profile_for_model(context, model)) as client:
         table = client.load(model).predict_table(data, keep=keep or (), extrapolate=extrapolate, warn=say, **reading)
     rows = len(table.columns["prediction"])
     if out:

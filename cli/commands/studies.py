@@ -15,8 +15,8 @@ from ...schemas.options import Help
 from ...tables.pooling.options import Pooling
 from ...tables.reading.options import Reading
 from ..display import say
-from ..options import Json, profile_of
-from ..signatures import Command, with_options
+from ..options import Json, ModelFile, profile_for_model, profile_of
+from ..signatures import Command, with_options, without_parameter
 from ..tuning import tuned_for_tables
 from .analyses import AllowRare, Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
 
@@ -35,8 +35,8 @@ def _declared(command: str) -> Mapping[str, FieldInfo]:
 
 
 def _run(
-    context: typer.Context,
     start: "Callable[[Client], Job[Any]]",
+    profile: str | None,
     inputs: list[Path],
     protocol: str,
     workers: int | None,
@@ -44,14 +44,12 @@ def _run(
     as_json: bool,
     out: Path | None = None,
     plot: Path | None = None,
-    profile: str | None = None,
 ) -> None:
     """Start a job, and deliver its result unless the user detaches."""
     from ...client import connect
     from ...tables.files import check_outputs
     from ..outcome import collect
 
-    profile = profile_of(context) or profile
     check_detach(detach, profile, protocol)
     check_outputs([out, plot], *inputs)
     with connect(profile, workers=workers) as client:
@@ -71,6 +69,7 @@ def _command_of(name: str) -> Command:
     @tuned_for_tables()
     def command(
         context: typer.Context,
+        model: ModelFile,
         data: Tables,
         *,
         options: dict[str, Any],
@@ -86,12 +85,16 @@ def _command_of(name: str) -> Command:
         options |= {"ignore": ignore or (), "categorical": categorical or (), "allow_rare": allow_rare or ()}
 
         def start(client: "Client") -> "Job[Any]":
+            if model:
+                return client.evaluate(model, data, protocol=protocol, **options)
             return client.submit(name, data, protocol=protocol, **options)
 
-        _run(context, start, list(map(Path, data)), protocol, workers, detach, as_json, plot=plot)
+        inputs = [*map(Path, data), *filter(None, [model])]
+        profile = profile_for_model(context, model) if model else profile_of(context)
+        _run(start, profile, inputs, protocol, workers, detach, as_json, plot=plot)
 
     command.__doc__ = inspect.cleandoc(statistic_named(name).__doc__ or "").partition("\n")[0]
-    return command
+    return command if name == "evaluate" else without_parameter(command, "model")
 
 
 def __getattr__(name: str) -> Command:
@@ -130,4 +133,4 @@ def study(
     def start(client: "Client") -> "Job[Any]":
         return client.study(written, protocol=protocol, **options)
 
-    _run(context, start, [plan, *written.files], protocol, workers, detach, as_json, out=out)
+    _run(start, profile_of(context), [plan, *written.files], protocol, workers, detach, as_json, out=out)

@@ -122,6 +122,5 @@ def demo(context: typer.Context, as_json: Json = False) -> None:
         (name, f"{report.metrics['test_accuracy']:.1%}", f"{report.train_seconds:.2f} s", f"{report.rounds:,} rounds")
         for name, report in reports.items()
     )
-    show()
-    show("warifu also does whole studies on shares: Table 1, regression and survival, from one plan to one report.")
-    show("docs/tutorial.md takes three hospitals through one, with the files in examples/study/.")
+    say("warifu also does whole studies on shares: Table 1, regression and survival, from one plan to one report.")
+    say("docs/tutorial.md takes three hospitals through one, with the files in examples/study/.")

@@ -1,7 +1,7 @@
 """Turns a study's written plan into the analyses to run, and the settings that they share."""
 
 import difflib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -12,11 +12,11 @@ from ...learning.statistics.language.syntax import parse
 from ...learning.statistics.options import CohortOptions
 from ...learning.statistics.registry import statistic_named
 from ...schemas.errors import InputError
-from ...tables.model import Model
 from ...tables.pooling.options import Pooling
 from ...tables.reading.options import Reading
 from ...tables.reading.sheet import quoted
 from ...tables.studies.plan_files import PlannedAnalysis, WrittenPlan
+from .evaluating import asked_to_evaluate
 from .studies import Asked, asked, in_analysis
 
 _Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -31,10 +31,8 @@ class _Common(CohortOptions):
     allow_rare: _Names = ()
 
 
-def asked_in(
-    plan: WrittenPlan, overrides: dict[str, Any], load: Callable[[Any], Model]
-) -> tuple[list[Asked], dict[str, Any]]:
-    """Return a plan's analyses and its other settings, with a user's `overrides`. `load` reads a model's file."""
+def asked_in(plan: WrittenPlan, overrides: dict[str, Any]) -> tuple[list[Asked], dict[str, Any]]:
+    """Return a plan's analyses and its other settings, with a user's `overrides`."""
     known = {name for each in (_Common, Reading, Pooling, Privacy) for name in each.model_fields} - {"columns"}
     own = _with_underscores(plan.keywords)
     _check_names(own | overrides, known, "A plan")
@@ -46,17 +44,21 @@ def asked_in(
     analyses = []
     for number, analysis in enumerate(plan.analyses, 1):
         try:
-            analyses.append(_asked(analysis, filters, load))
+            analyses.append(_asked(analysis, filters))
         except InputError as error:
             raise in_analysis(number, error) from None
     return analyses, settings | common.model_dump(exclude={"where"})
 
 
-def _asked(analysis: PlannedAnalysis, filters: list[str], load: Callable[[Any], Model]) -> Asked:
+def _asked(analysis: PlannedAnalysis, filters: list[str]) -> Asked:
     keywords = _with_underscores(analysis.keywords)
     filters = list(filter(None, [*filters, _filter_of(keywords)]))
     keywords["where"] = " and ".join(f"({each})" if len(filters) > 1 else each for each in filters)
     _check_names(keywords, statistic_named(analysis.kind).options.model_fields, f"A {analysis.kind} analysis")
+    if analysis.kind == "evaluate":
+        if "model" not in keywords:
+            raise InputError("It names no model.", remedy='Add a line such as model = "model.safetensors".')
+        return asked_to_evaluate(keywords.pop("model"), keywords, analysis.title)
     return asked(analysis.kind, keywords, analysis.title)
 
 

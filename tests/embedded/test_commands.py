@@ -21,7 +21,9 @@ def plain_model(table, **settings):
 
 
 def test_demo(warifu):
-    output = warifu("demo").stdout
+    done = warifu("demo")
+    output = done.stdout
+    assert "docs/tutorial.md" in done.stderr
     assert "What one worker holds" in output
     secure, plain = (float(line.split()[1].rstrip("%")) for line in output.splitlines()[-2:])
     assert secure > 95

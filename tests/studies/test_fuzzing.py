@@ -113,7 +113,7 @@ def test_random_filters_agree_with_pandas(client, where):
 
 KEYS = ["title", "tables", "analysis", "kind", "where", "formula", "exact", "epsilon", "codebook", "ignore", "model"]
 values = st.recursive(
-    st.sampled_from(["reveal", "glm", "a.csv", "age > 1", "", "\0", 0, 1.5, True]),
+    st.sampled_from(["reveal", "glm", "describe", "evaluate", "survival", "a.csv", "age > 1", "", "\0", 0, 1.5, True]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),
     max_leaves=8,
 )
@@ -126,7 +126,7 @@ PLAN = b'title = "T"\ntables = ["a.csv"]\nwhere = "age > 1"\n[[analysis]]\nkind 
 def test_plans_of_any_shape(of_plan, of_analysis):
     fields = {"tables": ["a.csv"], "analysis": [{"kind": "reveal"} | of_analysis]} | of_plan
     with suppress(InputError):
-        assert asked_in(written_plan(fields), {}, load=None)[0]
+        assert asked_in(written_plan(fields), {})[0]
 
 
 @fuzzing
@@ -137,4 +137,4 @@ def test_damaged_plan_files(tmp_path, start, length, damage):
     path = tmp_path / "plan.toml"
     path.write_bytes(PLAN[:start] + damage + PLAN[start + length :])
     with suppress(InputError):
-        assert asked_in(read_plan(path), {}, load=None)[0]
+        assert asked_in(read_plan(path), {})[0]
