@@ -192,6 +192,13 @@ def test_owner_refuses_a_plan_that_misdescribes_their_columns(consortium, submit
         approve_all(consortium.owners[0], exact=True)
 
 
+def test_terms_that_differ_in_a_few_rows_are_refused(reveal):
+    age = TABLE.age.value_counts().idxmin()
+    assert (TABLE.age == age).sum() < 5
+    with pytest.raises(NotPermittedError, match=f"'True' as 'age >= {age}' and 'False' as 'age > {age}'"):
+        reveal(formula=f"I(age >= {age}) + I(age > {age})")
+
+
 def test_no_row_and_a_few_rows_get_the_same_answer(reveal):
     for age in (50, 500):
         with pytest.raises(NotPermittedError, match="Under 5 of other people's rows have 'True'"):

@@ -190,6 +190,11 @@ class Columns:
         bits = [self._has_level(name, label) for label in labels]
         self.draft.need(self.draft.any_of(bits) if bits else self._conditions.is_known(self.variable(name)))
 
+    def refuse_few(self, places: tuple[int, ...], error: WarifuError) -> None:
+        """Refuse an exact analysis if just 1 to 4 of other people's rows have the bits at all these places."""
+        if self.policy.limited:
+            self.draft.refuse_few(tuple(step for place in places for step in self.draft.factors_at(place)), error)
+
     def is_factor(self, expression: Expression) -> bool:
         """Return whether an expression has categories and is no number."""
         return self._factors.is_factor(expression)

@@ -7,7 +7,7 @@ A year and its square are nearly collinear, and would lose their digits in fixed
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from ...privacy.disclosure import MIN_GROUP_ROWS
 from .factors import Categories, Factors
 from .formulas import Formula, Term
 from .numbers import MAX_DEGREE, Atom, Monomial, Numbers
-from .syntax import Expression, Name, shown, unwrapped
+from .syntax import Expression, Name, names_in, shown, unwrapped
 
 INTERCEPT = "Intercept"
 MAX_COLUMNS = 100
@@ -85,8 +85,8 @@ class Designer:
                 raise InputError(f"A model may have {MAX_COLUMNS} coefficients beside its intercept.")
             if len(term) == 1 and all(map(self._factors.is_factor, term)):
                 present.add(frozenset())  # without an intercept, the first factor's levels stand in for it
-            if self._limited:
-                self._check_cells(term)
+        if self._limited:
+            self._check_cells(formula.terms)
         return self._centred(columns, formula.has_intercept)
 
     def _columns(self, term: Term, present: set[frozenset[Expression]]) -> Iterator[_Column]:
@@ -132,8 +132,8 @@ class Designer:
         has_two_values = isinstance(inner, Name) and len(self._numbers.variable(inner.name).levels) == 2
         return self._factors.categories(factor) if has_two_values or self._factors.is_factor(factor) else None
 
-    def _check_cells(self, term: Term) -> None:
-        """Refuse a term with a combination of categories that no row has, or only a few of other people's."""
+    def _cells(self, term: Term) -> Iterator[tuple[tuple[int, ...], NotPermittedError]]:
+        """Yield the bits of each combination of a term's categories, with the error for one that has too few rows."""
         factors = list(filter(None, map(self._as_cells, term)))
         if math.prod(len(each.levels) for each in factors) > _MAX_CELLS:
             raise InputError(f"An interaction may have {_MAX_CELLS:,} combinations of categories.")
@@ -144,7 +144,19 @@ class Designer:
                 f"Under {MIN_GROUP_ROWS} of other people's rows have {words}, which is too few for an estimate.",
                 remedy=phrase("Leave out that term, join categories with a condition, or rule it out in {where}."),
             )
-            self._draft.refuse_none(tuple(each.bit(level) for each, level in cell), error)
+            yield tuple(each.bit(level) for each, level in cell), error
+
+    def _check_cells(self, terms: Sequence[Term]) -> None:
+        """Refuse a model in which an estimate would describe a few of other people's rows."""
+        for term in terms:
+            for bits, error in self._cells(term):
+                self._draft.refuse_none(bits, error)
+        # Together, I(age >= 50) and I(age > 50) describe those who are just 50.
+        factors = dict.fromkeys(factor for term in terms for factor in term if self._factors.is_factor(factor))
+        columns = {factor: {name.casefold() for name in names_in(factor)} for factor in factors}
+        for pair in itertools.combinations(factors, 2):
+            for bits, error in self._cells(pair) if columns[pair[0]] & columns[pair[1]] else ():
+                self._draft.refuse_few(bits, error)
 
     def _centred(self, columns: list[_Column], has_intercept: bool) -> Design:
         """Choose what the workers get for each column. It is centred if the model has all its lower-order parts."""

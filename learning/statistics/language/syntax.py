@@ -121,6 +121,18 @@ def unwrapped(expression: Expression) -> Expression:
     return expression
 
 
+def names_in(expression: Expression) -> set[str]:
+    """Return the columns that an expression names, as they are written."""
+    match unwrapped(expression):
+        case Name(name):
+            return {name}
+        case Prefixed(_, operand):
+            return names_in(operand)
+        case Chain(parts) | Brackets(_, parts) | Call(_, parts):
+            return set().union(*map(names_in, parts))
+    return set()
+
+
 def items_of(expression: Expression) -> tuple[Expression, ...]:
     """Return the items of [a, b], (a, b) or c(a, b)."""
     match expression:
