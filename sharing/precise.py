@@ -113,11 +113,12 @@ def matmul(left: Array, right: Array, bound: float) -> Array:
 
 def to_limbs(x: Array) -> Array:
     """Return x to 32 fractional bits, as two numbers that can be stored, along a new first axis. It takes one round."""
-    high = rounded(x, _HIGH_LIMB_BITS)
-    low = rounded(x, LIMB_BITS) - high
-    if not isinstance(high, Secret) or not isinstance(low, Secret):
-        return np.stack([cast(np.ndarray, shifted(high, -_HIGH_LIMB_BITS)), cast(np.ndarray, low)])
-    low.bound = 2.0 ** (1 - _HIGH_LIMB_BITS)
+    if not isinstance(x, Secret):
+        return np.stack([x * 2.0**-_HIGH_LIMB_BITS, np.zeros_like(x, np.float64)])
+    high = x.rounded_to(_HIGH_LIMB_BITS)
+    exact = x.rounded_to(LIMB_BITS).at_scale(LIMB_BITS)
+    # The difference is taken on the words, since the sum of the two bounds may not fit.
+    low = Secret(x.checks, exact.sharing + (-high.at_scale(LIMB_BITS)).sharing, LIMB_BITS, 2.0 ** (1 - _HIGH_LIMB_BITS))
     return secret.concatenate([high.shifted(-_HIGH_LIMB_BITS)[None], low.shifted(LIMB_BITS - PRECISION)[None]], 0)
 
 

@@ -6,12 +6,14 @@ from parties import ZERO_TEST_ROUNDS, compute
 from scipy.special import expit
 
 from warifu.schemas.errors import RangeError
-from warifu.sharing import logistic, ops, precise, ring
+from warifu.sharing import logistic, ops, precise, ring, solving
 
 PLACE = 2.0**-16
 SMALL, LARGE = 150, 9000
 
-pytestmark = pytest.mark.parametrize("workers", [2, 3, 10])
+pytestmark = pytest.mark.parametrize(
+    "workers", [2, *(pytest.param(count, marks=pytest.mark.slow) for count in (3, 10))]
+)
 
 
 def grid(values):
@@ -127,3 +129,35 @@ def test_matrix_product_is_exact_although_its_summands_do_not_fit(workers, size)
         workers=workers,
     )
     assert np.array_equal(value, np.full((size, size), 2.0**19 * size))
+
+
+def test_limbs_keep_all_their_bits_up_to_their_limit(workers):
+    whole, fraction = np.array([2.0**20, -(2.0**20), 0]), np.array([3, -5, 1]) * PLACE
+
+    def joined(whole, fraction):
+        return precise.fine(precise.shifted(whole, 1) + precise.shifted(fraction, -16), 0, precise.LIMB_LIMIT)
+
+    value, _ = finely(joined, whole, fraction, workers=workers, bound=2.0**28)
+    assert np.array_equal(value, 2 * whole + fraction * PLACE)
+
+
+@pytest.mark.parametrize(("size", "span", "rounds"), [(1, 4, 7), (16, 2**23, 25), (16, 2**32, 31), (40, 2**23, 49)])
+def test_inverse_root(workers, size, span, rounds):
+    random = np.random.default_rng(size)
+    rotation, _ = np.linalg.qr(random.normal(size=(size, size)))
+    matrix = rotation * np.geomspace(0.99, 1.1 / span, size) @ rotation.T
+    limbs = grid(np.stack([grid(matrix), (matrix - grid(matrix)) * 2**24]))
+    matrix = limbs[0] + limbs[1] * 2.0**-24
+
+    def solve(high, low):
+        return solving.inverse_root(precise.fine(high + precise.shifted(low, -24), 0, 1), 1 / span, 1)
+
+    root, run = compute(solve, *limbs, bound=2**8, workers=workers)
+    error = np.linalg.norm(root.T @ matrix @ root - np.eye(size), 2)
+    assert error < 1e-3 + span * np.sqrt(size) * 2.0**-38
+    assert run.rounds <= rounds + ZERO_TEST_ROUNDS
+
+
+def test_inverse_root_of_a_singular_matrix_stays_bounded(workers):
+    root, _ = compute(lambda a: solving.inverse_root(a, 2.0**-20, 4), np.ones((3, 3)), bound=1, workers=workers)
+    assert 2**10 / 2 < np.linalg.norm(root, 2) < 4 * 2**10

@@ -43,6 +43,8 @@ _RELATIVE_RIDGE = 2.0**-26
 _MIN_SQUARES = 2.0**-22
 _MAX_RIDGE_SHARE = 1 / 8
 _NAMED_RIDGE_SHARE = 2.0**-10
+_NAMED_INFLATION = 2.0**10
+"""A column whose variance the others inflate this much is named among collinear ones."""
 
 
 class Constant(Enum):
@@ -175,7 +177,9 @@ def _collinear(inverse_root: Array, ridges: Array) -> Array:
     inverse_diagonal = precise.total(precise.product(inverse_root, inverse_root), 1, MAX_INVERSE_ROOT**2)
     shares = precise.product(precise.rounded(inverse_diagonal, 8), precise.rounded(ridges, 36), 1.1)
     is_much = ops.negative(_MAX_RIDGE_SHARE - shares.sum(0, keepdims=True), 2.0**-8)
-    return is_much * ops.negative(_NAMED_RIDGE_SHARE - shares, 2.0**-14)
+    has_share = ops.negative(_NAMED_RIDGE_SHARE - shares, 2.0**-14)
+    is_inflated = ops.negative(_NAMED_INFLATION - inverse_diagonal, 16)
+    return is_much * (has_share + is_inflated - has_share * is_inflated)
 
 
 def whiten(engine: Engine, columns: Stored, weights: Stored, count: Stored, constant: Constant) -> Whitened:

@@ -74,12 +74,15 @@ class _Block(Block):
 def _exposures(offset: Array, weights: Array, counts: Array, mean_offset: Array) -> dict[str, Array]:
     """Return the sums that give the model with only an intercept."""
     deviations = precise.fine(offset, 0, MAX_OFFSET + 1) - precise.fine(mean_offset, 0, MAX_OFFSET + 1)
-    exposures = precise.windowed_exp(deviations + 4 * MAX_OFFSET * (weights - 1), _MAX_SPREAD, 24)
+    in_cohort = deviations + 4 * MAX_OFFSET * (weights - 1)
+    # One window for all would leave the ordinary rows too few digits.
+    ordinary, large = (precise.windowed_exp(in_cohort, high, 24) for high in (_MAX_SPREAD / 2, _MAX_SPREAD))
+    exposures = ordinary.value + precise.product(ordinary.above, large.value)
     weighted = precise.matmul(precise.whole(counts, MAX_TOTAL).mT, deviations, 256 * MAX_TOTAL)[0]
     return sums(
-        exposure=precise.shifted(precise.total(exposures.value, 0, 2.0**35), -_EXPOSURE_SHIFT),
+        exposure=precise.shifted(precise.total(exposures, 0, 2.0**35), -_EXPOSURE_SHIFT),
         weighted=precise.shifted(weighted, -SUM_SHIFT),
-        far=exposures.above.sum(0),
+        far=large.above.sum(0),
     )
 
 
@@ -108,9 +111,10 @@ class _Scaling:
         total = precise.whole(total, MAX_TOTAL)
         is_far = precise.whole(offset["far"], 1)
         if exposures:
-            exposure = precise.rounded(precise.from_limbs(exposures["exposure"], 2.0**28.6), 30) + 2.0**-20
-            log_exposure = precise.log(exposure, 2.0**-21, 2.0**29, 24) + _EXPOSURE_SHIFT * _LOG_OF_TWO
             is_far = is_any(is_far, ops.negative(0.5 - precise.from_limbs(exposures["far"], self.rows), 0.25))
+            # Their mean is at least 1, unless the far ones have been left out.
+            exposure = precise.rounded(precise.from_limbs(exposures["exposure"], 2.0**28.6), 30) + is_far
+            log_exposure = precise.log(exposure, 2.0**-15, 2.0**29, 24) + _EXPOSURE_SHIFT * _LOG_OF_TWO
         else:
             log_exposure = precise.log(precise.fine(count, 0, self.rows), 1, self.rows, 24)
         part = -precise.shifted(precise.product(total, log_exposure, 32 * MAX_TOTAL), -SUM_SHIFT)
