@@ -12,6 +12,7 @@ STATISTICS: dict[str, str] = {
     "evaluate": "evaluate.exact:Evaluate",
     "glm": "regression.glm.statistic:Glm",
     "survival": "survival.curves:Survival",
+    "cox": "survival.cox:Cox",
 }
 """Where each command's class is. It is imported only when it is needed."""
 

@@ -36,7 +36,7 @@ _MAX_IDLE_STEPS = 5
 _MAX_CHANGE = 1.25
 _TRACE_SHIFT = 6
 _EXPONENTS = 32
-_TOTALS = ("value", "gradient", "information", "scatter")
+_TOTALS = ("value", "gradient", "information", "scatter", "is_setback")
 
 
 class Likelihood(ABC):
@@ -56,6 +56,9 @@ class Likelihood(ABC):
         `scores` applies the coefficients. Whatever they are, the information must have no negative eigenvalue beyond
         its rounding, and a trace below `MAX_TRACE`. If the residuals may be larger than the information suggests, the
         sum of their squares comes as "scatter" [1]. Further results are handed on in `Fit.last`.
+
+        A likelihood that cannot be computed beyond some edge returns the lowest value there. With the bit "is_setback"
+        it says that a step has just crossed that edge, which counts as an idle one.
         """
 
 
@@ -112,6 +115,8 @@ class _Stepper:
         is_fragile = self._is_fragile(state, solution)
         unsettled = is_any(solution.is_long, moves_scores, solution.is_damped, solution.is_weak, is_worse, is_fragile)
         idle_steps = precise.whole(state["idle_steps"], 2 * MAX_STEPS)
+        if "is_setback" in totals:
+            idle_steps = idle_steps + precise.whole(totals["is_setback"], 1)
         is_idle = 1 - is_any(solution.is_long) + is_any(solution.is_weak)
         stalls = [is_fragile, ops.negative(_MAX_IDLE_STEPS - 0.5 - idle_steps, 0.25), self._runs_away(tried)]
         return {

@@ -11,6 +11,7 @@ from ....sharing.blocks import cut, map_rows, row_blocks, rows_of
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
 from ....sharing.sorting import Order, arrange
+from ....sharing.tracing.circuits import STORED_LIMIT
 
 Block = dict[str, Array]
 
@@ -80,14 +81,12 @@ def differences(engine: Engine, ones: Values, others: Values) -> Values:
 
 
 def masked(block: Block, bits: Array) -> Block:
-    """Return arrays that are zero in the rows whose bit is. The bits have no fractional bits."""
-    return {
-        name: precise.product(bits[(..., *[None] * _further_axes(each, bits))], each) for name, each in block.items()
-    }
-
-
-def _further_axes(array: Array, bits: Array) -> int:
-    return len(array.shape) - len(bits.shape)
+    """Return stored arrays with zeros in the rows whose bit is 0. The bits have no fractional bits."""
+    results = {}
+    for name, array in block.items():
+        further_axes = (1,) * (len(array.shape) - len(bits.shape))
+        results[name] = precise.product(bits.reshape(*bits.shape, *further_axes), array, STORED_LIMIT)
+    return results
 
 
 def is_positive(counts: Array, bound: float) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...privacy.disclosure import MIN_GROUP_ROWS
 from ..language.columns import Factor
-from ..results import CONFIDENCE, NORMAL_QUANTILE, WITHHELD, Basis, Chart, Curves, Line, Result, Table, figure, p_value
+from ..results import CONFIDENCE, NORMAL_QUANTILE, WITHHELD, Basis, Chart, Curves, Line, Result, Table, figure
+from .chi_square import ChiSquare, keys_of
 from .follow_up import PlannedFollowUp
 from .kaplan_meier import LOG_OF_ZERO, LOG_SHIFT, VARIANCE_SHIFT, log_of_half
-from .log_rank import LogRank, read_log_rank
+from .log_rank import read_log_rank
 
 MAX_POINTS = 2000
 """Of one curve on the submitter's own rows."""
@@ -138,7 +139,7 @@ class SurvivalResult(Result):
     event: str
     by: str | None
     curves: Sequence[Curve]
-    log_rank: LogRank | None
+    log_rank: ChiSquare | None
     is_test_withheld: bool
 
     records_name = "curves"
@@ -151,9 +152,9 @@ class SurvivalResult(Result):
         return [{"group": curve.group, **asdict(point)} for curve in self.curves for point in curve.points]
 
     def figures(self) -> dict[str, Any]:
-        statistic, degrees_of_freedom, p = self.log_rank or (None, None, None)
+        test = self.log_rank.figures("logrank") if self.log_rank else dict.fromkeys(keys_of("logrank"))
         groups = [{name: value for name, value in vars(curve).items() if name != "points"} for curve in self.curves]
-        return {"logrank_p": p, "logrank_statistic": statistic, "logrank_df": degrees_of_freedom, "groups": groups}
+        return test | {"groups": groups}
 
     def tables(self) -> list[Table]:
         return [self._summary(), self._points()] if self.records() else [self._summary()]
@@ -196,9 +197,7 @@ class SurvivalResult(Result):
     def notes(self) -> list[str]:
         notes = []
         if self.log_rank:
-            statistic, degrees, p = self.log_rank
-            freedom = f"{degrees} degree{'s' * (degrees > 1)} of freedom"
-            notes.append(f"Log-rank test: chi-square {figure(statistic)} on {freedom}, p {_p(p)}.")
+            notes.append(f"Log-rank test: {self.log_rank.in_words()}.")
         elif self.by and not self.is_test_withheld:
             notes.append("There is no log-rank test, since no event happened while two groups were at risk.")
         if any(len(curve.points) >= MAX_POINTS for curve in self.curves):
@@ -218,8 +217,3 @@ class SurvivalResult(Result):
         if self.is_test_withheld:
             sentences.append(f"The log-rank test is withheld, since a group has {few} events.")
         return sentences
-
-
-def _p(value: float) -> str:
-    printed = p_value(value)
-    return f"< {printed[1:]}" if printed.startswith("<") else f"= {printed}"

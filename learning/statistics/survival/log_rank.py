@@ -6,7 +6,6 @@ covariance of two groups' events there is -p p' d (n - d) / (n - 1).
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ....sharing import ops, precise
 from ....sharing.blocks import map_rows
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
+from .chi_square import ChiSquare
 from .columns import Block, is_positive, masked, sums_ahead
 from .follow_up import Timeline
 
@@ -61,18 +61,8 @@ def log_rank_sums(engine: Engine, timeline: Timeline, rows: Values, events: Stor
     return engine.run(test.totals, sums, events, may_test)
 
 
-class LogRank(NamedTuple):
-    """The result of the test."""
-
-    statistic: float
-    degrees_of_freedom: int
-    p_value: float
-
-
-def read_log_rank(released: Mapping[str, np.ndarray]) -> LogRank | None:
+def read_log_rank(released: Mapping[str, np.ndarray]) -> ChiSquare | None:
     """Return the test, or None unless at least two groups are at risk at an event."""
-    from scipy.special import chdtrc
-
     products = (released["products"] + released["products"].T) / 2
     covariance = np.diag(products.sum(1)) - products
     variances = covariance.diagonal()
@@ -82,4 +72,4 @@ def read_log_rank(released: Mapping[str, np.ndarray]) -> LogRank | None:
         return None
     excess = released["excess"][compared]
     statistic = float(excess @ np.linalg.solve(covariance[np.ix_(compared, compared)], excess))
-    return LogRank(statistic, len(compared), float(chdtrc(len(compared), statistic)))
+    return ChiSquare.of(statistic, len(compared))

@@ -55,13 +55,13 @@ class Runs:
         self._engine = engine
         self._rows = len(keys[0].values)
         self._most = min(most or self._rows, self._rows)
-        continues = self._continuing(keys)
-        self._order = partition_order(engine, continues)
-        self.is_padding = arrange(engine, self._order, continues)[: self._most]
+        self.continues = self._continuing(keys)
+        """Whether each row's run goes on after it."""
+        self._order = partition_order(engine, self.continues)
+        self.is_padding = arrange(engine, self._order, self.continues)[: self._most]
         """By run."""
 
     def _continuing(self, keys: list[Key]) -> Stored:
-        """Return whether each row's run goes on after it."""
         # The last row is compared with the first, and its verdict is dropped.
         own = {str(number): key.values for number, key in enumerate(keys)}
         following = {name: self._engine.join([each[1:], each[:1]], 0) for name, each in own.items()}

@@ -8,6 +8,7 @@ from follow_ups import Sites, made_up, real_table
 from warifu.schemas.errors import InputError, NotPermittedError
 
 slow = pytest.mark.slow
+pytestmark = pytest.mark.filterwarnings("ignore:::lifelines")
 
 
 def assert_as_lifelines(result, table, by):
