@@ -51,6 +51,9 @@ LISTING = {
         ),
         Listed("survival", "studies:survival", "Give Kaplan-Meier curves with their intervals, and the log-rank test."),
         Listed(
+            "cox", "studies:cox", "Fit Cox's proportional hazards regression, with hazard ratios and their intervals."
+        ),
+        Listed(
             "evaluate",
             "studies:evaluate",
             "Test a model on a cohort, overall and at each site: AUC, calibration and Brier score, or R² and RMSE.",

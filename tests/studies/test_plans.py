@@ -12,7 +12,7 @@ from test_language import SITES, TABLE
 
 from warifu.schemas.errors import InputError, WarifuError
 
-HOSTILE = "</td><script>alert(1)</script>$x^2$ & \x1b[2J"
+HOSTILE = "z</td><script>alert(1)</script>$x^2$ & \x1b[2J"
 ROWS = TABLE.assign(ill=(TABLE["lambda"] + TABLE.age / 40 > 1.5).astype(int), old=(TABLE.age > 60).astype(int))
 PLAN = """
 title = "Smoking"

@@ -3,6 +3,7 @@
 import gc
 from contextlib import closing
 
+import pandas as pd
 import pytest
 from community import Community
 from lost_frames import LostFrames, after
@@ -132,3 +133,18 @@ def test_filtered_job_resumes_on_the_same_cohort(plain, settings):
     _, resumed = job.attempts["coordinator"]
     assert resumed.keys.checkpoint
     assert job.model.parameters == pytest.approx(plain(tables, "target", **settings).parameters, abs=0.03)
+
+
+def test_study_resumes_after_the_analyses_that_it_has_done(community):
+    ann = community.user(name="ann")
+    table = community.table(ann, IRIS.set_axis(["a", "b", "c", "d", "kind"], axis=1))
+    analyses = [{"kind": "glm", "formula": "a ~ b"}, {"kind": "describe", "columns": "c"}] * 4
+    plan = {"tables": table, "where": "d > 0.2", "analysis": analyses}
+    job = ann.study(plan)
+    wait_until(lambda: count_checkpoints(community, "worker-1") and count_checkpoints(community, "worker-2"))
+    community.stop("worker-1")
+    community.start("worker-1")
+    resumed, unbroken = job.result(120), ann.study(plan).result(120)
+    assert resumed.rounds < unbroken.rounds
+    for one, other in zip(resumed, unbroken, strict=True):
+        pd.testing.assert_frame_equal(one.to_pandas(), other.to_pandas(), rtol=1e-3, atol=1e-4)
