@@ -217,9 +217,9 @@ def check_survival(found, cohort, case, _):
     for group, points in curves.groupby("group"):
         rows = cohort[cohort[case.by].astype(str) == group]
         fit = KaplanMeierFitter().fit(rows[case.time], rows.outcome)
-        expected = fit.survival_function_.join(fit.confidence_interval_).loc[points.time].to_numpy()
+        expected = fit.survival_function_.join(fit.confidence_interval_).asof(points.time.tolist()).to_numpy()
         yield "curve", np.abs(points[["survival", "conf_low", "conf_high"]].to_numpy() - expected).max()
-        yield "count", np.abs(points.at_risk - fit.event_table.at_risk[points.time].to_numpy()).max()
+        yield "count", np.abs(points.at_risk - [(rows[case.time] >= time).sum() for time in points.time]).max()
     test = multivariate_logrank_test(cohort[case.time], cohort[case.by], cohort.outcome)
     yield "log-rank", abs(found["logrank_p"] - test.p_value)
 
