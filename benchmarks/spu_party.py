@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import spu
-from meter import Meter, write_figures
+from meter import Figures, Meter, write_figures
 from spu import libspu
 from spu.utils import frontend
 from workloads import MOMENTUM, WORKLOADS, Data, Workload, accuracy_of_centres, first_centres, nearest
@@ -146,9 +146,11 @@ def read_share(folder: Path, name: str, party: int) -> libspu.Share:
     return share
 
 
-def main(workload_name: str, folder: Path, rank: int, ports: list[str]) -> None:
-    problem = problem_for(WORKLOADS[workload_name], Data.load(folder))
-    inputs = [array.astype(np.float32) for array in problem.inputs]
+def run_on_shares(
+    function: Callable[..., list[jax.Array]], arrays: list[np.ndarray], folder: Path, rank: int, ports: list[str]
+) -> tuple[list[np.ndarray], Figures]:
+    """Share some arrays, and call a function on them. Return its opened outputs, and what the call cost."""
+    inputs = [array.astype(np.float32) for array in arrays]
     input_names = [f"input-{index}" for index in range(len(inputs))]
     secret = libspu.Visibility.VIS_SECRET
 
@@ -160,7 +162,7 @@ def main(workload_name: str, folder: Path, rank: int, ports: list[str]) -> None:
     sharing = spu.Io(PARTIES, config)
     program, _ = frontend.compile(
         frontend.Kind.JAX,
-        problem.train,
+        function,
         inputs,
         {},
         input_names,
@@ -188,8 +190,14 @@ def main(workload_name: str, folder: Path, rank: int, ports: list[str]) -> None:
         sharing.reconstruct([read_share(folder, name, party) for party in range(PARTIES)])
         for name in program.output_names
     ]
-    write_figures(folder, rank, figures | {"accuracy": problem.accuracy(outputs)})
     link.stop_link()
+    return outputs, figures
+
+
+def main(workload_name: str, folder: Path, rank: int, ports: list[str]) -> None:
+    problem = problem_for(WORKLOADS[workload_name], Data.load(folder))
+    outputs, figures = run_on_shares(problem.train, problem.inputs, folder, rank, ports)
+    write_figures(folder, rank, figures | {"accuracy": problem.accuracy(outputs)})
 
 
 if __name__ == "__main__":

@@ -7,21 +7,15 @@ neither convergence, nor separation, nor any disclosure limit.
 The variant "direct" is the textbook's method. "tuned" is the fastest that we have found for this one table.
 """
 
-import os
 import sys
-from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import spu
-from meter import Meter, write_figures
-from spu import libspu
-from spu.utils import frontend
-from spu_party import PARTIES, connect, log_to_file, read_share, sigmoid, write_share
+from meter import write_figures
+from spu_party import run_on_shares, sigmoid
 
-OUTPUTS = ["estimates", "errors", "deviance"]
 STEPS = 4
 """The fewest that bring the benchmark's standard errors within 1%."""
 ITERATIONS = 9
@@ -79,42 +73,14 @@ def fit(is_tuned: bool, columns: jax.Array, events: jax.Array) -> list[jax.Array
 
 def main(variant: str, folder: Path, rank: int, ports: list[str]) -> None:
     data = np.load(folder / "regression.npz")
-    inputs = {name: data[name].astype(np.float32) for name in ("columns", "events")}
-    secret = libspu.Visibility.VIS_SECRET
-    log_to_file(folder / f"spu-{rank}.log")
-    config = libspu.RuntimeConfig(protocol=libspu.ProtocolKind.ABY3, field=libspu.FieldType.FM64)
-    config.max_concurrency = 1
-    link = connect(rank, ports)
-    runtime = spu.Runtime(link, config)
-    sharing = spu.Io(PARTIES, config)
-    function = partial(fit, variant == "tuned")
-    function.__name__ = "fit"
-    program, _ = frontend.compile(
-        frontend.Kind.JAX, function, list(inputs.values()), {}, list(inputs), [secret] * 2, lambda _: OUTPUTS
-    )
-    if rank == 0:
-        for name, array in inputs.items():
-            for party, share in enumerate(sharing.make_shares(array, secret)):
-                write_share(folder, name, party, share)
-    link.barrier()
-    for name in inputs:
-        runtime.set_var(name, read_share(folder, name, rank))
-    link.barrier()
 
-    meter = Meter([os.getpgrp()])
-    runtime.run(program)
-    figures = meter.read()
+    def chosen_fit(columns: jax.Array, events: jax.Array) -> list[jax.Array]:
+        return fit(variant == "tuned", columns, events)
 
-    for name in OUTPUTS:
-        write_share(folder, name, rank, runtime.get_var(name))
-    link.barrier()
-    estimates, errors, _ = (
-        sharing.reconstruct([read_share(folder, name, party) for party in range(PARTIES)]) for name in OUTPUTS
-    )
+    (estimates, errors, _), figures = run_on_shares(chosen_fit, [data["columns"], data["events"]], folder, rank, ports)
     figures["estimates"] = float(np.abs((estimates - data["estimates"]) / data["errors"]).max())
     figures["errors"] = float(np.abs(errors / data["errors"] - 1).max())
     write_figures(folder, rank, figures)
-    link.stop_link()
 
 
 if __name__ == "__main__":

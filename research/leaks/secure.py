@@ -71,12 +71,13 @@ def view_of(recording: Recording, group: Sequence[str]) -> GroupView:
         arrays = [each.words for each in unmasked if each.opened.dtype == WORD]
         masked += [array.tobytes() for array in arrays]
         if _is_step(outline.outputs):
-            columns = [_by_row(array, batch_size) for array in arrays if batch_size in array.shape]
+            columns = [by_row(array, batch_size) for array in arrays if batch_size in array.shape]
             steps.append(np.concatenate(columns, axis=1))
     return GroupView(np.array(steps), b"".join(masked))
 
 
-def _by_row(array: np.ndarray, batch_size: int) -> np.ndarray:
+def by_row(array: np.ndarray, batch_size: int) -> np.ndarray:
+    """Return an array that has an axis of this length as [rows, columns]."""
     return np.moveaxis(array, array.shape.index(batch_size), 0).reshape(batch_size, -1)
 
 

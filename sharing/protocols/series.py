@@ -57,6 +57,7 @@ _TABLE_BITS = 11
 _WAVE_SCALE = 30
 _AMPLITUDE_SCALE = 26
 _MAX_VALUE = 2.1
+_LIFT = 1 << 34
 
 
 class Waves:
@@ -111,4 +112,5 @@ def _sines() -> np.ndarray:
 
 
 def _words(values: Node) -> Node:
-    return values.astype(np.int64).astype(WORD)
+    """Round to the nearest whole number. A conversion alone would round towards zero, which adds up over many rows."""
+    return (values + (_LIFT + 0.5)).astype(np.int64).astype(WORD) - _LIFT

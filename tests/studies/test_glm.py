@@ -139,6 +139,15 @@ def test_counts_in_the_tens_of_thousands(workers):
 
 
 @slow
+def test_counts_that_are_nearly_all_zero():
+    frame = made_up_patients(30_000)
+    frame["cases"] = np.isin(np.arange(len(frame)), range(9)) * np.resize([1, 2, 1, 1], len(frame))
+    result = fit(frame, "cases ~ score", "poisson").result
+    assert_like_statsmodels(result, reference_fit(frame, "cases ~ score", "poisson"))
+    assert result.events == 11
+
+
+@slow
 def test_null_deviance_of_a_logistic_regression_keeps_the_offset():
     frame = made_up_patients(500)
     result = fit(frame, "event ~ age", "binomial", "score").result

@@ -133,7 +133,7 @@ def test_unusable_formula(frame, formula, words):
     [({"response": 3}, 9), ({"offsets": (3,)}, 9), ({"is_indicator": ()}, 9), ({}, MAX_ROWS + 1)],
 )
 def test_servers_refuse_an_altered_spec(changes, rows):
-    fields = {"family": "binomial", "response": 0, "is_event": True, "offsets": (), "has_intercept": True}
+    fields = {"family": "binomial", "response": 0, "has_large_counts": False, "offsets": (), "has_intercept": True}
     fields |= {"terms": (1, 2), "is_indicator": (False, True)}
     Glm(**fields).check(3, 9)
     with pytest.raises(InputError):

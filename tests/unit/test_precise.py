@@ -117,6 +117,11 @@ def test_chances(workers):
     assert rounds <= 9
 
 
+def test_certain_outcomes_add_no_loss(workers):
+    loss, _ = finely(lambda x: logistic.chances(x, 30).loss, np.full(4000, -64.0), workers=workers, bound=64)
+    assert abs(loss.mean()) < 3e-9
+
+
 @pytest.mark.parametrize("size", [6, 40])
 def test_matrix_product_is_exact_although_its_summands_do_not_fit(workers, size):
     left = grid(np.random.default_rng(size).uniform(2**19, 2**20, (size, size)))

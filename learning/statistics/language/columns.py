@@ -149,6 +149,10 @@ class Columns:
         """Return a number in the user's own units, such as a count or an offset."""
         return self.draft.output(*self._numbers.unscaled(expression))
 
+    def stored_unit(self, expression: Expression) -> float:
+        """Return roughly the spread of a column, or of a sum of columns, as the cards give it."""
+        return self._numbers.scale(self._numbers.form(expression)).unit
+
     def refuse_negative(self, expression: Expression, error: WarifuError) -> None:
         """Refuse an exact analysis if a column, or a sum of columns, is negative in a row of the cohort."""
         form = self._numbers.form(expression)

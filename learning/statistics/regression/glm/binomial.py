@@ -66,10 +66,8 @@ class Binomial(Family):
         return self.model.response
 
     def _maximise(self, model: Model, refused: Stored) -> Fit:
-        block = _Block(*model.design.rows.shape)
         columns = [model.response, model.weights, *([] if model.offset is None else [self._offset[ROWS]])]
-        likelihood = RowLikelihood(model, block.sums, columns, {"caution": self._tally["caution"]})
-        likelihood.rounding = block.rounding
+        likelihood = RowLikelihood(model, _Block, columns, {"caution": self._tally["caution"]})
         return maximise(model.engine, model.design, likelihood, constant_scores(model, self._tally["start"]), refused)
 
     def fit(self, refused: Stored) -> tuple[Values, Values]:

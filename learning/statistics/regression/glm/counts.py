@@ -10,7 +10,7 @@ from ..blocks import MAX_BLOCK_ROWS, ROWS, over_blocks, sums
 
 MAX_TOTAL = 2.0**27
 COUNT_SHIFT = 8
-"""A response that is a number comes over 2 to this power, which makes room for large counts."""
+"""Large counts come over 2 to this power, since a recipe's factors are limited."""
 SUM_SHIFT = 7
 """Sums of counts times logarithms are held over 2 to this power."""
 SQUARES_SHIFT = 30
@@ -30,7 +30,7 @@ def _nearest_whole(values: Array) -> tuple[Array, Array]:
     return rounded + (1 - below[:, 3]) - below[:, 0], (below[:, 1] - below[:, 0]) + (below[:, 3] - below[:, 2])
 
 
-def _block_of_counts(response: Array) -> dict[str, Array]:
+def _block_of_large_counts(response: Array) -> dict[str, Array]:
     return _block(precise.shifted(ops.within(response, MAX_TOTAL / 2**COUNT_SHIFT), COUNT_SHIFT))
 
 
@@ -68,7 +68,7 @@ def _judged(total: Array, fractional: Array) -> dict[str, Array]:
     }
 
 
-def read_counts(engine: Engine, response: Stored, is_event: bool) -> Values:
+def read_counts(engine: Engine, response: Stored, are_large: bool) -> Values:
     """Return `ROWS` with each count and whether it is above zero, two flags, and these sums.
 
     total        of the counts
@@ -76,5 +76,5 @@ def read_counts(engine: Engine, response: Stored, is_event: bool) -> Values:
     entropy      of y log y
     saturated    the log-likelihood of a model that fits every count
     """
-    tally = over_blocks(engine, _block if is_event else _block_of_counts, [response])
+    tally = over_blocks(engine, _block_of_large_counts if are_large else _block, [response])
     return tally | engine.run(_judged, tally["total"], tally["fractional"])

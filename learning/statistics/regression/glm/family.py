@@ -10,9 +10,9 @@ import numpy as np
 
 from .....sharing import ops, precise
 from .....sharing.engine import Engine, Stored, Values
-from .....sharing.ops import Array
+from .....sharing.ops import Array, PublicArray
 from ...language.columns import Measure
-from ..blocks import ROWS, BlockFunction, over_blocks, sums
+from ..blocks import ROWS, over_blocks, sums
 from ..flags import is_beyond
 from ..newton import COEFFICIENT_SHIFT, MAX_TRACE, Likelihood
 from ..terms import Estimates
@@ -40,8 +40,8 @@ class Model:
     has_intercept: bool
     is_numeric: tuple[bool, ...]
     """For each coefficient, whether its column holds numbers that were rounded."""
-    is_event: bool
-    """Whether the response is a condition or has two categories, and so comes as 0 and 1."""
+    has_large_counts: bool
+    """Whether the response comes divided, as `counts.COUNT_SHIFT` says."""
     response: Stored
     """[rows, 1], as are the next two."""
     weights: Stored
@@ -100,31 +100,22 @@ class Family(ABC):
         """Finish a fit on the submitter's side."""
 
 
-class RowLikelihood(Likelihood):
-    """A sum over the rows, of which a function gives each block's part."""
-
-    def __init__(self, model: Model, function: BlockFunction, columns: list[Stored], fixed: Values) -> None:
-        """`function` gets the whitened rows and the further `columns`, the coefficients, the damping and `fixed`."""
-        self._engine = model.engine
-        self._function = function
-        self._fixed = fixed
-        self._size = model.design.rows.shape[1]
-        self._table = model.engine.for_reuse(model.engine.join([model.design.rows, *columns], 1))
-
-    def at(self, coefficients: Stored, step: int) -> Values:
-        damping = _DAMPING[step] if step < len(_DAMPING) else 0.0
-        return over_blocks(self._engine, self._function, [self._table], coefficients, damping, self._fixed)
-
-
 @dataclass(frozen=True)
-class Block:
-    """The part of a block's circuit that the families share, for a table of this size."""
+class Block(ABC):
+    """A family's likelihood on a block of rows, for a table of this size."""
 
     rows: int
     size: int
 
     max_weight: ClassVar[float] = 1
     """Of a row in the information."""
+    slack: ClassVar[float] = Likelihood.slack
+
+    @abstractmethod
+    def sums(
+        self, table: Array, coefficients: Array, damping: PublicArray, fixed: dict[str, Array]
+    ) -> dict[str, Array]:
+        """Return the block's part of what `Likelihood.at` does. `table` has the response after the whitened rows."""
 
     @property
     def bits(self) -> int:
@@ -154,6 +145,26 @@ class Block:
             gradient=precise.matmul(residuals[None], whitened, 0.99 * 2**18)[0],
             information=precise.matmul(whitened.mT, weighted, max_information),
         )
+
+
+class RowLikelihood(Likelihood):
+    """A likelihood that is a sum over the rows."""
+
+    def __init__(
+        self, model: Model, kind: type[Block], columns: list[Stored], fixed: Values, resolution: Stored | None = None
+    ) -> None:
+        """Each block gets its part of the further `columns`, and all that is `fixed`."""
+        self._engine = model.engine
+        self._block = kind(*model.design.rows.shape)
+        self._fixed = fixed
+        self._table = model.engine.for_reuse(model.engine.join([model.design.rows, *columns], 1))
+        self.rounding = self._block.rounding
+        self.slack = kind.slack
+        self.resolution = resolution
+
+    def at(self, coefficients: Stored, step: int) -> Values:
+        damping = _DAMPING[step] if step < len(_DAMPING) else 0.0
+        return over_blocks(self._engine, self._block.sums, [self._table], coefficients, damping, self._fixed)
 
 
 def _bounded_offset(offset: Array) -> dict[str, Array]:

@@ -24,6 +24,12 @@ _RESOLUTION = 2.0**-7
 
 @dataclass(frozen=True)
 class _Block(Block):
+    slack = 1
+
+    @property
+    def rounding(self) -> float:
+        return 0.0
+
     def sums(
         self, table: Array, coefficients: Array, damping: PublicArray, fixed: dict[str, Array]
     ) -> dict[str, Array]:
@@ -72,15 +78,11 @@ class Gaussian(Family):
 
     def fit(self, refused: Stored) -> tuple[Values, Values]:
         model, engine = self.model, self.model.engine
-        block = _Block(*model.design.rows.shape)
-        likelihood = RowLikelihood(model, block.sums, [self._response.rows], {})
-        likelihood.rounding = 0
-        likelihood.slack = 1
-        likelihood.resolution = engine.constant(np.array([_RESOLUTION]))
+        likelihood = RowLikelihood(model, _Block, [self._response.rows], {}, engine.constant(np.array([_RESOLUTION])))
         fit = maximise(engine, model.design, likelihood, refused=refused)
         numbers, flags = conclude(engine, model.design, fit, refused)
         response_basis = self._response.parts["basis"]
-        noise = engine.run(_Noise(block.rows).of, fit.last["value"], model.count, response_basis)
+        noise = engine.run(_Noise(len(model.weights)).of, fit.last["value"], model.count, response_basis)
         flags |= digit_flags(model, fit, numbers["estimates"], flags["failed"], noise)
         numbers |= {"value": fit.last["value"], "null_value": fit.first["value"], "response_basis": response_basis}
         return numbers | {"response_mean": self._response.parts["means"]}, flags

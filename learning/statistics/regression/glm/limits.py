@@ -4,6 +4,7 @@ A term *rests on few rows* by the measure of `privacy/thin_terms.py`: with d for
 differ from all the others then (sum of |d|)^2 / sum of d^2 is 4 k (1 - k / n).
 """
 
+import math
 from dataclasses import dataclass
 
 from .....sharing import ops, precise
@@ -80,8 +81,8 @@ class _Thinness:
         length = precise.shifted(precise.sqrt(squares, 2.0**28, 16), _SQUARES_SHIFT // 2)
         root_of_count = precise.sqrt(count, self.rows, 8)
         sizes = precise.rounded(precise.from_limbs(totals["sizes"]), 16) - precise.shifted(count, -_ROUNDING_BITS)
-        is_below_rows = ops.negative(sizes - precise.times(length, 2 * (MIN_GROUP_ROWS - 1) ** 0.5, 4))
-        ordinary = precise.product(length, precise.times(root_of_count, _MAX_RATIO_PER_ROW**0.5, 6))
+        is_below_rows = ops.negative(sizes - precise.times(length, 2 * math.sqrt(MIN_GROUP_ROWS - 1), 4))
+        ordinary = precise.product(length, precise.times(root_of_count, math.sqrt(_MAX_RATIO_PER_ROW), 6))
         is_varying = ops.negative(precise.shifted(root_of_count, 1 - _ROUNDING_BITS) - length)
         return {"thin": is_below_rows * ops.negative(sizes - ordinary) * is_varying}
 

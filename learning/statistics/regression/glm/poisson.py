@@ -37,17 +37,18 @@ _FINE_BITS = 12
 _LOG_OF_TWO = 0.6931471805599453
 _HIGHEST_SCORE = 1
 _EDGE = 1.125
+"""Where the exponential's window for that score ends."""
 _MEAN_AT_EDGE = 3.080216848918031
 _MAX_SPREAD = 14
 """How far an offset may lie above their mean."""
 _EXPOSURE_SHIFT = 14
 _MAX_LOG = 64
-_SLACK = 2.0**-10
 
 
 @dataclass(frozen=True)
 class _Block(Block):
     max_weight = 3.8
+    slack = 2.0**-10
 
     def sums(
         self, table: Array, coefficients: Array, damping: PublicArray, fixed: dict[str, Array]
@@ -159,7 +160,7 @@ class Poisson(Family):
         super().__init__(model)
         engine = model.engine
         self._scaling = _Scaling(len(model.response))
-        self._tally = tally = read_counts(engine, model.response, model.is_event)
+        self._tally = tally = read_counts(engine, model.response, model.has_large_counts)
         self._counts = tally[ROWS][:, :1]
         self._unit = engine.run(self._scaling.unit, {"squares": tally["squares"]}, tally["excessive"])
         offset = bounded_offset(model)
@@ -180,13 +181,9 @@ class Poisson(Family):
 
     def fit(self, refused: Stored) -> tuple[Values, Values]:
         model, engine = self.model, self.model.engine
-        block = _Block(*model.design.rows.shape)
         counts = over_blocks(engine, _in_units, [self._counts], self._unit["inverse"])[ROWS]
         columns = [counts, model.weights, *self._offsets]
-        likelihood = RowLikelihood(model, block.sums, columns, {"log_unit": self._unit["log"]})
-        likelihood.rounding = block.rounding
-        likelihood.slack = _SLACK
-        likelihood.resolution = self._unit["resolution"]
+        likelihood = RowLikelihood(model, _Block, columns, {"log_unit": self._unit["log"]}, self._unit["resolution"])
         fit = maximise(engine, model.design, likelihood, constant_scores(model, self._null["start"]), refused)
         numbers, flags = conclude(engine, model.design, fit, refused)
         outcome = {"value": fit.last["value"], "above": fit.last["above"]}

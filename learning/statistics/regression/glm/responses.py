@@ -12,13 +12,16 @@ from .counts import COUNT_SHIFT
 
 MAX_OFFSETS = 4
 
+_MAX_UNDIVIDED_UNIT = 1024
+"""Counts that spread less are not divided, since the factor would lose its digits."""
+
 
 class Response(NamedTuple):
     measure: Measure
     words: str
     offsets: tuple[int, ...] = ()
     """Their places, unless they have been taken off the response."""
-    is_event: bool = False
+    has_large_counts: bool = False
 
 
 def ask_for_response(family: str, formula: Formula, columns: Columns) -> Response:
@@ -28,14 +31,17 @@ def ask_for_response(family: str, formula: Formula, columns: Columns) -> Respons
     has_categories = columns.is_factor(response)
     if family == "binomial" or (has_categories and columns.is_binary(response)):
         event = columns.event(response)
-        return Response(_as_it_is(event.place), event.words, _offsets(formula, columns), is_event=True)
+        return Response(_as_it_is(event.place), event.words, _offsets(formula, columns))
     if has_categories:
         raise InputError(
             f"The response {response} has categories, and more than two.",
             remedy=f'Write a condition in its place, such as "({response} == ...)".',
         )
     if family == "poisson":
-        return Response(_counts(response, columns), str(response), _offsets(formula, columns))
+        _refuse_negative(response, columns)
+        are_large = columns.stored_unit(response) > _MAX_UNDIVIDED_UNIT
+        counts = Chain((response, Literal(2.0**COUNT_SHIFT, str(2**COUNT_SHIFT))), ("/",)) if are_large else response
+        return Response(_as_it_is(columns.unscaled(counts)), str(response), _offsets(formula, columns), are_large)
     if not formula.offsets:
         return Response(_number(response, formula.has_intercept, columns), str(response))
     with suppress(InputError):  # only a sum of columns can be scaled as a whole
@@ -54,14 +60,12 @@ def _offsets(formula: Formula, columns: Columns) -> tuple[int, ...]:
     return tuple(map(columns.unscaled, formula.offsets))
 
 
-def _counts(response: Expression, columns: Columns) -> Measure:
+def _refuse_negative(response: Expression, columns: Columns) -> None:
     error = InputError(
         f"The response {response} is negative in some rows, so it is no count.",
         remedy=phrase("Leave those rows out with {where}, or choose another {family}."),
     )
     columns.refuse_negative(response, error)
-    divisor = Literal(float(2**COUNT_SHIFT), str(2**COUNT_SHIFT))
-    return _as_it_is(columns.unscaled(Chain((response, divisor), ("/",))))
 
 
 def _number(response: Expression, has_intercept: bool, columns: Columns) -> Measure:

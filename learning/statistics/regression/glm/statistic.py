@@ -46,7 +46,7 @@ class Glm(Statistic, tag="glm/1"):
 
     family: FamilyName
     response: Index
-    is_event: bool
+    has_large_counts: bool
     offsets: Annotated[tuple[Index, ...], Field(max_length=MAX_OFFSETS)]
     terms: Annotated[tuple[Index, ...], Field(max_length=MAX_COLUMNS)]
     is_indicator: Annotated[tuple[bool, ...], Field(max_length=MAX_COLUMNS)]
@@ -70,7 +70,7 @@ class Glm(Statistic, tag="glm/1"):
         statistic = cls(
             family=family,
             response=response.measure.place,
-            is_event=response.is_event,
+            has_large_counts=response.has_large_counts,
             offsets=response.offsets,
             terms=design.places,
             is_indicator=design.is_indicator,
@@ -103,7 +103,7 @@ class Glm(Statistic, tag="glm/1"):
             has_intercept=self.has_intercept,
             is_numeric=(False,) * self.has_intercept + tuple(not each for each in self.is_indicator),
             response=_columns(cohort.values, [self.response]),
-            is_event=self.is_event,
+            has_large_counts=self.has_large_counts,
             weights=cohort.weights,
             offset=over_blocks(engine, _added_up, [offsets])[ROWS] if self.offsets else None,
             count=cohort.count,
