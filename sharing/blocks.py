@@ -7,7 +7,7 @@ from typing import Any
 
 from .engine import Engine, Stored, Values
 
-BLOCK_BYTES = 96 << 20
+BLOCK_BYTES = 64 << 20
 """About how much is dealt for one block."""
 
 Tables = Mapping[str, "Stored | Tables"]
@@ -39,4 +39,4 @@ def map_rows(
     blocks = row_blocks(rows_of(tables), row_bytes)
     engine.expect_runs(len(blocks))
     results = [engine.run(function, cut(tables, block), *arguments) for block in blocks]
-    return {name: engine.join([each.pop(name) for each in results], 0) for name in list(results[0])}
+    return {name: engine.merge([each.pop(name) for each in results]) for name in list(results[0])}

@@ -46,6 +46,10 @@ class Engine(Protocol):
         """Concatenate stored values. A caller that gives a bound vouches for it."""
         ...
 
+    def merge(self, blocks: Sequence[Any]) -> Stored:
+        """Join blocks of rows into a value that checkpoints save whole. So the blocks need not stay in memory."""
+        ...
+
     def for_reuse(self, rows: Any) -> Stored:
         """Return the same rows in a form that spares every later circuit their opening.
 
@@ -114,6 +118,9 @@ class PlainEngine:
 
     def join(self, parts: Sequence[np.ndarray], axis: int, bound: float | None = None) -> np.ndarray:
         return np.concatenate(parts, axis)
+
+    def merge(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(blocks)
 
     def for_reuse(self, rows: np.ndarray) -> np.ndarray:
         return rows

@@ -108,6 +108,14 @@ class SecureEngine(ABC):
         origins = tuple(origin for part in shared for origin in part.origins)
         return Shared(words, bound or max(part.bound for part in shared), origins)
 
+    def merge(self, blocks: Sequence[Shared]) -> Shared:
+        joined = self.join(blocks, 0)
+        result = _step_circuit(joined.shape, joined.bound)
+        if self._resumer.skipping:
+            return self._resumer.skip(result)["values"]
+        check_known(blocks)
+        return self._resumer.ran(result, {"values": joined.words})["values"]
+
     def sorted_places(self, keys: Sequence[Shared]) -> Shared:
         result = _step_circuit(keys[0].shape, bound=keys[0].shape[-1])
         return self._sorting_step(result, keys, lambda sorter: sorter.sorted_places(keys))

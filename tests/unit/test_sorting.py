@@ -186,7 +186,8 @@ def test_the_dealer_deals_the_same_whatever_the_keys_and_a_workers_messages_foll
     assert [*map(len, tied.sent[0])] == [*map(len, other.sent[0])]
 
 
-def test_a_resumed_job_skips_its_sort_and_can_still_apply_the_order():
+def test_a_resumed_job_skips_its_sort_and_can_still_apply_the_order(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 20_000)
     keys = awkward_keys(300, 8)
 
     class SavingAlways(Observer):
@@ -196,13 +197,15 @@ def test_a_resumed_job_skips_its_sort_and_can_still_apply_the_order():
         engine.begin_checkpoints()
         order = sort_order(engine, keys, 8)
         arranged = arrange(engine, order, keys)
+        places = partition_order(engine, engine.constant(np.arange(300) % 2)).places
         engine.release(0, {})
-        return {"arranged": arranged, "restored": restore(engine, order, arranged)}
+        return {"places": places, "arranged": arranged, "restored": restore(engine, order, arranged)}
 
     _, first = on_shares(job, keys, observers=[SavingAlways() for _ in range(3)])
     result, resumed = on_shares(job, keys, starts=[saved[0] for saved in first.saved])
     assert (result["arranged"] == np.sort(keys)).all()
     assert (result["restored"] == keys).all()
+    assert (result["places"] == places_of(np.arange(300) % 2)).all()
     assert resumed.rounds == ZERO_TEST_ROUNDS + 2 * 3 + 1
 
 

@@ -61,7 +61,7 @@ def sums_so_far(engine: Engine, tables: Values) -> Values:
     for block in row_blocks(rows_of(tables), _SUMMED_ROW_BYTES + CELL_BYTES * width_of(tables)):
         results.append(engine.run(_running, cut(tables, block), carried))
         carried = cut(results[-1], slice(-1, None))
-    return {name: engine.join([each.pop(name) for each in results], 0) for name in tables}
+    return {name: engine.merge([each.pop(name) for each in results]) for name in tables}
 
 
 def sums_ahead(engine: Engine, tables: Values) -> Values:

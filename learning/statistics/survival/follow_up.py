@@ -41,7 +41,7 @@ class FollowUp(Record):
 
     time: Index
     event: Index
-    tolerance_bits: Annotated[int, Field(ge=0, le=14)]
+    tolerance_bits: Annotated[int, Field(ge=0, le=16)]
 
     @property
     def tolerance(self) -> float:

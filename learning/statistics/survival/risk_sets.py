@@ -23,6 +23,8 @@ _SHARE_SHIFT = wide.NARROW_BITS - 16
 _MAX_MEAN = 2.0**14
 _MAX_WORD = 2.0**60
 _RECIPROCAL_BYTES = 600
+_CELLS_AT_ONCE = 1 << 22
+"""Summing over risk sets makes several copies, so a larger table goes a few columns at a time."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class RiskSets:
 
     def over_risk_sets(self, words: Stored) -> Stored:
         """Return for each event the sums of some `wide` columns over its risk set."""
+        rows, width = words.shape
+        step = max(1, _CELLS_AT_ONCE // rows)
+        parts = [self._over_risk_sets(words[:, start : start + step]) for start in range(0, width, step)]
+        return self._engine.join(parts, 1)
+
+    def _over_risk_sets(self, words: Stored) -> Stored:
         by_row = self._shared_out(self._ties.spread(self._ties.totals({"words": words})))
         ahead = self._strata.sums_ahead(by_row) if self._is_stratified else columns.sums_ahead(self._engine, by_row)
         return ahead["words"]
