@@ -77,7 +77,8 @@ def leak_test(
     protocol: Annotated[str, typer.Option(metavar="NAME", help="secure or sdcd.")] = "secure",
     learner: Annotated[str, typer.Option(metavar="NAME", help="As for train.")] = "mlp",
     fault: Annotated[
-        str | None, typer.Option("--break", metavar="HOW", help="Show a leak: reused-mask, zero-masks or collusion.")
+        str | None,
+        typer.Option("--break", metavar="HOW", help="Show a leak: reused-mask, zero-masks, no-shuffle or collusion."),
     ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Draw the recovered rows beside the true ones.")
@@ -91,6 +92,8 @@ def leak_test(
     if plot:
         check_writable(plot)
     findings = leak_test.leak_test(protocol, learner, fault)
+    if protocol == "secure":
+        findings += leak_test.sorting_findings(fault)
     if protocol == "secure" and not fault:
         findings += leak_test.submitters_findings()
     columns = ["party", "feature_correlation", "method", "uniformity_p", "leaks"]

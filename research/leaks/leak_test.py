@@ -20,15 +20,18 @@ from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
-from . import sdcd, secure, submitter
+from . import sdcd, secure, sorting, submitter
 from .broken_streams import RestartingStream, ZeroStream
 from .recording import GATEWAY, record_job
 
 CHANCE = 0.3
 """Over 150 rows, a correlation of unrelated columns has a standard deviation of 0.08."""
 
-FAULTS = {"reused-mask": RestartingStream, "zero-masks": ZeroStream, "collusion": Stream}
-"""The source of masks for each control. Under collusion it is sound, and the coordinator joins a worker."""
+FAULTS = {"reused-mask": RestartingStream, "zero-masks": ZeroStream, "collusion": Stream, "no-shuffle": Stream}
+"""The source of masks for each control. Under collusion it is sound, and the coordinator joins a worker.
+
+With no shuffle it is sound too, but each worker leaves the rows of a sort in their order.
+"""
 
 _MIN_P_VALUE = 1e-6
 _TARGET = "species"
@@ -113,17 +116,37 @@ def _secure_findings(learner: str, fault: str | None) -> list[Finding]:
     matrix = np.asarray(prepared.matrix)
     recording = record_job(table, _TARGET, stream=FAULTS[fault] if fault else Stream, **settings)
 
-    workers = recording.workers
-    groups = [(COORDINATOR, GATEWAY), *itertools.combinations(workers, 1), *itertools.combinations(workers, 2)]
-    if fault == "collusion":
-        groups.append((COORDINATOR, workers[0]))
     findings = []
-    for group in groups:
+    for group in [(COORDINATOR, GATEWAY), *_groups_with_workers(recording.workers, fault)]:
         view = secure.view_of(recording, group)
         uniformity_p = _uniformity(view.masked)
         tried = [
             Finding(" + ".join(group), method, guess.rows, guess.truth, uniformity_p)
             for method, guess in secure.guesses(recording, group, view, matrix).items()
+        ]
+        findings.append(max(tried, key=lambda finding: finding.feature_correlation))
+    return findings
+
+
+def _groups_with_workers(workers: Sequence[str], fault: str | None) -> list[tuple[str, ...]]:
+    groups = [*itertools.combinations(workers, 1), *itertools.combinations(workers, 2)]
+    return [*groups, (COORDINATOR, workers[0])] if fault == "collusion" else [*groups]
+
+
+def sorting_findings(fault: str | None) -> list[Finding]:
+    """Record a job that sorts, and return a finding for each group that sees what is opened bare."""
+    times = sorting.made_up_times()
+    recording = sorting.record_sort(
+        times, FAULTS[fault] if fault else Stream, ZeroStream if fault == "no-shuffle" else Stream
+    )
+    findings = []
+    for group in _groups_with_workers(recording.workers, fault):
+        view = sorting.view_of(recording, group)
+        party = f"{' + '.join(group)}, in a sort"
+        uniformity_p = _uniformity(view.masked)
+        tried = [
+            Finding(party, method, guess[:, None], times[:, None], uniformity_p)
+            for method, guess in view.guesses.items()
         ]
         findings.append(max(tried, key=lambda finding: finding.feature_correlation))
     return findings
@@ -153,6 +176,8 @@ def plot(findings: Sequence[Finding], path: Path) -> None:
     """Draw each finding's guess beside the truth, as petal length against sepal length."""
     panels = {}
     for finding in findings:
+        if finding.truth.shape[1] != _FEATURES:  # a sort's is not about iris
+            continue
         guess = finding.guess[finding.known][-_ROWS:, _PLOTTED_FEATURES]
         truth = finding.truth[finding.known][-_ROWS:, _PLOTTED_FEATURES]
         # A guess may have the opposite sign, so it is turned to the truth's direction.

@@ -14,6 +14,7 @@ import numpy as np
 from ...brokers.bus import ALL_WORKERS
 from ...client import Client, Model
 from ...client.connection import Connection
+from ...learning.statistics.results import Result
 from ...local.embedded import EmbeddedCluster
 from ...party import contexts
 from ...party.folders import Folder
@@ -72,7 +73,12 @@ class Recording:
     """Of the coordinator and of each worker."""
     disks: dict[str, bytes]
     """All of each party's files, once while the job ran and once after it."""
-    model: Model
+    result: Model | Result
+
+    @property
+    def model(self) -> Model:
+        assert isinstance(self.result, Model)
+        return self.result
 
     @property
     def workers(self) -> tuple[str, ...]:
@@ -170,6 +176,7 @@ class _PartyObserver(Observer):
     attempt: RecordedAttempt
     on_event: Callable[[RecordedAttempt, Event], None]
     stream: type[Stream]
+    permutation_stream: type[Stream]
     rounds_between_checkpoints: int | None
 
     def see(self, event: Event) -> None:
@@ -179,15 +186,24 @@ class _PartyObserver(Observer):
     def mask_stream(self, seed: bytes) -> Stream:
         return self.stream(seed)
 
+    def shuffle_stream(self, seed: bytes) -> Stream:
+        return self.permutation_stream(seed)
+
 
 class _Recorder:
     """Observes every party of one cluster."""
 
-    def __init__(self, stream: type[Stream], on_event: OnEvent | None, rounds_between_checkpoints: int | None) -> None:
+    def __init__(
+        self,
+        streams: tuple[type[Stream], type[Stream]],
+        on_event: OnEvent | None,
+        rounds_between_checkpoints: int | None,
+    ) -> None:
+        """`streams` are the sources of masks and of shuffles."""
         self.folders: dict[str, Folder] = {}
         self.attempts: dict[str, list[RecordedAttempt]] = {}
         self.disks: dict[str, bytes] = {}
-        self._stream = stream
+        self._streams = streams
         self._on_event = on_event
         self._rounds_between_checkpoints = rounds_between_checkpoints
         self._lock = threading.Lock()
@@ -195,7 +211,7 @@ class _Recorder:
     def observe(self, keys: AttemptKeys) -> Observer:
         attempt = RecordedAttempt(keys)
         self.attempts.setdefault(keys.name, []).append(attempt)
-        return _PartyObserver(attempt, self._see, self._stream, self._rounds_between_checkpoints)
+        return _PartyObserver(attempt, self._see, *self._streams, self._rounds_between_checkpoints)
 
     def read_disks(self) -> None:
         """Add what each party's files hold now."""
@@ -223,15 +239,31 @@ def record_job(
     **settings: Any,
 ) -> Recording:
     """Train on a new cluster of three workers, and return the record. `stream` may be a broken source of masks."""
+
+    def train(client: Client) -> Model:
+        return client.train(table, target, **settings).result()
+
+    return record(train, on_round, stream, Stream, on_event, rounds_between_checkpoints)
+
+
+def record(
+    run: Callable[[Client], Model | Result],
+    on_round: Meddle | None = None,
+    stream: type[Stream] = Stream,
+    shuffle_stream: type[Stream] = Stream,
+    on_event: OnEvent | None = None,
+    rounds_between_checkpoints: int | None = None,
+) -> Recording:
+    """Run any job on a new cluster of three workers, and return the record."""
     bus = TappedBus(on_round)
-    recorder = _Recorder(stream, on_event, rounds_between_checkpoints)
+    recorder = _Recorder((stream, shuffle_stream), on_event, rounds_between_checkpoints)
     with closing(EmbeddedCluster(_WORKERS, bus, recorder.observe)) as cluster, client_on(cluster) as client:
         recorder.folders = cluster.folders
         sessions = _follow_sessions(cluster, bus)
-        model = client.train(table, target, **settings).result()
+        result = run(client)
         recorder.read_disks()
     keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
-    return Recording(bus, keyrings, sessions, recorder.attempts, recorder.disks, model)
+    return Recording(bus, keyrings, sessions, recorder.attempts, recorder.disks, result)
 
 
 def _follow_sessions(cluster: EmbeddedCluster, bus: TappedBus) -> dict[str | None, Keyring]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...learning.learners.base import Learner
 from ...learning.privacy.gate import Gate
+from ...learning.training.folds import Folds
 from ...learning.training.loop import train
 from ...schemas.jobs import ReleasePolicy
 from ...sharing.engine import PlainEngine, Values
@@ -58,7 +59,8 @@ class _BatchNotingEngine(PlainEngine):
 def true_batches(learner: Learner, matrix: np.ndarray) -> np.ndarray:
     """Return each step's features as [steps, rows, features]. Which rows a step takes is public."""
     engine = _BatchNotingEngine()
-    train(engine, Gate(engine, ReleasePolicy()), learner, matrix, None)
+    rows = Folds(engine, matrix, [np.arange(len(matrix))])
+    train(Gate(engine, ReleasePolicy()), learner, rows, None, {})
     return np.array(engine.batches)[..., : learner.features]
 
 

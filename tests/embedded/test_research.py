@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from warifu.client import InputError
-from warifu.research.leaks.leak_test import leak_test
+from warifu.research.leaks.leak_test import leak_test, sorting_findings
 from warifu.research.papers import data_sets, figures, hpso_paper
 from warifu.research.papers.experiments import Budget
 from warifu.research.papers.hpso_paper import Method
@@ -45,6 +45,24 @@ def test_a_broken_engine_is_found_out(fault):
     assert leaking.feature_correlation > 0.99
     assert leaking.uniformity_p == 0
     assert not found["coordinator + gateway-1"].leaks
+
+
+def test_no_group_of_workers_learns_the_order_of_what_it_sorts():
+    findings = sorting_findings(None)
+    assert len(findings) == 6
+    assert not [finding.party for finding in findings if finding.leaks]
+
+
+@pytest.mark.parametrize("fault", ["no-shuffle", "reused-mask", "zero-masks", "collusion"])
+@pytest.mark.slow
+def test_a_broken_sort_is_found_out(fault):
+    findings = sorting_findings(fault)
+    if fault == "collusion":
+        assert [finding.leaks for finding in findings] == [False] * 6 + [True]
+    else:
+        assert all(finding.leaks for finding in findings)
+    if fault != "reused-mask":
+        assert max(finding.feature_correlation for finding in findings) > 0.99
 
 
 @pytest.mark.slow

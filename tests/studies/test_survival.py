@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from follow_ups import Sites, made_up, real_table
+from follow_ups import Sites, made_up, survival_table
 
 from warifu.schemas.errors import InputError, NotPermittedError
 
@@ -39,7 +39,7 @@ def assert_as_lifelines(result, table, by):
 
 @pytest.mark.parametrize("protocol", ["plain", "secure"])
 def test_own_rows_give_every_event_time(client, protocol):
-    lung = real_table("lung")
+    lung = survival_table("lung")
     result = client.survival(lung, "time", "event", by="sex", protocol=protocol).result()
     assert_as_lifelines(result, lung, "sex")
     for curve in result.curves:
@@ -59,7 +59,7 @@ def test_own_rows_give_every_event_time(client, protocol):
     ],
 )
 def test_three_sites_give_exact_values_on_a_grid(community, name, by):
-    table = real_table(name)
+    table = survival_table(name)
     sites = Sites(community)
     result = sites.analyse("survival", sites.store(table), time="time", event="event", by=by)
     assert_as_lifelines(result, table, by)
@@ -116,7 +116,7 @@ def test_a_negative_time_is_refused_unless_it_is_left_out(client, protocol):
 
 def test_times_that_run_into_each_other_are_refused(client):
     table = made_up(400)
-    table.loc[:299, "time"] = 10 + np.arange(300) * 2e-7
+    table.loc[:299, "time"] = 10 + np.arange(300) * 2e-8
     with pytest.raises(InputError, match="unclear which are tied"):
         client.survival(table, "time", "event", protocol="plain").result()
 

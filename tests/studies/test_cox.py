@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from follow_ups import Sites, made_up, real_table
+from follow_ups import Sites, made_up, survival_table
 
 from warifu.schemas.errors import InputError, NotPermittedError
 
@@ -45,7 +45,7 @@ def assert_as_lifelines(result, table, formula, strata=None):
     ],
 )
 def test_three_sites_give_the_pooled_fit(community, name, formula, strata):
-    table = real_table(name)
+    table = survival_table(name)
     sites = Sites(community)
     result = sites.analyse("cox", sites.store(table), time="time", event="event", formula=formula, strata=strata)
     assert_as_lifelines(result, table, formula, strata)

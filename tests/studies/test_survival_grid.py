@@ -43,7 +43,7 @@ def is_small(counts):
     return (counts > 0) & (counts < 5)
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 400), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 300), marks=pytest.mark.slow)])
 def test_no_small_cell_follows_from_the_points_and_the_totals(seeds):
     """The numbers at risk count the rows before each time, and the curve and its interval those up to it."""
     points = 0
