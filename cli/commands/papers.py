@@ -93,7 +93,7 @@ def leak_test(
         check_writable(plot)
     findings = leak_test.leak_test(protocol, learner, fault)
     if protocol == "secure":
-        findings += leak_test.sorting_findings(fault)
+        findings += leak_test.sorting_findings(fault) + leak_test.regression_findings(fault)
     if protocol == "secure" and not fault:
         findings += leak_test.submitters_findings()
     columns = ["party", "feature_correlation", "method", "uniformity_p", "leaks"]

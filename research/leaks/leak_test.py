@@ -20,7 +20,7 @@ from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
-from . import sdcd, secure, sorting, submitter
+from . import regression, sdcd, secure, sorting, submitter
 from .broken_streams import RestartingStream, ZeroStream
 from .recording import GATEWAY, record_job
 
@@ -152,6 +152,21 @@ def sorting_findings(fault: str | None) -> list[Finding]:
     return findings
 
 
+def regression_findings(fault: str | None) -> list[Finding]:
+    """Record a logistic and a Poisson regression, and return a finding for each group."""
+    columns = regression.made_up_columns()
+    masks = FAULTS[fault] if fault else Stream
+    recordings = [regression.record_regression(columns, family, masks) for family in ("binomial", "poisson")]
+    findings = []
+    for group in [(COORDINATOR, GATEWAY), *_groups_with_workers(recordings[0].workers, fault)]:
+        party = f"{' + '.join(group)}, in a regression"
+        views = [regression.view_of(recording, group) for recording in recordings]
+        uniformity_p = min(_uniformity(view.masked) for view in views)
+        guess = secure.best_guess(np.concatenate([view.columns for view in views], axis=-1), columns[None])
+        findings.append(Finding(party, "opened values", guess.rows, guess.truth, uniformity_p))
+    return findings
+
+
 def submitters_findings() -> list[Finding]:
     """Return what a submitter can rebuild from private results, and from exact ones."""
     measures = {name: column for name, column in _iris().items() if name != _TARGET}
@@ -176,7 +191,7 @@ def plot(findings: Sequence[Finding], path: Path) -> None:
     """Draw each finding's guess beside the truth, as petal length against sepal length."""
     panels = {}
     for finding in findings:
-        if finding.truth.shape[1] != _FEATURES:  # a sort's is not about iris
+        if finding.truth.shape[1] != _FEATURES:  # a sort's or a regression's is not about iris
             continue
         guess = finding.guess[finding.known][-_ROWS:, _PLOTTED_FEATURES]
         truth = finding.truth[finding.known][-_ROWS:, _PLOTTED_FEATURES]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from warifu.client import InputError
-from warifu.research.leaks.leak_test import leak_test, sorting_findings
+from warifu.research.leaks.leak_test import leak_test, regression_findings, sorting_findings
 from warifu.research.papers import data_sets, figures, hpso_paper
 from warifu.research.papers.experiments import Budget
 from warifu.research.papers.hpso_paper import Method
@@ -63,6 +63,16 @@ def test_a_broken_sort_is_found_out(fault):
         assert all(finding.leaks for finding in findings)
     if fault != "reused-mask":
         assert max(finding.feature_correlation for finding in findings) > 0.99
+
+
+@pytest.mark.parametrize("fault", [None, "reused-mask", "zero-masks", "collusion"])
+@pytest.mark.slow
+def test_a_regression_leaks_only_if_the_engine_is_broken(fault):
+    findings = regression_findings(fault)
+    expected = {None: [False] * 7, "collusion": [False] * 7 + [True]}.get(fault, [False] + [True] * 6)
+    assert [finding.leaks for finding in findings] == expected
+    if fault in ("zero-masks", "collusion"):
+        assert findings[-1].feature_correlation > 0.99
 
 
 @pytest.mark.slow
