@@ -44,8 +44,10 @@ from .jobs.following import USUAL_REPORTING, Job, PlainJob, Reporting, SecureJob
 from .jobs.handles import JobHandle
 from .jobs.kept_models import connected
 from .jobs.plans import asked_in
-from .jobs.preparing import PreparedJob, is_stored, prepare, split_reading, table_name
+from .jobs.prepared import PreparedJob
+from .jobs.preparing import prepare
 from .jobs.sdcd import prepare_sdcd
+from .jobs.sources import is_stored, split_reading, table_name
 from .jobs.studies import Asked, asked, prepare_study
 from .log import read_log
 from .people import Gateways, Spaces, Users

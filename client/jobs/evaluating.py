@@ -23,7 +23,7 @@ from ...tables.reading.sources import Source
 from ...tables.scoring import event_label
 from ..connection import Connection
 from .following import Job, SecureJob
-from .preparing import PreparedJob
+from .prepared import PreparedJob
 from .studies import Asked, prepare_study
 
 

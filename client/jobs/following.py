@@ -35,7 +35,7 @@ from ...tables.units import units_of
 from ..connection import Connection, new_job_id
 from .handles import JobHandle, OnProgress, Progress, verified_job
 from .kept_models import connected
-from .preparing import PreparedJob
+from .prepared import PreparedJob
 from .releases import Follower, Opened
 
 ResultT = TypeVar("ResultT", bound=Model | Figures | Result | StudyReport)

@@ -1,168 +1,37 @@
 """Reads and pools the tables that a user names, and has a program plan its job on them."""
 
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...learning.columns import Selection
 from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
 from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
-from ...learning.programs.base import Analysis, Program
+from ...learning.programs.base import Analysis
 from ...learning.programs.filtered_train import FilteredTrain, PrivateFilteredTrain
 from ...learning.programs.train import Train, TrainOptions
-from ...learning.statistics.plans import Plan
-from ...learning.training.stacking import InputTable, apply_rescaling, carded_cell_bound, cell_bound
-from ...party import contexts
-from ...schemas.catalogue import SCHEME
+from ...learning.training.stacking import apply_rescaling, carded_cell_bound
 from ...schemas.errors import InputError
-from ...schemas.jobs import MAX_TABLES, ROW_NUMBER, JobInputs, ReleasePolicy, TableUse
-from ...schemas.wording import option, phrase
-from ...sharing.ring import encode
+from ...schemas.jobs import ROW_NUMBER
+from ...schemas.wording import phrase
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
-from ...tables.pooling.carding import CardedTable, Choices, card_table
-from ...tables.pooling.cards import Card, Gaps
+from ...tables.pooling.carding import CardedTable, Choices
+from ...tables.pooling.cards import Gaps
 from ...tables.pooling.options import DEFAULT_POOLING, Pooling
 from ...tables.pooling.pool import ColumnMap, Pool
-from ...tables.reading.options import Reading
-from ...tables.reading.sheet import Sheet, check_size, loose, quoted
+from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
-from ...tables.studies.sourcing import NO_SOURCING, Sourcing
 from ...tables.studies.variables import CardVariables
 from ...tables.units import shape_of, units_of
 from ..budgets import budget_of
 from ..connection import Connection
-from ..consent.plans import with_plan
-from ..consent.rescalings import with_rescaling
-from ..stored import StoredTable, cards_of
-from ..transfers import sealed_shares, upload
 from .filtering import Filter, for_filter, own_cohort, plan_filter, with_possible_classes
-
-
-class OwnInput(NamedTuple):
-    """A table on this machine that a job's recipes read."""
-
-    rows: np.ndarray
-    """The job's columns in its own scaling. A study has none."""
-    sources: np.ndarray
-    factors: np.ndarray
-    bound: float
-
-    def upload(self, connection: Connection, job_id: str) -> TableUse:
-        width = self.rows.shape[1]
-        use = upload(connection, np.hstack([self.rows, self.sources]) if width else self.sources, self.bound)
-        use = use.replace(columns=use.columns[:width], sources=use.columns[width:], factors=len(self.factors))
-        unchanged = np.r_[np.ones(width), np.zeros(2 * width)]
-        return with_rescaling(use, connection.keyring, job_id, np.r_[unchanged, self.factors], ())
-
-
-class StoredInput(NamedTuple):
-    """A table that the workers hold already, and how a job reads it."""
-
-    stored: StoredTable
-    mapping: ColumnMap
-    without_target: Gaps
-    sourcing: Sourcing = NO_SOURCING
-
-
-@dataclass(frozen=True)
-class PreparedJob:
-    """All that a job needs, before anything has left this machine."""
-
-    program: Program
-    policy: ReleasePolicy
-    encoding: Encoding
-    summary: Summary
-    matrix: np.ndarray | None
-    """The encoded rows that are on this machine."""
-    constants: dict[str, np.ndarray] = field(default_factory=dict)
-    stored: Sequence[StoredInput] = ()
-    purpose: str = ""
-    plan: Plan | None = None
-    """Its filters and formulas, if it has any."""
-    own: Sequence[OwnInput] = ()
-    """In such a job, the tables on this machine."""
-
-    def plain_tables(self) -> list[InputTable]:
-        """Return the tables on this machine, for a job in floats."""
-        tables = [] if self.matrix is None else [InputTable(self.matrix)]
-        return tables + [InputTable(each.rows, sources=each.sources, factors=each.factors) for each in self.own]
-
-    def upload(self, connection: Connection, job_id: str) -> JobInputs:
-        """Send the local rows to the workers as shares, and return the job's inputs."""
-        tables = [] if self.matrix is None else [self._upload_rows(connection, self.matrix)]
-        tables += [each.upload(connection, job_id) for each in self.own]
-        keyring = connection.keyring
-        owners = {each.stored.table.owner for each in self.stored} - {keyring.name}
-        for stored, mapping, without_target, sourcing in self.stored:
-            table = stored.table
-            use = TableUse(
-                table=table.id,
-                version=stored.version,
-                rows=table.rows - without_target.count,
-                bound=table.bound,
-                columns=mapping.columns,
-                without=without_target.sealed,
-                owner=table.owner if table.owner in owners else None,
-                path=stored.path,
-                people=table.people if self.policy.is_private else None,
-                sources=sourcing.places,
-                factors=len(sourcing.factors),
-            )
-            # An exact result hides an owner's rows only among the others', so each owner must see that those count.
-            shown_to = {table.owner} if self.policy.is_private else owners
-            secret = np.r_[mapping.moves.ravel(), sourcing.factors]
-            tables.append(with_rescaling(use, keyring, job_id, secret, shown_to if use.owner else ()))
-        constants = {
-            name: sealed_shares(keyring, encode(values), contexts.attached(job_id, name))
-            for name, values in self.constants.items()
-        }
-        inputs = JobInputs(tables=tuple(tables), constants=constants)
-        return with_plan(inputs, keyring, job_id, self.plan, owners) if self.plan else inputs
-
-    def _upload_rows(self, connection: Connection, matrix: np.ndarray) -> TableUse:
-        if self.policy.is_private:
-            return upload(connection, matrix, CELL_LIMIT)
-        if not self.stored:
-            return upload(connection, matrix, cell_bound(self.summary.rows))
-        # A pool's scaling comes from all rows, also those that have no target.
-        return upload(connection, matrix, carded_cell_bound(self.summary.rows + self.summary.rows_without_target))
-
-
-def is_stored(source: Source) -> bool:
-    """Return whether a source is the address of a table in the catalogue."""
-    return isinstance(source, str) and source.startswith(SCHEME)
-
-
-def split_reading(reading: Reading, sources: Sequence[Source], has_test: bool) -> tuple[Reading, Reading]:
-    """Return how to read a job's own files, and how its test rows. Refuse codebooks that do not go with the files."""
-    files = sum(not is_stored(source) for source in sources) + has_test
-    for name in ("codebook", "missing"):
-        if getattr(reading, name) and not files:
-            raise InputError(
-                phrase("A stored table was read when it was added, so {} cannot apply.", option(name)),
-                field=name,
-                remedy="Its owner can add it again with that option.",
-            )
-    if len(reading.codebook) <= 1:
-        return reading, reading
-    if len(reading.codebook) != files:
-        last = phrase(", and the last for {test}") if has_test else ""
-        raise InputError(
-            f"There are {len(reading.codebook)} codebooks, and the files to read are {files}.",
-            field="codebook",
-            remedy=phrase("Give one {codebook} for all files, or one for each in their order{}.", last),
-        )
-    own = reading.codebook[:-1] if has_test else reading.codebook
-    return _with_codebook(reading, own), _with_codebook(reading, reading.codebook[-1:])
-
-
-def _with_codebook(reading: Reading, codebook: tuple[str, ...]) -> Reading:
-    return reading.model_copy(update={"codebook": codebook})
+from .prepared import OwnInput, PreparedJob, StoredInput
+from .sources import all_cards, is_stored, stored_tables, with_local_notes
 
 
 def filtered(source: Source, choices: Choices, selection: Selection) -> Source:
@@ -319,34 +188,6 @@ def _with_filter(prepared: PreparedJob, options: TrainOptions, found: Filter, ow
     )
 
 
-def stored_tables(
-    sources: Sequence[Source], connect: Callable[[], Connection]
-) -> tuple[list[StoredTable], list[StoredTable]]:
-    """Return a job's stored tables, and those of them that are other people's."""
-    if not 1 <= len(sources) <= MAX_TABLES:
-        raise InputError(f"A job reads 1 to {MAX_TABLES} tables.")
-    stored = [StoredTable.at(connect(), source) for source in sources if is_stored(source)]
-    return stored, [table for table in stored if table.table.owner != connect().keyring.name]
-
-
-def all_cards(
-    sources: Sequence[Source],
-    stored: Sequence[StoredTable],
-    choices: Choices,
-    connect: Callable[[], Connection],
-    discreet: bool,
-) -> tuple[dict[str, CardedTable], dict[str, Card]]:
-    """Read a job's tables on this machine. Return those, and the cards of all its tables, each by the table's name."""
-    local = _card_local_tables(sources, choices, discreet)
-    cards = {}
-    if stored:
-        cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
-    cards |= {name: table.card for name, table in local.items()}
-    if len(cards) < len(sources):
-        raise InputError("A table is named twice. Its rows would count double.")
-    return local, cards
-
-
 def _check_rescalable(path: str, mapping: ColumnMap, encoding: Encoding) -> None:
     """Refuse a stored column whose ordinary values are too coarse, beside its far ones, for a private job."""
     is_beyond = np.abs(mapping.moves).max(0) > MAX_RESCALING
@@ -359,32 +200,6 @@ def _check_rescalable(path: str, mapping: ColumnMap, encoding: Encoding) -> None
         )
 
 
-def _card_local_tables(sources: Sequence[Source], choices: Choices, discreet: bool) -> dict[str, CardedTable]:
-    """Read each table that is on this machine, with the one codebook that there is or with its own."""
-    codebooks = choices.reading.codebook
-    local = [(table_name(source, place), source) for place, source in enumerate(sources) if not is_stored(source)]
-    carded = {}
-    for place, (name, source) in enumerate(local):
-        own = codebooks if len(codebooks) <= 1 else (codebooks[place],)
-        own_choices = replace(choices, reading=_with_codebook(choices.reading, own))
-        carded[name] = card_table(source, own_choices, lambda rows: {"": rows}, discreet, in_pool=True)
-        if carded[name].people:
-            person = quoted(carded[name].card.person)
-            raise InputError(
-                f"{name} has several rows for each {person}, and the noise for a file covers one row.",
-                field="epsilon",
-                remedy=phrase("Store it as a secret table, where {person} covers all of a person's rows."),
-            )
-    return carded
-
-
-def with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary:
-    """Add to a pool's summary the rows that were left out while its local tables were read."""
-    without_target = sum(table.summary.rows_without_target for table in local.values())
-    notes = tuple(f"{name}: {note}" for name, table in local.items() for note in table.summary.notes)
-    return summary.replace(rows_without_target=summary.rows_without_target + without_target, notes=notes)
-
-
 def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np.ndarray:
     """Return a local table's rows in the pool's encoding, less those without a target."""
     return apply_rescaling(_with_target(table.matrix[:, mapping.columns], without_target), mapping.moves)
@@ -392,10 +207,3 @@ def _in_pool(table: CardedTable, mapping: ColumnMap, without_target: Gaps) -> np
 
 def _with_target(rows: np.ndarray, without_target: Gaps) -> np.ndarray:
     return np.delete(rows, np.frombuffer((without_target.sealed or {}).get("", b""), ROW_NUMBER), axis=0)
-
-
-def table_name(source: Source, place: int) -> str:
-    """Return what messages call a local table."""
-    if isinstance(source, Sheet):
-        return source.source
-    return str(source) if isinstance(source, str | os.PathLike) else f"Table {place + 1}"

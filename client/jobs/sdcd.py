@@ -16,7 +16,8 @@ from ...tables.reading.sources import Source
 from ...tables.scaling import as_in_the_papers
 from ...tables.units import shape_of, units_of
 from ..connection import Connection
-from .preparing import PreparedJob, filtered, read_file
+from .prepared import PreparedJob
+from .preparing import filtered, read_file
 
 _WHOLE_SHARE = b"w"
 """Marks a share that is written out, and not a seed."""

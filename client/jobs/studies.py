@@ -28,7 +28,8 @@ from ...tables.studies.sourcing import Sourcing, sourcing_of
 from ...tables.studies.variables import CardVariables
 from ..budgets import budget_of
 from ..connection import Connection
-from .preparing import OwnInput, PreparedJob, StoredInput, all_cards, stored_tables, with_local_notes
+from .prepared import OwnInput, PreparedJob, StoredInput
+from .sources import all_cards, stored_tables, with_local_notes
 
 _NO_COLUMNS = ColumnMap((), np.zeros((3, 0)))
 

@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...client.jobs.following import PlainJob, Reporting
-from ...client.jobs.preparing import PreparedJob, prepare
+from ...client.jobs.prepared import PreparedJob
+from ...client.jobs.preparing import prepare
 from ...learning.privacy.options import Privacy
 from ...learning.programs.train import Train
 from ...tables.model import Model

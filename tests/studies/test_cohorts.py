@@ -222,7 +222,7 @@ def test_servers_cannot_tell_a_rare_category_in_a_filter_from_a_common_one(submi
 
 
 def test_owner_refuses_a_job_without_its_plan(consortium, submit, monkeypatch):
-    monkeypatch.setattr("warifu.client.jobs.preparing.with_plan", lambda inputs, *_: inputs)
+    monkeypatch.setattr("warifu.client.jobs.prepared.with_plan", lambda inputs, *_: inputs)
     submit(key="age")
     with pytest.raises(BadMessageError, match="hides its filters and formulas"):
         approve_all(consortium.owners[0], exact=True)

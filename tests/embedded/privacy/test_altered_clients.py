@@ -11,7 +11,7 @@ from servers import wait_until
 
 from warifu.client import InputError, NotPermittedError, WarifuError
 from warifu.client.connection import Connection
-from warifu.client.jobs import preparing
+from warifu.client.jobs import prepared
 from warifu.client.jobs.releases import open_release
 from warifu.coordinator.lifecycle.jobs import JobLifecycle
 from warifu.learning.privacy.accounting import rho_of
@@ -215,13 +215,13 @@ def test_owner_is_shown_a_last_column_that_is_read_as_its_own_neighbour(ann, rex
 
 
 def test_owner_cannot_approve_a_job_that_hides_its_rescaling(ann, rex, path, monkeypatch):
-    attach = preparing.with_rescaling
+    attach = prepared.with_rescaling
 
     def showing_another(use, keyring, job_id, moves, owners):
         shown = attach(use, keyring, job_id, moves, owners).rescaling_shown
         return attach(use, keyring, job_id, moves * 0, owners).replace(rescaling_shown=shown)
 
-    monkeypatch.setattr(preparing, "with_rescaling", showing_another)
+    monkeypatch.setattr(prepared, "with_rescaling", showing_another)
     rex.train(path, **QUICK)
     with pytest.raises(BadMessageError, match="hides how it rescales"):
         approve_all(ann)
