@@ -87,7 +87,7 @@ def apply_recipe(engine: Engine, recipe: Recipe, tables: Sequence[InputTable], f
             rows[str(number)] = table.sources[stretch][:, sources]
             secrets[str(number)] = table.factors[factors]
         results.append(engine.run(_Block(recipe, tuple(table.is_foreign for table, _ in block)).compute, rows, secrets))
-    stacked = engine.join([each["rows"] for each in results], axis=0)
+    stacked = engine.merge([each.pop("rows") for each in results])
     tallies = engine.run(_total, engine.join([each["tallies"] for each in results], axis=0))["tallies"]
     return Rows(stacked[:, 1:], engine.join([stacked[:, :1]], axis=0, bound=1), tallies)
 

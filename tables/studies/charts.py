@@ -69,10 +69,10 @@ def _size(chart: Chart) -> tuple[float, float]:
     return (4.6, 4.4) if chart.diagonal else (7.5, 4.2)
 
 
-def _label(text: str) -> str:
+def _label(text: str, length: int = _MAX_LABEL_CHARACTERS) -> str:
     """Return a label that fits, and that has only characters which XML allows."""
     text = "".join(char if char.isprintable() else " " for char in text)
-    return text if len(text) <= _MAX_LABEL_CHARACTERS else f"{text[: _MAX_LABEL_CHARACTERS - 3]}..."
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _draw_forest(axes: "Axes", chart: Forest) -> None:
@@ -112,8 +112,9 @@ def _draw_curves(axes: "Axes", chart: Curves) -> None:
         shape = "steps-post" if chart.steps else "default"
         drawn += axes.plot(line.x, line.y, style, color=colour, marker=marker, markersize=3, drawstyle=shape)
         lows, highs = np.array([line.low, line.high], float)
-        if len(lows) and chart.steps:
-            axes.fill_between(line.x, lows, highs, step="post", color=colour, alpha=0.15, linewidth=0)
+        if len(lows) and not chart.diagonal:
+            step = "post" if chart.steps else None
+            axes.fill_between(line.x, lows, highs, step=step, color=colour, alpha=0.15, linewidth=0)
         elif len(lows):
             axes.vlines(line.x, lows, highs, color=colour, alpha=0.5, linewidth=1)
     if chart.diagonal:
@@ -123,7 +124,8 @@ def _draw_curves(axes: "Axes", chart: Curves) -> None:
         axes.set(xlim=(0, top), ylim=(0, top), aspect="equal")
     else:
         axes.set(xlim=(0, None), ylim=(0, 1.01))
-    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label), title=_label(chart.title))
+    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
+    axes.set_title(_label(chart.title, _MAX_LABEL_CHARACTERS * (1 if chart.diagonal else 2)), fontsize="medium")
     axes.grid(alpha=0.25)
     if len(chart.lines) > 1:
         axes.legend(drawn, [_label(line.label) for line in chart.lines], frameon=False)

@@ -1,4 +1,4 @@
-"""What `survival` releases on other people's rows shows no cell of 1 to 4 events or censorings."""
+"""What `survival` releases on other people's rows shows no cell of 1 to 4 events, and no withheld total."""
 
 from fractions import Fraction
 
@@ -58,12 +58,23 @@ def test_no_small_cell_follows_from_the_points_and_the_totals(seeds):
                 np.bincount(cells[counted & kind], minlength=2 * len(times) + 1) for kind in (trial.event, ~trial.event)
             )
             known = slice(None) if released["events"][group] >= 0 else slice(-1)
-            assert not is_small(np.r_[events[known], censored[known]]).any(), seed
+            assert not is_small(events[known]).any(), seed
+            assert not (is_small(censored.sum()) and (released["events"][group] >= 0 or censored[:-1].any())), seed
             assert (events[:-1].reshape(-1, 2).sum(1) >= 5).all(), seed
             assert not len(times) or events[-1] + censored[-1] >= 5, seed
             assert not (is_small(events.sum()) and (released["products"].any() or released["excess"].any())), seed
             points += len(times)
     assert points > 5 * len(seeds)
+
+
+def test_a_few_early_censorings_leave_no_gap_in_a_curve():
+    trial = Trial(0)
+    time = np.arange(1.0, 201)
+    is_event = (time != 3) & (time <= 150)
+    trial.weights, trial.is_foreign = np.ones((200, 1)), np.ones(200, bool)
+    trial.values = np.c_[time, is_event, np.ones(200), np.zeros(200)]
+    released = trial.in_floats()
+    assert np.diff(released["time"][released["is_point"] == 1]).max() < 10
 
 
 def test_beside_its_points_a_curve_releases_only_zeros():

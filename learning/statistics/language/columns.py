@@ -244,7 +244,7 @@ class Columns:
             draft.need(conditions.is_known(variable))
         if variable.has_rare or len(variable.levels) < 2:
             draft.refuse_any(draft.opposite(draft.one_of([first, later])), error)
-        return Event(draft.output(later), f"{variable.name} == {label if variable.quantity else shown(label)}")
+        return Event(draft.output(later), f"{variable.name} == {shown(label) if as_number(label) is None else label}")
 
     # Models.
 

@@ -19,6 +19,7 @@ MAX_POINTS = 2000
 """Of one curve on the submitter's own rows."""
 
 _PRINTED_POINTS = 10
+_TIME_DIGITS = 5
 _INTERVAL = f"{CONFIDENCE:.0%} CI"
 _ALL = "All"
 
@@ -115,7 +116,7 @@ def read_curves(
 
 
 def _time(value: float | None, otherwise: str = "not reached") -> str:
-    return otherwise if value is None else f"{value:,.7g}"
+    return otherwise if value is None else f"{value:,.{max(_TIME_DIGITS, len(f'{value:.0f}'))}g}"
 
 
 def _median_cells(curve: Curve) -> list[str]:
@@ -128,6 +129,8 @@ def _median_cells(curve: Curve) -> list[str]:
     after = _time(curve.median_after)
     beyond = f"beyond {_time(curve.points[-1].time)}"
     median = beyond if curve.median is None else f"between {after} and {_time(curve.median)}"
+    if curve.median is None and curve.median_low == curve.points[-1].time:
+        return [median, ""]
     return [median, f"{_time(curve.median_low)} to {_time(curve.median_high, beyond)}"]
 
 
@@ -209,8 +212,8 @@ class SurvivalResult(Result):
             return []
         few = f"1 to {MIN_GROUP_ROWS - 1}"
         sentences = [
-            f"A curve is given only at times between which lie at least {MIN_GROUP_ROWS} events, and not just {few} "
-            f"censorings. It ends while at least {MIN_GROUP_ROWS} rows are left."
+            f"A curve is given only at times between which lie at least {MIN_GROUP_ROWS} events. It ends while at "
+            f"least {MIN_GROUP_ROWS} rows are left."
         ]
         if any(curve.events is None for curve in self.curves):
             sentences.append(f"A group's number of events is withheld if it has {few} events or censorings.")

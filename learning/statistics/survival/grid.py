@@ -1,9 +1,11 @@
 """Chooses the points of a curve that may be released, and zeroes all else.
 
 On other people's rows, the points cut each group's rows into *steps*, by time. Exact values of a curve and of its
-interval show how many events and censorings each step has. So a step must have at least 5 events, and either no
-censoring or at least 5. The same holds for the rows after the last point, which may also have no event. Each point is
-the earliest that allows this.
+interval show how many events each step has, so it must have at least 5. The same holds for the rows after the last
+point, which may also have none. Each point is the earliest that allows this.
+
+A step's censorings follow from the numbers at risk, and may be few: nobody can tell those rows from its events. But a
+group with only 1 to 4 censorings in all has that number withheld, so none of its steps may have any.
 
 That rule goes from one point to the next. To take few rounds, it is first worked out for all pairs of candidates, as a
 matrix that leads from each to its successor. Squaring that matrix then doubles the length of the path.
@@ -75,17 +77,13 @@ class _Grid:
 
     def choose(self, points: Block, totals: Block) -> Block:
         events, censored = self._left(points, totals)
-        has_sound_rest = _none_is_small(events, censored)
         # Where a group's totals are withheld, nobody can tell how the rest divides.
-        may_end = 1 - has_sound_rest[:, :1] * (1 - has_sound_rest[:, 1:])
+        may_end = 1 - _none_is_small(events[:, :1], censored[:, :1]) * is_small(events[:, 1:])
+        shows_censorings = is_small(censored[:, :1]) * ops.negative(censored[:, 1:] - censored[:, :1] + 0.5, 0.25)
         is_candidate = (1 - precise.whole(points["is_padding"], 1)) * _is_enough((events + censored)[:, 1:])
-        is_eligible = precise.rounded(is_candidate * may_end, 0)
+        is_eligible = precise.rounded(is_candidate * (may_end * (1 - shows_censorings)), 0)
 
-        def between(left: Array) -> Array:
-            return left[:, :, None] - left[:, None, 1:]
-
-        may_follow = _is_enough(between(events)) * (1 - is_small(between(censored)))
-        may_follow = precise.product(may_follow, is_eligible[:, None], 1)
+        may_follow = precise.product(_is_enough(events[:, :, None] - events[:, None, 1:]), is_eligible[:, None], 1)
         follows = may_follow * ops.negative(may_follow.cumsum(-1) - 1.5, 0.25)
         path, leaps = follows[:, :1], follows[:, 1:]
         for _ in range((leaps.shape[-1] - 1).bit_length()):
