@@ -15,7 +15,7 @@ ENGINES = ["in_floats", pytest.param("on_shares", marks=pytest.mark.slow)]
 FLAGS = {
     *("collinear", "oversized", "separated", "unsettled", "failed", "blurred", "capped", "thin", "absent"),
     *("crowded", "crowded_limit", "few_events", "far_offset", "fractional", "excessive"),
-    *("constant_response", "oversized_response"),
+    *("constant_response", "oversized_response", "singles_out"),
 }
 
 
@@ -107,6 +107,14 @@ def test_limits_on_other_peoples_rows(monkeypatch, frame, engine, options, own, 
     error = refusal(monkeypatch, frame, engine, own, **options)
     assert isinstance(error, NotPermittedError)
     assert words in str(error)
+
+
+@pytest.mark.parametrize("engine", ["in_floats", "on_shares"])
+def test_two_terms_that_differ_in_one_row_would_give_its_outcome_away(monkeypatch, frame, engine):
+    gender = frame["sex"].copy()
+    gender.iloc[0] = gender[gender != gender.iloc[0]].iloc[0]
+    error = refusal(monkeypatch, frame.assign(gender=gender), engine, own=0, formula="age ~ sex + gender")
+    assert "single out one row" in str(error)
 
 
 def test_five_events_and_skewed_values_pass_the_limits_on_shares(frame):

@@ -248,6 +248,13 @@ class Columns:
 
     # Models.
 
-    def design(self, formula: Formula) -> Design:
-        """Return a model's columns. A model that absorbs any constant, as Cox's does, asks for an intercept."""
-        return Designer(self._numbers, self._factors, self.policy.limited).design(formula)
+    def design(self, formula: Formula, event: int | None = None) -> Design:
+        """Return a model's columns. A model that absorbs any constant, as Cox's does, asks for an intercept.
+
+        `event` is the place of an outcome of 0 or 1, whose counts by category the estimates could give back.
+        """
+        designer = Designer(self._numbers, self._factors, self.policy.limited)
+        design = designer.design(formula)
+        if event is not None and self.policy.limited:
+            designer.check_outcomes(formula, *self.draft.factors_at(event))
+        return design

@@ -67,6 +67,13 @@ class _Column(NamedTuple):
         return multiples
 
 
+def _too_few(cell: str) -> NotPermittedError:
+    return NotPermittedError(
+        f"Under {MIN_GROUP_ROWS} of other people's rows have {cell}, which is too few for an estimate.",
+        remedy=phrase("Leave out that term, join categories with a condition, or rule it out in {where}."),
+    )
+
+
 class Designer:
     """Adds a formula's columns to a draft, with the checks on its categories."""
 
@@ -132,31 +139,36 @@ class Designer:
         has_two_values = isinstance(inner, Name) and len(self._numbers.variable(inner.name).levels) == 2
         return self._factors.categories(factor) if has_two_values or self._factors.is_factor(factor) else None
 
-    def _cells(self, term: Term) -> Iterator[tuple[tuple[int, ...], NotPermittedError]]:
-        """Yield the bits of each combination of a term's categories, with the error for one that has too few rows."""
+    def _cells(self, term: Term) -> Iterator[tuple[tuple[int, ...], str]]:
+        """Yield each combination of a term's categories, as its bits and in words."""
         factors = list(filter(None, map(self._as_cells, term)))
         if math.prod(len(each.levels) for each in factors) > _MAX_CELLS:
             raise InputError(f"An interaction may have {_MAX_CELLS:,} combinations of categories.")
         for levels in itertools.product(*(range(len(each.levels)) for each in factors)) if factors else ():
             cell = list(zip(factors, levels, strict=True))
             words = " and ".join(f"{shown(each.levels[level])} as {shown(each.name)}" for each, level in cell)
-            error = NotPermittedError(
-                f"Under {MIN_GROUP_ROWS} of other people's rows have {words}, which is too few for an estimate.",
-                remedy=phrase("Leave out that term, join categories with a condition, or rule it out in {where}."),
-            )
-            yield tuple(each.bit(level) for each, level in cell), error
+            yield tuple(each.bit(level) for each, level in cell), words
+
+    def check_outcomes(self, formula: Formula, event: int) -> None:
+        """Refuse a model of only categories if one has a few events, or a few rows without. Its estimates are counts."""
+        if any(self._as_cells(factor) is None for term in formula.terms for factor in term):
+            return
+        outcomes = (event, self._draft.opposite(event))
+        for bits, words in (cell for term in formula.terms for cell in self._cells(term)):
+            for outcome in outcomes:
+                self._draft.refuse_few((*bits, outcome), _too_few(f"{words} and one of the two outcomes"))
 
     def _check_cells(self, terms: Sequence[Term]) -> None:
         """Refuse a model in which an estimate would describe a few of other people's rows."""
         for term in terms:
-            for bits, error in self._cells(term):
-                self._draft.refuse_none(bits, error)
+            for bits, words in self._cells(term):
+                self._draft.refuse_none(bits, _too_few(words))
         # Together, I(age >= 50) and I(age > 50) describe those who are just 50.
         factors = dict.fromkeys(factor for term in terms for factor in term if self._factors.is_factor(factor))
         columns = {factor: {name.casefold() for name in names_in(factor)} for factor in factors}
         for pair in itertools.combinations(factors, 2):
-            for bits, error in self._cells(pair) if columns[pair[0]] & columns[pair[1]] else ():
-                self._draft.refuse_few(bits, error)
+            for bits, words in self._cells(pair) if columns[pair[0]] & columns[pair[1]] else ():
+                self._draft.refuse_few(bits, _too_few(words))
 
     def _centred(self, columns: list[_Column], has_intercept: bool) -> Design:
         """Choose what the workers get for each column. It is centred if the model has all its lower-order parts."""

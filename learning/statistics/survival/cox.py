@@ -20,7 +20,7 @@ from ..language.syntax import shown
 from ..options import ANALYSIS
 from ..regression.estimates import conclude
 from ..regression.flags import any_of, zeroed
-from ..regression.glm.limits import Sizes, thin_columns
+from ..regression.glm.limits import Sizes, limits_on_terms
 from ..regression.newton import maximise
 from ..regression.steps import MAX_TRACE
 from ..regression.whitening import MAX_COLUMNS, Constant, check_size, whiten
@@ -84,10 +84,10 @@ class Cox(Statistic, tag="cox/1"):
         flags = engine.run(Sizes(len(self.terms), False, cohort.limited).judge, of_all, of_others)
         flags["smeared"] = risk_sets.smeared
         refused = any_of(engine, flags | {"unusable": design.flags["unusable"]})
-        if cohort.limited and self.numeric_terms:
-            numbers = cohort.values[:, list(self.numeric_terms)][others]
-            flags |= thin_columns(engine, numbers, of_others["weights"], refused)
-            refused = any_of(engine, {"refused": refused, "thin": flags["thin"]})
+        if cohort.limited:
+            numeric = cohort.values[:, np.array(self.numeric_terms, np.intp)][others]
+            of_terms, refused = limits_on_terms(engine, design, cohort.count, numeric, of_others["weights"], refused)
+            flags |= of_terms
         fit = maximise(engine, design, PartialLikelihood(engine, risk_sets, design.rows), refused=refused)
         numbers, fit_flags = conclude(engine, design, fit, refused)
         flags |= engine.run(_cramped, fit.last["is_cramped"], fit_flags["separated"])

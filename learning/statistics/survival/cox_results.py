@@ -10,7 +10,7 @@ from ....schemas.errors import InputError, NotPermittedError
 from ....schemas.wording import phrase
 from ...privacy.disclosure import MIN_GROUP_ROWS, disclosure_error
 from ..language.designs import Design
-from ..regression.glm.limits import ROWS_PER_COEFFICIENT
+from ..regression.glm.limits import ROWS_PER_COEFFICIENT, singled_out
 from ..regression.terms import Term, flagged, number, read_estimates, term_charts, term_records, term_table, terms_of
 from ..results import CONFIDENCE, Basis, Chart, Result, Table, figure
 from .chi_square import ChiSquare
@@ -126,6 +126,8 @@ class CoxReader:
                 "estimate would describe them.",
                 remedy=phrase("Take it out of the formula, use its logarithm, or leave far values out with {where}."),
             )
+        if "singles_out" in flags:
+            raise singled_out()
         if "cramped" in flags:
             raise InputError(
                 f"There is separation by {flagged(released['cramped'], self.design.names)}, or a value there is very "

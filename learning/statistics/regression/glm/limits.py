@@ -2,24 +2,30 @@
 
 A term *rests on few rows* by the measure of `privacy/thin_terms.py`: with d for a column less its mean, if k of n rows
 differ from all the others then (sum of |d|)^2 / sum of d^2 is 4 k (1 - k / n).
+
+Terms that are each sound can still single out a row together, as two that differ in only that row do. Its *leverage* is
+then 1, and the fit gives its outcome away. That is the squared length of its whitened row, over the cohort's size.
 """
 
 import math
 from dataclasses import dataclass
 
+from .....schemas.errors import NotPermittedError
+from .....schemas.wording import phrase
 from .....sharing import ops, precise
 from .....sharing.engine import Engine, Stored, Values
 from .....sharing.ops import Array
 from ....privacy.disclosure import MIN_GROUP_ROWS
 from ..blocks import over_blocks, sums
-from ..flags import absolute, is_any
-from ..whitening import centred, column_means
+from ..flags import absolute, any_of, is_any
+from ..whitening import Whitened, centred, column_means, max_entry
 
 ROWS_PER_COEFFICIENT = 3
 """Of other people's rows, a model needs this many for each coefficient."""
 
 _MAX_RATIO_PER_ROW = 0.3
 """Keeps the ordinary columns of a small cohort from being taken for thin."""
+_MAX_LEVERAGE = 31 / 32
 _MAX_DEVIATION = 2.0**14
 _SQUARES_SHIFT = 8
 _ROUNDING_BITS = 15
@@ -93,3 +99,45 @@ def thin_columns(engine: Engine, columns: Stored, weights: Stored, refused: Stor
     means = engine.run(column_means, columns, count)["means"]
     totals = over_blocks(engine, _deviations, [columns, weights], means)
     return engine.run(_Thinness(len(columns)).judge, totals, count, refused)
+
+
+@dataclass(frozen=True)
+class _Leverage:
+    rows: int
+
+    def count_high(self, whitened: Array, count: Array) -> dict[str, Array]:
+        values = precise.fine(whitened, 0, max_entry(self.rows))
+        lengths = precise.total(precise.product(values, values), 1, max_entry(self.rows) ** 2)
+        is_high = ops.negative(precise.fine(count, 0, self.rows) * _MAX_LEVERAGE - lengths, 2.0**-3)
+        return sums(high=is_high.sum(0, keepdims=True))
+
+    def judge(self, high: Array, refused: Array) -> dict[str, Array]:
+        has_any = ops.negative(0.5 - precise.from_limbs(high, self.rows), 0.25)
+        return {"singles_out": has_any * (1 - precise.whole(refused, 1))}
+
+
+def singles_out(engine: Engine, design: Whitened, count: Stored, refused: Stored) -> Values:
+    """Return whether the model "singles_out" a row. It does not, if the fit is `refused`."""
+    leverage = _Leverage(len(design.rows))
+    return engine.run(leverage.judge, over_blocks(engine, leverage.count_high, [design.rows], count)["high"], refused)
+
+
+def singled_out() -> NotPermittedError:
+    """Return the error for that flag."""
+    return NotPermittedError(
+        "Together, the terms single out one row, and the estimates would give its outcome away.",
+        remedy=phrase("Take out one of two terms that nearly always agree, or leave far values out with {where}."),
+    )
+
+
+def limits_on_terms(
+    engine: Engine, design: Whitened, count: Stored, numbers: Stored, weights: Stored, refused: Stored
+) -> tuple[Values, Stored]:
+    """Return the flags "thin" and "singles_out", and whether the fit is now refused.
+
+    `numbers` are the numeric columns of other people's rows, and `weights` are those rows'.
+    """
+    flags = singles_out(engine, design, count, refused)
+    if numbers.shape[1]:
+        flags |= thin_columns(engine, numbers, weights, refused)
+    return flags, any_of(engine, flags | {"refused": refused})

@@ -14,7 +14,7 @@ from ...results import Basis
 from ..terms import Estimates, flagged, read_estimates, terms_of
 from .counts import MAX_TOTAL
 from .family import MAX_OFFSET, Family
-from .limits import ROWS_PER_COEFFICIENT
+from .limits import ROWS_PER_COEFFICIENT, singled_out
 from .result import GlmResult
 
 
@@ -107,6 +107,8 @@ class Reader:
                 f"{flagged(released['thin'], names[: len(released['thin'])])}, and an estimate would describe them.",
                 remedy=phrase("Take it out of the formula, use its logarithm, or leave far values out with {where}."),
             )
+        if _is_set(released, "singles_out"):
+            raise singled_out()
 
     def _check_fit(self, released: Mapping[str, np.ndarray]) -> None:
         if _is_set(released, "blurred") and self.family.name == "poisson":

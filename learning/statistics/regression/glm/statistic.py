@@ -20,7 +20,7 @@ from ..whitening import MAX_COLUMNS, Constant, check_size, whiten
 from .binomial import Binomial
 from .family import Family, Model
 from .gaussian import Gaussian
-from .limits import Sizes, thin_columns
+from .limits import Sizes, limits_on_terms
 from .poisson import Poisson
 from .reading import Reader
 from .responses import MAX_OFFSETS, ask_for_response
@@ -66,7 +66,7 @@ class Glm(Statistic, tag="glm/1"):
             if family != "binomial":
                 columns.read_all_digits()
             response = ask_for_response(family, formula, columns)
-            design = columns.design(formula)
+            design = columns.design(formula, response.measure.place if columns.is_binary(formula.response) else None)
         statistic = cls(
             family=family,
             response=response.measure.place,
@@ -111,10 +111,11 @@ class Glm(Statistic, tag="glm/1"):
         family = _FAMILIES[self.family](model)
         flags = family.flags | self._size_flags(cohort, family)
         refused = any_of(engine, flags | {"unusable": design.flags["unusable"]})
-        if cohort.limited and (places := self._numeric_places):
+        if cohort.limited:
             others = _others(cohort)
-            flags |= thin_columns(engine, _columns(cohort.values[others], places), cohort.weights[others], refused)
-            refused = any_of(engine, {"refused": refused, "thin": flags["thin"]})
+            numeric = _columns(cohort.values, self._numeric_places)[others]
+            of_terms, refused = limits_on_terms(engine, design, cohort.count, numeric, cohort.weights[others], refused)
+            flags |= of_terms
         numbers, fit_flags = family.fit(refused)
         return zeroed(engine, numbers | {"means": design.parts["means"]}, fit_flags["failed"]) | flags | fit_flags
 
