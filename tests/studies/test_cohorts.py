@@ -200,8 +200,8 @@ def test_terms_that_differ_in_a_few_rows_are_refused(reveal):
 
 
 def test_crude_odds_ratio_does_not_give_a_small_cell_back(consortium, submit):
-    event = "(age > 93 or sex == 'M' and age > 70)"
-    assert 1 <= ((TABLE.age > 93) & (TABLE.sex == "F")).sum() <= 4
+    event = "(age > 93 and grade == 1 or sex == 'M' and age > 70)"
+    assert 1 <= ((TABLE.age > 93) & (TABLE.grade == 1) & (TABLE.sex == "F")).sum() <= 4
     job = consortium.rex.glm(consortium.tables, f"{event} ~ sex", exact=True, sites_differ="age")
     approve_all(*consortium.owners, exact=True)
     with pytest.raises(NotPermittedError, match="have 'F' as 'sex' and one of the two outcomes"):

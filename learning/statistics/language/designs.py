@@ -150,7 +150,7 @@ class Designer:
             yield tuple(each.bit(level) for each, level in cell), words
 
     def check_outcomes(self, formula: Formula, event: int) -> None:
-        """Refuse a model of only categories if one has a few events, or a few rows without. Its estimates are counts."""
+        """Refuse a model of only categories if one has a few events, or a few rows without one."""
         if any(self._as_cells(factor) is None for term in formula.terms for factor in term):
             return
         outcomes = (event, self._draft.opposite(event))
