@@ -17,13 +17,17 @@ from ..results import NORMAL_QUANTILE, Basis, figure
 from .options import ModelColumn, ModelFacts
 from .performance import Bin, Evaluation, Performance, is_flipped, rate_interval
 
-POWER_WEIGHTS = np.array([0.375, 0.375, 0.375, 1, 1])
-"""Of the count, the error, the target and their squares, which need the most of the budget."""
+POWER_WEIGHTS = np.array([0.375, 0.375, 0.375, 1, 1, 0.5, 0.5])
+"""Of the count, and then for the error and the target: their values, their squares, and whether they were clipped."""
 
 _MAX_MARGIN = 0.25
 """A figure from 0 to 1 is left out if the noise gives it a wider margin."""
 _BIN_SIGNAL = 20
 """A bin for calibration has this many times as many rows as their count has noise."""
+_TAIL_SIGNAL = 1.5
+_USUAL_EXCESS = 1.0
+_LARGE_EXCESS = 7.0
+"""By how much a clipped row's square exceeds the limit's, in units of that: in a long tail, and in a very long one."""
 _USUAL_TIES = 0.15
 """The bins tie up to this share of the pairs if the risks are spread out, which hardly moves the AUC."""
 
@@ -69,7 +73,8 @@ def read_private(
         if not is_clear(rows):
             found.lacks_any = True
         elif "powers" in sums:
-            _of_number(found, model.target, sums["powers"][:, 1:] / rows[:, None], released["scale"])
+            clipped = _clipped_shares(copies["powers"].sum(1))
+            _of_number(found, model.target, sums["powers"][:, 1:] / rows[:, None], released["scale"], clipped)
         else:
             bins = _of_classes(found, model, sums, rows, released.get("scale"))
         size = int(found.figures.pop("rows"))
@@ -78,8 +83,8 @@ def read_private(
     if "powers" in copies:
         of_errors, of_targets = (figure(model.target.unit / gain) for gain in released["scale"])
         cautions.append(
-            f"An error beyond ±{of_errors} counts as that large, and so does a target beyond "
-            f"{figure(model.target.origin)} ±{of_targets}. If a few rows lie far beyond, the exact RMSE is higher."
+            f"Errors were clipped at ±{of_errors}, and targets at {figure(model.target.origin)} ±{of_targets}. The "
+            "intervals allow for a long tail beyond that, but not for a few single outliers."
         )
     return Evaluation(basis, model, groups.name if groups else None, slots, cautions)
 
@@ -91,18 +96,36 @@ def _rows(sums: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.average(counts, axis=0, weights=[1 / each[1:].var() for each in counts])
 
 
-def _of_number(found: _Estimates, target: ModelColumn, means: np.ndarray, gains: np.ndarray) -> None:
-    error, mean, squared_error, square = (means / np.r_[gains, gains**2]).T
-    variance = square - mean**2
+def _clipped_shares(powers: np.ndarray) -> np.ndarray:
+    """Return the share of all rows whose error was clipped, and whose target was. It is 0 if it could be just noise."""
+    shares = powers[:, -2:] / powers[:, :1].clip(1)
+    return shares[0] * (shares[0] > _TAIL_SIGNAL * shares[1:].std(0))
+
+
+def _of_number(found: _Estimates, target: ModelColumn, means: np.ndarray, gains: np.ndarray, clipped: np.ndarray) -> None:
+    error, mean = (means[:, :2] / gains).T
     unbounded = -math.inf, math.inf
     found.add("mean_observed", target.origin + target.unit * mean, unbounded, 2 * target.unit)
     found.add("mean_predicted", target.origin + target.unit * (mean + error), unbounded, 2 * target.unit)
-    found.add("rmse", target.unit**2 * squared_error, (0, math.inf), target.unit**2 * squared_error[0])
-    if "rmse" in found.figures:
-        low, high = found.intervals["rmse"]
-        found.figures["rmse"], found.intervals["rmse"] = math.sqrt(found.figures["rmse"]), (low**0.5, high**0.5)
+
+    squared_error, square = ((means[:, 2:4] + clipped * _USUAL_EXCESS) / gains**2).T
+    variance = square - mean**2
+    found.add("rmse", squared_error, (0, math.inf), squared_error[0])
     is_known = variance[0] > 2 * margin(variance)
     found.add("r2", 1 - squared_error / variance, (-math.inf, 1), 2 * _MAX_MARGIN if is_known else 0)
+
+    # How far the clipped rows lie is unknown, so the intervals reach from no excess to a large one.
+    less, more = (np.array([[_USUAL_EXCESS], [_LARGE_EXCESS - _USUAL_EXCESS]]) * clipped / gains**2).tolist()
+    if "rmse" in found.figures:
+        low, high = found.intervals["rmse"]
+        squares = np.array([found.figures["rmse"], max(low - less[0], 0), high + more[0]])
+        found.figures["rmse"], low, high = (target.unit * np.sqrt(squares)).tolist()
+        found.intervals["rmse"] = low, high
+    if "r2" in found.figures:
+        low, high = found.intervals["r2"]
+        errors, spreads = (each[0] + np.array([-less[n], more[n]]) for n, each in enumerate([squared_error, variance]))
+        shifts = errors[:, None] / spreads.clip(variance[0] / 2) - squared_error[0] / variance[0]
+        found.intervals["r2"] = low - float(shifts.max()), min(high - float(shifts.min()), 1)
 
 
 def _of_classes(

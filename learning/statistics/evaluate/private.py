@@ -164,5 +164,7 @@ def _powers(numbers: Array, members: Array, *rest: Array) -> dict[str, Array]:
     *weights, gains = rest
     members = weighted(members, *weights)
     scaled = clipped(ops.rounded(ops.known_within(numbers, 2 * MAX_SCORE) * ops.known_within(gains, 128)), 1)
-    powers = _with_count(ops.concatenate([scaled, ops.rounded(scaled * scaled)]))
+    squares = ops.rounded(scaled * scaled)
+    is_clipped = ops.negative(1 - _TOLERANCE - squares)
+    powers = _with_count(ops.concatenate([scaled, squares, is_clipped]))
     return {"powers": _by_group(members, ops.rounded(powers * POWER_WEIGHTS))}
