@@ -29,11 +29,13 @@ def assert_like_pandas(result, frame, by=None, may_withhold=False):
             expected |= {key: of(column.dropna().to_numpy(float)) for key, of in FIGURES.items()}
             expected["count"] = column.count()
         else:
-            is_number = pd.api.types.is_numeric_dtype(column)
-            expected["count"] = (column == (float(cell["level"]) if is_number else cell["level"])).sum()
+            is_number = column.dtype.kind in "if"
+            expected["count"] = (
+                column == float(cell["level"]) if is_number else column.astype(str) == cell["level"]
+            ).sum()
             expected["percent"] = 100 * expected["count"] / len(rows)
         for key, value in expected.items():
-            if not (may_withhold and (cell[key] is None or cell["rounded_to"])):
+            if not (may_withhold and (cell[key] is None or cell["approximate"])):
                 tolerance = 0 if key in ("count", "missing") else 1e-4
                 assert cell[key] == pytest.approx(value, rel=tolerance, abs=1e-9), (cell, key)
 
@@ -92,6 +94,15 @@ def test_narrow_cohort_of_a_long_table_keeps_four_digits():
     frame = hard_table(30_000)
     job = ForeignJob("describe", three_sites(frame), where="skewed < 0.01", columns=["skewed", "year"])
     assert_like_pandas(job.on_shares().result, frame[frame.skewed < 0.01])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "by"), [("jasa", "surgery"), ("cancer", "sex"), ("nwtco", "stage"), ("colon", "rx")])
+def test_what_is_shown_of_a_real_table_is_right(name, by):
+    frame = survival(name)
+    result = ForeignJob("describe", three_sites(frame), by=by).on_shares().result
+    assert_like_pandas(result, frame, by, may_withhold=True)
+    assert sum(cell["mean"] is not None for cell in result.records()) > 10
 
 
 def test_dates_differences_and_tiny_groups_of_own_rows():

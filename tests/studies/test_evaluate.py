@@ -50,7 +50,7 @@ def reference(model, rows):
     figures = {"accuracy": metrics.accuracy_score(truth, predicted)}
     if len(model.classes) > 2:
         return figures | {"brier": np.square(chances - (truth[:, None] == model.classes)).sum(1).mean()}
-    event = model.encoding.outputs.index(model.report.positive)
+    event = model.encoding.outputs.index(model.report.positive or model.encoding.outputs[1])
     risks, is_event = chances[:, event], truth == model.classes[event]
     auc = metrics.roc_auc_score(is_event, risks)
     if len(rows) < 10_000:
@@ -131,6 +131,7 @@ def model():
     return trained(FLCHAIN[::4], "death", learner="linear")
 
 
+@pytest.mark.slow
 def test_site_with_three_events_shows_nothing_and_takes_another_with_it(model):
     frames = three_sites(FLCHAIN[1::4])
     frames[0] = pd.concat([frames[0].query("death == 0"), frames[0].query("death == 1")[:3]])

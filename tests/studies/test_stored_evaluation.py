@@ -36,6 +36,7 @@ def test_category_that_the_model_knows_is_found_where_no_card_names_it(world):
     assert job.result(60).metrics["rmse"] == pytest.approx(reference(model, THEIRS)["rmse"], rel=2e-5)
 
 
+@pytest.mark.slow
 def test_description_is_private_by_default(world):
     job = world.rex.describe(world.table, by="sex", columns="age,death")
     approve_all(world.owner)
@@ -54,6 +55,7 @@ def test_training_is_tested_on_a_stored_table_once_its_owner_consents(world):
     assert model.metrics["test_auc"] == pytest.approx(reference(model, THEIRS)["auc"], abs=0.07)
 
 
+@pytest.mark.slow
 def test_model_outlasts_a_rejected_test_and_an_unfit_table_is_refused_first(world):
     warnings = []
     job = world.rex.train(ROWS[::5], "age", learner="linear", protocol="plain", test=world.table, warn=warnings.append)
@@ -64,6 +66,18 @@ def test_model_outlasts_a_rejected_test_and_an_unfit_table_is_refused_first(worl
     assert "not tested" in warnings[-1]
     with pytest.raises(InputError, match="band"):
         world.rex.train(FLCHAIN[::5], "death", learner="linear", test=world.table)
+
+
+@pytest.mark.slow
+def test_federated_model_is_evaluated_like_any_other(tmp_path):
+    with closing(Community(tmp_path / "parties", gateways=3)) as community:
+        for number in (1, 2, 3):
+            community.offer(
+                number, "study", data=str(community.file(ROWS[number::9])), target="death", allow_exact=True
+            )
+        model = community.admin.federate("study", learner="linear", exact=True).result(60)
+        result = community.admin.evaluate(model, THEIRS).result(60)
+    assert result.metrics["auc"] == pytest.approx(reference(model, THEIRS)["auc"], abs=5e-4)
 
 
 @pytest.mark.slow

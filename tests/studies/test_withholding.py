@@ -75,6 +75,22 @@ def test_no_withheld_count_can_be_worked_out_from_the_release_and_the_rule(table
     assert tried > tables / 2
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        [[200, 0, 0, 9], [4, 50, 50, 5]],
+        [[100, 100, 50, 30], [0, 6, 1, 200], [200, 4, 200, 0]],
+        [[0, 5, 200, 1], [100, 100, 4, 4]],
+        [[200, 1, 0, 5], [4, 0, 0, 0], [0, 100, 100, 100]],
+        [[100, 50], [200, 1], [4, 6]],
+        [[1, 50], [6, 4], [50, 30], [0, 200]],
+        [[200, 4], [50, 20], [1, 50], [0, 50]],
+    ],
+)
+def test_cells_of_one_and_four_beside_zeros_cannot_be_worked_out(table):
+    assert not unexplained(np.array(table), np.random.default_rng(0)).any()
+
+
 def test_shares_withhold_what_floats_do():
     random = np.random.default_rng(0)
     tables = np.array(
@@ -141,7 +157,7 @@ def test_a_few_gaps_leave_a_mean_that_fits_each_number_of_gaps(awkward):
     frame, outcome = awkward
     for group, cell in cells_of(outcome, "gappy").items():
         values = (frame if group is None else frame[frame.arm == group]).gappy
-        assert cell["count"] is None
+        assert (cell["count"], cell["approximate"]) == (None, True)
         assert abs(cell["mean"] - values.mean()) <= cell["rounded_to"] / 2 < values.sem()
         assert cell["q1"] in values.to_numpy()
         # Ages are whole, so a count fits only if some whole sum gives this mean.
@@ -152,7 +168,7 @@ def test_a_few_gaps_leave_a_mean_that_fits_each_number_of_gaps(awkward):
 def test_group_of_three_takes_another_with_it_and_leaves_the_rest():
     frame = patients()
     frame.loc[:2, "arm"] = "0"
-    outcome = ForeignJob("describe", [frame], by="arm").on_shares()
+    outcome = ForeignJob("describe", [frame], by="arm").in_floats()
     assert [group["count"] for group in outcome.result.to_json()["groups"]] == [300, None, 99, 99, None]
     assert [cell["mean"] is None for cell in cells_of(outcome, "lab").values()] == [False, True, False, False, True]
     assert not outcome.released["figures"][:, [0, 3]].any()
@@ -167,6 +183,7 @@ def test_quartile_needs_five_rows_on_each_side(rows, shown):
     assert cell["mean"] == pytest.approx(frame.lab[:rows].mean())
 
 
+@pytest.mark.slow
 def test_own_rows_neither_fill_a_cell_nor_push_a_quartile_to_an_extreme():
     theirs = patients(120).assign(flag=lambda each: (each.index < 3) * 1)
     own = patients(119).assign(flag=1, lab=lambda each: each.lab + 50)

@@ -67,46 +67,75 @@ def withheld_in_table(counts: Array) -> Withheld:
 
 
 def _block(table: Array) -> Array:
-    """Return 1 in a block of levels by groups that covers a table's small cells. All its margins are 0 or large.
+    """Return 1 for a table's small cells, and for enough others that rows can move among them with no margin changed.
 
-    Rows can move around the corners of a block without changing a margin. If the block's own margins are so low as to
-    hinder that, it takes in all groups, and then all levels.
+    That is the corners of a rectangle for each small cell, if those have rows to spare. Otherwise it is whole levels.
     """
     small = bit(is_small(table))
-    totals, sizes = table.sum(-1), table.sum(-2)
-    levels = _with_partners(any_of(small, -1)[..., 0], totals, sizes)
-    groups = _with_partners(any_of(small, -2)[..., 0, :], sizes, totals)
-    by_group = (table * levels[..., None]).sum(-2)
-    by_level = (table * groups[..., None, :]).sum(-1)
-
-    def is_tight(margins: Array, crossing: Array) -> Array:
-        return 1 - at_least(margins - crossing.sum(-1, keepdims=True), MIN_GROUP_ROWS - 2)
-
-    tight_groups, tight_levels = is_tight(by_group, levels), is_tight(by_level, groups)
-    has_rows = at_least(by_group, 1)
-    needs_groups = any_of(ops.concatenate([groups * tight_groups, levels * tight_levels]), -1)
-    needs_levels = needs_groups * any_of(has_rows * tight_groups, -1)
-    groups = bit(ops.where(needs_levels, at_least(sizes, 1), ops.where(needs_groups, has_rows, groups)))
-    levels = bit(ops.where(needs_levels, at_least(totals, 1), levels))
-    return any_of(small, _CELLS) * levels[..., None] * groups[..., None, :]
+    corners, has_room = _corners(table, small)
+    return any_of(small, _CELLS) * bit(ops.where(has_room, corners, _whole_levels(table, small)))
 
 
-def _with_partners(has_small: Array, totals: Array, crossing: Array) -> Array:
-    """Return the lines of a table that have a small cell, and a partner. `crossing` are the other axis's totals.
+def _corners(table: Array, small: Array) -> tuple[Array, Array]:
+    """Return the small cells with their corners in a partner level and a partner group, and whether that will do.
 
-    The partner is the smallest line that is ample, or else the largest. The merged line goes first, since it is
-    withheld anyway. A second partner comes in only if the first would be alone.
+    It does if each small cell could be anything from 1 to 4 with all corners still large. That is so for all of those
+    tables alike, so it tells nothing about which one it is.
     """
-    smallest_crossing = (ops.smallest(crossing + (1 - at_least(crossing, 1)) * _LAST, 0.25) * crossing).sum(-1)
-    expected = capped(totals, _MAX_FACTOR) * capped(smallest_crossing, _MAX_FACTOR)[..., None]
+    in_level = _partner(table, small)[..., None]
+    in_group = _partner(table.mT, small.mT)[..., None, :]
+    room_above, room_below = small * (MIN_GROUP_ROWS - 1 - table), small * (table - 1)
+    beside, beneath = in_group * any_of(small, -1), in_level * any_of(small, -2)
+    opposite = in_level * in_group
+    needed = (
+        in_group * room_above.sum(-1, keepdims=True)
+        + in_level * room_above.sum(-2, keepdims=True)
+        + opposite * room_below.sum(_CELLS, keepdims=True)
+    )
+    corners = at_least(beside + beneath + opposite, 1)
+    # A small cell in the partner level or group is a corner itself, and so fails this too.
+    has_room = 1 - any_of(corners * (1 - at_least(table - needed, MIN_GROUP_ROWS)), _CELLS)
+    return either(small, corners), has_room
+
+
+def _partner(table: Array, small: Array) -> Array:
+    """Return 1 at the smallest ample line without a small cell, or else at the largest.
+
+    The merged line goes first, since it is withheld anyway.
+    """
+    totals, sizes = table.sum(-1), table.sum(-2)
+    smallest_size = (ops.smallest(sizes + (1 - at_least(sizes, 1)) * _LAST, 0.25) * sizes).sum(-1, keepdims=True)
+    expected = capped(totals, _MAX_FACTOR) * capped(smallest_size, _MAX_FACTOR)
     is_ample = at_least(expected - _AMPLE_ROWS * totals.sum(-1, keepdims=True), 0)
     is_listed = (np.arange(totals.shape[-1]) < totals.shape[-1] - 1).astype(np.int64)
-    turn = ops.where(is_ample, totals * is_listed, 2 * MAX_ROWS - totals) + (1 - at_least(totals, 1)) * _LAST
-    turn = ops.known_within(turn, 2 * _LAST)
-    first = ops.smallest(turn, 0.25)
-    second = ops.smallest(turn + first * (2 * _LAST), 0.25)
-    lines = either(has_small, first)
-    return bit(lines + second * (1 - at_least(lines.sum(-1, keepdims=True), 2)))
+    turn = ops.where(is_ample, totals * is_listed, _LAST - totals) + any_of(small, -1)[..., 0] * _LAST
+    return ops.smallest(ops.known_within(turn, 2 * _LAST), 0.25)
+
+
+def _whole_levels(table: Array, small: Array) -> Array:
+    """Return the levels that have a small cell, and the largest, which can make up for any move within them.
+
+    The second largest comes in too, unless just one level has small cells and no move of its rows could make a cell
+    of the largest small. All levels do if the margins could pin a cell down.
+    """
+    totals = table.sum(-1)
+    largest = ops.smallest(-totals, 0.25)
+    has_small = any_of(small, -1)[..., 0]
+    second = ops.smallest(largest * _LAST - totals, 0.25) * at_least(totals, 1)
+    with_largest = (table * either(has_small, largest)[..., None]).sum(-2)
+    to_spare = with_largest - (totals * has_small).sum(-1, keepdims=True)
+    is_short = at_least(table.sum(-2), 1) * (1 - at_least(to_spare, MIN_GROUP_ROWS))
+    needs_second = either(any_of(is_short, -1), at_least((has_small + has_small * largest).sum(-1, keepdims=True), 2))
+    levels = at_least(has_small + largest + needs_second * second, 1)[..., None]
+    cells = table * levels
+    by_group = cells.sum(-2, keepdims=True)
+    in_block = levels * at_least(by_group, 1)
+    is_low = 1 - at_least(by_group - levels.sum(-2, keepdims=True), MIN_GROUP_ROWS - 2)
+    # A cell that is known to have at least 4 rows is small only if it has just those.
+    least = totals[..., None] + by_group - cells.sum(_CELLS, keepdims=True)
+    is_pinned = at_least(least, MIN_GROUP_ROWS - 1) - at_least(least, MIN_GROUP_ROWS)
+    everything = at_least(totals, 1)[..., None] * at_least(table.sum(-2, keepdims=True), 1)
+    return ops.where(any_of(in_block * (is_low + is_pinned), _CELLS), everything, in_block)
 
 
 def marked(values: Array, is_withheld: Array) -> Array:

@@ -115,7 +115,8 @@ def _number(
         }
         for key, value in zip(QUARTILES, quartiles, strict=True):
             figures[key] = None if value is None else measure.decode(value)
-        cells.append(Cell(figures, rounded_to=float(steps[place] * measure.unit) or None))
+        is_approximate = bool(count < 0 and is_shown[place].max() > 0.5)
+        cells.append(Cell(figures, {}, is_approximate, float(steps[place] * measure.unit) or None))
     return Described(name, {}, cells, *_compared(cells[1:]), is_date=number.is_date)
 
 

@@ -38,8 +38,10 @@ class Cell:
     figures: Mapping[str, float | None]
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """In a private result, where each exact figure lies, with 95% confidence."""
+    is_approximate: bool = False
+    """Whether its count is withheld, so that its quartiles are not interpolated."""
     rounded_to: float | None = None
-    """The step to which the mean and the deviation are rounded, because their count is withheld."""
+    """The step to which its mean and deviation are then rounded."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Description(Result):
         return [
             {"column": column.name, "group": group, "level": level}
             | self._record(cell, _KEYS, column)
-            | {"rounded_to": cell.rounded_to}
+            | {"approximate": cell.is_approximate, "rounded_to": cell.rounded_to}
             for column in self.columns
             for level, cells in column.lines()
             for group, cell in zip((None, *self.groups), cells, strict=True)
@@ -158,16 +160,15 @@ class Description(Result):
         if value is None:
             is_undefined = cell.figures.get("count") in (0, 1) and key != "missing"
             return WITHHELD if self.basis.limited and not (self.basis.privacy or is_undefined) else _NOTHING
-        plain = column.plain(key, value) if column else value
-        if isinstance(plain, str):
-            return plain
         is_count = key in ("count", "missing")
-        digits = _digits(value, cell.figures.get("sd"))
-        text = f"{value:,.0f}" if is_count else f"{value:.1f}" if key == "percent" else figure(value, digits)
+        text = column.plain(key, value) if column else value
+        if not isinstance(text, str):
+            digits = _digits(value, cell.figures.get("sd"))
+            text = f"{value:,.0f}" if is_count else f"{value:.1f}" if key == "percent" else figure(value, digits)
         if key in cell.intervals and key not in ("percent", "q1", "q3"):
             margin = max(abs(end - value) for end in cell.intervals[key])
             return f"{text} ±{f'{margin:,.0f}' if is_count else figure(margin, 2)}" if margin else text
-        return f"~{text}" if cell.rounded_to and key == "mean" else text
+        return f"~{text}" if cell.is_approximate and key in ("mean", "median") else text
 
     def _comparison(self, column: Described) -> list[str]:
         comparison = column.comparison
@@ -198,10 +199,10 @@ class Description(Result):
             notes.append("A number beyond its column's usual range counts as at the end of that range.")
         if rough := [column.name for column in self.columns if column.comparison.is_rough]:
             notes.append(f"The test of {', '.join(rough)} is rough: a cell expects under {MIN_EXPECTED} rows.")
-        if any(cell.rounded_to for _, cell in self._all_cells()):
+        if any(cell.is_approximate for _, cell in self._all_cells()):
             notes.append(
-                "Where a mean has ~, it and the SD are rounded and the quartiles are not interpolated, so that they "
-                "do not give away a withheld count."
+                "After ~, a mean and SD are rounded, and quartiles are not interpolated, so that they do not give away "
+                "a withheld count."
             )
         return notes
 

@@ -102,7 +102,9 @@ def _clipped_shares(powers: np.ndarray) -> np.ndarray:
     return shares[0] * (shares[0] > _TAIL_SIGNAL * shares[1:].std(0))
 
 
-def _of_number(found: _Estimates, target: ModelColumn, means: np.ndarray, gains: np.ndarray, clipped: np.ndarray) -> None:
+def _of_number(
+    found: _Estimates, target: ModelColumn, means: np.ndarray, gains: np.ndarray, clipped: np.ndarray
+) -> None:
     error, mean = (means[:, :2] / gains).T
     unbounded = -math.inf, math.inf
     found.add("mean_observed", target.origin + target.unit * mean, unbounded, 2 * target.unit)
