@@ -13,6 +13,7 @@ import numpy as np
 from ..brokers.bus import Bus
 from ..learning.learners.base import Learner
 from ..learning.programs.base import SecureProgram
+from ..learning.programs.predict import Predict
 from ..learning.programs.registry import program_of
 from ..learning.programs.running import run_job
 from ..learning.programs.sdcd import Sdcd
@@ -25,10 +26,11 @@ from ..party.observing import Observe
 from ..party.service import log_unexpected
 from ..schemas.cluster import COORDINATOR
 from ..schemas.control import PrepareAttempt
-from ..schemas.errors import WarifuError
+from ..schemas.errors import NotPermittedError, WarifuError
 from ..schemas.jobs import JobRecord, KeptModel, SealedShares, TableUse
 from ..schemas.refusals import Refusal
 from ..schemas.wire import Signed
+from ..schemas.wording import action, phrase
 from ..sharing.ring import Shape, expand
 from ..sharing.runtime.worker import WorkerEngine
 from .link import ChannelLink
@@ -54,7 +56,17 @@ class _Shares:
         return expand(self.keyring.unseal(self.job.submitter, contexts.attached(self.job.id, purpose), own), shape)
 
     def kept_model(self, name: KeptModel, learner: Learner) -> np.ndarray:
-        return self.store.models.read(name, self.job.submitter, learner)
+        job, models = self.job, self.store.models
+        words = models.read(name, job.submitter, learner)
+        has_own_rows = len(job.foreign_tables) < len(job.inputs.tables)
+        # Ten copies of a made-up row would give its probability, and a few of those give the parameters.
+        gives_scores = learner.task == "classification" and not isinstance(program_of(job.spec), Predict)
+        if gives_scores and has_own_rows and models.rests_on_others(name, job.submitter):
+            raise NotPermittedError(
+                "This model stays in shares for its tables' owners, so on your own rows it gives only its answers.",
+                remedy=phrase("Use {}, or evaluate it on other people's tables.", action("predict")),
+            )
+        return words
 
 
 class Attempt:

@@ -74,6 +74,12 @@ class KeptModels:
             "rested on, or it is on another cluster."
         )
 
+    def rests_on_others(self, name: KeptModel, owner: str) -> bool:
+        """Return whether a model was trained on other people's tables."""
+        return bool(
+            self._database.first("SELECT 1 FROM model_consents WHERE job = ? AND submitter = ?", name.job, owner)
+        )
+
     def delete(self, owner: str, job_id: str | None = None) -> None:
         """Delete the model of one of an owner's jobs, or of all."""
         self._database.query("DELETE FROM models WHERE owner = ? AND job = coalesce(?, job)", owner, job_id)

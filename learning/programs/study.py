@@ -28,6 +28,7 @@ from ..training.stacking import InputTable
 from .base import Description, Released, SecureProgram
 from .inputs import Inputs
 
+_DIFFERENT_COHORTS = "Its analyses have different cohorts. Their difference can describe the rows between them."
 _ABOUT_COHORT = ("count", "incomplete")
 
 
@@ -111,9 +112,9 @@ class Study(SecureProgram, tag="study/1"):
         for number, each in enumerate(analyses, 1):
             cohort = f"in the rows where {each.where}" if each.where else "in all rows"
             facts["analysis" if len(analyses) == 1 else f"analysis {number}"] = f"{each.planned.words}, {cohort}"
-        cautions = ()
+        cautions = tuple(dict.fromkeys(filter(None, (each.planned.caution for each in analyses))))
         if len({each.where for each in analyses}) > 1:
-            cautions = ("Its analyses have different cohorts. Their difference can describe the rows between them.",)
+            cautions = (_DIFFERENT_COHORTS, *cautions)
         gives = "; ".join(dict.fromkeys(each.planned.gives for each in analyses))
         return Description(facts, gives, cautions=cautions), reads
 

@@ -81,6 +81,8 @@ class Planned(NamedTuple):
     """What an owner reads, such as "a logistic regression, death ~ age + sex"."""
     gives: str
     """What the submitter gets, such as "estimates with their covariance"."""
+    caution: str = ""
+    """What the limits on an exact result do not stop."""
 
 
 class Statistic(Record, ABC):

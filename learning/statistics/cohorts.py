@@ -16,7 +16,7 @@ from ...sharing.ops import Array
 from ...sharing.tracing.circuits import STORED_BOUND
 from ..privacy.disclosure import MIN_GROUP_ROWS, MIN_TABLE_ROWS
 from ..training.stacking import InputTable
-from .recipes import MAX_VALUE, Recipe
+from .recipes import MAX_VALUE, Linear, Recipe
 
 _BLOCK_WORDS = 1 << 23
 
@@ -121,6 +121,8 @@ class _Judge:
     faults: int
     levels: int
     limited: bool
+    has_filter: bool
+    """Without one, the tables' sizes would give back a withheld count of incomplete rows."""
 
     def judge(self, tallies: Array) -> dict[str, Array]:
         of_all, of_others = tallies[0], tallies[1]
@@ -139,7 +141,7 @@ class _Judge:
             "flags": flags,
             "refused": ops.negative(0.5 - flags.sum(0, keepdims=True), 0.25),
             "count": count,
-            "incomplete": ops.where(is_thin[:1], count * 0 - 1, incomplete),
+            "incomplete": ops.where(is_thin[:1] * int(self.has_filter), count * 0 - 1, incomplete),
         }
 
 
@@ -149,4 +151,6 @@ def judge(engine: Engine, recipe: Recipe, rows: Rows, limited: bool) -> Values:
     The first flag says that the cohort is too small. Then comes one for each of the recipe's faults, levels and cells.
     "incomplete" counts the selected rows that lack a value, and is -1 where that count is withheld.
     """
-    return engine.run(_Judge(len(recipe.faults), len(recipe.levels), limited).judge, rows.tallies)
+    selected = recipe.steps[recipe.selected]
+    has_filter = not isinstance(selected, Linear) or bool(selected.sources)
+    return engine.run(_Judge(len(recipe.faults), len(recipe.levels), limited, has_filter).judge, rows.tallies)

@@ -200,3 +200,17 @@ def test_file_of_a_model_is_evaluated_with_its_marks_and_clusters_are_refused(tm
         assert result.metrics["rmse"] == pytest.approx(model.metrics["train_rmse"], rel=1e-4)
         with pytest.raises(InputError, match="finds clusters"):
             client.evaluate(trained(rows[["age", "kappa"]], None, learner="kmeans", clusters=2), rows)
+
+
+@pytest.mark.parametrize("engine", ["in_floats", pytest.param("on_shares", marks=pytest.mark.slow)])
+def test_mean_of_a_group_does_not_give_its_only_cost_away(engine):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": random.normal(60, 9, 90), "ward": np.repeat(["a", "b", "c"], 30)})
+    frame["cost"] = random.lognormal(7, 0.5, 90)
+    model = trained(frame.drop(columns="ward"), "cost", learner="linear")
+    ordinary = getattr(job_for(model, [frame], by="ward"), engine)().result
+    assert all(each["mean_observed"] for each in ordinary.records())
+    frame.loc[1:29, "cost"] = 0
+    outcome = getattr(job_for(model, [frame], by="ward"), engine)()
+    assert [each["mean_observed"] is None for each in outcome.result.records()] == [False, True, True, True]
+    assert not outcome.released["limbs"][:, :-1].any()

@@ -8,7 +8,7 @@ import pytest
 from community import Community, approve_all, entries
 from test_evaluate import FLCHAIN, reference, trained
 
-from warifu.schemas.errors import InputError, WarifuError
+from warifu.schemas.errors import InputError, NotPermittedError, WarifuError
 
 ROWS = FLCHAIN.drop(columns="band").assign(ward=lambda each: np.where(each.index % 11, "general", "hospice"))
 ROWS.loc[ROWS.ward == "hospice", "age"] += 15
@@ -89,7 +89,11 @@ def test_kept_model_is_evaluated_for_its_owner_while_its_consent_lasts(world):
     model = job.result(60)
     rows = ROWS[2::5]
     expected = reference(trained(ROWS[::5], "death", learner="linear"), rows)
-    result = world.rex.evaluate(model, rows, by="age > 108").result(60)
+    with pytest.raises(NotPermittedError, match="on your own rows it gives only its answers"):
+        world.rex.evaluate(model, rows).result(60)
+    job = world.rex.evaluate(model, world.community.table(source, rows, world.rex), by="age > 108", exact=True)
+    approve_all(source, exact=True)
+    result = job.result(60)
     assert result.metrics["auc"] == pytest.approx(expected["auc"], abs=0.002)
     assert 0 < (rows.age > 108).sum() < 5
     assert result.records()[-1]["mean_predicted"] is None

@@ -63,6 +63,7 @@ def test_no_small_cell_follows_from_the_points_and_the_totals(seeds):
             assert (events[:-1].reshape(-1, 2).sum(1) >= 5).all(), seed
             assert not len(times) or events[-1] + censored[-1] >= 5, seed
             assert not (is_small(events.sum()) and (released["products"].any() or released["excess"].any())), seed
+            assert not released["products"].diagonal().any()
             points += len(times)
     assert points > 5 * len(seeds)
 

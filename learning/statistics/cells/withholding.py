@@ -14,7 +14,7 @@ from ....sharing import ops
 from ....sharing.ops import Array
 from ...privacy.disclosure import MIN_GROUP_ROWS
 from ..cohorts import is_small
-from .bits import any_of, at_least, bit, capped, either
+from .bits import any_of, at_least, bit, capped, either, whole
 
 _AMPLE_ROWS = 10
 """A partner is ample if it should have this many rows in each of its cells."""
@@ -46,6 +46,11 @@ def merged(counts: Array, is_withheld: Array) -> Array:
     """Return the counts with the withheld ones moved into a further last one, which their total gives away."""
     moved = counts * is_withheld
     return ops.concatenate([counts - moved, moved.sum(-1, keepdims=True)])
+
+
+def merged_members(members: Array, is_merged: Array) -> dict[str, Array]:
+    """Return rows' bits for their groups, with the withheld groups `merged`."""
+    return {"members": merged(bit(members), whole(is_merged, 1))}
 
 
 class Withheld(NamedTuple):

@@ -17,7 +17,7 @@ from ...privacy.disclosure import MIN_GROUP_ROWS
 from ..base import Cohort, Planned, Statistic
 from ..cells.bits import at_least, bit, either, whole
 from ..cells.blocks import map_rows, sum_rows
-from ..cells.withholding import marked, merged, withheld_in_list, withheld_in_table
+from ..cells.withholding import marked, merged, merged_members, withheld_in_list, withheld_in_table
 from ..language.columns import Columns, Factor
 from . import limits
 from .options import MAX_COLUMNS, DescribeOptions, chosen_columns, groups_of
@@ -115,7 +115,9 @@ class Describe(Tabulation, tag="describe/1"):
         engine, places = cohort.engine, np.array([(number[1], number[0]) for number in self.numbers])
         has_merged = verdict is not None and members.shape[1] > 1
         if verdict and has_merged:
-            members = map_rows(engine, _merge, [members], verdict["is_merged"], work=members.shape[1])["members"]
+            members = map_rows(engine, merged_members, [members], verdict["is_merged"], work=members.shape[1])[
+                "members"
+            ]
         figures = summarise(engine, cohort.values, places, np.arange(len(cohort)), members)
         if not verdict:
             return engine.run(limits.unlimited, figures)
@@ -130,10 +132,6 @@ class Describe(Tabulation, tag="describe/1"):
 
 def _all_counts(counts: Array) -> dict[str, Array]:
     return {"sizes": counts[0].sum(0), "cells": counts, "totals": counts.sum(-1)}
-
-
-def _merge(members: Array, is_merged: Array) -> dict[str, Array]:
-    return {"members": merged(bit(members), whole(is_merged, 1))}
 
 
 @dataclass(frozen=True)

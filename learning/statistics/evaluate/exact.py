@@ -6,14 +6,15 @@ import numpy as np
 
 from ....schemas.jobs import MAX_ROWS
 from ....sharing import ops, precise
-from ....sharing.engine import Values
+from ....sharing.engine import Stored, Values
 from ....sharing.ops import Array
 from ...learners.registry import settings_of
 from ..base import Cohort, Planned, Statistic
 from ..cells.bits import any_of, bit, either, whole
-from ..cells.blocks import sum_rows
-from ..cells.withholding import marked, merged, withheld_in_list, withheld_in_table
+from ..cells.blocks import map_rows, sum_rows
+from ..cells.withholding import marked, merged, merged_members, withheld_in_list, withheld_in_table
 from ..cohorts import is_small
+from ..describe.summaries import summarise
 from ..language.columns import Columns
 from . import calibration
 from .concordance import concordance
@@ -26,6 +27,9 @@ _MARGIN = 2.0**-11
 _MARGIN_OF_CURVES = 2.0**-8
 """The same for a model with sigmoids or exponentials inside, which round more."""
 _SQUARE_BITS = 20
+_CAUTION = (
+    "You cannot see the model's parameters. A model that was built to pick out one person could show their values."
+)
 
 
 class Evaluate(Validation, tag="evaluate/1"):
@@ -41,17 +45,19 @@ class Evaluate(Validation, tag="evaluate/1"):
     def plan(cls, options: EvaluateOptions, columns: Columns) -> Planned:
         statistic, groups, words = cls.of(options, columns)
         gives = "the model's errors" if statistic.is_number else "the model's accuracy and calibration"
-        return Planned(statistic, partial(read_exact, options.model, groups), words, f"{gives}, for each group")
+        return Planned(
+            statistic, partial(read_exact, options.model, groups), words, f"{gives}, for each group", _CAUTION
+        )
 
     def compute(self, cohort: Cohort) -> Values:
         engine, members, scored = cohort.engine, self.members(cohort), self.scored(cohort)
-        # A model in shares gives out no single row's probability, so there the submitter's rows count too.
-        is_guarded = cohort.is_foreign if cohort.limited else np.full(len(cohort), self.kept is not None)
-        is_guarded = is_guarded.astype(np.int64)[:, None]
+        is_guarded = cohort.is_foreign.astype(np.int64)[:, None]
         work = 8 + 2 * members.shape[1]
         if self.is_number:
             sums = sum_rows(engine, _sums_of_numbers, [scored["numbers"], members, is_guarded], work=work)
-            return engine.run(_released_numbers, sums)
+            is_merged = engine.run(_merged_groups, sums["others"])["is_merged"]
+            is_thin = _thin_numbers(cohort, scored["numbers"], members, is_merged)
+            return engine.run(_released_numbers, sums, is_merged, is_thin)
         label = scored["label"] if self.has_two_classes else cohort.weights
         sums = sum_rows(engine, _sums_of_losses, [scored["losses"], label, members, is_guarded], work=work)
         verdict = engine.run(self._released_losses, sums)
@@ -125,9 +131,25 @@ def _sums_of_numbers(numbers: Array, members: Array, is_guarded: np.ndarray) -> 
     return {"limbs": limbs, "sizes": members.sum(0), "others": (members * is_guarded).sum(0)}
 
 
-def _released_numbers(sums: dict[str, Array]) -> dict[str, Array]:
-    sizes = whole(sums["others"], MAX_ROWS)
-    is_merged = withheld_in_list(sizes)
-    is_shown = bit(ops.concatenate([1 - is_merged, _has_enough(sizes)]))
+def _merged_groups(sizes: Array) -> dict[str, Array]:
+    return {"is_merged": withheld_in_list(whole(sizes, MAX_ROWS))}
+
+
+def _thin_numbers(cohort: Cohort, numbers: Stored, members: Stored, is_merged: Stored) -> Stored:
+    """Return [2, slots]: where the errors, and the targets, vary in only a few of other people's rows."""
+    engine = cohort.engine
+    if not cohort.limited:
+        return engine.constant(np.zeros((2, 1)))
+    if members.shape[1] > 1:
+        members = map_rows(engine, merged_members, [members], is_merged, work=members.shape[1])["members"]
+    table = engine.join([numbers, cohort.weights], axis=1)
+    return summarise(engine, table, np.array([[0, 2], [1, 2]]), np.flatnonzero(cohort.is_foreign), members)["is_thin"]
+
+
+def _released_numbers(sums: dict[str, Array], is_merged: Array, is_thin: Array) -> dict[str, Array]:
+    is_merged, is_thin = whole(is_merged, 1), any_of(whole(is_thin, 1), 0)[0]
+    # The overall sums would give back those of a group that was withheld alone.
+    of_groups = (1 - is_merged) * (1 - any_of(is_thin, 0))
+    is_shown = bit(ops.concatenate([of_groups, _has_enough(whole(sums["others"], MAX_ROWS)) * (1 - is_thin[-1:])]))
     limbs = precise.product(_by_slot(sums["limbs"]), is_shown[:, None], 2.0**27)
     return {"sizes": marked(sums["sizes"], is_merged), "limbs": limbs, "is_shown": is_shown}

@@ -165,7 +165,7 @@ class Evaluation(Result):
         names = ", ".join(slot.label for slot in self.slots if slot.is_withheld)
         if self.basis.privacy:
             return [f"Some figures are left out, as the noise would swamp them: {names}."] if names else []
-        cause = f"a group, a class or the wrong predictions have 1 to {MIN_GROUP_ROWS - 1} rows"
+        cause = f"they would rest on 1 to {MIN_GROUP_ROWS - 1} rows"
         return (
             [f"Figures are withheld where {cause}, with others that would give those back: {names}."] if names else []
         )

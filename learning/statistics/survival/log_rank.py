@@ -46,6 +46,8 @@ class _Test:
     def totals(self, sums: Block, events: Array, may_test: Array) -> Block:
         expected, products = (precise.total(sums[name], 0, 1.01 * self.rows) for name in ("expected", "products"))
         excess = precise.fine(events, 0, self.rows) - expected
+        # With its diagonal, a row would add up to the expected events, and so give a withheld number of events back.
+        products = products * (1 - np.eye(events.shape[0], dtype=np.int64))
         return masked({"excess": excess, "products": products}, precise.whole(may_test, 1))
 
 

@@ -28,6 +28,7 @@ from .responses import MAX_OFFSETS, ask_for_response
 FamilyName = Literal["binomial", "gaussian", "poisson"]
 
 _FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial, Gaussian, Poisson)}
+_CAUTION = "The covariance of a regression's estimates can show how many rows two of its categories have in common."
 
 
 class GlmOptions(CohortOptions):
@@ -81,7 +82,7 @@ class Glm(Statistic, tag="glm/1"):
             kind, options.formula.strip(), response.words, response.measure, design, is_default=options.family is None
         )
         gives = "estimates with their covariance, the means of the terms' columns, and the deviance"
-        return Planned(statistic, reader.read, f"a {kind.title}, {reader.formula}", gives)
+        return Planned(statistic, reader.read, f"a {kind.title}, {reader.formula}", gives, _CAUTION)
 
     @property
     def _size(self) -> int:
