@@ -7,10 +7,12 @@ splits the rest into the dealer's routine and the workers'. Later calls with the
 So a traced function must not branch on a value, and numbers that change between calls must come in as arguments.
 """
 
+import gc
 import itertools
 import math
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MethodType
@@ -152,7 +154,20 @@ def _describe(value: Argument, inputs: list[np.ndarray], secrets: list[Shared]) 
     return _Parameter(array.shape, 2.0 ** math.ceil(math.log2(largest)), array.dtype)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Pause the garbage collector. It would go through the growing graph again and again, for a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @lru_cache(maxsize=64)
+@_without_collecting()
 def _trace(function: Traceable, bound_to: tuple[Hashable, ...], signature: tuple[_Description, ...]) -> Circuit:
     inputs = [shared_input((1,))]
     checks = RangeChecks(inputs[0])
