@@ -2,14 +2,14 @@
 
 A researcher fits it on three stored tables of someone else's, so every disclosure limit is checked. Our time is the
 whole job's, from the owner's approval until the result is read. SPU's is that of its one call. SPU needs an environment
-of its own; see docs/performance.md. Several sizes show how time and memory grow.
+of its own; see docs/performance.md. Several sizes show how time and memory grow, also of the other analyses.
 """
 
 import argparse
+import itertools
 import os
 from collections import defaultdict
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +19,13 @@ import statsmodels.api as sm
 from meter import Figures, Meter
 from speed import HERE, medians, run_script, start_cluster
 
-from warifu.client import Client, connect, join
+from warifu.client import Client, Job, Result, connect, join
 
 SPU_VARIANTS = ("direct", "tuned")
 SITES = 3
 NUMBERS = 10
 INDICATORS = 5
+ANALYSES = ("glm", "cox", "survival", "describe", "private-describe", "evaluate")
 COSTS = {
     "cpu": "CPU {:.2f} s",
     "megabytes": "{:,.0f} MB sent",
@@ -43,7 +44,7 @@ class Problem(NamedTuple):
 
     @property
     def terms(self) -> list[str]:
-        return list(self.table.columns.drop("event"))
+        return list(self.table.columns.drop(["event", "days"]))
 
     def save(self, folder: Path) -> None:
         columns = self.table[self.terms].to_numpy(float)
@@ -59,6 +60,7 @@ def made_up_problem(rows: int) -> Problem:
     columns = np.column_stack([numbers.round(3), latent[:, NUMBERS:] > 0.5])
     log_odds = (columns - columns.mean(0)) @ np.resize([0.5, -0.3, 0.2, -0.1], NUMBERS + INDICATORS) - 1.4
     table = pd.DataFrame(columns).add_prefix("x").assign(event=(random.logistic(size=rows) < log_odds).astype(int))
+    table["days"] = np.ceil(random.exponential(np.exp(-log_odds / 2)) * 300)
     fit = sm.Logit(table["event"].to_numpy(), sm.add_constant(columns)).fit(disp=False)
     return Problem(table, fit.params, fit.bse)
 
@@ -72,23 +74,42 @@ def store(owner: Client, reader: str, table: pd.DataFrame) -> list[str]:
     return [f"warifu://{path}" for path in paths]
 
 
-def run_warifu(owner: Client, researcher: Client, tables: list[str], problem: Problem, groups: list[int]) -> Figures:
-    """Fit once, and measure the broker and the parties."""
-    job = researcher.glm(tables, f"event ~ {' + '.join(problem.terms)}", exact=True)
+def submit(analysis: str, researcher: Client, tables: list[str], problem: Problem) -> Job[Result]:
+    terms = " + ".join(problem.terms)
+    if analysis == "glm":
+        return researcher.glm(tables, f"event ~ {terms}", exact=True)
+    if analysis == "cox":
+        return researcher.cox(tables, "days", "event", terms, exact=True)
+    if analysis == "survival":
+        return researcher.survival(tables, "days", "event", by="site", exact=True)
+    if analysis == "evaluate":
+        sample = problem.table[:2000].drop(columns="days")
+        model = researcher.train(sample, "event", learner="linear", protocol="plain").result()
+        return researcher.evaluate(model, tables, exact=True)
+    columns = [*problem.terms[:4], *problem.terms[-2:]]
+    return researcher.describe(tables, by="event", columns=columns, exact=analysis == "describe")
+
+
+def run_warifu(
+    analysis: str, owner: Client, researcher: Client, tables: list[str], problem: Problem, groups: list[int]
+) -> Figures:
+    """Run an analysis once, and measure the broker and the parties."""
+    job = submit(analysis, researcher, tables, problem)
     (request,) = (entry for entry in owner.inbox.list() if entry.kind == "consent")
-    owner.inbox.approve(request.id, exact=True)
+    owner.inbox.approve(request.id, exact=not job.privacy)
     meter = Meter(groups)
     result = job.result()
-    figures = meter.read()
+    figures = meter.read() | {"rounds": result.basis.rounds}
+    if analysis != "glm":
+        return figures
     terms = result.to_pandas()
     return figures | {
-        "rounds": result.basis.rounds,
         "estimates": np.abs((terms["estimate"] - problem.estimates) / problem.errors).max(),
         "errors": np.abs(terms["std_error"] / problem.errors - 1).max(),
     }
 
 
-def show(rows: int, runs_by_system: dict[str, list[Figures]]) -> None:
+def show(title: str, runs_by_system: dict[str, list[Figures]]) -> None:
     """Print a line for each system."""
     ours = medians(runs_by_system["warifu"])
     for system, runs in runs_by_system.items():
@@ -96,14 +117,15 @@ def show(rows: int, runs_by_system: dict[str, list[Figures]]) -> None:
         each = ", ".join(f"{run['seconds']:.2f}" for run in runs)
         ratio = figures["seconds"] / ours["seconds"]
         pace = f"{ours['rounds']:,.0f} rounds" if system == "warifu" else f"{ratio:.1f} times ours"
-        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items())
-        print(f"{rows:,} rows, {system}: {figures['seconds']:.2f} s ({each}), {pace}, {costs}", flush=True)
+        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items() if name in figures)
+        print(f"{title}, {system}: {figures['seconds']:.2f} s ({each}), {pace}, {costs}", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", type=int, default=[10_000])
     parser.add_argument("--spu", metavar="PYTHON", help="the Python of its environment")
+    parser.add_argument("--analysis", nargs="+", choices=ANALYSES, default=["glm"])
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the fit")
@@ -114,7 +136,7 @@ def main() -> None:
     arguments = parse_arguments()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     delay_seconds = arguments.delay_ms / 1000
-    seconds = []
+    seconds = {}
     with ExitStack() as stack:
         profile, _, groups = start_cluster(stack, arguments.workers, delay_seconds)
         owner = stack.enter_context(connect(profile))
@@ -122,20 +144,19 @@ def main() -> None:
         researcher = stack.enter_context(connect(profile.parent / "researcher"))
         for rows in arguments.rows:
             problem = made_up_problem(rows)
-            run_ours = partial(
-                run_warifu, owner, researcher, store(owner, "researcher", problem.table), problem, groups
-            )
-            runs = defaultdict(list)
-            for _ in range(arguments.runs):
-                runs["warifu"].append(run_ours())
-                for variant in SPU_VARIANTS if arguments.spu else ():
-                    script = (arguments.spu, HERE / "spu_regression.py", variant)
-                    runs[f"SPU {variant}"].append(run_script(*script, problem.save, delay_seconds))
-            show(rows, runs)
-            seconds.append(medians(runs["warifu"])["seconds"])
-    for number in range(1, len(seconds)):
-        smaller, larger = arguments.rows[number - 1 : number + 1]
-        print(f"{larger / smaller:g} times the rows took {seconds[number] / seconds[number - 1]:.1f} times as long")
+            tables = store(owner, "researcher", problem.table)
+            for analysis in arguments.analysis:
+                runs = defaultdict(list)
+                for _ in range(arguments.runs):
+                    runs["warifu"].append(run_warifu(analysis, owner, researcher, tables, problem, groups))
+                    for variant in SPU_VARIANTS if arguments.spu and analysis == "glm" else ():
+                        script = (arguments.spu, HERE / "spu_regression.py", variant)
+                        runs[f"SPU {variant}"].append(run_script(*script, problem.save, delay_seconds))
+                show(f"{analysis}, {rows:,} rows", runs)
+                seconds[analysis, rows] = medians(runs["warifu"])["seconds"]
+    for analysis, (smaller, larger) in itertools.product(arguments.analysis, itertools.pairwise(arguments.rows)):
+        ratio = seconds[analysis, larger] / seconds[analysis, smaller]
+        print(f"{analysis}: {larger / smaller:g} times the rows took {ratio:.1f} times as long")
 
 
 if __name__ == "__main__":

@@ -177,6 +177,17 @@ def test_revoked_grant_covers_nothing_but_its_table_trains_with_consent(terminal
     assert terminal.value("east", "data budget east/patients") == {"total": 8, "spent": 3}
 
 
+def test_secret_table_serves_in_a_study_as_its_file_does(terminal):
+    options = '--formula "width ~ log(weight) + ward + height" --where "height >= 5.0"'
+    job = terminal.value("rita", f"glm warifu://east/patients {options} --exact --detach")["job"]
+    terminal.run("east", f"approve {terminal.entry('east', 'consent', 'east/patients')} --exact --yes")
+    stored = terminal.value("rita", f"job wait {job}")
+    plain = terminal.value(None, f"glm east.csv {options} --protocol plain")
+    assert stored["rows"] == plain["rows"]
+    for one, other in zip(stored["terms"], plain["terms"], strict=True):
+        assert one["estimate"] == pytest.approx(other["estimate"], abs=0.01 * other["std_error"])
+
+
 def test_secret_table_trains_as_its_file_does(terminal):
     options = "--target width --learner linear --steps 100"
     stored = terminal.value("south", f"train warifu://south/patients {options}")
