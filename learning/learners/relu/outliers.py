@@ -28,6 +28,7 @@ _FAR_DISTANCES = np.array([1, 8, 64, 512])
 _FAR_WEIGHTS = 1 / np.array([1, 4, 32, 256, 2048])
 _TEMPERED_DISTANCES = np.array([1, 16, 256, 4096])
 _FAR_TEMPERING = 1 / np.array([1, 4, 16, 64, 512])
+_MAX_EDGE = 2**27  # in a very wide table, the farthest distances would not fit a comparison
 
 
 def far_row_weights(x: Array) -> Array:
@@ -45,7 +46,7 @@ def tempered(scores: Array, x: Array) -> Array:
 
 def _by_distance(x: Array, distances: np.ndarray, factors: np.ndarray) -> Array:
     ordinary = max(256, 16 * x.shape[-1])
-    is_beyond = ops.negative(ordinary * distances - squared_length(x), tolerance=16)
+    is_beyond = ops.negative(np.minimum(ordinary * distances, _MAX_EDGE) - squared_length(x), tolerance=16)
     lost = ops.times_roughly(is_beyond, -np.diff(factors)).sum(-1, keepdims=True)
     return ops.known_within(1 - lost, 1)
 

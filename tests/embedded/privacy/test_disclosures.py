@@ -104,7 +104,7 @@ def test_3_made_up_rows_beside_an_outlier(community, ann, rex, monkeypatch):
     approve_all(ann, exact=True)
     assert error_of(job) > 1
     stack = inputs.InputTable
-    monkeypatch.setattr(inputs, "InputTable", lambda *parts, is_foreign: stack(*parts, is_foreign=True))
+    monkeypatch.setattr(inputs, "InputTable", lambda **fields: stack(**fields | {"is_foreign": True}))
     assert error_of(train_exactly(rex, [ann], [path, made_up], **options)) < 0.02
 
 
