@@ -156,6 +156,8 @@ class Study(SecureProgram, tag="study/1"):
             _part=Fraction(1, len(self.parts)),
             _prefix=constant_name(number),
         )
+        if number == len(self.parts) - 1:
+            tables.clear()  # no further recipe reads them, and the analysis may need their memory
         return about_cohort | prefixed("result", part.statistic.compute(cohort))
 
     def read(self, released: Released, units: Units) -> list[Section]:

@@ -88,6 +88,7 @@ class Cox(Statistic, tag="cox/1"):
             numeric = cohort.values[:, np.array(self.numeric_terms, np.intp)][others]
             of_terms, refused = limits_on_terms(engine, design, cohort.count, numeric, of_others["weights"], refused)
             flags |= of_terms
+            del numeric
         fit = maximise(engine, design, PartialLikelihood(engine, risk_sets, design.rows), refused=refused)
         numbers, fit_flags = conclude(engine, design, fit, refused)
         flags |= engine.run(_cramped, fit.last["is_cramped"], fit_flags["separated"])

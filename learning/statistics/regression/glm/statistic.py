@@ -117,6 +117,7 @@ class Glm(Statistic, tag="glm/1"):
             numeric = _columns(cohort.values, self._numeric_places)[others]
             of_terms, refused = limits_on_terms(engine, design, cohort.count, numeric, cohort.weights[others], refused)
             flags |= of_terms
+            del numeric
         numbers, fit_flags = family.fit(refused)
         return zeroed(engine, numbers | {"means": design.parts["means"]}, fit_flags["failed"]) | flags | fit_flags
 
