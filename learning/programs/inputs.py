@@ -106,7 +106,7 @@ class PlainInputs:
     constants: Mapping[str, np.ndarray]
 
     def tables(self) -> list[InputTable]:
-        return self.own
+        return list(self.own)
 
     def constant(self, name: str, shape: Shape) -> np.ndarray | None:
         return self.constants.get(name)
