@@ -90,7 +90,7 @@ def _draw_forest(axes: "Axes", chart: Forest) -> None:
         if decades > 0.7:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(6))
+            axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5]))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.set_yticks(places, map(_label, chart.labels))

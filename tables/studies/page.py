@@ -102,7 +102,7 @@ def methods(report: "StudyReport") -> list[str]:
     plan = report.plan
     sites = list(plan.sites.values())
     tables = f"{len(sites)} tables ({', '.join(sites)})" if len(sites) > 1 else f"one table ({sites[0]})"
-    data = [f"We analysed {plan.rows:,} rows from {tables} with warifu {software_version()}."]
+    data = [f"We drew on {plan.rows:,} rows from {tables}, with warifu {software_version()}."]
     if report.protocol == "plain":
         data.append("The rows were analysed in the clear, on one machine.")
     else:
@@ -112,6 +112,10 @@ def methods(report: "StudyReport") -> list[str]:
         )
     if plan.policy.limited:
         data.append("Each owner of a table approved the whole plan before any of it ran.")
+    data.append(
+        "Each analysis used the cohort that is stated below its table. Regressions and curves left out the rows that lacked "
+        "one of their values."
+    )
 
     ran = dict.fromkeys(result.method() for _, result in report.results)
     return [" ".join(data), " ".join(ran), " ".join(_disclosure(report))]
