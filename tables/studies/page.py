@@ -113,8 +113,8 @@ def methods(report: "StudyReport") -> list[str]:
     if plan.policy.limited:
         data.append("Each owner of a table approved the whole plan before any of it ran.")
     data.append(
-        "Each analysis used the cohort that is stated below its table. Regressions and curves left out the rows that lacked "
-        "one of their values."
+        "Each analysis used the cohort that is stated below its table. Regressions and curves left out the rows "
+        "that lacked one of their values."
     )
 
     ran = dict.fromkeys(result.method() for _, result in report.results)
