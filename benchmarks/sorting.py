@@ -1,10 +1,10 @@
 """Times a sort over a real RabbitMQ beside SPU's, on the same keys, in alternating runs.
 
-Half of the keys are tied. Our time is the whole job's, from the end of the upload until the result is read. SPU's is
-that of its one call. SPU needs an environment of its own; see docs/performance.md.
+Each number of rows must be a multiple of 1,000. Half of the keys are tied. Our time is the whole job's, from
+the end of the upload until the result is read. SPU's is that of its one call. SPU needs an environment of its own;
+see docs/performance.md.
 """
 
-import argparse
 import os
 import runpy
 from collections import defaultdict
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from meter import Figures, Meter
-from speed import COSTS, HERE, medians, run_script, start_cluster
+from speed import HERE, beside_spu, run_script, show_runs, start_cluster
 
 from warifu.client import connect
 
@@ -43,31 +43,8 @@ def save_keys(keys: np.ndarray, folder: Path) -> None:
     np.save(folder / "keys.npy", keys)
 
 
-def show(rows: int, runs_by_system: dict[str, list[Figures]]) -> None:
-    """Print a line for each system."""
-    ours = medians(runs_by_system["warifu"])
-    for system, runs in runs_by_system.items():
-        figures = medians(runs)
-        each = ", ".join(f"{run['seconds']:.2f}" for run in runs)
-        ratio = figures["seconds"] / ours["seconds"]
-        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items())
-        print(
-            f"{rows:,} keys, {system}: {figures['seconds']:.2f} s ({each}), {ratio:.1f} times ours, {costs}", flush=True
-        )
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="*", type=int, default=[100_000], help="each a multiple of 1,000")
-    parser.add_argument("--spu", metavar="PYTHON", help="the Python of its environment")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=3)
-    parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the sort")
-    return parser.parse_args()
-
-
 def main() -> None:
-    arguments = parse_arguments()
+    arguments = beside_spu(__doc__, rows=100_000).parse_args()
     delay_seconds = arguments.delay_ms / 1000
     runpy.run_path(str(JOB_FOLDER / "sitecustomize.py"))
     with ExitStack() as stack:
@@ -82,7 +59,7 @@ def main() -> None:
                 for method in SPU_METHODS if arguments.spu else ():
                     script = (arguments.spu, HERE / "spu_sorting.py", method)
                     runs[f"SPU {method}"].append(run_script(*script, partial(save_keys, keys), delay_seconds))
-            show(rows, runs)
+            show_runs(f"{rows:,} keys", runs)
 
 
 if __name__ == "__main__":

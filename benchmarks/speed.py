@@ -102,6 +102,30 @@ def show(workload: Workload, runs_by_system: dict[str, list[Figures]]) -> None:
         print(f"{workload.name}, {system}: {figures['seconds']:.3f} s ({spread}), {ratio}, {costs}", flush=True)
 
 
+def show_runs(title: str, runs_by_system: dict[str, list[Figures]], further: dict[str, str] | None = None) -> None:
+    """Print a line for each system, with the time of each run. `further` is like `COSTS`."""
+    ours = medians(runs_by_system["warifu"])
+    patterns = {"rounds": "{:,.0f} rounds"} | COSTS | (further or {})
+    for system, runs in runs_by_system.items():
+        figures = medians(runs)
+        each = ", ".join(f"{run['seconds']:.3g}" for run in runs)
+        costs = [pattern.format(figures[name]) for name, pattern in patterns.items() if name in figures]
+        if system != "warifu":
+            costs.insert(0, f"{figures['seconds'] / ours['seconds']:.1f} times ours")
+        print(f"{title}, {system}: {figures['seconds']:.3g} s ({each}), {', '.join(costs)}", flush=True)
+
+
+def beside_spu(description: str | None, rows: int, runs: int = 3) -> argparse.ArgumentParser:
+    """Return the parser of a benchmark that times tables of some sizes beside SPU."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", type=int, default=[rows])
+    parser.add_argument("--spu", metavar="PYTHON", help="the Python of its environment")
+    parser.add_argument("--runs", type=int, default=runs)
+    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the job")
+    return parser
+
+
 def peers_for(workload: Workload, arguments: argparse.Namespace) -> dict[str, str]:
     """Return the Python of each peer that is installed and can run the workload."""
     peers = {}

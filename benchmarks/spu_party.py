@@ -150,7 +150,7 @@ def run_on_shares(
     function: Callable[..., list[jax.Array]], arrays: list[np.ndarray], folder: Path, rank: int, ports: list[str]
 ) -> tuple[list[np.ndarray], Figures]:
     """Share some arrays, and call a function on them. Return its opened outputs, and what the call cost."""
-    inputs = [array.astype(np.float32) for array in arrays]
+    inputs = [array if array.dtype == np.int32 else array.astype(np.float32) for array in arrays]
     input_names = [f"input-{index}" for index in range(len(inputs))]
     secret = libspu.Visibility.VIS_SECRET
 

@@ -5,7 +5,6 @@ whole job's, from the owner's approval until the result is read. SPU's is that o
 of its own; see docs/performance.md. Several sizes show how time and memory grow, also of the other analyses.
 """
 
-import argparse
 import itertools
 import os
 from collections import defaultdict
@@ -17,7 +16,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from meter import Figures, Meter
-from speed import HERE, medians, run_script, start_cluster
+from speed import HERE, beside_spu, medians, run_script, show_runs, start_cluster
 
 from warifu.client import Client, Job, Result, connect, join
 
@@ -26,13 +25,7 @@ SITES = 3
 NUMBERS = 10
 INDICATORS = 5
 ANALYSES = ("glm", "cox", "survival", "describe", "private-describe", "evaluate")
-COSTS = {
-    "cpu": "CPU {:.2f} s",
-    "megabytes": "{:,.0f} MB sent",
-    "peak": "peak {:,.0f} MB",
-    "estimates": "estimates off by {:.2%} of a standard error",
-    "errors": "standard errors by {:.2%}",
-}
+ERRORS = {"estimates": "estimates off by {:.2%} of a standard error", "errors": "standard errors by {:.2%}"}
 
 
 class Problem(NamedTuple):
@@ -109,31 +102,10 @@ def run_warifu(
     }
 
 
-def show(title: str, runs_by_system: dict[str, list[Figures]]) -> None:
-    """Print a line for each system."""
-    ours = medians(runs_by_system["warifu"])
-    for system, runs in runs_by_system.items():
-        figures = medians(runs)
-        each = ", ".join(f"{run['seconds']:.2f}" for run in runs)
-        ratio = figures["seconds"] / ours["seconds"]
-        pace = f"{ours['rounds']:,.0f} rounds" if system == "warifu" else f"{ratio:.1f} times ours"
-        costs = ", ".join(pattern.format(figures[name]) for name, pattern in COSTS.items() if name in figures)
-        print(f"{title}, {system}: {figures['seconds']:.2f} s ({each}), {pace}, {costs}", flush=True)
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="*", type=int, default=[10_000])
-    parser.add_argument("--spu", metavar="PYTHON", help="the Python of its environment")
-    parser.add_argument("--analysis", nargs="+", choices=ANALYSES, default=["glm"])
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--workers", type=int, default=3)
-    parser.add_argument("--delay-ms", type=float, default=0, help="each way, on every TCP connection of the fit")
-    return parser.parse_args()
-
-
 def main() -> None:
-    arguments = parse_arguments()
+    parser = beside_spu(__doc__, rows=10_000, runs=5)
+    parser.add_argument("--analysis", nargs="+", choices=ANALYSES, default=["glm"])
+    arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     delay_seconds = arguments.delay_ms / 1000
     seconds = {}
@@ -152,7 +124,7 @@ def main() -> None:
                     for variant in SPU_VARIANTS if arguments.spu and analysis == "glm" else ():
                         script = (arguments.spu, HERE / "spu_regression.py", variant)
                         runs[f"SPU {variant}"].append(run_script(*script, problem.save, delay_seconds))
-                show(f"{analysis}, {rows:,} rows", runs)
+                show_runs(f"{analysis}, {rows:,} rows", runs, ERRORS)
                 seconds[analysis, rows] = medians(runs["warifu"])["seconds"]
     for analysis, (smaller, larger) in itertools.product(arguments.analysis, itertools.pairwise(arguments.rows)):
         ratio = seconds[analysis, larger] / seconds[analysis, smaller]

@@ -37,6 +37,11 @@ LISTING = {
         ),
         Listed("predict", "models:predict", "Predict for new rows: one line of CSV for each, in order."),
         Listed("rules", "models:rules", "Print a fuzzy model's rules in words and in your units, the most used first."),
+        Listed(
+            "effects",
+            "models:effects",
+            "Print each column's importance to boosted trees, and its effect between thresholds in your units.",
+        ),
         Listed("export", "models:export", "Write a model as ONNX, with its scaling and labels."),
         Listed("job", "jobs:app", "Follow, collect and cancel your jobs on a cluster."),
     ],

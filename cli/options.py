@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]
-Plot = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps.")]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="PNG", help="Draw the loss against the steps, or the effects of trees.")
+]
 ItemPath = Annotated[str, typer.Argument(metavar="SPACE/NAME", show_default=False)]
 
 with_reading = with_options(Reading.model_fields, into="reading")

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..client import FederatedJob, Figures, Job, Model, Result, StudyReport
 from ..learning.learners.base import Explanation
+from ..learning.learners.trees import Trees
 from ..learning.privacy.accounting import Guarantee
 from ..schemas.errors import InputError, WarifuError
 from ..schemas.wording import Phrase
-from ..tables import plots
+from ..tables import explaining, plots
 from ..tables.encoding import Summary
 from ..tables.studies import charts
 from .display import aligned, progress_bar, say, show, show_json, show_table
@@ -106,7 +107,10 @@ def _save_model(model: Model, out: Path | None, plot: Path | None) -> None:
     if out:
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
-    if plot and not model.report.losses:
+    if plot and isinstance(model.learner, Trees) and model.parameters is not None:
+        forest = explaining.forest(model)
+        plots.plot_effects(forest.effects(), forest.score_name, plot)
+    elif plot and not model.report.losses:
         say(f"{plot} was not drawn, because only an exact job on your own rows releases its losses.")
     elif plot:
         plots.plot_losses(model, plot)

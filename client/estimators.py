@@ -20,13 +20,25 @@ from ..learning.learners.registry import learner_named
 from ..tables import explaining
 from .api import connect
 
-__all__ = ["FuzzyRegressor", "KMeans", "LogisticRegression", "MLPClassifier", "MLPRegressor", "NeuralGas"]
+__all__ = [
+    "FuzzyRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "KMeans",
+    "LogisticRegression",
+    "MLPClassifier",
+    "MLPRegressor",
+    "NeuralGas",
+]
 
 _PARAMETER_NAMES = {
     "hidden": "hidden_layer_sizes",
     "clusters": "n_clusters",
     "restarts": "n_init",
     "rules": "n_rules",
+    "trees": "n_estimators",
+    "depth": "max_depth",
+    "bins": "max_bins",
     "seed": "random_state",
 }
 _OPTION_NAMES = {parameter: option for option, parameter in _PARAMETER_NAMES.items()}
@@ -70,11 +82,15 @@ class _Estimator(BaseEstimator):
         self.n_iter_ = self.model_.report.steps
 
     def _checked_for_fit(self, x: Any, *y: Any, **checks: Any) -> Any:
-        return _validate_data(self, x, *y, dtype=np.float64, ensure_min_samples=2, **checks)
+        return self._validated(x, *y, ensure_min_samples=2, **checks)
 
     def _checked(self, x: Any) -> np.ndarray:
         check_is_fitted(self)
-        return _validate_data(self, x, reset=False, dtype=np.float64)
+        return self._validated(x, reset=False)
+
+    def _validated(self, *arrays: Any, **checks: Any) -> Any:
+        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        return _validate_data(self, *arrays, dtype=np.float64, ensure_all_finite=finite, **checks)
 
     def predict(self, X: Any) -> np.ndarray:
         table = _as_table(self._checked(X))
@@ -179,6 +195,35 @@ class LogisticRegression(_Classifier):
         """Return each class's score, or of two classes the second's log-odds."""
         scores = self._checked(X) @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
+
+
+class _Boosted(_Estimator):
+    """Takes NaN for a missing cell."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's part of all that the splits change. They add up to one, unless no tree has a split."""
+        check_is_fitted(self)
+        importance = explaining.forest(self.model_).importance()
+        return np.array([importance.get(name, 0.0) for name in _as_table(np.empty((0, self.n_features_in_)))])  # pyright: ignore[reportAttributeAccessIssue]
+
+
+_NOT_FOR_TREES = dict.fromkeys(("epochs", "steps", "batch_size"))
+
+
+@_takes_options_of("trees", "n_estimators", task="classification", **_NOT_FOR_TREES)
+class GradientBoostingClassifier(_Classifier, _Boosted):
+    """Boosted symmetric trees. Of more than two classes, each has `n_estimators` of its own."""
+
+
+@_takes_options_of("trees", "n_estimators", task="regression", **_NOT_FOR_TREES)
+class GradientBoostingRegressor(_Regressor, _Boosted):
+    """Boosted symmetric trees, fitted by least squares."""
 
 
 @_takes_options_of("fuzzy", "n_rules", task="regression")

@@ -7,6 +7,8 @@ columns and their scaling, and give its results in the user's own units.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from ..schemas.jobs import Task
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ class TableShape:
     """How many people the rows belong to. None if each is its own."""
     levels: tuple[tuple[int, int], ...] = ()
     """For each column of categories, its first feature and the one after its last."""
+    numbers: tuple[int, ...] | None = None
+    """The features that are no indicators. None if that is all of them."""
 
 
 class Extent(NamedTuple):
@@ -55,6 +59,8 @@ class Extent(NamedTuple):
     high: float
     widest: float
     """The standard deviation of the table's widest column, in those of this one."""
+    sample: np.ndarray | None = None
+    """Some of its values, in a random order. Only a single file of one's own has them."""
 
 
 class Rescaling(NamedTuple):
@@ -76,6 +82,12 @@ class Feature:
     varies: bool = True
     flags_missing: bool = False
     """Whether the next feature says that this one's cell is missing."""
+    column: str = ""
+    """The name of the user's column that it comes from."""
+    unit_name: str | None = None
+    low: float = -4.0
+    """With `high`, about how far its encoded values reach. Only the cards of a pool say."""
+    high: float = 4.0
 
     def decode(self, value: float) -> float:
         """Return an encoded value in the user's units."""

@@ -16,6 +16,8 @@ from .noise import DiscreteGaussian
 from .ring import SEED_BYTES, WORD, Masked, Shared, Stream, decode, encode
 from .tracing.circuits import STORED_LIMIT
 
+_BLOCK_CELLS = 1 << 20
+
 Stored = np.ndarray | Shared | Masked
 """An array between circuits. A program may index and reshape it, and must leave arithmetic to `Engine.run`."""
 
@@ -54,6 +56,14 @@ class Engine(Protocol):
         """Return the same rows in a form that spares every later circuit their opening.
 
         It uses `rows` up, and comes before `begin_checkpoints`, so that each attempt draws a new mask.
+        """
+        ...
+
+    def bit_table(self, function: Callable[..., Mapping[str, Any]], rows: Any, *arguments: Any, columns: int) -> Any:
+        """Return a table of bits that functions can take as an argument of their own. See `histograms.py`.
+
+        function(a block of the rows, *arguments) gives the block's "bits". The table is too large for a checkpoint, so
+        a resumed job makes it again.
         """
         ...
 
@@ -124,6 +134,15 @@ class PlainEngine:
 
     def for_reuse(self, rows: np.ndarray) -> np.ndarray:
         return rows
+
+    def bit_table(
+        self, function: Callable[..., Mapping[str, Any]], rows: np.ndarray, *arguments: np.ndarray, columns: int
+    ) -> np.ndarray:
+        table = np.empty((len(rows), columns), np.float32)
+        step = max(1, _BLOCK_CELLS // columns)
+        for start in range(0, len(rows), step):
+            table[start : start + step] = function(rows[start : start + step], *arguments)["bits"]
+        return table
 
     def sorted_places(self, keys: Sequence[np.ndarray]) -> np.ndarray:
         return np.lexsort(keys[::-1]).argsort().astype(np.float64)

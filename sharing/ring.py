@@ -25,6 +25,7 @@ ROOM = 2.0**62
 
 WORD = np.dtype("<u8")
 WORD_BITS = 64
+HALF_WORD = np.dtype("<u4")
 SEED_BYTES = 32
 
 Shape = tuple[int, ...]
@@ -76,6 +77,10 @@ class Stream:
         words = np.empty(math.prod(shape), WORD)
         self.fill(words)
         return words.reshape(shape)
+
+    def seed(self) -> bytes:
+        """Draw the seed of another stream."""
+        return self.words((SEED_BYTES // WORD.itemsize,)).tobytes()
 
 
 def split(values: np.ndarray, parts: int, long_part: int = 0) -> list[bytes]:

@@ -1,5 +1,6 @@
-"""A model's coefficients, centres and rules, in the user's units and words. Each learner works out its own."""
+"""A model's coefficients, centres, rules and effects, in the user's units and words. Each learner works out its own."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 from ..learning.learners.base import Learner
@@ -7,6 +8,8 @@ from ..learning.learners.fuzzy import Fuzzy, Rule
 from ..learning.learners.kmeans import KMeans
 from ..learning.learners.linear import Coefficients, Linear
 from ..learning.learners.registry import learners
+from ..learning.learners.trees import Trees
+from ..learning.learners.trees.effects import Forest
 from ..schemas.errors import InputError
 from ..schemas.wording import phrase
 from .model import Model
@@ -36,3 +39,9 @@ def rules(model: Model) -> list[Rule]:
     """Return a fuzzy model's rules. Those that answer for most rows come first, and the default one last."""
     learner = _learner_of(model, Fuzzy)
     return learner.trained_rules(model.open_parameters(), model.report.shares, units_of(model.encoding))
+
+
+def forest(model: Model) -> Forest:
+    """Return trained trees, which give their `importance`, `effects` and `questions`."""
+    units = replace(units_of(model.encoding), positive=model.report.positive)
+    return Forest(_learner_of(model, Trees), model.open_parameters(), units)

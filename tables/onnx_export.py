@@ -6,6 +6,7 @@ The learner's own `predict` is called on symbolic tensors, which record the grap
 import json
 import math
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, Self
 
 import numpy as np
@@ -62,10 +63,22 @@ class _Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         return self.apply(_OPERATORS[ufunc], *inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Self:
-        if function is not np.concatenate:
-            return NotImplemented
-        parts, axis = arguments
-        return self.apply("Concat", *parts, axis=axis)
+        if function is np.concatenate:
+            parts, axis = arguments
+            return self.apply("Concat", *parts, axis=axis)
+        if function is np.take_along_axis:  # of matrices, of which the one that is no tensor has a single row
+            values, places, _ = arguments
+            if isinstance(values, _Tensor):
+                return self.apply("Gather", values, places[0], axis=1)
+            return self.apply("Gather", values[0], self.apply("Cast", places, to=TensorProto.INT64))
+        return NotImplemented
+
+    def __getitem__(self, index: tuple[EllipsisType, slice]) -> Self:
+        """Return the first few columns."""
+        return self.apply("Gather", self, np.arange(index[1].stop), axis=-1)
+
+    def reshape(self, *shape: int) -> Self:
+        return self.apply("Reshape", self, np.array(shape))
 
     def sum(self, axis: int, keepdims: bool) -> Self:
         return self.apply("ReduceSum", self, np.array([axis]), keepdims=keepdims)

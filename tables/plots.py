@@ -1,4 +1,7 @@
-"""Draws losses, curves and fuzzy rules as PNG files. matplotlib is slow to import, so only drawing imports it."""
+"""Draws losses, curves, fuzzy rules and the effects of trees as PNG files.
+
+matplotlib is slow to import, so only drawing imports it.
+"""
 
 import io
 import math
@@ -9,16 +12,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..learning.learners.fuzzy import Rule
+from ..learning.learners.trees.effects import Effect
 from .files import write_whole
 from .model import Model
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Curve = tuple[Sequence[float], Sequence[float]]
 """The x and the y of each point."""
 
 _MAX_PANELS = 12
+_MAX_CATEGORIES = 16
+_MAX_OUTPUTS = 10
+_MAX_LABEL = 24
 
 
 def _figure(width: float, height: float) -> "Figure":
@@ -89,3 +97,61 @@ def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
         axes.set_xlabel(conditions[0].feature, parse_math=False)
         axes.set(ylabel="Membership", ylim=(0, 1.05))
     _save(figure, path)
+
+
+def plot_effects(effects: Sequence[Effect], score: str, path: Path) -> None:
+    """Draw the columns' importance, and the effect of each of the most important, all on one scale."""
+    shown = effects[: _MAX_PANELS - 1]
+    across = math.ceil(math.sqrt(len(shown) + 1))
+    down = math.ceil((len(shown) + 1) / across)
+    figure = _figure(4 * across, 3 * down)
+    ranking = figure.add_subplot(down, across, 1)
+    ranking.barh(range(len(shown)), [100 * effect.importance for effect in shown])
+    ranking.set_yticks(range(len(shown)), [_label(effect.column) for effect in shown], parse_math=False)
+    ranking.set(xlabel="Importance, %", ylim=(len(shown) - 0.4, -0.6))
+    first = None
+    for place, effect in enumerate(shown, 1):
+        axes = figure.add_subplot(down, across, place + 1, sharey=first)
+        (_draw_steps if effect.is_number else _draw_categories)(axes, effect)
+        axes.set_xlabel(effect.column, parse_math=False)
+        axes.grid(alpha=0.3)
+        if first is None or place % across == 0:
+            axes.set_ylabel(score, parse_math=False)
+        first = first or axes
+    if first and len(shown[0].scores) > 1:
+        outputs = list(shown[0].scores)[:_MAX_OUTPUTS]
+        legend = figure.legend(first.lines[: len(outputs)], map(_label, outputs), loc="outside upper center", ncols=5)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    _save(figure, path)
+
+
+def _label(text: str) -> str:
+    return text if len(text) <= _MAX_LABEL else f"{text[: _MAX_LABEL - 1]}…"
+
+
+def _draw_steps(axes: "Axes", effect: Effect) -> None:
+    """Draw a number's effect, and that of a missing cell as a dotted line."""
+    thresholds = np.array(effect.thresholds or [0.0])
+    margin = 0.05 * (np.ptp(thresholds) or abs(thresholds[0]) or 1)
+    edges = np.r_[thresholds[0] - margin, effect.thresholds, thresholds[-1] + margin]
+    if effect.is_date:
+        edges = (edges * 24).astype("datetime64[h]")
+        axes.tick_params("x", labelrotation=30)
+    by_output = list(effect.scores.values())[:_MAX_OUTPUTS]
+    for scores in by_output:
+        axes.step(edges, [scores[0], *scores[: len(edges) - 1]])
+    if len(effect.values) == len(edges):
+        for line, scores in zip(list(axes.lines), by_output, strict=True):
+            axes.axhline(scores[-1], linestyle=":", color=line.get_color())
+        axes.set_title("dotted: missing", fontsize="small", loc="right")
+
+
+def _draw_categories(axes: "Axes", effect: Effect) -> None:
+    """Draw the categories whose scores lie furthest from the middle."""
+    scores = np.array(list(effect.scores.values())[:_MAX_OUTPUTS])
+    distances = np.abs(scores - np.median(scores, axis=1, keepdims=True)).max(0)
+    places = np.sort(np.argsort(-distances, kind="stable")[:_MAX_CATEGORIES])
+    axes.plot(scores[:, places].T, "o")
+    labels = [_label(effect.values[place]) for place in places]
+    axes.set_xticks(range(len(places)), labels, rotation=45, ha="right", parse_math=False)

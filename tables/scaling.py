@@ -6,26 +6,33 @@ from typing import TypeVar
 import numpy as np
 
 from ..learning.columns import Extent, Rescaling
+from ..learning.training.resolution import gap_sample
+from ..learning.training.stacking import cell_bound
 from .columns import Number
 from .encoding import EncodedTable, Encoding
 from .extrapolation import reach_of
 
 Extremes = Callable[[Number], tuple[float, float]]
 """Gives the lowest and the highest value of a standardised column."""
+Sample = Callable[[Number], np.ndarray]
 Rescale = Callable[[Extent], Rescaling]
-"""A program's choice. It must let no number grow beyond the bound of a standardised column."""
+"""A program's choice. A number that it takes beyond the bound of a standardised column is clipped."""
 ColumnT = TypeVar("ColumnT")
 
 _TARGET_MARGIN = 0.1
 
 
-def rescaled_encoding(encoding: Encoding, extremes: Extremes, rescale: Rescale) -> Encoding:
+def rescaled_encoding(
+    encoding: Encoding, extremes: Extremes, rescale: Rescale, sample: Sample | None = None
+) -> Encoding:
     """Return the encoding with each column of numbers scaled as a program asks."""
     numbers = {column.name: column for column in encoding.inputs if isinstance(column, Number) and column.spread}
     widest = max((column.unit for column in numbers.values()), default=0)
     for name, column in numbers.items():
         low, high = extremes(column)
-        shift, stretch = rescale(Extent(low, high, widest / max(column.unit, widest * 1e-100)))
+        shift, stretch = rescale(
+            Extent(low, high, widest / max(column.unit, widest * 1e-100), sample and sample(column))
+        )
         numbers[name] = column.replace(
             centre=float(column.centre + shift * column.spread),
             spread=float(column.spread * stretch),
@@ -63,16 +70,28 @@ def first_places(encoding: Encoding) -> dict[str, int]:
 
 def rescaled_table(table: EncodedTable, rescale: Rescale) -> EncodedTable:
     """Return the table with each column of numbers scaled as a program asks. Its matrix is changed in place."""
-    values = {name: table.matrix[:, place] for name, place in first_places(table.encoding).items()}
+    places = first_places(table.encoding)
+    sampled = np.asarray(gap_sample(np.arange(len(table.matrix))))
+    values = {name: table.matrix[:, place] for name, place in places.items()}
 
     def extremes(column: Number) -> tuple[float, float]:
         return values[column.name].min(), values[column.name].max()
 
-    encoding = rescaled_encoding(table.encoding, extremes, rescale)
+    def is_known(column: Number, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        if column.flags_missing:
+            return table.matrix[rows, places[column.name] + 1] == 0
+        return np.ones_like(values[column.name][rows], bool)
+
+    def sample(column: Number) -> np.ndarray:
+        return values[column.name][sampled][is_known(column, sampled)]
+
+    encoding = rescaled_encoding(table.encoding, extremes, rescale, sample)
+    bound = cell_bound(len(table.matrix))
     for old, new in zip(table.encoding.inputs, encoding.inputs, strict=True):
         if isinstance(old, Number) and isinstance(new, Number) and (old.centre, old.spread) != (new.centre, new.spread):
             values[old.name] *= old.spread / new.spread
-            values[old.name] += (old.centre - new.centre) / new.spread
+            values[old.name] += (old.centre - new.centre) / new.spread * is_known(old)
+            values[old.name].clip(-bound, bound, out=values[old.name])
     return EncodedTable(encoding, table.matrix, table.summary)
 
 

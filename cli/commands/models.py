@@ -1,4 +1,4 @@
-"""The commands that use a model's file: `predict`, `rules` and `export`."""
+"""The commands that use a model's file: `predict`, `rules`, `effects` and `export`."""
 
 import sys
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...schemas.errors import InputError
-from ..display import say, show, show_json
+from ..display import say, show, show_json, show_table
 from ..options import Json, ModelFile, profile_for_model, with_reading
 from ..tuning import tuned_for_tables
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MAX_CONDITIONS = 5
 _MIN_RULE_FRACTION = 0.002
+_MAX_EFFECTS = 10
 
 
 @with_reading
@@ -99,6 +100,40 @@ def rules(
         show()
     if len(shown) < len(found):
         say(f"{len(found) - len(shown)} more rules answer for hardly any row. --all shows them.")
+
+
+def effects(
+    model: ModelFile,
+    in_full: Annotated[bool, typer.Option("--all", help="All columns, and what each tree asks.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the most important columns' effects.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print each column's importance to boosted trees, and its effect between thresholds in your units."""
+    from ...tables import explaining, plots
+    from ...tables.files import check_writable
+    from ...tables.model import Model
+
+    forest = explaining.forest(Model.load(model))
+    found = forest.effects()
+    if plot:
+        check_writable(plot, model)
+        plots.plot_effects(found, forest.score_name, plot)
+    if as_json:
+        show_json({"score": forest.score_name, "effects": list(map(asdict, found)), "questions": forest.questions()})
+        return
+    show(f"Each figure is the mean {forest.score_name}, if all rows had that value.")
+    for effect in found if in_full else found[:_MAX_EFFECTS]:
+        show()
+        figures = ([f"{score:.4g}" for score in scores] for scores in effect.scores.values())
+        heading = f"{effect.column}, importance {effect.importance:.1%}"
+        show_table([(heading, *effect.scores), *zip(effect.values, *figures, strict=True)])
+    if in_full:
+        show()
+        for number, by_lane in enumerate(forest.questions(), 1):
+            for output, questions in zip(found[0].scores, by_lane, strict=True):
+                show(f"Tree {number}, {output}: {'; '.join(filter(None, questions)) or 'no split'}")
+    elif len(found) > _MAX_EFFECTS:
+        say(f"{len(found) - _MAX_EFFECTS} more columns matter less. --all shows them.")
 
 
 def export(

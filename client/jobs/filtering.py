@@ -11,7 +11,7 @@ import numpy as np
 from ...learning.statistics.cohorts import apply_recipe
 from ...learning.statistics.language.columns import Columns
 from ...learning.statistics.language.drafts import Reads
-from ...learning.statistics.language.syntax import Name, words_of
+from ...learning.statistics.language.syntax import Name, names_in, parse, words_of
 from ...learning.statistics.options import CohortOptions
 from ...learning.statistics.plans import Plan, Question
 from ...learning.statistics.recipes import Recipe
@@ -105,6 +105,8 @@ def cohort_to_test(sheet: Sheet, where: str, choices: Choices, warn: Warn) -> Sh
     try:
         remaining = keep_cohort(sheet, where, choices)
     except InputError as error:
+        if set(map(loose, names_in(parse(where)))) <= set(map(loose, sheet.columns)):
+            raise
         warn(f"All test rows are scored, because the filter cannot be applied to them. {error.cause}")
         return sheet
     if not remaining:

@@ -207,6 +207,8 @@ class PlainJob(Job[ResultT]):
         if prepared.stored or not isinstance(prepared.program, SecureProgram):
             raise InputError("Only a job on this machine's own tables can run in floats.")
         super().__init__(new_job_id(), prepared.program, reporting.description(prepared), reporting, prepared.policy)
+        if prepared.matrix is not None:
+            prepared.program.check_plain_rows(prepared.matrix, units_of(prepared.encoding))
         self._run = prepared.program.run
         self._inputs = PlainInputs(prepared.plain_tables(), prepared.constants)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...learning.columns import Selection
+from ...learning.columns import Selection, Units
 from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
 from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
 from ...learning.programs.base import Analysis
@@ -148,13 +148,14 @@ def _prepare_pooled(
             _check_rescalable(table.path, mappings[table.path], encoding)
         for table in foreign:
             budget_of(connect(), table).check_room(table.path, policy.rho)
+    units = units_of(encoding, pool.extremes)
     prepared = PreparedJob(
         program,
         policy,
         encoding,
         summary,
         matrix=np.concatenate(matrices) if matrices else None,
-        constants=program.constants(options, units_of(encoding)),
+        constants=program.constants(options, units),
         stored=[StoredInput(each, mappings[each.path], without_target[each.path]) for each in stored],
         purpose=privacy.purpose,
     )
@@ -168,10 +169,12 @@ def _prepare_pooled(
         places, factors = found.sourcings[name]
         read = _with_target(table.matrix[:, list(places)], without_target[name])
         own.append(OwnInput(matrix, read, factors, carded_cell_bound(sum(card.rows for card in cards.values()))))
-    return _with_filter(prepared, options, found, own)
+    return _with_filter(prepared, options, units, found, own)
 
 
-def _with_filter(prepared: PreparedJob, options: TrainOptions, found: Filter, own: Sequence[OwnInput]) -> PreparedJob:
+def _with_filter(
+    prepared: PreparedJob, options: TrainOptions, units: Units, found: Filter, own: Sequence[OwnInput]
+) -> PreparedJob:
     """Return a training job in which the workers apply a filter."""
     assert isinstance(prepared.program, Train)
     kind = PrivateFilteredTrain if prepared.policy.is_private else FilteredTrain
@@ -181,7 +184,7 @@ def _with_filter(prepared: PreparedJob, options: TrainOptions, found: Filter, ow
         program=program,
         summary=prepared.summary.replace(notes=(*prepared.summary.notes, *found.notes)),
         matrix=None,
-        constants=program.constants(options, units_of(prepared.encoding)),
+        constants=program.constants(options, units),
         stored=[each._replace(sourcing=found.sourcings[each.stored.path]) for each in prepared.stored],
         plan=found.plan,
         own=own,

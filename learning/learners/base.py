@@ -14,7 +14,7 @@ parameters are [folds, copies, count].
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NotRequired, Self, TypedDict, TypeVar
 
@@ -38,6 +38,7 @@ from .options import Copies, FoldCount, LearnerOptions, Search
 
 if TYPE_CHECKING:
     from ..training.stepping import Stepper
+    from ..training.stopping import ShouldStop
 
 MAX_PARAMETERS = 2_000_000
 MAX_UNITS_PER_STEP = 600_000
@@ -118,6 +119,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     needs_target: ClassVar[bool] = True
     range_remedy: ClassVar[str] = phrase("Lower {learning_rate}, and check the table for extreme values.")
     """What to do when a value leaves its range in training."""
+    rounds_in_floats: ClassVar[bool] = False
+    """Whether differences below `finest_gap` are lost to it in floats too."""
     trains_folds_alongside: ClassVar[bool] = False
     """Whether the returned model comes out the same when the folds' models train in its rounds. For that, all random
     numbers must come through `Folds`, and no size or decision may depend on the other folds."""
@@ -372,7 +375,7 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     def step(self, state: StateT, rows: Array, schedule: Schedule) -> tuple[StateT, Array]:
         """Return the next state, and the batch's summed loss."""
 
-    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+    def optimise(self, stepper: "Stepper", should_stop: "ShouldStop") -> Values:
         """Return the trained "parameters", and any further values to release, which `amend` then reads.
 
         Each has the folds as its first axis. `amend` gets those of all passes joined, the returned model's first.

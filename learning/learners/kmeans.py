@@ -4,7 +4,7 @@ Distances, ranks, assignments and counts all stay secret. A centre without rows 
 so it stays where it is, and nobody learns that it was empty.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -32,6 +32,7 @@ from .seeding import MAX_CANDIDATES, spread_out_rows
 
 if TYPE_CHECKING:
     from ..training.stepping import Stepper
+    from ..training.stopping import ShouldStop
 
 MAX_BATCH_ROWS = 2000  # a cluster's sum, times one over its count, must fit the ring
 
@@ -152,7 +153,7 @@ class KMeans(Learner[ClusterOptions, State]):
         centres = spread_out_rows(data, self.features, self.clusters, copies, random, far)
         return centres.reshape(*centres.shape[:2], -1)
 
-    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+    def optimise(self, stepper: "Stepper", should_stop: "ShouldStop") -> Values:
         """Train all restarts for the first steps, the *heat*, and only the best two for the rest."""
         if self.copies == 1:
             return super().optimise(stepper, should_stop)

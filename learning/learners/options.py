@@ -38,6 +38,11 @@ class LearnerOptions(Options):
     patience: Annotated[jobs.Steps | None, Help(TESTING, "N", "Stop when held-out loss stalls for N checks.")] = None
     keep_shared: Annotated[bool, Help(RUNNING, None, "Leave the model split among the workers.")] = False
 
+    @property
+    def step_count(self) -> int | None:
+        """How many steps the user has asked for, under whichever name."""
+        return self.steps
+
     @model_validator(mode="after")
     def _check_length(self) -> Self:
         if self.epochs and self.steps:

@@ -16,6 +16,7 @@ from .base import Learner
 _LEARNERS = [
     "mlp:Network",
     "linear:Linear",
+    "trees:Trees",
     "fuzzy:Fuzzy",
     "kmeans:KMeans",
     "neural_gas:NeuralGas",

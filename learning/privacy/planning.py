@@ -12,6 +12,7 @@ from ..learners.layers import Layers
 from ..learners.linear.logistic import Logistic
 from ..learners.mlp import Network
 from ..learners.relu import ReluNetwork
+from ..learners.trees import Trees
 from .accounting import noise_multiplier
 from .options import needs_exact
 
@@ -40,6 +41,8 @@ def default_clip(learner: Learner, strength: float) -> float:
     """Return the limit on a row's contribution. A larger one biases less, and brings more noise."""
     if isinstance(learner, KMeans):
         return 1.0 if strength < 1000 else MAX_CLIP
+    if isinstance(learner, Trees):
+        return min(max(math.sqrt(strength / 15_000), 1.0), MAX_CLIP)
     return min(max(math.sqrt(strength / 1500), 0.5), MAX_CLIP)
 
 
@@ -58,6 +61,9 @@ def with_private_defaults(learner: Learner, given: Collection[str], strength: fl
         defaults["steps"] = 8 if strength < 1000 else 12
     elif isinstance(learner, Layers):
         defaults |= {"steps": 40, "momentum": _DEFAULT_MOMENTUM, "decay": 0.0}
+    elif isinstance(learner, Trees):
+        defaults |= {"depth": 4 + (strength > 10_000) + (strength > 40_000), "learning_rate": 0.6}
+        defaults |= {} if "trees" in given else {"steps": 200}
     if isinstance(learner, Network):
         defaults["hidden"] = _DEFAULT_HIDDEN
     if isinstance(learner, Logistic):
@@ -70,7 +76,7 @@ def with_private_defaults(learner: Learner, given: Collection[str], strength: fl
 
 def check_private(learner: Learner) -> None:
     """Refuse a learner that has no private form, or settings that would let more out than its noise covers."""
-    if not isinstance(learner, Layers) and type(learner) is not KMeans:
+    if not isinstance(learner, Layers | Trees) and type(learner) is not KMeans:
         raise needs_exact(phrase("{}", option("learner", learner.name)), "learner")
     if isinstance(learner, ReluNetwork):
         raise needs_exact(phrase("{}", option("activation", "relu")), "activation")
@@ -90,8 +96,9 @@ def check_private(learner: Learner) -> None:
     if learner.features > MAX_FEATURES or learner.outputs > MAX_CLASSES:
         raise needs_exact(f"A model of over {MAX_FEATURES:,} features or {MAX_CLASSES} classes")
     if learner.steps > MAX_STEPS:
-        raise InputError(f"A private job takes at most {MAX_STEPS:,} steps, each on all rows.", field="steps")
+        name = "trees" if isinstance(learner, Trees) else "steps"
+        raise InputError(f"A private job may have at most {MAX_STEPS:,} {name}, each on all rows.", field=name)
     # The bounds on a row's contribution rest on these.
     fits_task = min(learner.outputs, 2) == {"clustering": 0, "regression": 1, "classification": 2}[learner.task]
-    if not fits_task or (isinstance(learner, Logistic) and learner.multinomial):
+    if not fits_task or (isinstance(learner, Logistic | Trees) and learner.multinomial):
         raise InputError("The job's settings do not fit its learner.")

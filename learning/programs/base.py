@@ -144,6 +144,9 @@ class Program(Record, ABC):
     def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
         """Refuse the submitter's own encoded rows, before they are uploaded, if shares could not hold them."""
 
+    def check_plain_rows(self, matrix: np.ndarray, units: Units) -> None:
+        """Refuse encoded rows that the program could not tell apart in floats either."""
+
     def rescalings(self, released: Released, units: Units) -> Sequence[Rescaling]:
         """Return what the job itself did to each column, if it scaled any anew. Its result is read in those units."""
         return ()

@@ -208,7 +208,7 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
         count, size = noisy_size(rows, gate, self.people, planning.COUNTING_PART)
         cohort = NoisyCohort(size, lambda people: self._pace(gate.policy.rho, people))
         part = planning.TRAINING_PART - planning.COUNTING_PART
-        return rows, self._mechanism(rows.layout).train(rows, gate, self.people, part, cohort), {"cohort_rows": count}
+        return *self._train_on(rows, inputs, gate, part, cohort), {"cohort_rows": count}
 
     def read(self, released: Released, units: Units) -> Fit:
         count = min(max(round(released["cohort_rows"].item()), 0), self.people)

@@ -1,8 +1,10 @@
 """The job that trains a model with differential privacy."""
 
 from dataclasses import replace
+from fractions import Fraction
 from typing import Annotated, Self, cast
 
+import numpy as np
 from pydantic import Field
 
 from ...schemas.consent import Terms
@@ -15,8 +17,11 @@ from ..learners.base import Fit
 from ..learners.kmeans import KMeans
 from ..learners.layers import Layers
 from ..learners.linear import Linear
+from ..learners.trees import Trees
 from ..privacy import planning
 from ..privacy.gate import Gate
+from ..privacy.mechanisms.boosting import NoisyBoosting, draw_lots, lots_of
+from ..privacy.mechanisms.counting import NoisyCohort
 from ..privacy.mechanisms.descent import NoisyDescent
 from ..privacy.mechanisms.lloyd import NoisyLloyd
 from ..privacy.mechanisms.rows import PrivateRows, RowLayout, input_scale, max_input_scale
@@ -28,7 +33,7 @@ from .base import Description, Released
 from .inputs import Inputs
 from .train import Train, TrainOptions
 
-_WITHOUT_PRIVATE_FORM = ("batch_size", "stop_at", "restarts")
+_WITHOUT_PRIVATE_FORM = ("batch_size", "stop_at", "restarts", "bins")
 NOT_FOR_INFERENCE = (
     "The slopes have noise, and are drawn towards zero. They serve for prediction, and are no estimates to report."
 )
@@ -63,6 +68,9 @@ class PrivateTrain(Train, tag="private-train/1"):
         scale = input_scale(shape.columns or shape.features, shape.features)
         return cls(learner=learner, clip=planning.default_clip(learner, strength), input_scale=scale, people=people)
 
+    def constants(self, options: TrainOptions, units: Units) -> dict[str, np.ndarray]:
+        return draw_lots(self.learner, units) if isinstance(self.learner, Trees) else {}
+
     @property
     def max_steps(self) -> int:
         return self.learner.steps
@@ -93,7 +101,9 @@ class PrivateTrain(Train, tag="private-train/1"):
     def _is_filtered(self) -> bool:
         return False
 
-    def _mechanism(self, layout: RowLayout) -> NoisyDescent | NoisyLloyd:
+    def _mechanism(self, layout: RowLayout) -> NoisyDescent | NoisyBoosting | NoisyLloyd:
+        if isinstance(self.learner, Trees):
+            return NoisyBoosting(self.learner, layout, self.clip)
         if isinstance(self.learner, Layers):
             return NoisyDescent(self.learner, layout, self.clip)
         return NoisyLloyd(cast(KMeans, self.learner), layout, self.clip)
@@ -114,7 +124,16 @@ class PrivateTrain(Train, tag="private-train/1"):
         """Return the rows, the mechanism's parameters, and any further noisy values to release."""
         rows = PrivateRows.of(engine, inputs.tables(), self.learner.features, self.input_scale)
         engine.begin_checkpoints()
-        return rows, self._mechanism(rows.layout).train(rows, gate, self.people, planning.TRAINING_PART), {}
+        return *self._train_on(rows, inputs, gate, planning.TRAINING_PART), {}
+
+    def _train_on(
+        self, rows: PrivateRows, inputs: Inputs, gate: Gate, part: Fraction, cohort: NoisyCohort | None = None
+    ) -> tuple[PrivateRows, Stored]:
+        """Return the rows as the mechanism scores them, and its parameters."""
+        mechanism = self._mechanism(rows.layout)
+        if isinstance(mechanism, NoisyBoosting):
+            return mechanism.train(rows, gate, lots_of(mechanism.learner, inputs), part)
+        return rows, mechanism.train(rows, gate, self.people, part, cohort)
 
     def check_own_rows(self, matrix: object, units: Units) -> None:
         """Far values are clipped, so they squeeze no others."""

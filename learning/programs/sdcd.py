@@ -71,7 +71,7 @@ def _own_settings(options: TrainOptions, shape: TableShape) -> dict[str, Any]:
     is_plain_swarm = isinstance(chosen, SearchOptions) and chosen.search == "pso"
     hidden = (isinstance(chosen, NetworkOptions) and chosen.hidden) or (10,)
     if options.kind not in _USUAL_STEPS or is_plain_swarm or len(hidden) > 1:
-        raise InputError("The papers' protocol has no linear model, no plain PSO and no second hidden layer.")
+        raise InputError("The papers' protocol has no linear model, no trees, no plain PSO and no second hidden layer.")
     if isinstance(chosen, NetworkOptions) and chosen.activation == "relu":
         raise InputError("The papers' network has sigmoid units.", field="activation", remedy="Leave it out.")
     if isinstance(chosen, ClusterOptions):

@@ -25,7 +25,7 @@ from ..privacy.gate import Gate
 from ..privacy.thin_terms import TermCheck
 from ..statistics.options import WHERE_HELP, CohortOptions
 from ..training import loop, resolution
-from ..training.folds import Folds
+from ..training.folds import Folds, counted_rows
 from ..training.metrics import checked_metrics, prefixed, row_fractions, unprefixed
 from ..training.planning import plan_learner
 from ..training.stacking import InputTable, stack_tables
@@ -216,7 +216,7 @@ class Train(Analysis, tag="train/1"):
             return
         gaps = self._measure_gaps(engine, table, has_stored_rows)
         table = loop.prepare_table(engine, self.learner, table)
-        rows = Folds(engine, table, [np.arange(len(table))])
+        rows = Folds(engine, table, [np.arange(len(table))], counted=counted_rows(engine, len(table), foreign_rows))
         foreign = rows.with_rows([foreign_rows]) if len(foreign_rows) else None
         loop.train(gate, self.learner, rows, inputs.constant("threshold", (1,)), gaps, foreign)
 
@@ -257,6 +257,10 @@ class Train(Analysis, tag="train/1"):
     def check_own_rows(self, matrix: np.ndarray, units: Units) -> None:
         if self.learner.finest_gap:
             resolution.check_own_rows(matrix, units, self.learner.finest_gap)
+
+    def check_plain_rows(self, matrix: np.ndarray, units: Units) -> None:
+        if self.learner.rounds_in_floats:
+            self.check_own_rows(matrix, units)
 
     def check_rounding(self, released: Released, units: Units) -> None:
         flags = unprefixed("gaps", released)

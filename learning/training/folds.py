@@ -31,6 +31,13 @@ def strand_count(folds: int | None, patience: int) -> int:
     return (folds or 1) * (_HELD_OUT_TURNS if patience else 1)
 
 
+def counted_rows(engine: Engine, rows: int, foreign_rows: np.ndarray) -> Stored | None:
+    """Return `Folds.counted` for a table in which these rows are other people's."""
+    if len(foreign_rows) in (0, rows):
+        return None
+    return engine.join([engine.constant(np.isin(np.arange(rows), foreign_rows)[:, None])], 0, bound=1)
+
+
 def joined(engine: Engine, groups: Sequence[Values]) -> Values:
     """Join the values of several groups of folds along their first axis."""
     return {name: engine.join([group[name] for group in groups], axis=0) for name in groups[0]}
@@ -69,6 +76,8 @@ class Folds:
     copies: Copies | None = None
     weights: Stored | None = None
     """If set, [rows, 1]: only the rows with a 1 count."""
+    counted: Stored | None = None
+    """Where the submitter's rows stand beside other people's, [rows, 1] for the `originals`: 1 for the latter."""
     _counted: list[SecretSize] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -148,8 +157,9 @@ class Folds:
         """Return the first fold alone."""
         return replace(self, row_numbers=self.row_numbers[:1])
 
-    def hold_out(self, max_rows: int, random: np.random.RandomState) -> tuple[Self, Self]:
-        """Return the rows of each fold that early stopping holds out, and the rest."""
+    def hold_out(self, max_rows: int, random: np.random.RandomState, as_originals: bool = False) -> tuple[Self, Self]:
+        """Return the rows of each fold that early stopping holds out, and the rest. The former may be `originals`."""
+        as_originals = as_originals and self.copies is not None
         taken = []
         rest = []
         for rows, stream in zip(self.row_numbers, self._streams(random), strict=True):
@@ -158,9 +168,10 @@ class Folds:
                 is_held_out = shuffled // self.copies.folds % _HELD_OUT_TURNS == 0
             else:
                 is_held_out = np.arange(len(rows)) < min(max_rows, math.ceil(HELD_OUT_FRACTION * len(rows)))
-            taken.append(shuffled[is_held_out][:max_rows])
+            # Among the originals, the cohort's rows come first.
+            taken.append((np.sort(shuffled[is_held_out]) if as_originals else shuffled[is_held_out])[:max_rows])
             rest.append(shuffled[~is_held_out])
-        return replace(self, row_numbers=taken), replace(self, row_numbers=rest)
+        return replace(self.originals() if as_originals else self, row_numbers=taken), replace(self, row_numbers=rest)
 
     def sample(self, max_rows: int, random: np.random.RandomState) -> Self:
         """Return up to `max_rows` random rows of each fold. Of rows with weights, those that count come first."""

@@ -117,8 +117,8 @@ def _train_pass(
     """Train a model for each fold at once. Each size starts afresh, until one reaches the threshold or none is left."""
     held_out = None
     if learner.patience:
-        held_out, data = data.hold_out(COMPARED_ROWS, random)
-    stepper = Stepper(data, random, gate, steps_done)
+        held_out, data = data.hold_out(COMPARED_ROWS, random, as_originals=learner.sums_all_rows)
+    stepper = Stepper(data, random, gate, steps_done, held_out)
     sample = data.sample(_SWARM_ROWS if learner.search else COMPARED_ROWS, random)
     compares_losses = learner.search or learner.copies > 1 or learner.patience or threshold is not None
     if learner.balanced and compares_losses:

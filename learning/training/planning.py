@@ -74,8 +74,8 @@ def with_copies(learner: Learner, options: LearnerOptions) -> Learner:
 
 
 def _steps_per_iteration(learner: Learner, options: LearnerOptions) -> int:
-    if options.steps:
-        return options.steps
+    if options.step_count:
+        return options.step_count
     if options.epochs:
         return options.epochs * learner.steps_per_epoch
     return 1 if learner.search == "pso" else learner.default_steps()

@@ -58,9 +58,17 @@ class Outcome(NamedTuple):
 class Stepper:
     """Runs steps on batches of a job's rows, and counts them over all stages."""
 
-    def __init__(self, data: Folds, random: np.random.RandomState, gate: Gate, steps_done: int | None = None) -> None:
+    def __init__(
+        self,
+        data: Folds,
+        random: np.random.RandomState,
+        gate: Gate,
+        steps_done: int | None = None,
+        held_out: Folds | None = None,
+    ) -> None:
         """`steps_done` are those of earlier passes. Only the first pass, the returned model's, reports its loss."""
         self.data = data
+        self.held_out = held_out
         self.random = random
         self.steps_done = steps_done or 0
         self._reports_loss = steps_done is None

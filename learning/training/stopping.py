@@ -1,7 +1,7 @@
 """Stops training early. Each check opens one bit, for all folds together, and no loss."""
 
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,29 @@ THRESHOLD_ROWS = 1024
 
 _IMPROVEMENT_FACTOR = 0.999
 _NO_LOSS_YET = 2.0**26
+
+
+class Losses(NamedTuple):
+    """A model's summed losses, each as [folds, 1], from a learner that has them at hand."""
+
+    data: Folds
+    """The rows that it trains on."""
+    training: Stored
+    held_out: Stored | None
+
+    @property
+    def rows(self) -> int:
+        return self.data.min_rows
+
+    def in_full(self) -> Stored:
+        """Return the loss in training, as if all `rows` counted."""
+        return self.data.in_full({"loss": self.training})["loss"]
+
+
+class ShouldStop(Protocol):
+    def __call__(self, parameters: Stored, losses: Losses | None = None, /) -> bool:
+        """Check the current models. Without `losses`, that takes a prediction for some rows."""
+        ...
 
 
 class _BestSoFar(TypedDict):
@@ -78,13 +101,16 @@ class Stopper:
             return {"parameters": parameters, "losses": losses}
         return self._engine.run(best_copy, parameters, losses)
 
-    def _is_below_threshold(self, parameters: Stored) -> Stored:
-        losses = self._best_copy(self._sample, parameters)["losses"]
-        scale = self._sample.sizes / THRESHOLD_ROWS
+    def _is_below_threshold(self, parameters: Stored, known: Losses | None = None) -> Stored:
+        losses = known.in_full() if known else self._best_copy(self._sample, parameters)["losses"]
+        scale = (known.data if known else self._sample).sizes / THRESHOLD_ROWS
         return self._engine.run(_below_threshold, losses, self._threshold, scale)["bit"]
 
-    def _has_stalled(self, held_out: Folds, parameters: Stored) -> Stored:
-        current = self._best_copy(held_out, parameters)
+    def _has_stalled(self, held_out: Folds, parameters: Stored, known: Losses | None) -> Stored:
+        current: Values = {}
+        if known and known.held_out is not None:
+            current = {"parameters": parameters, "losses": known.held_out}
+        current = current or self._best_copy(held_out, parameters)
         if not self._best:
             shape = current["losses"].shape
             self._best = {
@@ -96,13 +122,13 @@ class Stopper:
         self._best = self._engine.run(update, self._best, current["parameters"], current["losses"])
         return self._best.pop("exhausted")
 
-    def should_stop(self, parameters: Stored) -> bool:
+    def should_stop(self, parameters: Stored, losses: Losses | None = None) -> bool:
         """Check the current models, and tell every server whether training ends here."""
         bits = []
         if self._threshold is not None:
-            bits.append(self._is_below_threshold(parameters))
+            bits.append(self._is_below_threshold(parameters, losses))
         if self._held_out is not None:
-            bits.append(self._has_stalled(self._held_out, parameters))
+            bits.append(self._has_stalled(self._held_out, parameters, losses))
         if len(bits) == 2:
             bits = [self._engine.run(_either, *bits)["bit"]]
         if bits:

@@ -20,7 +20,7 @@ from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
-from . import regression, sdcd, secure, sorting, submitter
+from . import regression, sdcd, secure, sorting, submitter, trees
 from .broken_streams import RestartingStream, ZeroStream
 from .recording import GATEWAY, record_job
 
@@ -74,7 +74,7 @@ def leak_test(protocol: str, learner: str, fault: str | None) -> list[Finding]:
     if protocol == "sdcd" and fault is None:
         return _sdcd_findings(learner)
     if protocol == "secure" and (fault is None or fault in FAULTS):
-        return _secure_findings(learner, fault)
+        return _trees_findings(fault) if learner == "trees" else _secure_findings(learner, fault)
     raise InputError(
         phrase("{protocol} must be secure or sdcd."),
         field="break" if protocol in ("secure", "sdcd") else "protocol",
@@ -90,7 +90,7 @@ def _iris() -> dict[str, np.ndarray]:
 
 
 def _sdcd_findings(learner: str) -> list[Finding]:
-    settings: dict[str, Any] = {"learner": learner, "epochs": 10}
+    settings: dict[str, Any] = {"learner": learner} | ({} if learner == "trees" else {"epochs": 10})
     if not learner_named(learner).needs_target:
         settings |= {"clusters": 3}
     elif learner == "fuzzy":
@@ -125,6 +125,20 @@ def _secure_findings(learner: str, fault: str | None) -> list[Finding]:
             for method, guess in secure.guesses(recording, group, view, matrix).items()
         ]
         findings.append(max(tried, key=lambda finding: finding.feature_correlation))
+    return findings
+
+
+def _trees_findings(fault: str | None) -> list[Finding]:
+    """Trees take no batches, so the table has each of the rows several times."""
+    rows = np.random.default_rng(0).permutation(trees.ROWS) % _ROWS
+    table = {name: column[rows] for name, column in _iris().items()}
+    truth = np.stack(list(table.values())[:_FEATURES], axis=1)
+    recording = record_job(table, _TARGET, stream=FAULTS[fault] if fault else Stream, **trees.SETTINGS)
+    findings = []
+    for group in [(COORDINATOR, GATEWAY), *_groups_with_workers(recording.workers, fault)]:
+        view = trees.view_of(recording, group)
+        guess = secure.best_guess(view.columns, truth[None])
+        findings.append(Finding(" + ".join(group), "opened values", guess.rows, guess.truth, _uniformity(view.masked)))
     return findings
 
 

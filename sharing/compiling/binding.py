@@ -76,6 +76,8 @@ class _Binder:
 
     def place(self, node: Node) -> np.ndarray:
         """Return a node's array, which is a new one unless it has its place already."""
+        if node.dtype == object:
+            return self.arrays.setdefault(node, np.empty(node.shape, object))
         if node not in self.arrays:
             self._blocks[node] = self._allocator.take(math.prod(node.shape) * node.dtype.itemsize)
             self.arrays[node] = np.ndarray(node.shape, node.dtype, self._blocks[node])

@@ -109,7 +109,7 @@ class Writer(ir.IRBuilder):
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
     @contextmanager
-    def loop(self, end: Value, step: int = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
+    def loop(self, end: Value, step: int | Value = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
         """Repeat what is written inside for each index from 0 up to `end`, which must be positive."""
         before = self.block
         body = self.append_basic_block()
@@ -119,7 +119,7 @@ class Writer(ir.IRBuilder):
         phis = [self.phi(value.type) for value in firsts]
         loop = Loop(phis[0], list(phis[1:]))
         yield loop
-        following = self.add(loop.index, I64(step))
+        following = self.add(loop.index, I64(step) if isinstance(step, int) else step)
         for phi, first, later in zip(phis, firsts, [following, *loop.carried], strict=True):
             phi.add_incoming(first, before)
             phi.add_incoming(later, self.block)

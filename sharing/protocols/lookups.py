@@ -108,6 +108,23 @@ def lookup(table: PublicOperand, index: Secret, precision: int = PRECISION) -> S
     return _entries(Public.of(table), index, index.opening(), precision)
 
 
+def one_hot(index: Secret, size: int) -> Secret:
+    """Return 1 at each whole number's place along a new last axis, and 0 elsewhere. One round, exact.
+
+    Any other number gives at most one bit too.
+    """
+    opening = index.opening_for_rounding().at_full_size
+    period = 1 << (size - 1).bit_length()
+    at_mask = Dealt(_one_hot(opening.mask.value >> index.scale, period))
+
+    def rotated(shares: np.ndarray, public: np.ndarray) -> np.ndarray:
+        places = (public[..., None] - np.arange(size, dtype=WORD)) & np.uint64(period - 1)
+        return np.take_along_axis(shares, places.view(np.int64), -1)
+
+    share = call(rotated, (*index.shape, size), WORD, at_mask.share, opening.public >> index.scale)
+    return Secret(index.checks, Sharing(share), scale=0, bound=1)
+
+
 def lookup_nearby(table: np.ndarray, x: Secret, step: float) -> Secret:
     """Return the entry at x / step, which is rounded up or down as in truncation. One round."""
     x = x.at_scale(max(x.scale, PRECISION))

@@ -13,7 +13,8 @@ Each worker has a seed that the dealer knows too, and both draw from its stream 
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -22,17 +23,20 @@ import numpy as np
 from ...schemas.errors import RangeError
 from ..engine import Stored, Values
 from ..protocols.lookups import is_zero
-from ..ring import WORD, Masked, Shape, Shared
+from ..ring import HALF_WORD, PRECISION, WORD, Masked, Shape, Shared
+from ..tracing.bit_tables import BitTable
 from ..tracing.circuits import FAULT_WORD, Argument, Circuit, circuit_for
 from ..tracing.graph import shared_input
 from ..tracing.range_checks import CheckWeights
 from ..tracing.secret import Secret
 from ..tracing.shares import open_masked, reveal
+from .bit_tables import padded_shape, row_blocks
 from .observer import Decided, Observer
 from .resuming import ResumePoint, Resumer, check_known
 from .sorters import Sorter
 
 _MASKED_CELLS_PER_ROUND = 1 << 17
+_BITS_PER_BLOCK = 1 << 19
 
 
 @cache
@@ -43,10 +47,10 @@ def zero_test_circuit(count: int) -> Circuit:
 
 
 @lru_cache(maxsize=4)
-def masking_circuit(shape: Shape) -> Circuit:
+def masking_circuit(shape: Shape, dtype: np.dtype = WORD) -> Circuit:
     """Return the circuit that opens an array under a mask, and hands on the opening and the shares of the mask."""
     words = shared_input(shape)
-    public, mask = open_masked(words)
+    public, mask = open_masked(words.astype(dtype))
     return Circuit([words], {"public": public, "mask": mask.share})
 
 
@@ -66,6 +70,19 @@ def _step_circuit(shape: Shape, bound: float) -> Circuit:
 
 def _unchanged(values: Secret) -> dict[str, Secret]:
     return {"values": values}
+
+
+@dataclass(frozen=True)
+class _InLastPlaces:
+    """Makes a function give its bits as words of 0 and 1."""
+
+    function: Callable[..., Mapping[str, Secret]]
+
+    def bits(self, *arguments: Secret) -> dict[str, Secret]:
+        bits = self.function(*arguments)["bits"]
+        if bits.scale:
+            raise TypeError("a table of bits takes only bits")
+        return {"bits": bits.shifted(-PRECISION)}
 
 
 class SecureEngine(ABC):
@@ -91,13 +108,41 @@ class SecureEngine(ABC):
         self._expected_runs = 0
         if self._resumer.skipping:
             return dict(self._resumer.skip(circuit))
+        for table in arguments:
+            if isinstance(table, BitTable) and table.part is None:
+                table.part = self._open_bits(padded_shape(*table.shape), table.columns, self._blocks_of(table))
+        return dict(self._resumer.ran(circuit, self._execute_checked(circuit, inputs, secrets)))
+
+    def _execute_checked(
+        self, circuit: Circuit, inputs: list[np.ndarray], secrets: list[Shared]
+    ) -> dict[str, np.ndarray]:
+        """Run a traced function's circuit, and carry its range checks on."""
         check_known(secrets)
         weights = self._check_weights.cut(circuit.weight_ends)
         with np.errstate(over="ignore"):
             outputs = self._execute(circuit, [self._fault_word, *inputs, *weights])
         self._fault_word = outputs.pop(FAULT_WORD)
         self._may_have_faults |= bool(weights)
-        return dict(self._resumer.ran(circuit, outputs))
+        return outputs
+
+    def bit_table(
+        self, function: Callable[..., Mapping[str, Any]], rows: Shared | Masked, *arguments: Shared, columns: int
+    ) -> BitTable:
+        return BitTable(function, rows, arguments, columns)
+
+    def _blocks_of(self, table: BitTable) -> Iterator[tuple[slice, Circuit, np.ndarray]]:
+        """Compute a table's bits. Yield each block's rows, the circuit that opens it, and this party's padded words."""
+        shape = padded_shape(*table.shape)
+        blocks = list(row_blocks(shape, _BITS_PER_BLOCK))
+        for block in blocks:
+            call = circuit_for(_InLastPlaces(table.function).bits, (table.rows[block], *table.arguments))
+            if block.stop - block.start == blocks[0].stop:
+                call.circuit.runs_ahead = max(call.circuit.runs_ahead, len(blocks))
+            self._resumer.count_work(call.circuit)
+            bits = self._execute_checked(*call)["bits"]
+            words = np.zeros((block.stop - block.start, shape[1]), WORD)
+            words[: len(bits), : table.columns] = bits
+            yield block, masking_circuit(words.shape, HALF_WORD), words
 
     def expect_runs(self, count: int) -> None:
         self._expected_runs = count
@@ -198,6 +243,10 @@ class SecureEngine(ABC):
     @abstractmethod
     def _sorter(self) -> Sorter:
         """Return this party's part of sorting."""
+
+    @abstractmethod
+    def _open_bits(self, shape: Shape, columns: int, blocks: Iterator[tuple[slice, Circuit, np.ndarray]]) -> object:
+        """Open a table of bits under a mask that has seeds of its own, and return this party's part of it."""
 
     @abstractmethod
     def _with_own_noise(self, values: Shared, deviation: int) -> Shared:

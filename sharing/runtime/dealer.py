@@ -3,7 +3,7 @@
 It has no data and sees no opening, so it can run ahead of the workers. It waits for them only to learn a decision.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..tracing.circuits import STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from ..tracing.layouts import PIECE_BYTES, BufferLayout, Piece
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
+from .bit_tables import DealerBits
 from .buffers import BufferCache
 from .observer import Observer
 from .resuming import ResumePoint
@@ -66,6 +67,15 @@ class DealerEngine(SecureEngine):
             mask[block] = drawn
         return Masked(None, mask, rows.bound)
 
+    def _open_bits(self, shape: Shape, columns: int, blocks: Iterator[tuple[slice, Circuit, np.ndarray]]) -> DealerBits:
+        table = DealerBits(shape, columns)
+        masks = [self._observer.mask_stream(stream.seed()) for stream in self._streams]
+        for rows, circuit, words in blocks:
+            self._execute(circuit, [words], masks)
+            (drawn,) = self._buffers.of(circuit).mask_views.values()
+            table.put(rows, drawn)
+        return table
+
     def _sorter(self) -> DealerSorter:
         return DealerSorter(self._execute_in_step, self._new_shuffle)
 
@@ -81,9 +91,11 @@ class DealerEngine(SecureEngine):
     def _commit(self, is_saved: bool) -> None:
         self._are_zero(self._fault_word)  # in which the workers wait for each other
 
-    def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+    def _execute(
+        self, circuit: Circuit, inputs: list[np.ndarray], masks: Sequence[Stream] = ()
+    ) -> dict[str, np.ndarray]:
         buffers = self._buffers.of(circuit)
-        first, *others = self._streams
+        first, *others = masks or self._streams
         for piece in circuit.masks.pieces:
             first.fill(buffers.masks[piece.place])
             for stream in others:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..ring import SEED_BYTES, WORD, Shape, Stream
+from ..ring import WORD, Shape, Stream
 from ..tracing.graph import shared_input
 from ..tracing.layouts import BufferLayout
 from .buffers import AddShare, RoundBuffer
@@ -60,7 +60,7 @@ def inverse(permutation: np.ndarray) -> np.ndarray:
 
 def _draw_permutation(masks: Stream, shape: Shape, observer: Observer) -> np.ndarray:
     """Return a uniform permutation of the rows of [lists, rows], counted through all lists, that keeps each list."""
-    stream = observer.shuffle_stream(masks.words((SEED_BYTES // WORD.itemsize,)).tobytes())
+    stream = observer.shuffle_stream(masks.seed())
     draws = stream.words(shape)
     order = draws.argsort()
     if not np.diff(np.take_along_axis(draws, order, -1)).all():

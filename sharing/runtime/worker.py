@@ -6,8 +6,9 @@ the dealer knows all that went into a share except the openings, so a share as c
 
 import hmac
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..tracing.circuits import FAULT_WORD, STORED_BOUND, Circuit
 from ..tracing.graph import Side
 from ..tracing.layouts import BufferLayout
 from .base import SecureEngine, masking_blocks, masking_circuit, zero_test_circuit
+from .bit_tables import WorkerBits
 from .buffers import AddShare, BufferCache, check_size
 from .observer import CheckpointSaved, ModelKept, Observer, RoundOpened, SharesReleased
 from .resuming import ResumePoint
@@ -105,6 +107,15 @@ class WorkerEngine(SecureEngine):
             mask[block] = outputs["mask"]
         return Masked(public, mask, rows.bound)
 
+    def _open_bits(self, shape: Shape, columns: int, blocks: Iterator[tuple[slice, Circuit, np.ndarray]]) -> WorkerBits:
+        new_stream = partial(self._observer.mask_stream, self._mask_stream.seed())
+        table = WorkerBits(shape, columns, self._workers_stream.seed(), new_stream)
+        masks = new_stream()
+        for rows, circuit, words in blocks:
+            outputs = self._execute(circuit, [words], masks)
+            table.put(rows, outputs["public"], outputs["mask"])
+        return table
+
     def _sorter(self) -> WorkerSorter:
         return WorkerSorter(self._execute_in_step, self._new_shuffle, self._is_first)
 
@@ -129,10 +140,13 @@ class WorkerEngine(SecureEngine):
         self._are_zero(np.zeros(1, WORD))
         self._link.commit()
 
-    def _execute(self, circuit: Circuit, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+    def _execute(
+        self, circuit: Circuit, inputs: list[np.ndarray], masks: Stream | None = None
+    ) -> dict[str, np.ndarray]:
         buffers = self._buffers.of(circuit)
+        masks = masks or self._mask_stream
         for piece in circuit.masks.pieces:
-            self._mask_stream.fill(buffers.masks[piece.place])
+            masks.fill(buffers.masks[piece.place])
         self._take_shares(circuit.dealt, buffers.dealt)
 
         open_round = self._link.open

@@ -22,6 +22,7 @@ import numpy as np
 
 from ...schemas.errors import InputError
 from ..ring import PRECISION, Masked, Shape, Shared, blank
+from .bit_tables import BitTable, TracedBits
 from .forms import Form
 from .graph import Kind, Node, Side, call, public_input, shared_input
 from .layouts import BufferLayout
@@ -44,8 +45,8 @@ _MIN_PUBLIC_BOUND = 0.25
 
 _tracing = threading.Lock()  # parties that share a process reach a new circuit together, and need to trace it only once
 
-Argument = Shared | Masked | np.ndarray | float | dict[str, "Argument"]
-"""What an engine may pass to a traced function. The function gets a `Secret` or a `Public` for each."""
+Argument = Shared | Masked | BitTable | np.ndarray | float | dict[str, "Argument"]
+"""What an engine may pass to a traced function. The function gets a `Secret`, `TracedBits` or a `Public` for each."""
 
 Traceable = Callable[..., Mapping[str, Secret]]
 
@@ -113,6 +114,7 @@ class _Parameter:
     bound: float
     public_type: np.dtype | None = None
     masked: bool = False
+    is_bit_table: bool = False
 
 
 _Description = _Parameter | tuple[tuple[str, "_Description"], ...]
@@ -147,6 +149,9 @@ def _describe(value: Argument, inputs: list[np.ndarray], secrets: list[Shared]) 
         # A party's routine has an input for the mask or for a share of it, never for both.
         inputs.extend([public, value.mask, value.mask])
         return _Parameter(value.shape, value.bound, masked=True)
+    if isinstance(value, BitTable):
+        inputs.extend([value.as_input()] * 2)
+        return _Parameter(value.shape, 1, is_bit_table=True)
     array = as_numbers(value)
     inputs.append(array)
     # A coarse bound lets a falling learning rate keep one circuit.
@@ -189,6 +194,10 @@ def _stand_in(description: _Description, inputs: list[Node], checks: RangeChecks
     """Return what a traced function gets for an argument, and append its nodes in the order of `_describe`."""
     if isinstance(description, tuple):
         return {name: _stand_in(each, inputs, checks) for name, each in description}
+    if description.is_bit_table:
+        table = TracedBits.of_shape(*description.shape)
+        inputs.extend([table.at_workers, table.at_dealer])
+        return table
     if description.masked:
         public, mask = masked_input(description.shape)
         inputs.extend([public, mask.value, mask.share])

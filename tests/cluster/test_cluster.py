@@ -136,6 +136,7 @@ def test_missing_parties_are_named_and_sigterm_stops_one_cleanly(warifu, servers
         pytest.param("--learner linear --steps 40 --folds 3", marks=pytest.mark.slow),
         "--learner fuzzy --rules 5 --steps 30 --stop-at 0.25",
         "--search pso --iterations 10 --patience 20",
+        pytest.param("--learner trees --trees 5 --depth 2", marks=pytest.mark.slow),
     ],
 )
 def test_every_learner_matches_its_plain_run(warifu, profile, iris_csv, options):

@@ -29,6 +29,7 @@ def test_server_0_and_each_worker_rebuild_the_rows_under_the_papers_protocol(lea
         pytest.param("fuzzy", marks=pytest.mark.slow),
         "kmeans",
         pytest.param("neural-gas", marks=pytest.mark.slow),
+        pytest.param("trees", marks=pytest.mark.slow),
     ],
 )
 def test_every_party_is_at_chance_under_the_secure_protocol(learner):
@@ -38,11 +39,13 @@ def test_every_party_is_at_chance_under_the_secure_protocol(learner):
 
 
 @pytest.mark.parametrize("fault", ["reused-mask", "zero-masks", "collusion"])
+@pytest.mark.parametrize("learner", ["mlp", "trees"])
 @pytest.mark.slow
-def test_a_broken_engine_is_found_out(fault):
-    found = {finding.party: finding for finding in leak_test("secure", "mlp", fault)}
+def test_a_broken_engine_is_found_out(learner, fault):
+    found = {finding.party: finding for finding in leak_test("secure", learner, fault)}
     leaking = found["coordinator + worker-1" if fault == "collusion" else "worker-1"]
-    assert leaking.feature_correlation > 0.99
+    # Trees take no steps whose openings could be subtracted, so there a reused mask shows only by its repeats.
+    assert leaking.feature_correlation > 0.99 or (learner, fault) == ("trees", "reused-mask")
     assert leaking.uniformity_p == 0
     assert not found["coordinator + gateway-1"].leaks
 

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from warifu.learning.learners.kmeans import KMeans
 from warifu.learning.learners.linear.least_squares import LeastSquares
 from warifu.learning.learners.linear.logistic import Logistic
 from warifu.learning.learners.mlp import Network
+from warifu.learning.learners.trees import Trees
 from warifu.learning.privacy import accounting, gate, planning
+from warifu.learning.privacy.mechanisms.boosting import NoisyBoosting, lot_shapes
 from warifu.learning.privacy.mechanisms.descent import NoisyDescent
 from warifu.learning.privacy.mechanisms.lloyd import NoisyLloyd
 from warifu.learning.privacy.mechanisms.rows import MAX_RESCALING, PrivateRows, Sums, max_input_scale
@@ -101,6 +104,54 @@ def test_no_person_moves_a_sum_on_shares_further_than_its_sensitivity_or_fails_a
         arrays = [cells, moves, np.full((count, 1), 1 / count), hostile_parameters(learner, random)]
         for key, values in run_parties(program, arrays, [2.0**28] * 4, workers=2).opened().items():
             assert np.linalg.norm(values) <= sensitivities[key]
+
+
+FOREST = {"rows": 20, "features": 4, "steps": 2, "depth": 3}
+TREES = {
+    "trees": Trees(task="classification", outputs=2, **FOREST),
+    "trees for classes": Trees(task="classification", outputs=5, **FOREST),
+    "trees for a number": Trees(task="regression", outputs=1, **FOREST),
+}
+
+
+class ExactGate(gate.Gate):
+    """Keeps every sum as it is before the noise, and passes it on with far more noise than a job has."""
+
+    def __init__(self, engine):
+        super().__init__(engine, ReleasePolicy(rho=accounting.MIN_RHO))
+        self.sums = []
+
+    def noisy(self, sums, sensitivity, part):
+        self.sums.append(Sums(sums, sensitivity))
+        return super().noisy(sums, sensitivity, part)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trial", range(6))
+@pytest.mark.parametrize("name", TREES)
+def test_no_person_moves_a_sum_of_trees_further_than_its_sensitivity_or_fails_a_check(name, trial):
+    learner = TREES[name].replace(steps=6, depth=trial + 1, learning_rate=1.0)
+    columns = learner.features + learner.outputs
+    random = np.random.default_rng(trial)
+    count = 4 if trial % 2 else 1
+    cells = np.tile(random.normal(size=columns) * random.choice([0.01, 1, 30]), (count, 1)).clip(-64, 64)
+    moves = (random.normal(size=(3, columns)) * random.choice([1, 1000])).clip(-MAX_RESCALING, MAX_RESCALING)
+    lots = [random.uniform(-32, 32, shape) for shape in lot_shapes(learner).values()]
+    sensitivities = {}
+
+    def program(engine, cells, moves, weights, *lots):
+        table = InputTable(cells, moves, 64.0, weights if len(cells) > 1 else None)
+        rows = PrivateRows.of(engine, [table], learner.features, max_input_scale(learner.features))
+        mechanism = NoisyBoosting(learner, rows.layout, planning.MAX_CLIP)
+        exact = ExactGate(engine)
+        rows, trained = mechanism.train(rows, exact, dict(zip(lot_shapes(learner), lots, strict=True)), Fraction(1, 2))
+        noisy_scores(scores_of(mechanism, of_cohort=True), rows, exact, trained, Fraction(1, 2), 1)
+        sensitivities.update({str(number): each.sensitivity for number, each in enumerate(exact.sums)})
+        engine.release(0, {str(number): each.values for number, each in enumerate(exact.sums)})
+
+    arrays = [cells, moves, np.full((count, 1), 1 / count), *lots]
+    for key, values in run_parties(program, arrays, [2.0**28] * len(arrays), workers=2).opened().items():
+        assert 0 < np.linalg.norm(values) <= sensitivities[key]
 
 
 @pytest.mark.parametrize("spoiled", ["cells", "rescaling"])
@@ -206,6 +257,37 @@ def test_audit_of_a_whole_job(name, noise_factor, record_property):
         rows = WatchedRows(engine, prepared.layout, prepared.table, is_present)
         watched = WatchedGate(rows)
         trained = mechanism.train(rows, watched, 10**6, planning.TRAINING_PART)
+        noisy_scores(scores_of(mechanism), rows, watched, trained, 1 - planning.TRAINING_PART, 1)
+        return watched.evidence
+
+    without, with_row = (np.array([evidence(is_present) for _ in range(RUNS)]) for is_present in (False, True))
+    assert_verdict(epsilon_lower_bound(without, with_row), noise_factor, record_property)
+
+
+class GateWithOthers(WatchedGate):
+    """Counts a million further rows into the first sums of trees. Their targets are all zero."""
+
+    def noisy(self, sums, sensitivity, part):
+        noisy = super().noisy(sums, sensitivity, part)
+        noisy[-1] += 10**6 * (len(self.rows.added) == 1)
+        return noisy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TREES)
+def test_audit_of_whole_trees(name, noise_factor, record_property):
+    learner = TREES[name].replace(rows=10**6)
+    engine = PlainEngine()
+    # The worst row is an event, or a far number, where the other rows have none.
+    targets = np.eye(learner.outputs)[-1] * (1 if learner.outputs > 1 else -9)
+    prepared = one_row(engine, learner, np.r_[np.ones(learner.features), targets], 1)
+    mechanism = NoisyBoosting(learner, prepared.layout, 1.0)
+    lots = {name: np.random.default_rng(0).random(shape) for name, shape in lot_shapes(learner).items()}
+
+    def evidence(is_present):
+        rows = WatchedRows(engine, prepared.layout, prepared.table, is_present)
+        watched = GateWithOthers(rows)
+        rows, trained = mechanism.train(rows, watched, lots, planning.TRAINING_PART)
         noisy_scores(scores_of(mechanism), rows, watched, trained, 1 - planning.TRAINING_PART, 1)
         return watched.evidence
 

@@ -6,7 +6,7 @@ multiplied by the inverse of the columns' second moments, or it would crawl wher
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -35,6 +35,7 @@ from .row_space import RowSpace
 
 if TYPE_CHECKING:
     from ...training.stepping import Stepper
+    from ...training.stopping import ShouldStop
 
 _DESCENT_OPTIONS = ("batch_size", "learning_rate", "momentum")
 _RIDGE = 2.0**-8
@@ -144,7 +145,7 @@ class Logistic(Linear[LogisticState]):
         if not (fits_newton if self.takes_all_rows else not self.balanced):
             raise InputError("The job's settings do not fit its learner.")
 
-    def optimise(self, stepper: "Stepper", should_stop: Callable[[Stored], bool]) -> Values:
+    def optimise(self, stepper: "Stepper", should_stop: "ShouldStop") -> Values:
         if not self.takes_all_rows:
             return super().optimise(stepper, should_stop)
         data = stepper.data.originals()

@@ -25,7 +25,7 @@ from ...learners.layers import Layers
 from ..gate import Gate
 from .clipping import EDGES, LIFT, MAX_NORM, checked_vectors, lifted_factors
 from .counting import NoisyCohort, as_of_all_rows
-from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, RowLayout, Sums
+from .rows import LAST_PLACE, MAX_LENGTH, PrivateRows, Row, RowLayout, Sums
 
 BIAS_INPUT = 0.5
 """The constant input that a layer's bias is the weight of."""
@@ -120,6 +120,12 @@ class NoisyDescent:
             return Pass(None, sums)
         hidden = ops.known_within(2 * ops.sigmoid(2 * sums) - 1, 1.01)
         return Pass(hidden, _weighted_sums(hidden, self._output_weights(layers[1]), layers[1][:, -1], 1.01))
+
+    def row_outputs(self, rows: Array, parameters: Array) -> tuple[Row, Array]:
+        """Return the parts of a block of prepared rows, and their outputs' weighted sums."""
+        layers = self.checked_layers(parameters)
+        row = self.layout.split(rows)
+        return row, self.forward(layers, row.x).sums
 
     def _output_weights(self, layer: Array) -> Array:
         """Return the weights times the hidden units' scale, which costs less there than on every row."""

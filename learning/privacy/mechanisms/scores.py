@@ -14,6 +14,7 @@ from ....sharing.ops import Array
 from ...columns import Units
 from ...training.metrics import event_metrics, regression_metrics
 from ..gate import Gate
+from .boosting import NoisyBoosting
 from .descent import NoisyDescent
 from .lloyd import NoisyLloyd
 from .rows import PrivateRows, Row, Sums
@@ -60,16 +61,11 @@ class Score(ABC):
 
 
 @dataclass(frozen=True)
-class _OfDescent(Score, ABC):
-    descent: NoisyDescent
-
-    def outputs(self, rows: Array, parameters: Array) -> tuple[Row, Array]:
-        layers = self.descent.checked_layers(parameters)
-        row = self.descent.layout.split(rows)
-        return row, self.descent.forward(layers, row.x).sums
+class _OfPredictions(Score, ABC):
+    predictor: NoisyDescent | NoisyBoosting
 
 
-class Accuracy(_OfDescent):
+class Accuracy(_OfPredictions):
     """Counts the rows that are predicted rightly, and the others."""
 
     name = "hits"
@@ -79,10 +75,10 @@ class Accuracy(_OfDescent):
         return 2
 
     def sums(self, rows: Array, parameters: Array) -> Array:
-        row, outputs = self.outputs(rows, parameters)
-        if self.descent.outputs == 1:
+        row, outputs = self.predictor.row_outputs(rows, parameters)
+        if self.predictor.outputs == 1:
             outputs = ops.concatenate([-outputs, outputs])
-        is_right = self.descent.learner.is_right(ops.rounded(outputs), row.y)
+        is_right = self.predictor.learner.is_right(ops.rounded(outputs), row.y)
         return row.weighted(ops.concatenate([is_right, 1 - is_right])).sum(0)
 
     def rows(self, sums: np.ndarray) -> float:
@@ -92,7 +88,7 @@ class Accuracy(_OfDescent):
         return {"accuracy": sums[0] / self.rows(sums)} if self.rows(sums) > 0 else {}
 
 
-class Ranking(_OfDescent):
+class Ranking(_OfPredictions):
     """Counts each of two classes' rows by their log-odds."""
 
     name = "histogram"
@@ -102,7 +98,7 @@ class Ranking(_OfDescent):
         return 2 * (len(_LOG_ODDS_EDGES) + 1)
 
     def sums(self, rows: Array, parameters: Array) -> Array:
-        row, log_odds = self.outputs(rows, parameters)
+        row, log_odds = self.predictor.row_outputs(rows, parameters)
         is_second = ops.negative(0.5 - row.y[:, 1:])
         classes = row.weighted(ops.concatenate([1 - is_second, is_second]))
         below = classes.mT @ ops.negative(ops.rounded(log_odds) - _LOG_ODDS_EDGES)
@@ -126,7 +122,7 @@ def _unit_sized(values: Array) -> Array:
     return ops.known_within(ops.clip(values, limit), 1.001 * limit) * np.array(1 / limit)
 
 
-class SquaredError(_OfDescent):
+class SquaredError(_OfPredictions):
     """Adds up the capped squares of the errors and of the targets, and counts the rows."""
 
     name = "squares"
@@ -137,7 +133,9 @@ class SquaredError(_OfDescent):
         return 3
 
     def sums(self, rows: Array, parameters: Array) -> Array:
-        row, values = self.outputs(rows, parameters)
+        return self._squares(*self.predictor.row_outputs(rows, parameters))
+
+    def _squares(self, row: Row, values: Array) -> Array:
         unit_sized = _unit_sized(ops.concatenate([ops.rounded(values) - row.y, row.y]))
         squares = ops.rounded(unit_sized * unit_sized)
         return row.weighted(ops.concatenate([squares, squares[:, :1] * 0 + _COUNT_INPUT])).sum(0)
@@ -166,8 +164,8 @@ class CohortSquaredError(SquaredError):
         return 4
 
     def sums(self, rows: Array, parameters: Array) -> Array:
-        squares = super().sums(rows, parameters)
-        row = self.descent.layout.split(rows)
+        row, values = self.predictor.row_outputs(rows, parameters)
+        squares = self._squares(row, values)
         return ops.concatenate([squares, row.weighted(ops.rounded(_unit_sized(row.y))).sum(0)])
 
     def figures(self, sums: np.ndarray, units: Units) -> dict[str, float]:
@@ -209,7 +207,7 @@ class Spread(Score):
         return tuple((counts / max(counts.sum(), 1)).tolist())
 
 
-def scores_of(mechanism: NoisyDescent | NoisyLloyd, of_cohort: bool = False) -> list[Score]:
+def scores_of(mechanism: NoisyDescent | NoisyBoosting | NoisyLloyd, of_cohort: bool = False) -> list[Score]:
     """Return what is measured of a model."""
     if isinstance(mechanism, NoisyLloyd):
         return [Spread(mechanism)]

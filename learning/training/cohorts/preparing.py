@@ -9,7 +9,7 @@ from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array
 from ....sharing.tracing.range_checks import SLACK
 from ...learners.base import Learner
-from ..folds import Copies, Folds, strand_count
+from ..folds import Copies, Folds, counted_rows, strand_count
 from ..loop import prepare_table
 from ..resolution import gap_sample
 from .gathering import fill, gather
@@ -43,14 +43,19 @@ def prepare_cohort(
     """Lay out a table that `Standardiser.apply` has scaled."""
     strands = strand_count(learner.folds, learner.patience)
     bound = SLACK * Standardiser(learner).cell_limit
-    gathered, gathered_weights = gather(engine, table, weights, bound, learner.seed, strands)
+    counted = counted_rows(engine, len(table), foreign_rows)
+    with_counted = table if counted is None else engine.join([table, counted], axis=1)
+    gathered, gathered_weights = gather(engine, with_counted, weights, bound, learner.seed, strands)
+    del with_counted
+    if counted is not None:
+        gathered, counted = gathered[:, :-1], gathered[:, -1:]
     filled = fill(engine, gathered, gathered_weights, strands, bound)
     if learner.sums_all_rows:
         gathered = prepare_table(engine, learner, gathered)
     else:
         filled = prepare_table(engine, learner, filled)
     copies = Copies(gathered, gathered_weights, learner.folds or 1)
-    rows = Folds(engine, filled, [np.arange(len(filled))], copies=copies)
+    rows = Folds(engine, filled, [np.arange(len(filled))], copies=copies, counted=counted)
     if not (len(foreign_rows) and learner.centre_count):
         return PreparedCohort(rows, None)
     if len(foreign_rows) == len(table):

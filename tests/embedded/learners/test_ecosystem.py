@@ -62,6 +62,8 @@ def mixed_table():
         {"hidden": (5, 4), "activation": "sigmoid"},
         {"learner": "linear"},
         {"learner": "fuzzy"},
+        {"learner": "trees", "trees": 20},
+        {"learner": "trees", "trees": 20, "epsilon": 20},
         {"learner": "kmeans", "clusters": 3},
     ],
 )

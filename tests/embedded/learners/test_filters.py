@@ -155,3 +155,12 @@ def test_command_filters_a_file_before_it_is_encoded(warifu, tmp_path):
     assert "of its 400 rows do not pass the filter" in done.stderr
     assert "The cohort is empty" in warifu(*command, "age > 500", status=2).stderr
     assert "In --where" in warifu(*command, "age >", status=2).stderr
+
+
+def test_test_rows_are_all_scored_only_if_they_lack_what_the_filter_names(client):
+    table, warnings = people(300).assign(visits=lambda each: each.index % 9), []
+    options = {"learner": "linear", "ignore": ["visits"], "warn": warnings.append}
+    train(client, table, "value", "visits > 2", test=table.drop(columns="visits"), **options)
+    assert "All test rows are scored" in warnings[0]
+    with pytest.raises(InputError, match="visits"):
+        train(client, table, "value", "visits > 2", test=table.assign(visits=["few", "many"] * 150), **options)

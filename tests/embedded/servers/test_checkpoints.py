@@ -9,6 +9,7 @@ from community import Community
 from lost_frames import LostFrames, after
 from samples import dataset
 from servers import wait_until
+from sklearn.metrics import r2_score
 from stored_checkpoints import query_store
 
 from warifu.research.leaks.recording import record_job
@@ -69,6 +70,20 @@ def test_job_resumes_twice_with_fresh_masks_and_ends_as_if_unbroken(plain, setti
     circuits = [event for attempt in attempts for event in attempt.events_of(CircuitBegan) if event.masks]
     masks = [event.masks[0].tobytes()[:16] for event in circuits]
     assert len(set(masks)) == len(masks)
+
+
+@pytest.mark.parametrize("settings", [{"folds": 2, "patience": 9}, {"epsilon": 100}])
+def test_trees_resume_twice_and_make_their_table_again(plain, settings):
+    table = dataset("diabetes")[["bmi", "s5", "bp", "target"]]
+    settings = settings | {"learner": "trees", "trees": 40 if "epsilon" in settings else 6, "depth": 2}
+    losses = LostFrames("worker-1", "opening", after(CheckpointSaved, 1), after(CheckpointSaved, 2))
+    job = record_job(table, "target", rounds_between_checkpoints=FEW_ROUNDS, **losses.hooks, **settings)
+    assert [bool(attempt.keys.checkpoint) for attempt in job.attempts["coordinator"]] == [False, True, True]
+    unbroken = plain(table, "target", **settings)
+    assert job.model.report.steps == unbroken.report.steps
+    assert job.model.metrics["train_r2"] == pytest.approx(r2_score(table.target, job.model.predict(table)), abs=0.05)
+    if "folds" in settings:
+        assert job.model.metrics == pytest.approx(unbroken.metrics, rel=0.02, abs=0.01)
 
 
 @pytest.mark.slow
