@@ -142,7 +142,7 @@ def test_outlier_and_extreme_units_train_like_plain(client):
         ({"seed": -1}, "seed", "`seed` cannot be -1"),
         ({"learner": "forest"}, "learner", "`learner` cannot be 'forest'"),
         ({"protocol": "open"}, "protocol", "`protocol` must be"),
-        ({"depth": 3}, "depth", "`depth` cannot be 3"),
+        ({"width": 3}, "width", "`width` cannot be 3"),
     ],
 )
 def test_bad_settings_are_named(client, settings, field, words):
