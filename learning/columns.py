@@ -61,6 +61,10 @@ class Extent(NamedTuple):
     """The standard deviation of the table's widest column, in those of this one."""
     sample: np.ndarray | None = None
     """Some of its values, in a random order. Only a single file of one's own has them."""
+    ordinary: tuple[float, float] = (0.0, 0.0)
+    """With a sample, the range of all its values but the few outermost."""
+    bound: float = 1.0
+    """With a sample, where the rescaled values will be clipped."""
 
 
 class Rescaling(NamedTuple):
@@ -85,6 +89,8 @@ class Feature:
     column: str = ""
     """The name of the user's column that it comes from."""
     unit_name: str | None = None
+    has_blanks: bool = False
+    """Of a category, whether some rows have none of its column's."""
     low: float = -4.0
     """With `high`, about how far its encoded values reach. Only the cards of a pool say."""
     high: float = 4.0

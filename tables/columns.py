@@ -188,6 +188,8 @@ class Category(Record):
     categories: tuple[str, ...]
     spelled_as: LabelType = "text"
     """What a Python caller gets back as a label."""
+    has_blanks: bool = False
+    """Whether some training rows had none of the categories."""
 
     @property
     def features(self) -> list[str]:

@@ -148,7 +148,8 @@ def encode_table(
     for name, kind in table.kinds.items():
         if isinstance(kind, Category) and name not in rare_allowed:
             common = _common_categories(sheet, kind)
-            kinds[name] = kind.replace(categories=common) if common else _ONLY_RARE
+            has_blanks = kind.has_blanks or len(common) < len(kind.categories)
+            kinds[name] = kind.replace(categories=common, has_blanks=has_blanks) if common else _ONLY_RARE
             notes[name] = describe(kinds[name], table, name)
             notes[name] += note_on_rare(len(kind.categories) - len(common)) if common else ""
     inputs = tuple(kind for kind in kinds.values() if not isinstance(kind, LeftOut))

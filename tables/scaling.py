@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..learning.columns import Extent, Rescaling
+from ..learning.privacy.disclosure import MIN_GROUP_ROWS
 from ..learning.training.resolution import gap_sample
 from ..learning.training.stacking import cell_bound
 from .columns import Number
@@ -14,7 +15,8 @@ from .extrapolation import reach_of
 
 Extremes = Callable[[Number], tuple[float, float]]
 """Gives the lowest and the highest value of a standardised column."""
-Sample = Callable[[Number], np.ndarray]
+Detail = Callable[[Number, Extent], Extent]
+"""Adds what only a column's own values can tell."""
 Rescale = Callable[[Extent], Rescaling]
 """A program's choice. A number that it takes beyond the bound of a standardised column is clipped."""
 ColumnT = TypeVar("ColumnT")
@@ -23,16 +25,14 @@ _TARGET_MARGIN = 0.1
 
 
 def rescaled_encoding(
-    encoding: Encoding, extremes: Extremes, rescale: Rescale, sample: Sample | None = None
+    encoding: Encoding, extremes: Extremes, rescale: Rescale, detail: Detail = lambda _, extent: extent
 ) -> Encoding:
     """Return the encoding with each column of numbers scaled as a program asks."""
     numbers = {column.name: column for column in encoding.inputs if isinstance(column, Number) and column.spread}
     widest = max((column.unit for column in numbers.values()), default=0)
     for name, column in numbers.items():
         low, high = extremes(column)
-        shift, stretch = rescale(
-            Extent(low, high, widest / max(column.unit, widest * 1e-100), sample and sample(column))
-        )
+        shift, stretch = rescale(detail(column, Extent(low, high, widest / max(column.unit, widest * 1e-100))))
         numbers[name] = column.replace(
             centre=float(column.centre + shift * column.spread),
             spread=float(column.spread * stretch),
@@ -82,11 +82,16 @@ def rescaled_table(table: EncodedTable, rescale: Rescale) -> EncodedTable:
             return table.matrix[rows, places[column.name] + 1] == 0
         return np.ones_like(values[column.name][rows], bool)
 
-    def sample(column: Number) -> np.ndarray:
-        return values[column.name][sampled][is_known(column, sampled)]
+    def detail(column: Number, extent: Extent) -> Extent:
+        known = values[column.name][is_known(column)]
+        outermost = min(MIN_GROUP_ROWS - 1, (len(known) - 1) // 2)
+        places = [outermost, -1 - outermost]
+        low, high = np.partition(known, places)[places]
+        sample = values[column.name][sampled][is_known(column, sampled)]
+        return extent._replace(sample=sample, ordinary=(low, high), bound=bound)
 
-    encoding = rescaled_encoding(table.encoding, extremes, rescale, sample)
     bound = cell_bound(len(table.matrix))
+    encoding = rescaled_encoding(table.encoding, extremes, rescale, detail)
     for old, new in zip(table.encoding.inputs, encoding.inputs, strict=True):
         if isinstance(old, Number) and isinstance(new, Number) and (old.centre, old.spread) != (new.centre, new.spread):
             values[old.name] *= old.spread / new.spread

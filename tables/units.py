@@ -38,9 +38,9 @@ def units_of(encoding: Encoding, extremes: Extremes | None = None) -> Units:
                 Feature(name, column=column.name) for name in column.features[1:]
             ]  # whether the cell is missing
         else:
-            features += [
-                Feature(name, varies=isinstance(column, Category), column=column.name) for name in column.features
-            ]
+            feature = Feature("", varies=isinstance(column, Category), column=column.name)
+            feature = replace(feature, has_blanks=isinstance(column, Category) and column.has_blanks)
+            features += [replace(feature, name=name) for name in column.features]
     target = _number(encoding.target) if isinstance(encoding.target, Number) else None
     return Units(tuple(features), tuple(encoding.outputs), target)
 

@@ -121,6 +121,8 @@ class Learner(Record, ABC, Generic[OptionsT, StateT]):
     """What to do when a value leaves its range in training."""
     rounds_in_floats: ClassVar[bool] = False
     """Whether differences below `finest_gap` are lost to it in floats too."""
+    has_quantiles: ClassVar[bool] = False
+    """Whether its model shows quantiles of the columns."""
     trains_folds_alongside: ClassVar[bool] = False
     """Whether the returned model comes out the same when the folds' models train in its rounds. For that, all random
     numbers must come through `Folds`, and no size or decision may depend on the other folds."""

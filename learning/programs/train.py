@@ -218,6 +218,8 @@ class Train(Analysis, tag="train/1"):
         table = loop.prepare_table(engine, self.learner, table)
         rows = Folds(engine, table, [np.arange(len(table))], counted=counted_rows(engine, len(table), foreign_rows))
         foreign = rows.with_rows([foreign_rows]) if len(foreign_rows) else None
+        if rows.counted is not None:
+            rows = replace(rows, others=foreign)
         loop.train(gate, self.learner, rows, inputs.constant("threshold", (1,)), gaps, foreign)
 
     def _stacked(self, engine: Engine, tables: Sequence[InputTable]) -> tuple[Stored, bool, np.ndarray]:

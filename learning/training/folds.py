@@ -78,6 +78,8 @@ class Folds:
     """If set, [rows, 1]: only the rows with a 1 count."""
     counted: Stored | None = None
     """Where the submitter's rows stand beside other people's, [rows, 1] for the `originals`: 1 for the latter."""
+    others: "Folds | None" = None
+    """There, for a learner that `has_quantiles`, the latter alone. Beside a known row, a quantile shows a value."""
     _counted: list[SecretSize] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:

@@ -50,7 +50,10 @@ class _LowBits:
 
     def times(self, selectors: np.ndarray) -> np.ndarray:
         """Return, for each line of `selectors`, the XOR of the columns at which it is odd, as packed bits."""
-        return np.stack([np.bitwise_xor.reduce(self._by_column[np.flatnonzero(each & 1)]) for each in selectors])
+        # Every column is read, so that the time says nothing of a share.
+        masks = (selectors & 1).astype(np.uint8) * np.uint8(255)
+        columns = self._by_column[: selectors.shape[-1]]
+        return np.stack([np.bitwise_xor.reduce(columns & each[:, None]) for each in masks])
 
 
 def _as_factors(values: np.ndarray, rows: int) -> np.ndarray:

@@ -106,6 +106,8 @@ class MatchedColumn:
             name=self.name,
             categories=self._in_order(common if len(common) >= min_count else first_spellings),
             spelled_as=label_types.pop() if len(label_types) == 1 else "text",
+            has_blanks=len(common) < len(first_spellings)
+            or any(own.gaps.count or own.gaps.withheld for own in self.categories.values()),
         )
 
     def _known_rows(self) -> Counter[str]:

@@ -92,14 +92,15 @@ def _text_input(sheet: Sheet, name: str, vouched_for: bool) -> Kind:
     texts = Texts.of(cells)
     declared = sheet.declared.get(name)
     if declared and declared.agreed and declared.levels:
-        return Category(name=name, categories=declared.levels)
+        return Category(name=name, categories=declared.levels, has_blanks=cells.null_count > 0)
     if len(texts.spellings) == 1 and not cells.null_count:
         return Constant(name=name, text=True)
     if not vouched_for:
         if texts_identify_people(name, texts.spellings, len(cells)):
             return _PERSONAL
         _refuse_look_alikes(sheet, name, texts)
-    return Category(name=name, categories=in_declared_order(sheet, name, texts.spellings))
+    categories = in_declared_order(sheet, name, texts.spellings)
+    return Category(name=name, categories=categories, has_blanks=cells.null_count > 0)
 
 
 def _numeric_input(sheet: Sheet, numbers: NumberReader, name: str, named: bool) -> Kind:

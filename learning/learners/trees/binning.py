@@ -30,6 +30,8 @@ _SORTED_ROWS = range(512, 4097)
 _SORTED_CELLS = 1 << 18
 _COMPARISON_BYTES = 128
 _INDICATOR_EDGE = 0.5
+_CLAIM_SHIFT = 8
+"""Brings the claims of the widest column into the range of a comparison."""
 
 
 def _knot_places(rows: int) -> np.ndarray:
@@ -86,7 +88,7 @@ class Binner:
         # 33/64 and not one half, or rounding would decide between two of some equal gaps.
         edges = self.learner.bins - 1
         goals = claims[:, -1:] * (64 * np.arange(edges) + 33)
-        is_beyond = ops.negative(64 * edges * claims[:, None, :] - goals[..., None])
+        is_beyond = ops.negative(precise.shifted(64 * edges * claims[:, None, :] - goals[..., None], -_CLAIM_SHIFT))
         middles = knots[:, 1:] + knots[:, :-1]
         steps = ops.concatenate([middles[:, 1:] - middles[:, :-1], middles[:, :1] * 0])
         moved = precise.matmul(is_beyond, steps[..., None], precise.bound_of(steps))[..., 0]

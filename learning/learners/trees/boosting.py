@@ -58,6 +58,11 @@ def first_scores(learner: Trees, sums: Array, count: Array) -> Array:
     return ops.log(own + 0.5, 0.25, most) - ops.log(count - own + 0.5, 0.25, most)
 
 
+def _as_classes(y: Array) -> dict[str, Array]:
+    """Return true bits, whatever the submitter's rescaling. Larger targets would let a thin leaf pass."""
+    return {"y": ops.negative(0.5 - y, 0.25)}
+
+
 def _probability(log_odds: Array) -> Array:
     is_negative, smaller, _ = logistic.chances(log_odds, PRECISION)
     return ops.where(is_negative, smaller, 1 - smaller)
@@ -138,6 +143,8 @@ class _Booster:
         is_whole = np.array_equal(numbers, np.arange(len(table)))
         rows = table if is_whole else table[numbers]  # which is a copy
         x, y = rows[:, : learner.features], rows[:, learner.features :]
+        if learner.task != "regression":
+            y = stacked(engine, run_on_blocks(engine, _as_classes, [y], self._blocks), ["y"])["y"]
         self._rows: dict[str, Any] = {"y": y}
         self._counted: Values = {}
         self._slopes: Values = {}
@@ -152,7 +159,7 @@ class _Booster:
             counted = self._weigh(numbers, len(trained))
 
         binner = Binner(learner)
-        edges = binner.doubled_edges(stepper.data, stepper.random)
+        edges = binner.doubled_edges(stepper.data.others or stepper.data, stepper.random)
         self._table = engine.bit_table(binner.bits, x, edges, columns=learner.splits)
         self._splits = engine.run(binner.thresholds, edges) | engine.run(Grower(learner).barred, self._table, counted)
 

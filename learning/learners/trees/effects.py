@@ -16,6 +16,7 @@ from ...training.resolution import FINEST_GAP
 from .learner import Trees
 
 _MISSING = "missing"
+_NO_CATEGORY = "missing or rare"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class Forest:
         else:
             thresholds = ()
             values = [self.units.features[place].name.removeprefix(f"{column} is ") for place in places]
-            cells = np.eye(len(places))
+            values += [_NO_CATEGORY] if first.has_blanks else []
+            cells = np.eye(len(values), len(places))
         scores = np.array([self._mean_scores(places, each) for each in cells])
         return Effect(
             column, importance, first.is_number, first.unit_name == DAYS, thresholds, tuple(values), self._named(scores)

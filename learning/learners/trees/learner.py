@@ -47,6 +47,8 @@ _MAGNIFIED_GAP = 2.0**-6
 _USUAL_TREES = 100
 _FINAL_RATE = 0.4
 _FIRST_RATE = 0.05
+_MAX_MULTINOMIAL_RATE = 0.5
+"""All lanes step at once, and together can go twice as far as Newton's method would."""
 _ROWS_PER_LEAF = 8
 _MAX_LOOKUP_CELLS = 1 << 23
 _MIN_SCORED_ROWS = 4096
@@ -112,7 +114,8 @@ class Trees(Learner[TreeOptions, State]):
     name = "trees"
     options = TreeOptions
     rounds_in_floats = True
-    range_remedy = phrase("Check the table for extreme values.")
+    has_quantiles = True
+    range_remedy = phrase("Check the target for extreme values, or use its logarithm.")
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = _FINAL_RATE
     first_rate: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -132,6 +135,9 @@ class Trees(Learner[TreeOptions, State]):
         depth = options.depth or min(max(affordable_depth, 2), USUAL_DEPTH)
         if policy.is_private:  # its thresholds are drawn, and not searched for
             return {"depth": depth}
+        if shape.outputs > 2 and (options.learning_rate or 0) > _MAX_MULTINOMIAL_RATE:
+            cause = phrase("With over two classes, a {learning_rate} above {} overshoots.", _MAX_MULTINOMIAL_RATE)
+            raise InputError(cause, field="learning_rate", remedy="Lower it.")
         numbers = tuple(range(shape.features)) if shape.numbers is None else shape.numbers
         bins = options.bins or _default_bins(shape, len(numbers), depth)
         _check_splits(_split_count(shape.features, len(numbers), bins), depth, bins)
@@ -156,14 +162,16 @@ class Trees(Learner[TreeOptions, State]):
         return self.learning_rate
 
     def rescaling(self, options: TreeOptions, extent: Extent) -> Rescaling:
-        """Magnify a column that far values have squeezed. Those are clipped, which no split can tell."""
+        """Magnify a column that far values have squeezed. Only the outermost four are clipped, which no split sees."""
         if extent.sample is None:
             return Rescaling()
         gaps = np.abs(np.diff(extent.sample))
         usual_gap = float(np.quantile(gaps[gaps > 0], 1 / 3)) if gaps.any() else 1.0
         if usual_gap >= _SQUEEZED_GAP:
             return Rescaling()
-        return Rescaling(shift=float(np.median(extent.sample)), stretch=usual_gap / _MAGNIFIED_GAP)
+        median = float(np.median(extent.sample))
+        reach = max(abs(end - median) for end in extent.ordinary)
+        return Rescaling(shift=median, stretch=float(max(usual_gap / _MAGNIFIED_GAP, reach / extent.bound)))
 
     # Sizes and limits.
 
@@ -221,7 +229,7 @@ class Trees(Learner[TreeOptions, State]):
         is_plain &= (self.first_rate or 0) <= self.learning_rate
         if not (is_ordered and max(self.numbers, default=0) < self.features and fits_task and is_plain):
             raise InputError("The job's settings do not fit its learner.")
-        _check_splits(self.splits, self.depth, self.bins)
+        _check_splits(self.splits, self.depth, self.bins if self.numbers else _BINS[-1])
         if self.steps * self.lanes * self.depth << self.features.bit_length() > _MAX_LOOKUP_CELLS:
             raise InputError(
                 f"{self.steps * self.lanes:,} trees are too many for a table of {self.features:,} features.",

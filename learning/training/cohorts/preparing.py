@@ -55,7 +55,11 @@ def prepare_cohort(
     else:
         filled = prepare_table(engine, learner, filled)
     copies = Copies(gathered, gathered_weights, learner.folds or 1)
-    rows = Folds(engine, filled, [np.arange(len(filled))], copies=copies, counted=counted)
+    others = None
+    if counted is not None and learner.has_quantiles:
+        of_others = gather(engine, table[foreign_rows], weights[foreign_rows], bound, learner.seed)
+        others = Folds(engine, fill(engine, *of_others, 1, bound), [np.arange(len(of_others[0]))])
+    rows = Folds(engine, filled, [np.arange(len(filled))], copies=copies, counted=counted, others=others)
     if not (len(foreign_rows) and learner.centre_count):
         return PreparedCohort(rows, None)
     if len(foreign_rows) == len(table):

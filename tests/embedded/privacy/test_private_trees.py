@@ -84,6 +84,8 @@ def test_own_rows_fill_no_leaf_and_shield_no_threshold(community, ann, rex, wher
     for column, thresholds in forest(model).thresholds().items():
         below = (counted[column].to_numpy()[:, None] <= np.array(thresholds)).sum(0)
         assert ((below >= 5) & (below <= len(counted) - 5)).all()
+        values = np.sort(counted[column].to_numpy())
+        assert np.array(thresholds) == pytest.approx((values[below - 1] + values[below]) / 2, abs=0.01)
     assert model.metrics["train_r2"] > 0.3
 
 
