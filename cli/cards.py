@@ -22,6 +22,13 @@ def say_card(card: "Card") -> None:
         say(f"  {line}")
     if len(card.columns) > len(facts):
         say(f"  and {len(card.columns) - len(facts):,} more columns")
+    say_key(card)
+
+
+def say_key(card: "Card") -> None:
+    """Say by what a table can be joined, if it can."""
+    if card.key:
+        say(f"Its key is {' and '.join(card.key.columns)}, which {'repeats' if card.key.repeats else 'is unique'}.")
 
 
 def show_jobs(charges: Iterable["Charge"], as_json: bool) -> None:

@@ -125,6 +125,8 @@ def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
         show_json(report.model_dump() | summary.model_dump() | {"rows": report.rows} | explanation.facts)
         return
     show(f"Job {report.job}: {report.steps:,} steps and {report.rounds:,} rounds in {report.train_seconds:.1f} s")
+    for match in report.matches:
+        show(match.in_words())
     if report.rows != summary.rows:
         show(f"The cohort has {'about ' if report.privacy else ''}{report.rows:,} of the {summary.rows:,} rows.")
     _show_metrics(report.metrics)

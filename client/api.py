@@ -24,6 +24,7 @@ from ..schemas.wire import full_id
 from ..schemas.wording import action, option, phrase
 from ..tables.codebooks.drafting import Draft, draft_codebook
 from ..tables.columns import Warn
+from ..tables.linking.options import Joining
 from ..tables.model import Model, python_warning
 from ..tables.pooling.carding import Choices
 from ..tables.pooling.options import Pooling
@@ -140,15 +141,16 @@ class Client:
         """Start training on a file, a DataFrame, a `warifu://SPACE/NAME`, or a list of those.
 
         Rows from this machine are uploaded as shares. `settings` are `where`, `learner`, that learner's options, and
-        those of `Reading`, `Pooling` and `Privacy`.
+        those of `Reading`, `Joining` and `Privacy`.
         """
         reading = Reading.taken_from(settings)
-        pooling = Pooling.taken_from(settings)
+        pooling = Joining.taken_from(settings)
         privacy = Privacy.taken_from(settings)
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
-        sources = self._sources(data, protocol, ("secure", "sdcd", "plain"))
-        reading, test_reading = split_reading(reading, sources, has_test=test is not None and not is_stored(test))
+        sources = self._sources(data, pooling, protocol, ("secure", "sdcd", "plain"))
+        has_test_file = test is not None and not is_stored(test)
+        reading, test_reading = split_reading(reading, [*sources, *pooling.tables], has_test_file)
         choices = _choices(ignore, categorical, reading, allow_rare)
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
@@ -162,9 +164,10 @@ class Client:
 
         test_rows = evaluate = None
         if test is not None and is_stored(test) and isinstance(prepared.program, Train | Sdcd):
-            self._sources(test, "secure", ("secure",))
+            self._sources(test, pooling, "secure", ("secure",))
             learner = prepared.program.learner
-            evaluate = stored_test(test, learner, prepared.encoding, options.where or "", privacy, self.connection)
+            joins = pooling.model_copy(update={"sites_differ": ()})
+            evaluate = stored_test(test, learner, prepared.encoding, options.where, joins, privacy, self.connection)
         elif test is not None and isinstance(prepared.program, Train | Sdcd):
             if keep_shared and not prepared.encoding.target:
                 raise InputError(
@@ -201,11 +204,11 @@ class Client:
             raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {commands}.")
         analysis = analyses()[command]
         reading = Reading.taken_from(settings)
-        pooling = Pooling.taken_from(settings)
+        pooling = Joining.taken_from(settings)
         privacy = Privacy.taken_from(settings)
         options = analysis.parse_options(settings)
-        sources = self._sources(data, protocol, ("secure", "plain"))
-        reading, _ = split_reading(reading, sources, has_test=False)
+        sources = self._sources(data, pooling, protocol, ("secure", "plain"))
+        reading, _ = split_reading(reading, [*sources, *pooling.tables], has_test=False)
         choices = _choices(ignore, categorical, reading, allow_rare)
         return self._start(
             prepare(analysis, options, sources, choices, lambda: self.connection, pooling, privacy), protocol
@@ -266,26 +269,26 @@ class Client:
     ) -> Job[Any]:
         """Start some analyses as one job. With a `title` it gives a report, and without one the only result."""
         reading = Reading.taken_from(settings)
-        pooling = Pooling.taken_from(settings)
+        pooling = Joining.taken_from(settings)
         privacy = Privacy.checked(**settings)
-        sources = self._sources(data, protocol, ("secure", "plain"))
-        reading, _ = split_reading(reading, sources, has_test=False)
+        sources = self._sources(data, pooling, protocol, ("secure", "plain"))
+        reading, _ = split_reading(reading, [*sources, *pooling.tables], has_test=False)
         choices = _choices(ignore, categorical, reading, allow_rare)
         prepared = prepare_study(questions, sources, choices, lambda: self.connection, pooling, privacy, title)
         return self._start(prepared, protocol)
 
-    def _sources(self, data: Source, protocol: str, protocols: Sequence[str]) -> list[Source]:
-        """Return a job's tables as a list, or refuse those that its protocol cannot take."""
+    def _sources(self, data: Source, joining: Joining, protocol: str, protocols: Sequence[str]) -> list[Source]:
+        """Return a job's stacked tables as a list, or refuse those that its protocol cannot take."""
         sources = list(data) if isinstance(data, list | tuple) else [data]
         if protocol not in protocols:
             cause = phrase("{protocol} must be {} or {}.", ", ".join(protocols[:-1]), protocols[-1])
             raise InputError(cause, field="protocol")
-        if protocol == "sdcd" and (len(sources) != 1 or is_stored(sources[0])):
+        if protocol == "sdcd" and (len(sources) != 1 or is_stored(sources[0]) or joining.tables):
             cause = phrase(
                 "{} hides nothing from the servers, so it takes only one file of your own.", option("protocol", "sdcd")
             )
             raise InputError(cause, field="protocol")
-        if any(map(is_stored, sources)) and not (protocol == "secure" and self._has_servers):
+        if any(map(is_stored, [*sources, *joining.tables])) and not (protocol == "secure" and self._has_servers):
             raise InputError(
                 "A stored table needs the secure protocol and a cluster.",
                 field="profile" if protocol == "secure" else "protocol",

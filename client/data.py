@@ -159,6 +159,7 @@ class DataCatalogue:
         readable: bool = False,
         budget: float | None = None,
         person: str | None = None,
+        key: str | Sequence[str] = (),
         new_card: bool = False,
         on_card: OnCard = lambda card, readers: True,
         replace: Decision = False,
@@ -174,12 +175,14 @@ class DataCatalogue:
 
         A table must be `secret`, or else `readable` by the coordinator. A DataFrame is stored as Parquet.
         `budget` is the epsilon that private jobs may spend of a secret table, and `person` the column that says whose
-        each row is. A replacement keeps the card, or needs `new_card`.
+        each row is. `key` is the column or columns by which it can be joined. A replacement keeps the card, or needs
+        `new_card`.
         `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
         """
         choices = Choices(
             target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading), person
         )
+        choices = dataclasses.replace(choices, key=(key,) if isinstance(key, str) else tuple(key))
         _check_kind(file, secret, readable)
         if not secret and (choices != Choices() or budget is not None or new_card):
             raise InputError(
@@ -266,7 +269,8 @@ class DataCatalogue:
     ) -> AddItem:
         """Upload a table and its file as shares, and return the request that makes an item of it."""
         keyring = self._keyring
-        table = transfers.describe_table(keyring, carded.matrix, carded_cell_bound(carded.card.rows), request.id)
+        bound = carded_cell_bound(carded.card.rows)
+        table = transfers.describe_table(keyring, carded.matrix, bound, request.id, carded.key_column)
         table = table.replace(path=request.path, file_bytes=file.size, people=carded.people)
         signed = keyring.sign(table)
         stored = StoredTable(request.path, table, digest(signed.content), carded.card)

@@ -163,15 +163,24 @@ def sealed_shares(keyring: Keyring, words: np.ndarray, context: Context, turn: i
     return {worker: keyring.seal(worker, context, share) for worker, share in zip(workers, shares, strict=True)}
 
 
-def describe_table(keyring: Keyring, matrix: np.ndarray, bound: float, table_id: str) -> Table:
+def describe_table(
+    keyring: Keyring, matrix: np.ndarray, bound: float, table_id: str, key_column: int | None = None
+) -> Table:
     """Return the record that announces a matrix to the workers. Refuse a matrix with a cell beyond `bound`."""
     # The workers cannot see the numbers, and rely on the bound. A NaN fails this comparison too.
-    largest = max(matrix.max(), -matrix.min())
+    cells = matrix[:, :key_column]  # a key comes last
+    largest = max(cells.max(initial=0), -cells.min(initial=0))
     if not largest <= bound * (1 + _BOUND_TOLERANCE):
         raise InputError("A table must be standardised before it is uploaded.")
     rows, columns = matrix.shape
     return Table(
-        id=table_id, owner=keyring.name, rows=rows, columns=columns, chunk_rows=CHUNK_CELLS // columns, bound=bound
+        id=table_id,
+        owner=keyring.name,
+        rows=rows,
+        columns=columns,
+        chunk_rows=CHUNK_CELLS // columns,
+        bound=bound,
+        key_column=key_column,
     )
 
 
@@ -204,13 +213,22 @@ def send_table(
     _send_all(put, _chunks(table, matrix, file), table.chunks, on_transfer)
 
 
-def upload(connection: Connection, matrix: np.ndarray, bound: float | None = None) -> TableUse:
+def upload(
+    connection: Connection, matrix: np.ndarray, bound: float | None = None, key_column: int | None = None
+) -> TableUse:
     """Upload a matrix as shares for one job, and return how the job refers to it."""
-    table = describe_table(connection.keyring, matrix, bound or cell_bound(len(matrix)), new_id())
+    table = describe_table(connection.keyring, matrix, bound or cell_bound(len(matrix)), new_id(), key_column)
     signed = connection.keyring.sign(table)
     send_table(connection, signed, matrix)
-    columns = tuple(range(table.columns))
-    return TableUse(table=table.id, version=digest(signed.content), rows=table.rows, bound=table.bound, columns=columns)
+    columns = tuple(range(table.columns)[:key_column])
+    return TableUse(
+        table=table.id,
+        version=digest(signed.content),
+        rows=table.rows,
+        bound=table.bound,
+        columns=columns,
+        key_column=key_column,
+    )
 
 
 def table_pieces(connection: Connection, table: Table, version: bytes, on_transfer: OnTransfer) -> Iterator[bytes]:

@@ -28,6 +28,10 @@ ROW_NUMBER = "<u4"
 """The numpy type in which row numbers travel."""
 MAX_ROWS_PER_PERSON = 32
 """Of a person with more rows, a private job uses this many."""
+MAX_LINKS = 8
+"""The tables that one job may join to its stacked ones."""
+KEY_WIDTH = 2
+"""The stored columns that hold the hash of a table's key."""
 _WORD_BYTES = 8
 
 Task = Literal["classification", "regression", "clustering"]
@@ -76,6 +80,8 @@ class Table(Record, tag="Table"):
     file_bytes: Annotated[int, Field(ge=0, le=MAX_TABLE_FILE_BYTES)] = 0
     """The size of the owner's file, which follows the rows in chunks that no job can read."""
     people: People | None = None
+    key_column: Index | None = None
+    """The first column of its key's hash. That is beyond the `bound`, and only a join may read it."""
 
     @property
     def row_chunks(self) -> int:
@@ -98,6 +104,11 @@ class Table(Record, tag="Table"):
             return min(self.chunk_rows, rows_left), self.columns
         words_left = self._file_words - (index - self.row_chunks) * CHUNK_CELLS
         return (min(CHUNK_CELLS, words_left),)
+
+
+def key_places(first: int | None) -> range:
+    """Return the stored columns of a key that begins at this one, or none."""
+    return range(0) if first is None else range(first, first + KEY_WIDTH)
 
 
 def check_table(table: Table) -> None:
@@ -136,6 +147,10 @@ class TableUse(Record):
     """The further stored columns that the job's filters and formulas read."""
     factors: Index = 0
     """How many secret numbers those need. They follow the rescaling, and travel with it."""
+    side: Index = 0
+    """0 for a table that is stacked, and from 1 the number of one that is joined to those."""
+    key_column: Index | None = None
+    """As the table has it, in a job with a join."""
 
     @property
     def secret_count(self) -> int:
@@ -144,15 +159,16 @@ class TableUse(Record):
 
     @property
     def stored_columns(self) -> tuple[int, ...]:
-        """The columns that a worker reads: the job's, its sources, and then any weights."""
-        return *self.columns, *self.sources, *([self.people.weight_column] if self.people else [])
+        """The columns that a worker reads: the job's, its sources, any weights, and then any key."""
+        weights = [self.people.weight_column] if self.people else []
+        return *self.columns, *self.sources, *weights, *key_places(self.key_column)
 
 
 class JobInputs(Record):
     """The secrets that a job computes on."""
 
     tables: Annotated[tuple[TableUse, ...], Field(min_length=1, max_length=MAX_TABLES)]
-    """They are stacked in this order."""
+    """Those of side 0 are stacked in this order."""
     constants: dict[Name, SealedShares] = Field(default_factory=dict)
     """The submitter's own secret numbers, by name, such as the loss to stop at."""
     plan: dict[Name, bytes] = Field(default_factory=dict)
@@ -198,8 +214,8 @@ class JobRecord(Record, tag="job/2"):
 
     @property
     def rows(self) -> int:
-        """How many rows its tables give in all."""
-        return sum(use.rows for use in self.inputs.tables)
+        """How many rows its stacked tables give in all."""
+        return sum(use.rows for use in self.inputs.tables if not use.side)
 
     @property
     def foreign_tables(self) -> list[TableUse]:

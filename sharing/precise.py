@@ -101,6 +101,13 @@ def total(x: Array, axis: int, bound: float) -> Array:
     return Secret(x.checks, sharing, x.scale, bound)
 
 
+def running_total(x: Array, bound: float) -> Array:
+    """Add up down the first axis, exactly. Only the sums need fit."""
+    if not isinstance(x, Secret):
+        return x.cumsum(0)
+    return Secret(x.checks, x.sharing.summed(lambda node: apply(np.add.accumulate, node, 0)), x.scale, bound)
+
+
 def matmul(left: Array, right: Array, bound: float) -> Array:
     """Return the product of two matrices, exactly. Only the result need fit, whatever its summands do."""
     if not isinstance(left, Secret) or not isinstance(right, Secret):

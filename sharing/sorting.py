@@ -54,6 +54,20 @@ def sort_order(
     return Order(engine.sorted_places(columns))
 
 
+def sort_order_by_columns(engine: Engine, keys: Stored, bound: float) -> Order:
+    """Return the order of [rows, n] by its first column, then by the next, as `sort_order` does by one."""
+    columns = [_in_last_places(engine, keys[:, number], bound, EXACT) for number in range(keys.shape[1])]
+    return Order(engine.sorted_places(columns))
+
+
+def order_among(engine: Engine, order: Order, rows: slice) -> Order:
+    """Return the order that some neighbouring rows of one list have among themselves."""
+    is_chosen = np.zeros(len(order.places))
+    is_chosen[rows] = 1
+    in_order = engine.join([arrange(engine, order, engine.constant(is_chosen))], 0, bound=1)
+    return Order(restore(engine, order, engine.run(_set_before, in_order)["counts"])[rows])
+
+
 def partition_order(engine: Engine, bits: Stored) -> Order:
     """Return the order that puts rows whose bit is 0 before those whose bit is 1, and keeps the order within both.
 
@@ -121,6 +135,10 @@ def _elementwise(
 def _is_set(block: dict[str, Array]) -> dict[str, Array]:
     # A comparison gives true bits whatever the caller passed, so that the places are sure to be a permutation.
     return {"values": ops.negative(0.5 - ops.within(block["bits"], 1.0), tolerance=0.25)}
+
+
+def _set_before(bits: Array) -> dict[str, Array]:
+    return {"counts": bits.cumsum(0) - bits}
 
 
 def _moves(is_set: Array) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from ..learning.learners.registry import read_learner, settings_of
 from ..learning.privacy.accounting import Guarantee
 from ..learning.programs.base import Figures
 from ..learning.programs.predict import QUERY_BOUND, decisions
+from ..learning.statistics.results import Match
 from ..schemas.errors import InputError
 from ..schemas.jobs import LearnerSettings
 from ..schemas.wire import Id, Record
@@ -52,6 +53,8 @@ class Report(Record):
     """What the user must know before they read the model."""
     privacy: Guarantee | None = None
     """None if the result is exact."""
+    matches: tuple[Match, ...] = ()
+    """How each join went."""
 
 
 class _Metadata(Record):

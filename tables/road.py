@@ -43,6 +43,8 @@ class Choices:
     """Whether to store what filters and formulas need beside: more digits, dates, and codes for rare categories."""
     mentioned: Collection[str] | None = None
     """Words among which are the names of all columns to use. The others are ignored."""
+    key: Sequence[str] = ()
+    """The columns by which its rows are joined to another table's. They serve nothing else."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ def read_chosen(source: Source, choices: Choices) -> Sheet:
         return source
     expected = [
         *filter(None, [choices.target, choices.person]),
+        *choices.key,
         *choices.ignore,
         *choices.categorical,
         *(choices.reading.columns or ()),
@@ -114,6 +117,10 @@ def type_table(source: Source, choices: Choices, type_target: bool, in_pool: boo
     in_sheet = set(map(loose, sheet.columns))
     target = sheet.find(choices.target) if choices.target else None
     ignored = {sheet.find(name) for name in choices.ignore if not in_pool or loose(name) in in_sheet}
+    key = set(map(sheet.find, choices.key))
+    if target in key:
+        raise InputError(f"{quoted(target)} is the target, so it cannot be the key.", field="key")
+    ignored |= key
     if choices.person:
         ignored.add(sheet.find(choices.person))
     categorical = set(map(sheet.find, choices.categorical))

@@ -15,7 +15,7 @@ from ..schemas.budgets import Charge
 from ..schemas.consent import Consent
 from ..schemas.control import PrepareAttempt
 from ..schemas.errors import InputError, NotPermittedError
-from ..schemas.jobs import JobRecord, Table, TableUse
+from ..schemas.jobs import JobRecord, Table, TableUse, key_places
 from ..schemas.wire import pack
 from .store import ShareStore
 
@@ -103,6 +103,10 @@ class Permission:
         table, version = self.store.find(use.table)
         rows = table.rows - len(self.store.rows_without_target(table, use))
         has_columns = all(column < table.columns for column in use.stored_columns)
+        key = key_places(table.key_column)
+        keys_read = sum(column in key for column in use.stored_columns)
+        if use.key_column not in (None, table.key_column) or keys_read != len(key_places(use.key_column)):
+            raise NotPermittedError(f"Only a join may read the key of table {table.id}.").concerning(table.owner)
         people = table.people if job.release.is_private else None
         stored = (version, rows, table.bound, table.path, people)
         if stored != (use.version, use.rows, use.bound, use.path, use.people) or not has_columns:

@@ -41,6 +41,11 @@ def check_detach(detach: bool, profile: str | None, protocol: str) -> None:
         raise InputError("--detach needs a job on a cluster. Put --profile DIR before the command.")
 
 
+def joined_files(options: dict[str, Any]) -> list[str]:
+    """Return the tables that a command's flags join, which no output may replace."""
+    return [*options.get("join", ()), *options.get("left_join", ())]
+
+
 def announce(job: "Job[Any]", profile: str | None, detach: bool, as_json: bool) -> None:
     """Say how a new job's tables were read, and how to come back to it."""
     from ..outcome import say_summary

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..cards import CARD_FIELDS, say_card, show_jobs
+from ..cards import CARD_FIELDS, say_card, say_key, show_jobs
 from ..display import ask, in_words, say, show, show_json, show_records, show_table, transfer_bar, when
 from ..options import ItemPath, Json, cluster_client, with_reading
 from ..tuning import tuned_for_tables
@@ -90,6 +90,9 @@ def add(
     person: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Says whose each row is.", rich_help_panel=_SECRET)
     ] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Joins go by it. Repeatable.", rich_help_panel=_SECRET)
+    ] = None,
     new_card: Annotated[
         bool, typer.Option("--new-card", help="Let a replacement change the card.", rich_help_panel=_SECRET)
     ] = False,
@@ -119,6 +122,7 @@ def add(
             readable=readable,
             budget=budget,
             person=person,
+            key=key or (),
             new_card=new_card,
             on_card=_review_card,
             replace=True if replace else ask,
@@ -158,6 +162,7 @@ def columns(context: typer.Context, path: ItemPath, as_json: Json = False) -> No
     with cluster_client(context) as client:
         card = client.data.card(path)
     say(f"{card.rows:,} rows.")
+    say_key(card)
     show_records([column.facts() for column in card.columns], CARD_FIELDS, as_json)
 
 

@@ -94,6 +94,7 @@ def leak_test(
     findings = leak_test.leak_test(protocol, learner, fault)
     if protocol == "secure":
         findings += leak_test.sorting_findings(fault) + leak_test.regression_findings(fault)
+        findings += leak_test.join_findings(fault)
     if protocol == "secure" and not fault:
         findings += leak_test.submitters_findings()
     columns = ["party", "feature_correlation", "method", "uniformity_p", "leaks"]

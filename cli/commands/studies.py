@@ -12,13 +12,24 @@ from ...learning.privacy.options import Privacy
 from ...learning.statistics.options import CohortOptions
 from ...learning.statistics.registry import STATISTICS, statistic_named
 from ...schemas.options import Help
-from ...tables.pooling.options import Pooling
+from ...tables.linking.options import Joining
 from ...tables.reading.options import Reading
 from ..display import say
 from ..options import Json, ModelFile, profile_for_model, profile_of
 from ..signatures import Command, with_options, without_parameter
 from ..tuning import tuned_for_tables
-from .analyses import AllowRare, Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
+from .analyses import (
+    AllowRare,
+    Categorical,
+    Detach,
+    Ignore,
+    Tables,
+    Workers,
+    announce,
+    check_detach,
+    joined_files,
+    protocol_option,
+)
 
 if TYPE_CHECKING:
     from ...client import Client, Job
@@ -31,7 +42,7 @@ def _declared(command: str) -> Mapping[str, FieldInfo]:
     """Return an analysis's flags: its own, and then those for its tables and its privacy."""
     own = statistic_named(command).options.model_fields
     flags = {name: field for name, field in own.items() if any(isinstance(each, Help) for each in field.metadata)}
-    return flags | Reading.model_fields | Pooling.model_fields | Privacy.model_fields | flags
+    return flags | Reading.model_fields | Joining.model_fields | Privacy.model_fields | flags
 
 
 def _run(
@@ -89,7 +100,7 @@ def _command_of(name: str) -> Command:
                 return client.evaluate(model, data, protocol=protocol, **options)
             return client.submit(name, data, protocol=protocol, **options)
 
-        inputs = [*map(Path, data), *filter(None, [model])]
+        inputs = [*map(Path, [*data, *joined_files(options)]), *filter(None, [model])]
         profile = profile_for_model(context, model) if model else profile_of(context)
         _run(start, profile, inputs, protocol, workers, detach, as_json, plot=plot)
 
@@ -107,7 +118,7 @@ def __getattr__(name: str) -> Command:
 _OF_FILES = {name: field for name, field in Reading.model_fields.items() if name != "columns"}
 
 
-@with_options({**CohortOptions.model_fields, **_OF_FILES, **Pooling.model_fields, **Privacy.model_fields})
+@with_options({**CohortOptions.model_fields, **_OF_FILES, **Joining.model_fields, **Privacy.model_fields})
 @tuned_for_tables()
 def study(
     context: typer.Context,
@@ -133,4 +144,13 @@ def study(
     def start(client: "Client") -> "Job[Any]":
         return client.study(written, protocol=protocol, **options)
 
-    _run(start, profile_of(context), [plan, *written.files], protocol, workers, detach, as_json, out=out)
+    _run(
+        start,
+        profile_of(context),
+        [plan, *written.files, *map(Path, joined_files(options))],
+        protocol,
+        workers,
+        detach,
+        as_json,
+        out=out,
+    )

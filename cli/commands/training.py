@@ -9,12 +9,23 @@ from ...learning.learners.options import TABLE, TESTING
 from ...learning.privacy.options import Privacy
 from ...learning.programs.train import Train
 from ...schemas.errors import InputError
-from ...tables.pooling.options import Pooling
+from ...tables.linking.options import Joining
 from ..display import progress_bar, say, show, show_json, show_table
 from ..options import Json, ModelOut, Plot, cluster_beside, option, profile_of, with_reading
 from ..signatures import with_options
 from ..tuning import tuned_for_tables
-from .analyses import AllowRare, Categorical, Detach, Ignore, Tables, Workers, announce, check_detach, protocol_option
+from .analyses import (
+    AllowRare,
+    Categorical,
+    Detach,
+    Ignore,
+    Tables,
+    Workers,
+    announce,
+    check_detach,
+    joined_files,
+    protocol_option,
+)
 
 if TYPE_CHECKING:
     from ...client import Model
@@ -35,7 +46,7 @@ def _lasting_embedded_profile(model: Path | None, workers: int | None) -> Path:
     return directory / ADMIN
 
 
-@with_options({**Train.declared_options(), **Pooling.model_fields, **Privacy.model_fields})
+@with_options({**Train.declared_options(), **Joining.model_fields, **Privacy.model_fields})
 @with_reading
 @tuned_for_tables()
 def train(
@@ -65,7 +76,7 @@ def train(
     check_detach(detach, profile, protocol)
     if detach and (out or plot or test):
         raise InputError("With --detach, leave out --out, --plot and --test, and use `warifu job wait` later.")
-    check_outputs([out, plot], *map(Path, filter(None, [*data, test])))
+    check_outputs([out, plot], *map(Path, filter(None, [*data, *joined_files(options), test])))
     if test and "folds" in options:
         raise InputError("Give --test or --folds, not both.")
     if "keep_shared" in options and not profile and protocol == "secure":

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from ...learning.linking.limits import weighs_by_key
 from ...learning.programs.base import Description, Program
 from ...learning.statistics.language.drafts import Reads
 from ...learning.statistics.plans import Plan
@@ -14,8 +15,9 @@ from ...schemas.errors import BadMessageError, InputError
 from ...schemas.jobs import JobInputs, JobRecord, TableUse
 from ...schemas.wording import phrase
 from ...sharing.ring import encode
+from ...tables.linking.sides import check_key_is_person, side_of
 from ...tables.pooling.cards import Card
-from ...tables.studies.sourcing import sourcing_of
+from ...tables.studies.sourcing import sourcing_of, stored_sources
 from ...tables.studies.vouching import check_variables
 
 
@@ -31,7 +33,11 @@ def shown_plan(job: JobRecord, keyring: Keyring) -> Plan:
     with suppress(BadMessageError, KeyError):
         packed = keyring.unseal(job.submitter, contexts.plan(job.id), job.inputs.plan[keyring.name])
         plan = Plan.unpack(packed)
-        has_sites = all(use.path in plan.sites for use in job.foreign_tables)
+        links = plan.variables.links
+        has_sites = all(
+            side_of(use.path or "", links) == use.side and (use.side or use.path in plan.sites)
+            for use in job.foreign_tables
+        )
         if (digest(packed), plan.rows, plan.policy) == (job.inputs.plan_digest, job.rows, job.release) and has_sites:
             return plan
     raise BadMessageError(f"Job {job.id} hides its filters and formulas.", remedy="Reject it.")
@@ -58,9 +64,12 @@ def verified_sources(
 ) -> list[str]:
     """Return the columns that a plan reads of an owner's table, or refuse a job that does anything else with it."""
     with _refusing(job):
-        check_variables(plan, card, use.path or "")
-        expected = sourcing_of(reads, card, use.path or "", plan.sites)
+        check_variables(plan, card, use.path or "", use.side)
+        expected = sourcing_of(reads, card, use.path or "", plan.sites, use.side)
+        are_foreign = [each.owner is not None for each in job.inputs.tables if each.side]
+        if are_foreign and job.release.is_private and weighs_by_key(job.release.limited, are_foreign):
+            check_key_is_person(use.path or "", card)
     # Even one last place would do harm: it would add a count of any category to the fraction of another.
     if expected.places != use.sources or not np.array_equal(encode(expected.factors), encode(factors)):
         raise BadMessageError(f"Job {job.id} reads {use.path} otherwise than its plan says.", remedy="Reject it.")
-    return list(dict.fromkeys(source.variable for source in reads.sources))
+    return list(dict.fromkeys(source.variable for source in stored_sources(reads, use.side)))

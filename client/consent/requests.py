@@ -1,29 +1,33 @@
 """A job that waits for an owner's consent, and what the owner reads about it."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
 from ...learning.privacy.accounting import Guarantee, epsilon_of
-from ...learning.programs.base import Description
+from ...learning.programs.base import Description, Program
 from ...learning.programs.registry import program_of
 from ...learning.statistics.language.drafts import Reads
+from ...learning.statistics.language.variables import Link
 from ...party.keys import digest, fingerprint
 from ...schemas import consent
 from ...schemas.budgets import Charge
 from ...schemas.cluster import Member
-from ...schemas.consent import request_suffix
+from ...schemas.consent import Span, request_suffix
 from ...schemas.errors import BadMessageError, InputError
 from ...schemas.jobs import JobRecord, TableUse
 from ...schemas.wire import Signed
 from ...schemas.wording import phrase
+from ...tables.linking.sides import renamed_card
 from ...tables.pooling.cards import Card
 from ...tables.studies.sourcing import sought_rare_categories
 from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
 from .grants import new_consent
+from .joins import cautions_on_joins, joins_in_words, table_in_words
 from .plans import described, shown_plan, verified_sources
 from .rescalings import ColumnsRead, constant_columns, read_columns, shown_rescaling
 
@@ -67,6 +71,7 @@ class JobRequest:
     tables: tuple[_OwnTable, ...]
     erased_elsewhere: dict[str, int]
     """For an exact job, how many columns of each other owner's table its rescaling erases."""
+    links: tuple[Link, ...]
 
     @classmethod
     def read(cls, connection: Connection, entry: str) -> Self:
@@ -87,22 +92,24 @@ class JobRequest:
             raise BadMessageError(f"The coordinator answered with another job than that of request {entry}.")
 
         program = program_of(job.spec)
+        program.joins.check(job, program.column_count, program.source_count)
         plan = shown_plan(job, keyring) if program.factor_count else None
         description, reads = described(program, job, plan) if plan else (program.describe(job), Reads())
+        links = plan.variables.links if plan else ()
         tables = []
         for each, use in zip(stored, own_uses, strict=True):
-            card = each.own_card()
+            card = renamed_card(each.own_card(), links[use.side - 1]) if use.side else each.own_card()
             moves, factors = shown_rescaling(use, keyring, job)
-            reading = read_columns(card, use, moves, program.target_count, description.levels)
+            reading = read_columns(card, use, moves, *_own_part(program, description, use.side))
             rows = _rows_in_words(card, use, job)
             if plan:
                 sources = verified_sources(job, use, factors, card, plan, reads)
                 reading = reading._replace(inputs=list(dict.fromkeys([*reading.inputs, *sources])))
-                rows += f" (as site {plan.sites[each.path]!r})"
-            tables.append(_OwnTable(each, use, reading, rows, sought_rare_categories(reads, card)))
+                rows += "" if use.side else f" (as site {plan.sites[each.path]!r})"
+            tables.append(_OwnTable(each, use, reading, rows, sought_rare_categories(reads, card, use.side)))
         others = [] if job.release.is_private else [use for use in job.foreign_tables if use not in own_uses]
         erased = {use.path or "": constant_columns(shown_rescaling(use, keyring, job).moves) for use in others}
-        return cls(connection, job, job_digest, submitter, description, tuple(tables), erased)
+        return cls(connection, job, job_digest, submitter, description, tuple(tables), erased, links)
 
     @property
     def is_exact(self) -> bool:
@@ -128,6 +135,7 @@ class JobRequest:
             **self.description.facts,
             **{each.stored.path: _use_in_words(each) for each in self.tables},
             "pooled": self._pooling_in_words(),
+            **joins_in_words(self.job, self.links, {each.use.table: each.stored.own_card() for each in self.tables}),
             "result": self._result_in_words(),
             "privacy": self._privacy_in_words(),
             "budget": self._cost_in_words(),
@@ -137,15 +145,13 @@ class JobRequest:
 
     def _pooling_in_words(self) -> str:
         own = [each.use for each in self.tables]
-        others = [
-            f"{use.path or 'a file'} of {use.owner or self.submitter.name} ({use.rows:,} rows)"
-            for use in self.job.inputs.tables
-            if use not in own
-        ]
+        others = [table_in_words(self.job, use) for use in self.job.inputs.tables if use not in own and not use.side]
         return f"{self.job.rows:,} rows, with {', '.join(others) or 'no other table'}"
 
     def _result_in_words(self) -> str:
         result = f"{self.submitter.name} alone gets {self.description.result}"
+        if self.links:
+            result += ", and how many rows have a match"
         if self.job.release.keep_shared:
             result += f". The model ends after {CONSENT_DAYS} days, or when you unshare or delete your table"
         return result
@@ -182,6 +188,7 @@ class JobRequest:
         cautions += self.description.cautions
         if len(self.job.foreign_tables) < len(self.job.inputs.tables):
             cautions.append(f"It includes rows of {name}'s own, which could be made up to single out one of yours.")
+        cautions += cautions_on_joins(self.job, [each.use for each in self.tables])
         cautions += [
             f"It erases {count} of the columns of {path}, so the result rests the more on your rows."
             for path, count in self.erased_elsewhere.items()
@@ -209,6 +216,18 @@ class JobRequest:
 
     def _is_comparable(self, earlier: Charge) -> bool:
         return earlier.exact and earlier.submitter != self.connection.keyring.name
+
+
+def _own_part(program: Program, description: Description, side: int) -> tuple[int, tuple[Span, ...] | None]:
+    """Return how many targets one side's tables give, and the job's `levels` as places among their columns."""
+    if not program.joins:
+        return program.target_count, description.levels
+    own = program.joins.columns.stored_at(side)
+    targets = sum(place >= program.column_count - program.target_count for place in own)
+    if description.levels is None:
+        return targets, None
+    spans = ((bisect_left(own, start), bisect_left(own, end)) for start, end in description.levels)
+    return targets, tuple((start, end) for start, end in spans if start < end)
 
 
 def _rows_in_words(card: Card, use: TableUse, job: JobRecord) -> str:

@@ -15,10 +15,10 @@ from ...schemas.wording import phrase
 from ...tables.columns import Category, Constant, Number
 from ...tables.encoding import Encoding
 from ...tables.extrapolation import far_limit
+from ...tables.linking.options import Joining
 from ...tables.model import Model
 from ...tables.pooling.carding import Choices
 from ...tables.pooling.cards import rare_code
-from ...tables.pooling.options import DEFAULT_POOLING
 from ...tables.reading.sources import Source
 from ...tables.scoring import event_label
 from ..connection import Connection
@@ -43,12 +43,18 @@ def asked_to_evaluate(model: Model | str | os.PathLike[str], keywords: dict[str,
 
 
 def stored_test(
-    table: Source, learner: Learner, encoding: Encoding, where: str, privacy: Privacy, connection: Connection
+    table: Source,
+    learner: Learner,
+    encoding: Encoding,
+    where: str,
+    joins: Joining,
+    privacy: Privacy,
+    connection: Connection,
 ) -> Callable[[Model], Job[Result]]:
     """Return what starts the test of a model on a stored table. An unfit table is refused before training."""
 
     def prepared(question: Asked) -> PreparedJob:
-        return prepare_study([question], [table], Choices(None), lambda: connection, DEFAULT_POOLING, privacy, None)
+        return prepare_study([question], [table], Choices(None), lambda: connection, joins, privacy, None)
 
     options = {"by": NO_GROUPS, "where": where}
     prepared(Asked("evaluate", EvaluateOptions.checked(model=_facts(learner, encoding, None), **options)))

@@ -23,6 +23,7 @@ from ...sharing.engine import PlainEngine
 from ...sharing.ring import SEED_BYTES
 from ...tables.columns import Category, Warn, category_key
 from ...tables.encoding import Encoding
+from ...tables.linking.sides import side_of
 from ...tables.pooling.carding import Choices, card_table
 from ...tables.pooling.cards import Card
 from ...tables.reading.sheet import Sheet, loose
@@ -58,7 +59,9 @@ def plan_filter(
         policy=policy,
         salt=os.urandom(SEED_BYTES),
     )
-    sourcings = {name: sourcing_of(reads, card, name, plan.sites) for name, card in cards.items()}
+    sourcings = {
+        name: sourcing_of(reads, card, name, plan.sites, side_of(name, variables.links)) for name, card in cards.items()
+    }
     return Filter(recipe, reads, plan, sourcings, tuple(columns.draft.notes))
 
 

@@ -160,6 +160,7 @@ class Job(ABC, Generic[ResultT]):
             positive=self._positive,
             warnings=fit.warnings,
             privacy=self.privacy,
+            matches=fit.matches,
         )
         return Model(fit.learner, self._encoding, report, fit.parameters)
 

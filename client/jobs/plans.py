@@ -12,7 +12,7 @@ from ...learning.statistics.language.syntax import parse
 from ...learning.statistics.options import CohortOptions
 from ...learning.statistics.registry import statistic_named
 from ...schemas.errors import InputError
-from ...tables.pooling.options import Pooling
+from ...tables.linking.options import Joining
 from ...tables.reading.options import Reading
 from ...tables.reading.sheet import quoted
 from ...tables.studies.plan_files import PlannedAnalysis, WrittenPlan
@@ -33,7 +33,7 @@ class _Common(CohortOptions):
 
 def asked_in(plan: WrittenPlan, overrides: dict[str, Any]) -> tuple[list[Asked], dict[str, Any]]:
     """Return a plan's analyses and its other settings, with a user's `overrides`."""
-    known = {name for each in (_Common, Reading, Pooling, Privacy) for name in each.model_fields} - {"columns"}
+    known = {name for each in (_Common, Reading, Joining, Privacy) for name in each.model_fields} - {"columns"}
     own = _with_underscores(plan.keywords)
     _check_names(own | overrides, known, "A plan")
     filters = [_filter_of(each) for each in (own, overrides)]

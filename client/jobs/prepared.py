@@ -14,6 +14,7 @@ from ...party import contexts
 from ...schemas.jobs import JobInputs, ReleasePolicy, TableUse
 from ...sharing.ring import encode
 from ...tables.encoding import Encoding, Summary
+from ...tables.linking.sides import side_of
 from ...tables.pooling.cards import Gaps
 from ...tables.pooling.pool import ColumnMap
 from ...tables.studies.sourcing import NO_SOURCING, Sourcing
@@ -32,11 +33,20 @@ class OwnInput(NamedTuple):
     sources: np.ndarray
     factors: np.ndarray
     bound: float
+    side: int = 0
+    keys: np.ndarray | None = None
+
+    def plain(self) -> InputTable:
+        """Return it for a job in floats."""
+        return InputTable(self.rows, sources=self.sources, factors=self.factors, side=self.side, keys=self.keys)
 
     def upload(self, connection: Connection, job_id: str) -> TableUse:
         width = self.rows.shape[1]
-        use = upload(connection, np.hstack([self.rows, self.sources]) if width else self.sources, self.bound)
-        use = use.replace(columns=use.columns[:width], sources=use.columns[width:], factors=len(self.factors))
+        parts = [each for each in (self.rows, self.sources, self.keys) if each is not None and each.shape[1]]
+        key_column = None if self.keys is None else width + self.sources.shape[1]
+        use = upload(connection, np.hstack(parts) if len(parts) > 1 else parts[0], self.bound, key_column)
+        columns, sources = use.columns[:width], use.columns[width:]
+        use = use.replace(columns=columns, sources=sources, factors=len(self.factors), side=self.side)
         unchanged = np.r_[np.ones(width), np.zeros(2 * width)]
         return with_rescaling(use, connection.keyring, job_id, np.r_[unchanged, self.factors], ())
 
@@ -71,7 +81,7 @@ class PreparedJob:
     def plain_tables(self) -> list[InputTable]:
         """Return the tables on this machine, for a job in floats."""
         tables = [] if self.matrix is None else [InputTable(self.matrix)]
-        return tables + [InputTable(each.rows, sources=each.sources, factors=each.factors) for each in self.own]
+        return tables + [each.plain() for each in self.own]
 
     def upload(self, connection: Connection, job_id: str) -> JobInputs:
         """Send the local rows to the workers as shares, and return the job's inputs."""
@@ -79,6 +89,7 @@ class PreparedJob:
         tables += [each.upload(connection, job_id) for each in self.own]
         keyring = connection.keyring
         owners = {each.stored.table.owner for each in self.stored} - {keyring.name}
+        links = self.plan.variables.links if self.plan else ()
         for stored, mapping, without_target, sourcing in self.stored:
             table = stored.table
             use = TableUse(
@@ -93,6 +104,8 @@ class PreparedJob:
                 people=table.people if self.policy.is_private else None,
                 sources=sourcing.places,
                 factors=len(sourcing.factors),
+                side=side_of(stored.path, links),
+                key_column=table.key_column if links else None,
             )
             # An exact result hides an owner's rows only among the others', so each owner must see that those count.
             shown_to = {table.owner} if self.policy.is_private else owners

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from ...learning.columns import Selection, Units
+from ...learning.linking.layout import Origins, linkage_of
 from ...learning.privacy.mechanisms.rows import CELL_LIMIT, MAX_RESCALING
 from ...learning.privacy.options import DEFAULT_PRIVACY, Privacy
 from ...learning.programs.base import Analysis
-from ...learning.programs.filtered_train import FilteredTrain, PrivateFilteredTrain
+from ...learning.programs.filtered_train import FilteredTrain, PrivateFilteredTrain, Selecting
 from ...learning.programs.train import Train, TrainOptions
 from ...learning.training.stacking import apply_rescaling, carded_cell_bound
 from ...schemas.errors import InputError
 from ...schemas.jobs import ROW_NUMBER
 from ...schemas.wording import phrase
 from ...tables.encoding import EncodedTable, Encoding, Summary, encode_table
+from ...tables.linking.options import NO_JOINS, Joining
+from ...tables.linking.pool import LinkedPool, with_target_needed
 from ...tables.pooling.carding import CardedTable, Choices
-from ...tables.pooling.cards import Gaps
-from ...tables.pooling.options import DEFAULT_POOLING, Pooling
-from ...tables.pooling.pool import ColumnMap, Pool
+from ...tables.pooling.cards import Card, Gaps
+from ...tables.pooling.pool import ColumnMap, Pool, Wishes
 from ...tables.reading.sheet import check_size, loose, quoted
 from ...tables.reading.sources import Source
 from ...tables.scaling import first_places, rescaled_encoding, rescaled_table
@@ -30,8 +32,9 @@ from ...tables.units import shape_of, units_of
 from ..budgets import budget_of
 from ..connection import Connection
 from .filtering import Filter, for_filter, own_cohort, plan_filter, with_possible_classes
+from .joins import JobCards, read_cards
 from .prepared import OwnInput, PreparedJob, StoredInput
-from .sources import all_cards, is_stored, stored_tables, with_local_notes
+from .sources import is_stored, stored_tables, with_local_notes
 
 
 def filtered(source: Source, choices: Choices, selection: Selection) -> Source:
@@ -76,16 +79,19 @@ def prepare(
     sources: Sequence[Source],
     choices: Choices,
     connect: Callable[[], Connection],
-    pooling: Pooling = DEFAULT_POOLING,
+    pooling: Joining = NO_JOINS,
     privacy: Privacy = DEFAULT_PRIVACY,
 ) -> PreparedJob:
     """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
     selection = analysis.select(options)
-    if len(sources) == 1 and not is_stored(sources[0]):
+    if pooling.tables and not issubclass(analysis, Train):
+        raise InputError(f"A {analysis.command} job cannot join tables.", field="join")
+    is_one_file = len(sources) == 1 and not is_stored(sources[0]) and not pooling.tables
+    if is_one_file:
         sources = [filtered(sources[0], choices, selection)]
         selection = replace(selection, where="")
     # A private model must not hold a table's exact figures either, so even one file goes by its card.
-    if len(sources) != 1 or is_stored(sources[0]) or privacy.epsilon:
+    if not is_one_file or privacy.epsilon:
         return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling, privacy)
     table = read_file(sources[0], choices, selection)
     policy = analysis.policy(options, limited=False, rho=0)
@@ -102,21 +108,22 @@ def _prepare_pooled(
     choices: Choices,
     selection: Selection,
     connect: Callable[[], Connection],
-    pooling: Pooling,
+    pooling: Joining,
     privacy: Privacy,
 ) -> PreparedJob:
     choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
-    stored, foreign = stored_tables(sources, connect)
+    stored, foreign = stored_tables([*sources, *pooling.tables], connect)
     policy = analysis.policy(options, limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     if policy.is_private:
         analysis = analysis.private_form()
     where = selection.where
-    local_choices = for_filter(choices, where) if where else choices
-    local, cards = all_cards(sources, stored, local_choices, connect, discreet=policy.is_private)
+    local_choices = for_filter(choices, where) if where or pooling.tables else choices
+    tables = read_cards(sources, pooling, stored, local_choices, connect, policy)
+    tables = tables._replace(links=with_target_needed(tables.cards, tables.links, selection.target))
+    local, cards, links = tables
 
     only = choices.reading.columns if selection.only is None else selection.only
-    pool = Pool(
-        cards,
+    wishes = Wishes(
         selection.target,
         selection.task,
         choices.ignore,
@@ -125,16 +132,19 @@ def _prepare_pooled(
         choices.allow_rare,
         policy.is_private,
     )
+    pool = LinkedPool(cards, links, wishes) if links else Pool(cards, wishes)
     pool.check_agreement(pooling.sites_differ)
     without_target = {name: pool.gaps(name) for name in cards}
     encoding = pool.encoding.remembering(choices.reading)
-    summary = with_local_notes(pool.summary(sum(gaps.count for gaps in without_target.values())), local)
+    dropped = sum(gaps.count for name, gaps in without_target.items() if not tables.side(name))
+    summary = with_local_notes(pool.summary(dropped), local, links)
     if selection.only is not None:
         encoding = _narrowed(encoding, selection.only)
         summary = _summary_of(encoding, summary)
     if where:
-        encoding = with_possible_classes(encoding, where, CardVariables(cards, local.keys(), (), choices.categorical))
-    shared_rows = sum(each.table.rows - each.table.people.count for each in stored if each.table.people)
+        encoding = with_possible_classes(encoding, where, _variables(tables, choices))
+    stacked = [each.table for each in stored if not tables.side(each.path)]
+    shared_rows = sum(table.rows - table.people.count for table in stacked if table.people)
     shape = replace(shape_of(encoding, summary.rows), people=max(1, summary.rows - shared_rows))
     check_size("The pooled table", shape.rows, shape.features + shape.outputs)
 
@@ -145,7 +155,7 @@ def _prepare_pooled(
     if policy.is_private:
         matrices = [matrix.clip(-CELL_LIMIT, CELL_LIMIT) for matrix in matrices]
         for table in stored:
-            _check_rescalable(table.path, mappings[table.path], encoding)
+            _check_rescalable(table.path, mappings[table.path], cards[table.path])
         for table in foreign:
             budget_of(connect(), table).check_room(table.path, policy.rho)
     units = units_of(encoding, pool.extremes)
@@ -154,31 +164,40 @@ def _prepare_pooled(
         policy,
         encoding,
         summary,
-        matrix=np.concatenate(matrices) if matrices else None,
+        matrix=np.concatenate(matrices) if matrices and not links else None,
         constants=program.constants(options, units),
         stored=[StoredInput(each, mappings[each.path], without_target[each.path]) for each in stored],
         purpose=privacy.purpose,
     )
-    if not where:
+    if not where and not links:
         return prepared
-    variables = CardVariables(cards, local.keys(), (), choices.categorical)
+    variables = _variables(tables, choices)
     found = plan_filter(where, variables, cards, summary.rows, policy)
     variables.check_agreement(pooling.sites_differ)
+    bound = carded_cell_bound(sum(card.rows for card in cards.values()))
     own = []
     for (name, table), matrix in zip(local.items(), matrices, strict=True):
         places, factors = found.sourcings[name]
         read = _with_target(table.matrix[:, list(places)], without_target[name])
-        own.append(OwnInput(matrix, read, factors, carded_cell_bound(sum(card.rows for card in cards.values()))))
-    return _with_filter(prepared, options, units, found, own)
+        keys = None if table.keys is None else _with_target(table.keys, without_target[name])
+        own.append(OwnInput(matrix, read, factors, bound, tables.side(name), keys))
+    columns = pool.origins(encoding) if isinstance(pool, LinkedPool) else Origins()
+    return _with_filter(prepared, options, units, found, own, columns)
+
+
+def _variables(tables: JobCards, choices: Choices) -> CardVariables:
+    return CardVariables(tables.cards, tables.local.keys(), (), choices.categorical, tables.links)
 
 
 def _with_filter(
-    prepared: PreparedJob, options: TrainOptions, units: Units, found: Filter, own: Sequence[OwnInput]
+    prepared: PreparedJob, options: TrainOptions, units: Units, found: Filter, own: Sequence[OwnInput], columns: Origins
 ) -> PreparedJob:
-    """Return a training job in which the workers apply a filter."""
+    """Return a training job in which the workers apply a filter, and any joins."""
     assert isinstance(prepared.program, Train)
     kind = PrivateFilteredTrain if prepared.policy.is_private else FilteredTrain
-    program = kind.of(prepared.program, options, prepared.policy, found.recipe, found.reads)
+    linkage = linkage_of(found.plan.variables.links, found.reads, columns)
+    selecting = Selecting(found.recipe, len(found.reads.sources), linkage)
+    program = kind.of(prepared.program, options, prepared.policy, selecting)
     return replace(
         prepared,
         program=program,
@@ -191,11 +210,11 @@ def _with_filter(
     )
 
 
-def _check_rescalable(path: str, mapping: ColumnMap, encoding: Encoding) -> None:
+def _check_rescalable(path: str, mapping: ColumnMap, card: Card) -> None:
     """Refuse a stored column whose ordinary values are too coarse, beside its far ones, for a private job."""
     is_beyond = np.abs(mapping.moves).max(0) > MAX_RESCALING
     if is_beyond.any():
-        name = [*encoding.features, *encoding.outputs][is_beyond.argmax()]
+        name = next(entry.name for entry in card.columns if mapping.columns[is_beyond.argmax()] in entry.places)
         raise InputError(
             f"{path}, column {quoted(name)} has values so far out that they squeeze the others.",
             field="ignore",

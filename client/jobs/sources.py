@@ -1,14 +1,16 @@
 """Finds the tables that a user names, stored or on this machine, and gets their cards."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from ...learning.statistics.language.variables import Link
 from ...schemas.catalogue import SCHEME
 from ...schemas.errors import InputError
 from ...schemas.jobs import MAX_TABLES
 from ...schemas.wording import option, phrase
 from ...tables.encoding import Summary
+from ...tables.linking.sides import notes_on, side_of
 from ...tables.pooling.carding import CardedTable, Choices, card_table
 from ...tables.pooling.cards import Card
 from ...tables.reading.options import Reading
@@ -68,40 +70,51 @@ def all_cards(
     discreet: bool,
 ) -> tuple[dict[str, CardedTable], dict[str, Card]]:
     """Read a job's tables on this machine. Return those, and the cards of all its tables, each by the table's name."""
-    local = _card_local_tables(sources, choices, discreet)
-    cards = {}
-    if stored:
-        cards = dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True))
-    cards |= {name: table.card for name, table in local.items()}
-    if len(cards) < len(sources):
-        raise InputError("A table is named twice. Its rows would count double.")
+    local = {
+        name: card_local_table(name, source, own, discreet) for name, source, own in local_tables(sources, choices)
+    }
+    cards = stored_cards(stored, connect) | {name: table.card for name, table in local.items()}
+    check_distinct(len(cards), len(sources))
     return local, cards
 
 
-def _card_local_tables(sources: Sequence[Source], choices: Choices, discreet: bool) -> dict[str, CardedTable]:
-    """Read each table that is on this machine, with the one codebook that there is or with its own."""
+def check_distinct(distinct: int, named: int) -> None:
+    """Refuse a job that has fewer different tables than it names."""
+    if distinct < named:
+        raise InputError("A table is named twice. Its rows would count double.")
+
+
+def stored_cards(stored: Sequence[StoredTable], connect: Callable[[], Connection]) -> dict[str, Card]:
+    """Return the cards of stored tables, by their paths."""
+    return dict(zip([table.path for table in stored], cards_of(stored, connect()), strict=True)) if stored else {}
+
+
+def local_tables(sources: Sequence[Source], choices: Choices) -> Iterator[tuple[str, Source, Choices]]:
+    """Yield each table that is on this machine, with its name, and the one codebook that there is or its own."""
     codebooks = choices.reading.codebook
     local = [(table_name(source, place), source) for place, source in enumerate(sources) if not is_stored(source)]
-    carded = {}
     for place, (name, source) in enumerate(local):
         own = codebooks if len(codebooks) <= 1 else (codebooks[place],)
-        own_choices = replace(choices, reading=_with_codebook(choices.reading, own))
-        carded[name] = card_table(source, own_choices, lambda rows: {"": rows}, discreet, in_pool=True)
-        if carded[name].people:
-            person = quoted(carded[name].card.person)
-            raise InputError(
-                f"{name} has several rows for each {person}, and the noise for a file covers one row.",
-                field="epsilon",
-                remedy=phrase("Store it as a secret table, where {person} covers all of a person's rows."),
-            )
+        yield name, source, replace(choices, reading=_with_codebook(choices.reading, own))
+
+
+def card_local_table(name: str, source: Source, choices: Choices, discreet: bool) -> CardedTable:
+    """Read a table on this machine for one job."""
+    carded = card_table(source, choices, lambda rows: {"": rows}, discreet, in_pool=True)
+    if carded.people:
+        raise InputError(
+            f"{name} has several rows for each {quoted(carded.card.person)}, and the noise for a file covers one row.",
+            field="epsilon",
+            remedy=phrase("Store it as a secret table, where {person} covers all of a person's rows."),
+        )
     return carded
 
 
-def with_local_notes(summary: Summary, local: dict[str, CardedTable]) -> Summary:
-    """Add to a pool's summary the rows that were left out while its local tables were read."""
-    without_target = sum(table.summary.rows_without_target for table in local.values())
-    notes = tuple(f"{name}: {note}" for name, table in local.items() for note in table.summary.notes)
-    return summary.replace(rows_without_target=summary.rows_without_target + without_target, notes=notes)
+def with_local_notes(summary: Summary, local: dict[str, CardedTable], links: Sequence[Link]) -> Summary:
+    """Add to a pool's summary the rows that were left out while its local tables were read, and its joins' names."""
+    without_target = sum(table.summary.rows_without_target for name, table in local.items() if not side_of(name, links))
+    notes = [f"{name}: {note}" for name, table in local.items() for note in table.summary.notes] + notes_on(links)
+    return summary.replace(rows_without_target=summary.rows_without_target + without_target, notes=tuple(notes))
 
 
 def table_name(source: Source, place: int) -> str:

@@ -19,17 +19,18 @@ from ...schemas.jobs import ReleasePolicy
 from ...schemas.wording import phrase
 from ...sharing.ring import SEED_BYTES
 from ...tables.encoding import Encoding
+from ...tables.linking.options import Joining
 from ...tables.pooling.carding import CardedTable, Choices
 from ...tables.pooling.cards import Gaps
-from ...tables.pooling.options import Pooling
 from ...tables.pooling.pool import ColumnMap
 from ...tables.reading.sources import Source
 from ...tables.studies.sourcing import Sourcing, sourcing_of
 from ...tables.studies.variables import CardVariables
 from ..budgets import budget_of
 from ..connection import Connection
+from .joins import read_cards
 from .prepared import OwnInput, PreparedJob, StoredInput
-from .sources import all_cards, stored_tables, with_local_notes
+from .sources import stored_tables, with_local_notes
 
 _NO_COLUMNS = ColumnMap((), np.zeros((3, 0)))
 
@@ -58,12 +59,12 @@ def prepare_study(
     sources: Sequence[Source],
     choices: Choices,
     connect: Callable[[], Connection],
-    pooling: Pooling,
+    pooling: Joining,
     privacy: Privacy,
     title: str | None,
 ) -> PreparedJob:
     """Plan one job for some analyses. `connect` is called only if a table is stored."""
-    stored, foreign = stored_tables(sources, connect)
+    stored, foreign = stored_tables([*sources, *pooling.tables], connect)
     policy = ReleasePolicy(limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     for each in analyses if policy.is_private else ():
         statistic_named(each.command).private_form()
@@ -72,10 +73,11 @@ def prepare_study(
     missing = (*choices.reading.missing, *(mark for each in analyses for mark in each.missing))
     reading = choices.reading.model_copy(update={"missing": missing})
     choices = replace(choices, for_studies=True, mentioned=mentioned, reading=reading)
-    local, cards = all_cards(sources, stored, choices, connect, discreet=policy.is_private)
+    tables = read_cards(sources, pooling, stored, choices, connect, policy)
+    local, cards, links = tables
 
-    variables = CardVariables(cards, local.keys(), choices.ignore, choices.categorical)
-    rows = sum(card.rows for card in cards.values())
+    variables = CardVariables(cards, local.keys(), choices.ignore, choices.categorical, links)
+    rows = tables.rows
     questions = tuple(Question.of(each.command, each.options, each.title) for each in analyses)
     reads = Reads()
     worked_out: list[WorkedOut] = []
@@ -85,7 +87,7 @@ def prepare_study(
         except InputError as error:
             raise error if title is None else in_analysis(number, error) from None
     variables.check_agreement(pooling.sites_differ)
-    program = Study.of(worked_out, reads)
+    program = Study.of(worked_out, reads, links)
     plan = Plan(
         questions=questions,
         variables=variables.known(),
@@ -96,14 +98,14 @@ def prepare_study(
         purpose=privacy.purpose,
         salt=os.urandom(SEED_BYTES),
     )
-    sourcings = {name: sourcing_of(reads, card, name, plan.sites) for name, card in cards.items()}
+    sourcings = {name: sourcing_of(reads, card, name, plan.sites, tables.side(name)) for name, card in cards.items()}
     for table in foreign if policy.is_private else ():
         budget_of(connect(), table).check_room(table.path, policy.rho)
     return PreparedJob(
         program,
         policy,
         Encoding(inputs=(), target=None),
-        with_local_notes(variables.summary(), local),
+        with_local_notes(variables.summary(), local, links),
         matrix=None,
         constants={
             constant_name(number, name): values
@@ -113,7 +115,7 @@ def prepare_study(
         stored=[StoredInput(each, _NO_COLUMNS, Gaps(count=0), sourcings[each.path]) for each in stored],
         purpose=privacy.purpose,
         plan=plan,
-        own=[_own_input(table, sourcings[name]) for name, table in local.items()],
+        own=[_own_input(table, sourcings[name], tables.side(name)) for name, table in local.items()],
     )
 
 
@@ -122,7 +124,7 @@ def in_analysis(number: int, error: InputError) -> InputError:
     return InputError(phrase("Analysis {}: {}", number, error.cause), field=error.field, remedy=error.remedy)
 
 
-def _own_input(table: CardedTable, sourcing: Sourcing) -> OwnInput:
+def _own_input(table: CardedTable, sourcing: Sourcing, side: int) -> OwnInput:
     rows = table.card.rows
     sources = table.matrix[:, sourcing.places] if table.matrix.shape[1] else np.zeros((rows, len(sourcing.places)))
-    return OwnInput(np.empty((rows, 0)), sources, sourcing.factors, carded_cell_bound(rows))
+    return OwnInput(np.empty((rows, 0)), sources, sourcing.factors, carded_cell_bound(rows), side, table.keys)

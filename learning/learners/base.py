@@ -32,6 +32,7 @@ from ...sharing.ops import Array, ArrayT, PublicArray, squared_length
 from ...sharing.ring import PRECISION, Shape
 from ..columns import Extent, Feature, Rescaling, TableShape, Units
 from ..privacy.disclosure import MIN_BATCH_ROWS, MIN_GROUP_ROWS, MIN_STEPS, disclosure_error
+from ..statistics.results import Match
 from ..training.folds import Folds, min_training_rows
 from ..training.logarithms import softplus
 from .options import Copies, FoldCount, LearnerOptions, Search
@@ -93,6 +94,7 @@ class Fit:
     """What the user must know before they read the model, such as that a slope has no finite estimate."""
     cohort_rows: int | None = None
     """How many rows have passed a filter that the workers applied."""
+    matches: tuple[Match, ...] = ()
 
 
 @dataclass(frozen=True)

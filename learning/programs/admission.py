@@ -30,12 +30,15 @@ def check_job(job: JobRecord, owners: Mapping[str, str]) -> Program:
         if min(use.rows for use in foreign) < MIN_TABLE_ROWS:
             raise disclosure_error(f"Each table must give at least {MIN_TABLE_ROWS} rows")
         program.check_disclosure(job)
-    sizes = (program.column_count, program.source_count, program.factor_count)
-    if any((len(use.columns), len(use.sources), use.factors) != sizes for use in tables):
-        raise InputError("The job's tables do not have the size that its settings need.")
+    widths = program.column_count, program.source_count
+    program.joins.check(job, *widths)
+    for use in tables:
+        sizes = len(use.columns), len(use.sources)
+        if sizes != program.joins.sizes(use.side, *widths) or use.factors != program.factor_count:
+            raise InputError("The job's tables do not have the size that its settings need.")
     if program.factor_count and any(use.rescaling is None for use in tables):
         raise InputError("The job lacks the constants of its recipes.")
-    if job.rows * (program.column_count + program.source_count) > MAX_CELLS:
+    if sum(use.rows for use in tables) * sum(widths) > MAX_CELLS:
         raise InputError(f"A job's tables may hold {MAX_CELLS:,} numbers in all.")
     program.check(job)
     return program
@@ -63,7 +66,7 @@ def _is_within_terms(terms: Terms, job: JobRecord, use: TableUse) -> bool:
     inputs, targets = use.columns[:first_target], use.columns[first_target:]
     return (
         job.release.is_private
-        and not use.factors  # only an owner's client can verify a recipe
+        and not use.factors  # only an owner's client can verify a recipe, and every join has one
         and program.is_granted(terms, job.release)
         and _are_within(inputs, terms.columns)
         and _are_within(targets, terms.outcome or terms.columns)

@@ -24,6 +24,7 @@ from ...schemas.wire import Record
 from ...sharing.engine import Engine
 from ..columns import Extent, Rescaling, Selection, TableShape, Units
 from ..learners.base import Fit
+from ..linking.layout import NO_LINKAGE, Linkage
 from ..privacy.disclosure import disclosure_error
 from ..privacy.gate import Gate
 from ..privacy.options import needs_exact
@@ -120,6 +121,11 @@ class Program(Record, ABC):
     def factor_count(self) -> int:
         """How many secret numbers its recipes need for each table."""
         return 0
+
+    @property
+    def joins(self) -> Linkage:
+        """How it links its tables."""
+        return NO_LINKAGE
 
     @abstractmethod
     def check(self, job: JobRecord) -> None:

@@ -1,8 +1,9 @@
-"""The jobs that train on the rows that pass a filter, which the workers apply on shares."""
+"""The jobs that train on the rows that pass a filter or have a match, which the workers find on shares."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -15,6 +16,9 @@ from ...sharing.ops import Array, PublicArray
 from ..columns import Rescaling, Units
 from ..learners.base import Fit
 from ..learners.layers import Layers
+from ..linking.joining import joined
+from ..linking.layout import NO_LINKAGE, Linkage, linkage_of
+from ..linking.limits import read_matches
 from ..privacy import planning
 from ..privacy.gate import Gate
 from ..privacy.mechanisms.counting import NoisyCohort, noisy_size
@@ -32,7 +36,7 @@ from ..training.cohorts.limits import SizeCheck
 from ..training.cohorts.standardising import Standardiser, number_flags, read_rescalings
 from ..training.folds import Folds
 from ..training.metrics import prefixed, unprefixed
-from ..training.stacking import InputTable
+from ..training.stacking import InputTable, guarded_rows
 from .base import Description, Released
 from .inputs import Inputs
 from .private_train import PrivateTrain
@@ -42,16 +46,29 @@ _GUESSED_PART = 0.1
 """A private job's limit on a row is public, and suits a cohort of this part of the rows."""
 
 
+class Selecting(NamedTuple):
+    """How a job finds its cohort."""
+
+    recipe: Recipe
+    sources: int
+    linkage: Linkage
+
+
 class _Filtered(Train):
     """What the exact and the private form have in common."""
 
     recipe: Recipe
     sources: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
+    linkage: Linkage = NO_LINKAGE
 
     @classmethod
-    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, recipe: Recipe, reads: Reads) -> Self:
+    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, selecting: Selecting) -> Self:
         """Return the program that does on a cohort what `whole` does on all rows."""
-        return cls(**dict(whole), recipe=recipe, sources=len(reads.sources))
+        return cls(**dict(whole), **selecting._asdict())
+
+    @property
+    def joins(self) -> Linkage:
+        return self.linkage
 
     @property
     def source_count(self) -> int:
@@ -71,10 +88,11 @@ class _Filtered(Train):
         where = plan.questions[0].read_options(CohortOptions).where
         reads = Reads()
         recipe = Columns(plan.variables, reads, where, plan.rows, plan.policy).finish()
-        if (recipe, len(reads.sources)) != (self.recipe, self.sources):
+        linkage = linkage_of(plan.variables.links, reads, self.linkage.columns)
+        if (recipe, len(reads.sources), linkage) != (self.recipe, self.sources, self.linkage):
             raise InputError(f"Job {job.id} is not the one that its plan describes.", remedy="Reject it.")
         description = self.describe(job)
-        facts = description.facts | {"cohort": f"the rows where {' '.join(where.split())}"}
+        facts = description.facts | ({"cohort": f"the rows where {' '.join(where.split())}"} if where else {})
         more = "a noisy count of the cohort" if self.is_private else "the cohort's size, means and standard deviations"
         return replace(description, facts=facts, result=f"{description.result}, with {more}"), reads
 
@@ -82,7 +100,10 @@ class _Filtered(Train):
         """Return 1 for each row that passes the filter, as [rows, 1]."""
         if not self.sources:  # it names only the site, and any column gives the number of rows
             tables = [table._replace(sources=table.rows[:, :1]) for table in tables]
-        return apply_recipe(engine, self.recipe, tables).weights
+        return apply_recipe(engine, self.recipe, tables, exclusive=() if self.is_private else None).weights
+
+    def _joined(self, inputs: Inputs, gate: Gate) -> list[InputTable] | None:
+        return joined(gate, inputs.tables(), self.linkage, [self.recipe], self.target_count)
 
 
 def _numbers_and_terms(is_number: Array, is_no_term: PublicArray) -> dict[str, Array]:
@@ -100,7 +121,7 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
         super().check(job)
         if job.rows > gathering.MAX_ROWS:
             raise InputError(
-                phrase("An exact job with {where} may read {:,} rows.", gathering.MAX_ROWS),
+                phrase("An exact job with {where} or {join} may read {:,} rows.", gathering.MAX_ROWS),
                 field="where",
                 remedy="Store the cohort as a table of its own.",
             )
@@ -109,11 +130,14 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
 
     def _train(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
         learner = self.learner
-        tables = inputs.tables()
+        tables = self._joined(inputs, gate)
+        if tables is None:
+            return
         weights = preparing.true_bits(engine, self._selected(engine, tables))
         table, _, foreign_rows = self._stacked(engine, tables)
+        guarded = [np.flatnonzero(each) for each in guarded_rows(tables)]
         del tables
-        shortfall = SizeCheck(learner, gate.policy.limited).shortfall(engine, weights, foreign_rows)
+        shortfall = SizeCheck(learner, gate.policy.limited).shortfall(engine, weights, guarded[-1])
         if shortfall is not None:
             gate.result({"shortfall": shortfall})
             return
@@ -124,8 +148,8 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
         columns = standardiser.measure(engine, table, weights, flags)
         scaled = standardiser.apply(engine, table, weights, columns)
         # A thin column can hide in the table's scaling if it is narrow, and in the cohort's by a false flag.
-        for each in (table, scaled) if len(foreign_rows) else ():
-            thin = self._thin_columns(Folds(engine, each, [foreign_rows], weights=weights), columns["is_number"])
+        for each, counted in itertools.product((table, scaled), guarded if len(foreign_rows) else ()):
+            thin = self._thin_columns(Folds(engine, each, [counted], weights=weights), columns["is_number"])
             if thin is not None:
                 gate.result({"thin": thin})
                 return
@@ -155,8 +179,9 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
         return read_rescalings(of_cohort, units) if of_cohort else ()
 
     def read(self, released: Released, units: Units) -> Fit:
+        assert units.plan
+        matches = read_matches(released, units.plan)
         if "shortfall" in released:
-            assert units.plan
             raise SizeCheck(self.learner, units.plan.policy.limited).error(released["shortfall"])
         if "thin" in released:
             self._refuse_thin_terms(released["thin"], units)
@@ -169,7 +194,7 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
             for feature, flag in zip(units.features, is_constant, strict=False)
             if flag
         ]
-        return replace(fit, warnings=(*fit.warnings, *notes))
+        return replace(fit, warnings=(*fit.warnings, *notes), matches=matches)
 
 
 class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/1"):
@@ -179,7 +204,7 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
     """Whether the learning rate is to follow the cohort's noisy size."""
 
     @classmethod
-    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, recipe: Recipe, reads: Reads) -> Self:
+    def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, selecting: Selecting) -> Self:
         assert isinstance(whole, PrivateTrain)
         learner = whole.learner
         strength = planning.signal(whole.people, policy.rho)
@@ -188,7 +213,7 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
         if isinstance(learner, Layers) and is_rate_default:
             learner = learner.replace(learning_rate=planning.default_rate(learner, strength, clip))
         settings = dict(whole) | {"learner": learner, "clip": clip, "is_rate_default": is_rate_default}
-        return cls(**settings, recipe=recipe, sources=len(reads.sources))
+        return cls(**settings, **selecting._asdict())
 
     @property
     def _is_filtered(self) -> bool:
@@ -201,7 +226,8 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
         return min(1.0, rate / self.learner.learning_rate)
 
     def _trained(self, engine: Engine, inputs: Inputs, gate: Gate) -> tuple[PrivateRows, Stored, Values]:
-        tables = inputs.tables()
+        tables = self._joined(inputs, gate)
+        assert tables  # a private job is never refused for its rows
         rows = PrivateRows.of(engine, tables, self.learner.features, self.input_scale, self._selected(engine, tables))
         del tables
         engine.begin_checkpoints()
@@ -212,4 +238,5 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
 
     def read(self, released: Released, units: Units) -> Fit:
         count = min(max(round(released["cohort_rows"].item()), 0), self.people)
-        return replace(super().read(released, units), cohort_rows=count)
+        assert units.plan
+        return replace(super().read(released, units), cohort_rows=count, matches=read_matches(released, units.plan))

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ...schemas.errors import InputError
-from ...schemas.jobs import JobInputs, KeptModel, SealedShares, TableUse
+from ...schemas.jobs import KEY_WIDTH, JobInputs, KeptModel, SealedShares, TableUse
 from ...sharing.engine import Stored
 from ...sharing.ring import Shape, Shared, blank
 from ...sharing.tracing.circuits import STORED_BOUND
@@ -74,14 +74,17 @@ class SharedInputs:
             width = len(use.columns)
             secret = self._attached(rescaling_purpose(use.table), use.rescaling, (use.secret_count,))
             stored = Shared(self.holdings.table(use), use.bound)
+            end = width + len(use.sources)
             table = InputTable(
                 rows=stored[:, :width],
                 rescaling=None if secret is None else secret[: 3 * width].reshape(3, width),
                 bound=use.bound,
-                weights=stored[:, -1:] if use.people else None,
+                weights=stored[:, end : end + 1] if use.people else None,
                 is_foreign=use.owner is not None,
-                sources=stored[:, width : width + len(use.sources)] if use.sources else None,
+                sources=stored[:, width:end] if use.sources else None,
                 factors=secret[3 * width :] if secret is not None and use.factors else None,
+                side=use.side,
+                keys=None if use.key_column is None else stored[:, -KEY_WIDTH:],
             )
             tables.append(table)
         return tables

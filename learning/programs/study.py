@@ -14,17 +14,21 @@ from ...schemas.wording import phrase
 from ...sharing.engine import Engine, Stored, Values
 from ...sharing.tracing.circuits import STORED_BOUND
 from ..columns import Units
+from ..linking.joining import joined
+from ..linking.layout import NO_LINKAGE, Linkage, linkage_of
+from ..linking.limits import read_matches
 from ..privacy.accounting import Guarantee
 from ..privacy.gate import Gate
 from ..statistics import cohorts
 from ..statistics.base import Cohort, Statistic
 from ..statistics.language.drafts import Reads
+from ..statistics.language.variables import Link
 from ..statistics.plans import MAX_ANALYSES, Plan, WorkedOut, follow
 from ..statistics.recipes import Recipe
 from ..statistics.registry import statistic_of
-from ..statistics.results import Basis, Section
+from ..statistics.results import Basis, Match, Section
 from ..training.metrics import prefixed, unprefixed
-from ..training.stacking import InputTable
+from ..training.stacking import InputTable, guarded_rows
 from .base import Description, Released, SecureProgram
 from .inputs import Inputs
 
@@ -53,9 +57,10 @@ class Study(SecureProgram, tag="study/1"):
 
     parts: Annotated[tuple[Part, ...], Field(min_length=1, max_length=MAX_ANALYSES)]
     sources: Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
+    linkage: Linkage = NO_LINKAGE
 
     @staticmethod
-    def of(analyses: Sequence[WorkedOut], reads: Reads) -> "Study":
+    def of(analyses: Sequence[WorkedOut], reads: Reads, links: Sequence[Link]) -> "Study":
         """Return the program for some analyses, which are all private or all exact."""
         if not reads.sources:
             raise InputError("The analysis reads no column of the tables.")
@@ -64,7 +69,7 @@ class Study(SecureProgram, tag="study/1"):
             statistic = each.planned.statistic
             parts.append(Part(spec=Spec(program=statistic.tag, content=statistic.pack()), recipe=each.recipe))
         kind = PrivateStudy if analyses[0].planned.statistic.is_private else Study
-        return kind(parts=tuple(parts), sources=len(reads.sources))
+        return kind(parts=tuple(parts), sources=len(reads.sources), linkage=linkage_of(links, reads))
 
     @property
     def label(self) -> str:
@@ -86,6 +91,10 @@ class Study(SecureProgram, tag="study/1"):
     def factor_count(self) -> int:
         return sum(part.recipe.factor_count for part in self.parts)
 
+    @property
+    def joins(self) -> Linkage:
+        return self.linkage
+
     def check(self, job: JobRecord) -> None:
         if job.release.keep_shared or any(use.without for use in job.inputs.tables):
             raise InputError("A study reads whole tables, and keeps no model.")
@@ -106,7 +115,7 @@ class Study(SecureProgram, tag="study/1"):
 
     def describe_plan(self, job: JobRecord, plan: Plan) -> tuple[Description, Reads]:
         analyses, reads = follow(plan)
-        if Study.of(analyses, reads) != self:
+        if Study.of(analyses, reads, plan.variables.links) != self:
             raise InputError("Its recipes are not those that its plan describes.")
         facts = {"study": repr(plan.title)} if plan.title else {}
         for number, each in enumerate(analyses, 1):
@@ -119,7 +128,9 @@ class Study(SecureProgram, tag="study/1"):
         return Description(facts, gives, cautions=cautions), reads
 
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
-        tables = inputs.tables()
+        tables = joined(gate, inputs.tables(), self.linkage, [part.recipe for part in self.parts])
+        if tables is None:
+            return
         engine.begin_checkpoints()
         released: Values = {}
         try:
@@ -135,12 +146,14 @@ class Study(SecureProgram, tag="study/1"):
     def _run_part(self, number: int, engine: Engine, inputs: Inputs, tables: list[InputTable], gate: Gate) -> Values:
         part = self.parts[number]
         first_factor = sum(earlier.recipe.factor_count for earlier in self.parts[:number])
-        rows = cohorts.apply_recipe(engine, part.recipe, tables, first_factor)
-        if gate.policy.limited:
+        exclusive = part.statistic.exclusive if self.is_private else None
+        rows = cohorts.apply_recipe(engine, part.recipe, tables, first_factor, exclusive)
+        guarded = guarded_rows(tables)
+        if gate.policy.limited and not (self.is_private and self.linkage):
             cohorts.check_own_rows(engine, part.recipe, rows, tables)
         about_cohort: Values = {}
         if not self.is_private:
-            verdict = cohorts.judge(engine, part.recipe, rows, gate.policy.limited)
+            verdict = cohorts.judge(engine, part.recipe, rows, gate.policy.limited, guarded)
             if engine.decide(verdict["refused"]):
                 return {"refusals": verdict["flags"]}
             about_cohort = {name: verdict[name] for name in _ABOUT_COHORT}
@@ -150,7 +163,7 @@ class Study(SecureProgram, tag="study/1"):
             weights=rows.weights,
             count=rows.tallies[0, 1:2],
             person_weights=_person_weights(engine, tables),
-            is_foreign=np.repeat([table.is_foreign for table in tables], [len(table.rows) for table in tables]),
+            is_foreign=guarded[0],
             inputs=inputs,
             _gate=gate,
             _part=Fraction(1, len(self.parts)),
@@ -164,7 +177,11 @@ class Study(SecureProgram, tag="study/1"):
         plan = units.plan
         assert plan
         analyses, _ = follow(plan)
-        return [_section(plan, each, unprefixed(str(n), released), units.rounds) for n, each in enumerate(analyses)]
+        matches = read_matches(released, plan)
+        return [
+            _section(plan, each, unprefixed(str(number), released), units.rounds, matches)
+            for number, each in enumerate(analyses)
+        ]
 
 
 class PrivateStudy(Study, tag="private-study/1"):
@@ -180,7 +197,7 @@ def _person_weights(engine: Engine, tables: Sequence[InputTable]) -> Stored | No
     return engine.join(parts, axis=0, bound=STORED_BOUND)
 
 
-def _section(plan: Plan, analysis: WorkedOut, released: Released, rounds: int) -> Section:
+def _section(plan: Plan, analysis: WorkedOut, released: Released, rounds: int, matches: tuple[Match, ...]) -> Section:
     """Read one analysis's result, or the reason why it has none."""
     question = analysis.question
     words = analysis.planned.words
@@ -197,6 +214,7 @@ def _section(plan: Plan, analysis: WorkedOut, released: Released, rounds: int) -
             privacy=Guarantee.of(plan.policy.rho),
             rounds=rounds,
             notes=analysis.notes,
+            matches=matches,
         )
         result = analysis.planned.read(unprefixed("result", released), basis)
     except WarifuError as error:

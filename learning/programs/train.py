@@ -28,7 +28,7 @@ from ..training import loop, resolution
 from ..training.folds import Folds, counted_rows
 from ..training.metrics import checked_metrics, prefixed, row_fractions, unprefixed
 from ..training.planning import plan_learner
-from ..training.stacking import InputTable, stack_tables
+from ..training.stacking import InputTable, guarded_rows, stack_tables
 from ..training.stopping import THRESHOLD_ROWS
 from .base import Analysis, Description, Released
 from .inputs import Inputs
@@ -225,9 +225,8 @@ class Train(Analysis, tag="train/1"):
     def _stacked(self, engine: Engine, tables: Sequence[InputTable]) -> tuple[Stored, bool, np.ndarray]:
         """Return the job's rows, whether any come from a stored table, and the numbers of other people's."""
         has_stored_rows = any(table.rescaling is not None for table in tables)
-        is_foreign = np.repeat([table.is_foreign for table in tables], [len(table.rows) for table in tables])
         stacked = stack_tables(engine, tables, self.learner.features, self.learner.input_limit)
-        return stacked, has_stored_rows, np.flatnonzero(is_foreign)
+        return stacked, has_stored_rows, np.flatnonzero(guarded_rows(tables)[0])
 
     @property
     def _first_term(self) -> int:

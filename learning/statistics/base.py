@@ -40,7 +40,7 @@ class Cohort:
     person_weights: Stored | None
     """In a private job where a person may have several rows, [rows, 1]. One person's add up to 1 at most."""
     is_foreign: np.ndarray
-    """Which rows are other people's. Only those count towards the disclosure limits."""
+    """Which rows are other people's, or have joined columns of theirs. The disclosure limits count only those."""
     inputs: "Inputs"
     _gate: Gate
     _part: Fraction
@@ -105,6 +105,11 @@ class Statistic(Record, ABC):
     @abstractmethod
     def plan(cls, options: Any, columns: "Columns") -> Planned:
         """Ask `columns` for the values that the analysis needs. The same arguments must give the same plan."""
+
+    @property
+    def exclusive(self) -> tuple[tuple[int, ...], ...]:
+        """The sets of bits of which a row must have one at most, for a private analysis's noise to cover it."""
+        return ()
 
     @abstractmethod
     def check(self, width: int, rows: int) -> None:

@@ -169,6 +169,14 @@ class Recipe(Record):
         """The length of each table's secret: for each linear step in turn, its factors and then its shift."""
         return sum(len(step.sources) + 1 for _, step in self._linear_steps())
 
+    def factor_sides(self, source_sides: Sequence[int]) -> list[int]:
+        """Return, in a job with joins, whose secret gives each factor and shift. So no table's acts on another's."""
+        sides = []
+        for _, step in self._linear_steps():
+            of_factors = [source_sides[source] for source in step.sources]
+            sides += [*of_factors, min(of_factors, default=0)]
+        return sides
+
     @property
     def size(self) -> int:
         """How many values it reads for a row."""

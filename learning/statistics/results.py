@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...schemas.errors import WarifuError
+from ...schemas.wire import Record
 from ..privacy.accounting import Guarantee
 
 if TYPE_CHECKING:
@@ -85,6 +86,26 @@ class Forest:
 Chart = Curves | Forest
 
 
+class Match(Record):
+    """How a join went."""
+
+    table: str
+    key: str
+    is_left: bool
+    rows: int | None
+    """How many of the stacked rows have a match, whatever the filter. None if all but 1 to 4 have."""
+    noise: float | None = None
+    """In a private job, the standard deviation of that count, which is then one of people."""
+
+    def in_words(self) -> str:
+        count = "All but under 5 of the" if self.rows is None else f"{self.rows:,}"
+        if self.noise is not None:
+            count = f"About {count} (± {NORMAL_QUANTILE * self.noise:,.0f})"
+        unit = "rows" if self.noise is None else "people"
+        others = "The others lack its columns" if self.is_left else "The others are left out"
+        return f"{count} {unit} have a match in {self.table}, by {self.key}. {others}."
+
+
 @dataclass(frozen=True)
 class Basis:
     """What a result rests on."""
@@ -102,13 +123,15 @@ class Basis:
     """Those of the whole job."""
     notes: tuple[str, ...] = ()
     """Sentences on how the columns were read."""
+    matches: tuple[Match, ...] = ()
 
     def in_words(self) -> str:
         """Return a sentence or two on the cohort."""
         where = f" where {self.where}" if self.where else ""
+        joins = "".join(f"{match.in_words()} " for match in self.matches)
         if self.rows is None:
-            return f"The rows{where}." if where else "All rows."
-        words = f"{self.rows:,} rows{where}."
+            return f"{joins}The rows{where}." if where else joins.strip() or "All rows."
+        words = f"{joins}{'The cohort has ' if joins else ''}{self.rows:,} rows{where}."
         if self.incomplete != 0:
             count = "Under 5" if self.incomplete is None else f"{self.incomplete:,}"
             words += f" {count} more {'lacks a value, and is' if count == '1' else 'lack a value, and are'} left out."
@@ -176,6 +199,7 @@ class Result(ABC):
             "notes": [*self.notes(), *basis.notes],
             "withheld": self.withheld(),
         }
+        common |= {"matches": [match.model_dump() for match in basis.matches]} if basis.matches else {}
         return _finite(common | self.figures() | {self.records_name: self.records()})
 
     def to_pandas(self) -> "pd.DataFrame":

@@ -35,6 +35,23 @@ class InputTable(NamedTuple):
     """The further columns that the job's recipes read."""
     factors: Stored | None = None
     """The recipes' secret for this table."""
+    side: int = 0
+    """As in `TableUse`."""
+    keys: Stored | None = None
+    """In a job with a join, the hash of each row's key."""
+    linked_owners: frozenset[bool] = frozenset()
+    """Once it has joined columns: True if some are other people's, and False if some are the submitter's."""
+
+
+def guarded_rows(tables: Sequence[InputTable]) -> list[np.ndarray]:
+    """Return the sets of rows that the disclosure limits count, each as a bit for every row. The first has the others.
+
+    One is other people's rows. With columns from a table of theirs, all rows are another.
+    """
+    is_foreign = np.repeat([table.is_foreign for table in tables], [len(table.rows) for table in tables])
+    if True not in tables[0].linked_owners or is_foreign.all():
+        return [is_foreign]
+    return [np.ones_like(is_foreign), *([is_foreign] if is_foreign.any() else [])]
 
 
 def cell_bound(rows: int) -> float:
@@ -77,20 +94,23 @@ class _Rescaler:
 
 
 def stack_tables(
-    engine: Engine, tables: Sequence[InputTable], features: int = 0, input_limit: float = math.inf
+    engine: Engine, tables: Sequence[InputTable], features: int = 0, input_limit: float = math.inf, rows: int = 0
 ) -> Stored:
-    """Return the rows of all tables in the job's scaling. Rescaled `features` are clipped to any `input_limit`."""
-    cell_limit = carded_cell_bound(sum(len(table.rows) for table in tables))
+    """Return the rows of all tables in the job's scaling. Rescaled `features` are clipped to any `input_limit`.
+
+    The cells are checked against the bound for so many `rows`, if those are more than the tables have.
+    """
+    cell_limit = carded_cell_bound(max(rows, sum(len(table.rows) for table in tables)))
     if input_limit < math.inf:
         cell_limit = max(cell_limit, input_limit)
     rescaler = _Rescaler(cell_limit, features, input_limit)
     parts = []
-    for rows, rescaling, *_ in tables:
+    for cells, rescaling, *_ in tables:
         if rescaling is None:
-            parts.append(rows)
+            parts.append(cells)
             continue
-        block_rows = max(1, _BLOCK_CELLS // rows.shape[1])
-        for start in range(0, len(rows), block_rows):
-            rescaled = engine.run(rescaler.rescale, rows[start : start + block_rows], rescaling)["rows"]
+        block_rows = max(1, _BLOCK_CELLS // cells.shape[1])
+        for start in range(0, len(cells), block_rows):
+            rescaled = engine.run(rescaler.rescale, cells[start : start + block_rows], rescaling)["rows"]
             parts.append(engine.join([rescaled], axis=0, bound=cell_limit * SLACK))
     return engine.join(parts, axis=0)

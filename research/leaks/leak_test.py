@@ -20,7 +20,7 @@ from ...schemas.wording import phrase
 from ...sharing.ring import Stream
 from ...tables.plots import plot_beside
 from ...tables.pooling.carding import Choices
-from . import regression, sdcd, secure, sorting, submitter, trees
+from . import joins, regression, sdcd, secure, sorting, submitter, trees
 from .broken_streams import RestartingStream, ZeroStream
 from .recording import GATEWAY, record_job
 
@@ -181,6 +181,21 @@ def regression_findings(fault: str | None) -> list[Finding]:
     return findings
 
 
+def join_findings(fault: str | None) -> list[Finding]:
+    """Record a join, and return a finding for each group, with the owner of one table, on who is in the other."""
+    keys = joins.members()
+    shuffles = ZeroStream if fault == "no-shuffle" else Stream
+    recording = joins.record_join(keys, FAULTS[fault] if fault else Stream, shuffles)
+    findings = []
+    for group in [(COORDINATOR, GATEWAY), *_groups_with_workers(recording.workers, fault)]:
+        view = joins.view_of(recording, group, keys)
+        party = f"{' + '.join(group)} + an owner, in a join"
+        uniformity_p = _uniformity(view.masked)
+        tried = [Finding(party, method, *guess, uniformity_p) for method, guess in view.guesses.items()]
+        findings.append(max(tried, key=lambda finding: finding.feature_correlation))
+    return findings
+
+
 def submitters_findings() -> list[Finding]:
     """Return what a submitter can rebuild from private results, and from exact ones."""
     measures = {name: column for name, column in _iris().items() if name != _TARGET}
@@ -205,7 +220,7 @@ def plot(findings: Sequence[Finding], path: Path) -> None:
     """Draw each finding's guess beside the truth, as petal length against sepal length."""
     panels = {}
     for finding in findings:
-        if finding.truth.shape[1] != _FEATURES:  # a sort's or a regression's is not about iris
+        if finding.truth.shape[1] != _FEATURES:  # the others are not about iris
             continue
         guess = finding.guess[finding.known][-_ROWS:, _PLOTTED_FEATURES]
         truth = finding.truth[finding.known][-_ROWS:, _PLOTTED_FEATURES]

@@ -49,30 +49,47 @@ def record_sort(times: np.ndarray, masks: type[Stream], shuffles: type[Stream]) 
 
 def view_of(recording: Recording, group: Sequence[str]) -> SortView:
     """Return what a group with at least one worker makes of the job's first sort, and of the first move after it."""
-    workers = recording.workers
-    turns = {worker: recording.events(worker, TurnTaken) for worker in workers}
-    # The dealer draws every worker's permutation and mask too.
-    known = workers if COORDINATOR in group else [worker for worker in workers if worker in group]
-
-    def unshuffled(values: np.ndarray, first_turn: int) -> np.ndarray:
-        for worker in reversed(known):
-            values = values[inverse(turns[worker][first_turn].permutation)]
-        return values
-
-    verdicts = _opened_bare(recording, group[-1], "is_before")
-    ranks = inverse(sorted_rows(1, ROWS, lambda _ones, _others: next(verdicts).astype(np.intp)))
     places = decode(next(_opened_bare(recording, group[-1], "places")))
     # A sort takes two shuffles' turns: one forwards, and one back.
-    guesses = {"opened comparisons": unshuffled(ranks, 0), "opened places": unshuffled(places, 2 * len(workers))}
+    guesses = {
+        "opened comparisons": opened_ranks(recording, group, ROWS),
+        "opened places": _unshuffled(recording, group, places, 2 * len(recording.workers)),
+    }
+    handed = handed_tables(recording, group)
+    if recording.workers[0] in group:
+        guesses["the table handed over"] = decode(handed[0][:, _TIME_COLUMN].copy())
+    return SortView(guesses, b"".join(table.tobytes() for table in handed))
 
+
+def opened_ranks(recording: Recording, group: Sequence[str], rows: int) -> np.ndarray:
+    """Return what a group makes of each row's rank in the job's first sort."""
+    verdicts = _opened_bare(recording, group[-1], "is_before")
+    ranks = inverse(sorted_rows(1, rows, lambda _ones, _others: next(verdicts).astype(np.intp)))
+    return _unshuffled(recording, group, ranks, 0)
+
+
+def handed_tables(recording: Recording, group: Sequence[str]) -> list[np.ndarray]:
+    """Return the tables that a group's workers are handed. From the very first, it takes the masks that it knows."""
+    workers = recording.workers
+    turns = {worker: recording.events(worker, TurnTaken) for worker in workers}
     handed = [
         turn.held for worker in group if worker in turns for turn in _as_recipient(turns[worker], workers, worker)
     ]
     if workers[0] in group:
-        masks = [mask for worker in known if (mask := turns[worker][0].mask) is not None]
+        masks = [mask for worker in _known(recording, group) if (mask := turns[worker][0].mask) is not None]
         handed[0] = handed[0] - np.sum(masks, axis=0, dtype=handed[0].dtype)
-        guesses["the table handed over"] = decode(handed[0][:, _TIME_COLUMN].copy())
-    return SortView(guesses, b"".join(table.tobytes() for table in handed))
+    return handed
+
+
+def _known(recording: Recording, group: Sequence[str]) -> list[str]:
+    """Return the workers whose permutations and masks a group knows. The dealer draws every worker's too."""
+    return [worker for worker in recording.workers if worker in group or COORDINATOR in group]
+
+
+def _unshuffled(recording: Recording, group: Sequence[str], values: np.ndarray, first_turn: int) -> np.ndarray:
+    for worker in reversed(_known(recording, group)):
+        values = values[inverse(recording.events(worker, TurnTaken)[first_turn].permutation)]
+    return values
 
 
 def _as_recipient(turns: list[TurnTaken], workers: Sequence[str], worker: str) -> list[TurnTaken]:

@@ -13,11 +13,12 @@ import numpy as np
 
 from ...learning.privacy.disclosure import MIN_GROUP_ROWS
 from ...schemas.errors import InputError
-from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER, People
+from ...schemas.jobs import MAX_CELLS, MAX_COLUMNS, ROW_NUMBER, People, key_places
 from ...schemas.wording import phrase
 from ...sharing.ring import PRECISION
 from ..columns import Category, Constant, Number, Texts, category_key
 from ..encoding import Summary, describe, nothing_to_learn, summary_of
+from ..linking.keys import Keys, read_keys
 from ..reading.dates import convert_to_days
 from ..reading.identifiers import is_named_like_personal, why_withheld
 from ..reading.inference import DATE, LeftOut, are_codes, in_declared_order, label_type
@@ -25,7 +26,7 @@ from ..reading.numbers import known
 from ..reading.sheet import loose, present
 from ..reading.sources import Source
 from ..road import IGNORED, Choices, TypedTable, type_table
-from .cards import RARE_COLUMNS, Card, CardColumn, Categories, Gaps, Numbers, rare_code
+from .cards import RARE_COLUMNS, Card, CardColumn, Categories, Gaps, Key, Numbers, rare_code
 from .coarse import Figures
 from .listing import listed
 from .people import weights_of
@@ -57,6 +58,16 @@ class CardedTable:
     changed: tuple[str, ...]
     """The columns that the earlier card could not go on describing."""
 
+    @property
+    def key_column(self) -> int | None:
+        """The first column of its key's hash, if it has a key."""
+        return self.card.key.place if self.card.key else None
+
+    @property
+    def keys(self) -> np.ndarray | None:
+        """The hashes of its rows' keys, if it has a key."""
+        return self.matrix[:, key_places(self.key_column)] if self.card.key else None
+
     def check_unchanged(self) -> None:
         """Refuse a replacement whose card differs from the one that others may have seen."""
         if self.changed:
@@ -83,31 +94,39 @@ def card_table(
     """
     if earlier and earlier.person and not choices.person:
         choices = replace(choices, person=earlier.person)
+    if earlier and earlier.key and not choices.key:
+        choices = replace(choices, key=earlier.key.columns)
     table = type_table(source, choices, type_target=True, in_pool=in_pool)
     weights = weights_of(table, choices.person) if discreet else None
     entries = {entry.name: entry for entry in earlier.columns} if earlier else {}
     rare_allowed = set(map(loose, choices.allow_rare))
     # Others do not even see the name of an ignored column.
     names = [name for name, kind in table.kinds.items() if in_pool or kind != IGNORED]
-    if weights and weights.column in names:
-        names.remove(weights.column)
+    keys = read_keys(table.sheet, choices.key) if choices.key else None
+    unstored = [*([weights.column] if weights else []), *(keys.columns if keys else [])]
+    names = [name for name in names if name not in unstored]
     builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None, choices.for_studies)
     offered: dict[str, CardColumn] = {}
     for name in _likely_targets_first(names, table.target):
         min_rows = MIN_GROUP_ROWS if discreet and loose(name) not in rare_allowed else 1
         offered[name] = builder.add(name, min_rows, entries.get(name))
         table.numbers.free(name)
-    if not builder.width and choices.mentioned is None:
+    if not builder.width and choices.mentioned is None and not keys:
         raise nothing_to_learn(table.sheet.source, builder.notes)
 
-    card = Card(
-        rows=len(table.sheet), columns=tuple(offered[name] for name in names), person=weights and weights.column
-    )
     notes = {name: builder.notes.get(name, f"left out: {IGNORED.reason}") for name in table.kinds}
     people = None
     if weights:
         people = People(count=weights.people, weight_column=builder.place(weights.of_rows[:, None]))
         notes[weights.column] = f"left out: it says whose each row is. Private jobs count {weights.people:,} people"
+    key = None
+    if keys:
+        key = builder.add_key(keys)
+        empty = f". It is empty in {keys.empty_rows:,} rows, which match nothing" if keys.empty_rows else ""
+        people_note = f". Private jobs count {weights.people:,} people" if weights else ""
+        notes |= dict.fromkeys(keys.columns, f"the key, which only a join can use{empty}{people_note}")
+    columns = tuple(offered[name] for name in names)
+    card = Card(rows=len(table.sheet), columns=columns, person=weights and weights.column, key=key)
     changed = [
         name
         for name in names
@@ -325,6 +344,12 @@ class _CardBuilder:
             gaps=self._gaps(missing),
             typical=figures.typical,
         )
+
+    def add_key(self, keys: Keys) -> Key:
+        """Store the keys' hashes."""
+        if not self.width:  # a job names the first column where it needs none, and may not name the key
+            self.place(np.zeros((len(self._sheet), 1)))
+        return Key(columns=keys.columns, place=self.place(keys.hashes), repeats=keys.repeat is not None)
 
     def place(self, block: np.ndarray) -> int:
         """Append columns to the matrix, and return the place of the first."""

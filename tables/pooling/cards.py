@@ -133,6 +133,16 @@ class CardColumn(Record):
         }
 
 
+class Key(Record):
+    """The columns by which a table can be joined. Only their hash is stored."""
+
+    columns: tuple[str, ...]
+    place: Index
+    """The hash's first column in the matrix."""
+    repeats: bool
+    """Whether several rows have one key."""
+
+
 class Card(Record):
     """What others may know of a table."""
 
@@ -140,3 +150,4 @@ class Card(Record):
     columns: tuple[CardColumn, ...]
     person: str | None = None
     """The column that says whose each row is. Its values are not stored."""
+    key: Key | None = None

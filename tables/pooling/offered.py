@@ -19,7 +19,7 @@ from ..road import Choices, type_table
 from .carding import CardedTable, card_table
 from .cards import Card, CardColumn
 from .people import weights_of
-from .pool import Pool
+from .pool import Pool, Wishes
 
 
 class OfferCard(Record):
@@ -92,4 +92,4 @@ def agree(offers: dict[str, OfferCard], ignore: Sequence[str], private: bool) ->
         if loose(other) != loose(target):
             raise InputError(f"{gateway} offers the target {quoted(other)}, and {first} offers {quoted(target)}.")
     cards = {gateway: offer.card for gateway, offer in offers.items() if offer.card}
-    return Pool(cards, target, task=None, ignore=ignore, categorical=(), private=private)
+    return Pool(cards, Wishes(target, ignore=ignore, private=private))

@@ -48,21 +48,39 @@ class _Move(NamedTuple):
     flag_follows: bool = False
 
 
+class Wishes(NamedTuple):
+    """What a job asks of a pool's columns."""
+
+    target: str | None
+    task: Task | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    only: Sequence[str] | None = None
+    """Limits the inputs."""
+    allow_rare: Sequence[str] = ()
+    private: bool = False
+
+    @property
+    def named(self) -> set[str]:
+        """The columns that the user named, beside the target."""
+        return {*self.ignore, *self.categorical, *self.allow_rare, *(self.only or ())}
+
+
+def check_learnable(inputs: Sequence[Number | Category | Constant]) -> None:
+    """Refuse inputs of which none varies."""
+    if all(isinstance(column, Constant) for column in inputs):
+        raise InputError("The tables have no column to learn from: each is constant, ignored or an identifier.")
+
+
 class Pool:
     """Several tables under one encoding. Columns are matched by name, and each table is named as in `cards`."""
 
-    def __init__(
-        self,
-        cards: dict[str, Card],
-        target: str | None,
-        task: Task | None,
-        ignore: Sequence[str],
-        categorical: Sequence[str],
-        only: Sequence[str] | None = None,
-        allow_rare: Sequence[str] = (),
-        private: bool = False,
-    ) -> None:
-        """Agree on an encoding, or refuse tables whose columns do not fit together. `only` limits the inputs."""
+    def __init__(self, cards: dict[str, Card], wishes: Wishes, alone: bool = True) -> None:
+        """Agree on an encoding, or refuse tables whose columns do not fit together.
+
+        A pool that is not `alone` is one side of a join, and needs no inputs of its own.
+        """
+        target, task, ignore, categorical, only, allow_rare, private = wishes
         self._is_private = private
         self._rare_allowed = set(map(loose, allow_rare))
         self._cards = {table: IndexedCard.of(card) for table, card in cards.items()}
@@ -71,13 +89,13 @@ class Pool:
         self._columns: dict[str, MatchedColumn] = {}
         """The columns in use, by the pool's name for each."""
 
-        self._check_known({*ignore, *categorical, *allow_rare, *(only or ())})
+        self._check_known(wishes.named)
         target_column = self._target(target, task) if target else None
         if target_column and loose(target_column.name) in map(loose, ignore):
             raise InputError(f"{quoted(target_column.name)} is the target, so it cannot be ignored.", field="ignore")
         inputs, left_out_notes = self._inputs(ignore, only)
-        if all(isinstance(column, Constant) for column in inputs):
-            raise InputError("The tables have no column to learn from: each is constant, ignored or an identifier.")
+        if alone:
+            check_learnable(inputs)
         self.encoding = Encoding(inputs=tuple(inputs), target=target_column)
 
         self._notes = {kind.name: note_on(kind, self._columns[kind.name], is_target=False) for kind in inputs}

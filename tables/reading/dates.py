@@ -69,11 +69,12 @@ def holds_dates(name: str, cells: Cells) -> bool:
 
 def convert_to_days(sheet: Sheet, name: str) -> None:
     """Make a column of dates a column of numbers. Refuse to guess at 1/2/2024."""
-    days = _read_days(sheet, name)
+    days = read_days(sheet, name)
     sheet.declare(name, Declared("number", unit=DAYS), pa.array(days, mask=np.isnan(days)))
 
 
-def _read_days(sheet: Sheet, name: str) -> np.ndarray:
+def read_days(sheet: Sheet, name: str) -> np.ndarray:
+    """Return a column of dates as days since 1970."""
     cells = sheet.cells(name).cast(pa.string())
     with suppress(pa.ArrowInvalid):  # the quick way, for ISO dates
         microseconds = cells.cast(pa.timestamp("us")).cast(pa.int64()).cast(pa.float64(), safe=False)

@@ -11,6 +11,7 @@ from ...schemas.errors import InputError
 from ..reading.sheet import quoted
 
 MAX_PLAN_BYTES = 1 << 20
+_FILE_SETTINGS = ("codebook", "join", "left_join", "left-join")
 _EXAMPLE = 'Write each as [[analysis]], with a line such as kind = "describe".'
 
 
@@ -33,7 +34,7 @@ class WrittenPlan(NamedTuple):
     def files(self) -> list[Path]:
         """The files that it reads, which no output may replace."""
         models = [each.keywords.get("model") for each in self.analyses]
-        named = [*self.tables, *self.keywords.get("codebook", ()), *models]
+        named = [*self.tables, *(each for name in _FILE_SETTINGS for each in self.keywords.get(name, ())), *models]
         return [Path(each) for each in named if isinstance(each, str)]
 
 
@@ -68,8 +69,8 @@ def written_plan(fields: Mapping[str, Any], folder: Path = Path()) -> WrittenPla
     analyses = _as_list(keywords.pop("analysis", []))
     if not 1 <= len(analyses) <= MAX_ANALYSES:
         raise InputError(f"A plan must have 1 to {MAX_ANALYSES} analyses.", remedy=_EXAMPLE)
-    if "codebook" in keywords:
-        keywords["codebook"] = [_located(each, folder) for each in _as_list(keywords["codebook"])]
+    for name in keywords.keys() & _FILE_SETTINGS:
+        keywords[name] = [_located(each, folder) for each in _as_list(keywords[name])]
     return WrittenPlan(
         title=_title(keywords.pop("title", "")) or "Study",
         tables=[_located(table, folder) for table in tables],

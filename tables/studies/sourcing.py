@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...learning.statistics.language.drafts import Form, Reads, Source
+from ...learning.statistics.language.drafts import Form, Reads, Source, linked
 from ...learning.statistics.language.variables import Variable
 from ...learning.statistics.recipes import FINE, MAX_FACTOR, MAX_VALUE
 from ...schemas.errors import InputError
@@ -68,46 +68,68 @@ class _StoredColumn:
         if not (factor <= 1 and abs(shift) <= 1):
             raise InputError(f"The scaling of {quoted(source.variable)} does not fit the table.")
         remainder, missing = source._replace(kind="remainder"), source._replace(kind="missing")
-        return Form({source: factor, remainder: factor * _REMAINDER, missing: -shift}, shift)
+        form = Form({source: factor, remainder: factor * _REMAINDER, missing: -shift})
+        return form + (Form({linked(self._variable.side): shift}) if self._variable.side else shift)
 
 
-def sourcing_of(reads: Reads, card: Card, table: str, sites: dict[str, str]) -> Sourcing:
-    """Return how a job reads a table, or refuse factors under which some row could overflow."""
+def sourcing_of(reads: Reads, card: Card, table: str, sites: dict[str, str], side: int = 0) -> Sourcing:
+    """Return how a job reads a table, or refuse factors under which some row could overflow.
+
+    In a job with joins, the table's factors for the other sides' sources are zero. See `Recipe.factor_sides`.
+    """
     if any(rare_code(label) != code for each in reads.unnamed.values() for label, code in each.items()):
         raise InputError("The plan has wrong codes for a model's categories.")
     entries = {entry.name: entry for entry in card.columns}
     columns = {
         name: _StoredColumn(variable, entries[find_column(table, entries, name)])
         for name, variable in reads.variables.items()
-        if not variable.is_site
+        if _is_stored_at(variable, side)
     }
     places = {source: place for column in columns.values() for source, place in column.places.items()}
     factors: list[float] = []
     for form, stored in reads.forms:
-        own = Form(constant=form.constant)
+        gives_shift = side == min(map(reads.side_of, stored), default=0)
+        own = Form(constant=form.constant * gives_shift)
         multiples: dict[Source, float] = {}
         for source, multiple in form.multiples.items():
+            if reads.side_of(source) != side:
+                continue
             if source.kind == "site":
+                if not gives_shift:
+                    raise InputError(f"{quoted(source.variable)} cannot be added to a joined table's column.")
                 own += multiple * (reads.variables[source.variable].levels[source.level] == sites[table])
                 continue
-            part = columns[source.variable].as_stored(source) * multiple
+            part = Form({source: 1.0}) if source.kind == "linked" else columns[source.variable].as_stored(source)
+            part *= multiple
             own += part.constant
             for each, factor in part.multiples.items():
                 multiples[each] = multiples.get(each, 0.0) + factor
-        own_factors = {each: multiples.get(each, 0.0) * (each in places) for each in stored}
+        own_factors = {each: multiples.get(each, 0.0) * (each in places or each.kind == "linked") for each in stored}
         _check_bounds(own_factors, own.constant)
         factors += [*own_factors.values(), own.constant]
     # A source that the table lacks is some column times 0. That is one which the job reads anyway.
     stand_in = next((places[source] for source in reads.sources if source in places), 0)
-    return Sourcing(tuple(places.get(source, stand_in) for source in reads.sources), np.array(factors))
+    own_sources = stored_sources(reads, side)
+    return Sourcing(tuple(places.get(source, stand_in) for source in own_sources), np.array(factors))
 
 
-def sought_rare_categories(reads: Reads, card: Card) -> dict[str, list[str]]:
+def stored_sources(reads: Reads, side: int) -> list[Source]:
+    """Return the sources that a job reads of each table of one side."""
+    return [source for source in reads.sources if source.kind != "linked" and reads.side_of(source) == side]
+
+
+def _is_stored_at(variable: Variable, side: int) -> bool:
+    return variable.side == side and not (variable.is_site or variable.is_flag)
+
+
+def sought_rare_categories(reads: Reads, card: Card, side: int) -> dict[str, list[str]]:
     """Return, for each column, the categories that a job looks for among those that a table withholds."""
     entries = {entry.name: entry for entry in card.columns}
     sought = {}
     for name, variable in reads.variables.items():
-        categories = None if variable.is_site else entries[find_column("The table", entries, name)].categories
+        if not _is_stored_at(variable, side):
+            continue
+        categories = entries[find_column("The table", entries, name)].categories
         if categories and categories.rare_place is not None:
             named = set(map(rare_code, categories.spellings))
             levels = zip(variable.rare_levels, variable.rare_codes, strict=True)

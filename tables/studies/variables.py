@@ -7,16 +7,25 @@ from pathlib import PurePath
 
 import numpy as np
 
-from ...learning.statistics.language.variables import MAX_LEVELS, MAX_SIZE, SITE, KnownVariables, Quantity, Variable
+from ...learning.statistics.language.variables import (
+    MAX_LEVELS,
+    MAX_SIZE,
+    SITE,
+    KnownVariables,
+    Link,
+    Quantity,
+    Variable,
+)
 from ...schemas.errors import InputError
 from ...schemas.wording import phrase
 from ..columns import Category
 from ..encoding import Summary, describe_kind
+from ..linking.sides import by_side
 from ..pooling.cards import Card, Numbers, rare_code
 from ..pooling.clashes import Compared, refuse_clashes
 from ..pooling.matched import IndexedCard, MatchedColumn
 from ..pooling.notes import why_left_out
-from ..reading.sheet import loose, quoted
+from ..reading.sheet import find_column, loose, quoted
 
 _MAX_COMPARED_COLUMNS = 100
 _ADD_AGAIN = "Its owner must add the table again."
@@ -35,10 +44,22 @@ class CardVariables:
     """The `Variables` of some tables. It remembers those that were asked for."""
 
     def __init__(
-        self, cards: dict[str, Card], local: Collection[str], ignore: Sequence[str], categorical: Sequence[str]
+        self,
+        cards: dict[str, Card],
+        local: Collection[str],
+        ignore: Sequence[str],
+        categorical: Sequence[str],
+        links: tuple[Link, ...] = (),
     ) -> None:
-        self.sites = site_names(cards, local)
-        self._cards = {table: IndexedCard.of(card) for table, card in cards.items()}
+        """The `cards` of the `links` have the job's names for their columns."""
+        self.links = links
+        self._sides = [{table: IndexedCard.of(card) for table, card in each.items()} for each in by_side(cards, links)]
+        self._cards = self._sides[0]
+        self.sites = site_names(self._cards, local)
+        self._flags = {loose(link.flag): link.flag_variable(side) for side, link in enumerate(links, 1)}
+        self._side_of = {
+            loose(entry.name): side for side, link in enumerate(links, 1) for entry in cards[link.table].columns
+        }
         self._in_any: dict[str, str] = {}
         """The first spelling of every column's name, by its loose one."""
         for entry in (entry for card in cards.values() for entry in card.columns):
@@ -50,24 +71,33 @@ class CardVariables:
         self._left_out: dict[str, str] = {}
 
     def has(self, name: str) -> bool:
-        exists = loose(name) in self._in_any or loose(name) == SITE
+        exists = loose(name) in self._in_any or loose(name) in (SITE, *self._flags)
         if exists:
             self.find(name)
         return exists
 
     def find(self, name: str) -> Variable:
         if name not in self._found:
-            is_site = loose(name) == SITE and SITE not in self._in_any
-            site = Variable(name=SITE, levels=tuple(sorted(self.sites.values())), is_site=True)
-            self._found[name] = site if is_site else self._variable(MatchedColumn(self._cards, name))
+            self._found[name] = self._flags.get(loose(name)) or self._look_up(name)
         return self._found[name]
+
+    def _look_up(self, name: str) -> Variable:
+        if loose(name) == SITE and SITE not in self._in_any:
+            return Variable(name=SITE, levels=tuple(sorted(self.sites.values())), is_site=True)
+        if self.links and loose(name) not in self._in_any:
+            names = [*self._in_any.values(), *(link.flag for link in self.links)]
+            find_column("The joined table", names, name)  # fails, with a hint at what was meant
+        side = self._side_of.get(loose(name), 0)
+        variable = self._variable(MatchedColumn(self._sides[side], name))
+        return variable.replace(side=side, has_gaps=variable.has_gaps or (side > 0 and self.links[side - 1].is_left))
 
     def names(self) -> tuple[str, ...]:
         usable = []
-        keys = {table: set(map(loose, card.entries)) for table, card in self._cards.items()}
+        keys = {table: set(map(loose, card.entries)) for cards in self._sides for table, card in cards.items()}
         for name in self._in_any.values():
-            lacking = [table for table in keys if loose(name) not in keys[table]]
-            entries = {} if lacking else MatchedColumn(self._cards, name).entries
+            cards = self._sides[self._side_of.get(loose(name), 0)]
+            lacking = [table for table in cards if loose(name) not in keys[table]]
+            entries = {} if lacking else MatchedColumn(cards, name).entries
             if lacking:
                 self._left_out[name] = f"{lacking[0]} does not have it"
             elif left_out := {table: entry for table, entry in entries.items() if entry.left_out}:
@@ -76,12 +106,13 @@ class CardVariables:
                 self._left_out[name] = "ignored" if loose(name) in self._ignored else "empty"
             else:
                 usable.append(name)
+        usable += [link.flag for link in self.links if link.is_left and loose(link.flag) not in self._ignored]
         self._usual_names = tuple(usable)
         return self._usual_names
 
     def known(self) -> KnownVariables:
         """Return what has been asked for."""
-        return KnownVariables(by_name=self._found, usual_names=self._usual_names)
+        return KnownVariables(by_name=self._found, usual_names=self._usual_names, links=self.links)
 
     def summary(self) -> Summary:
         """Return how the columns that were asked for are read."""
@@ -93,7 +124,7 @@ class CardVariables:
         """Refuse a clash of units, codes or spellings in a column that was asked for."""
         if len(self._cards) == 1:
             return
-        used = {each.name: each for each in self._found.values() if not each.is_site}
+        used = {each.name: each for each in self._found.values() if not (each.is_site or each.side)}
         # The other columns show whether two tables are otherwise alike.
         others = [name for name in next(iter(self._cards.values())).entries if name not in used]
         compared = []
@@ -189,6 +220,8 @@ def _ends(numbers: Numbers) -> np.ndarray:
 
 
 def _note_on(variable: Variable) -> str:
+    if variable.is_flag:
+        return "whether a row has a match"
     if variable.quantity:
         return f"number in {variable.quantity.unit_name}" if variable.quantity.unit_name else "number"
     return describe_kind(Category(name=variable.name, categories=variable.levels))

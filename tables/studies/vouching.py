@@ -15,12 +15,24 @@ _MAX_UNIT_IN_SPREADS = {True: 2.0**18, False: 2.0**8}
 """With remainders and without. Values that count as equal then differ by 1/256 of the table's own spread at most."""
 
 
-def check_variables(plan: Plan, card: Card, table: str) -> None:
-    """Refuse a plan unless each of its variables is true to a table's card."""
+def check_variables(plan: Plan, card: Card, table: str, side: int) -> None:
+    """Refuse a plan unless each of its variables from one side is true to the card of a table there."""
     entries = {entry.name: entry for entry in card.columns}
+    links = plan.variables.links
+    if len(entries) < len(card.columns):
+        raise InputError("Its plan gives two of your columns one name.")
     for written, variable in plan.variables.by_name.items():
-        if variable.is_site:
-            is_the_site = loose(written) == variable.name == SITE and SITE not in map(loose, entries)
+        if variable.side > len(links) or (variable.is_flag and not variable.side):
+            is_true = False
+        elif variable.is_flag:
+            link = links[variable.side - 1]
+            is_true = loose(written) == loose(link.flag) and variable == link.flag_variable(variable.side)
+        elif variable.side != side:
+            is_true = loose(written) not in map(loose, entries) and loose(written) == loose(variable.name)
+        elif side and links[side - 1].is_left and not variable.has_gaps:
+            is_true = False
+        elif variable.is_site:
+            is_the_site = loose(written) == variable.name == SITE and SITE not in map(loose, entries) and not side
             is_true = is_the_site and variable.levels == tuple(sorted(plan.sites.values()))
         else:
             name = find_column(table, entries, written)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from warifu.client import InputError
-from warifu.research.leaks.leak_test import leak_test, regression_findings, sorting_findings
+from warifu.research.leaks import joins
+from warifu.research.leaks.leak_test import join_findings, leak_test, regression_findings, sorting_findings
 from warifu.research.papers import data_sets, figures, hpso_paper
 from warifu.research.papers.experiments import Budget
 from warifu.research.papers.hpso_paper import Method
@@ -76,6 +77,28 @@ def test_a_regression_leaks_only_if_the_engine_is_broken(fault):
     assert [finding.leaks for finding in findings] == expected
     if fault in ("zero-masks", "collusion"):
         assert findings[-1].feature_correlation > 0.99
+
+
+@pytest.mark.parametrize("fault", [None, "reused-mask", "zero-masks", "collusion", "no-shuffle"])
+@pytest.mark.slow
+def test_a_join_shows_who_matched_only_if_the_engine_is_broken(fault):
+    findings = join_findings(fault)
+    expected = {None: [False] * 7, "collusion": [False] * 7 + [True]}.get(fault, [False] + [True] * 6)
+    assert [finding.leaks for finding in findings] == expected
+    if fault not in (None, "reused-mask"):
+        assert findings[-1].feature_correlation > 0.99
+
+
+@pytest.mark.slow
+def test_messages_of_a_join_have_the_same_sizes_whatever_the_overlap():
+    def sizes(overlap):
+        keys = joins.members()
+        keys[overlap:] += joins.ROWS
+        return {key: len(frame) for key, frame in joins.record_join(keys).sealed_frames().items()}
+
+    few, many = sizes(10), sizes(200)
+    assert len(few) > 100
+    assert few == many
 
 
 @pytest.mark.slow

@@ -249,3 +249,42 @@ LIMITS = {
     "curve": 0.002,
     "log-rank": 0.002,
 }
+
+
+@pytest.mark.parametrize("name", ["rotterdam", "flchain"])
+def test_two_hospitals_and_a_registry_give_the_merged_tables_answers(tmp_path, name):
+    case = CASES[name]
+    table, sites = table_of(case)
+    table = table.assign(patient_id=np.arange(len(table)) + 10_000)
+    of_registry = ["outcome", case.time, case.numbers[1]]
+    inputs = [column for column in table if column in case.terms and column not in of_registry]
+    # The registry lacks a fifth of the patients, has others, and writes their numbers in its own way.
+    hospitals = [table.loc[sites == site, ["patient_id", *inputs]] for site in (0, 1)]
+    registry = table[["patient_id", *of_registry]].sample(frac=0.8, random_state=0)
+    merged = pd.concat(hospitals).merge(registry).drop(columns="patient_id")
+    registry["patient_id"] = registry.patient_id.map(" 00{} ".format)
+    with closing(Community(tmp_path / "parties", workers=3)) as community:
+        rita = community.user("researcher")
+        owners = [community.user() for _ in range(3)]
+        *stacked, joined = (
+            community.table(owner, each, rita, key="patient_id")
+            for owner, each in zip(owners, [*hospitals, registry], strict=True)
+        )
+        options = {"join": joined, "on": "patient_id", "exact": True, "sites_differ": inputs}
+        trees = {"learner": "trees", "trees": 30, "ignore": [case.time]}
+        jobs = {
+            "glm": rita.glm(stacked, f"outcome ~ {case.terms}", **options),
+            "cox": rita.cox(stacked, case.time, "outcome", case.terms, **options),
+            "trees": rita.train(stacked, "outcome", **trees, **options),
+        }
+        approve_all(*owners, exact=True)
+        results = {command: job.result(timeout=900) for command, job in jobs.items()}
+        plain_trees = rita.train(merged, "outcome", protocol="plain", **trees).result()
+
+    errors = [each for kind in ("glm", "cox") for each in CHECKS[kind](results[kind].to_json(), merged, case, None)]
+    unseen = table[sites == 2]
+    aucs = [roc_auc_score(unseen.outcome, each.predict_proba(unseen)[:, 1]) for each in (results["trees"], plain_trees)]
+    print(name, len(merged), [(measure, float(f"{error:.2g}")) for measure, error in errors], aucs)
+    assert [(measure, error) for measure, error in errors if not error <= LIMITS[measure]] == []
+    assert results["trees"].report.rows == len(merged)
+    assert aucs[0] == pytest.approx(aucs[1], abs=0.005)

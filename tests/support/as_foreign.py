@@ -15,8 +15,8 @@ from warifu.learning.training.metrics import unprefixed
 from warifu.schemas.jobs import ReleasePolicy
 from warifu.sharing.engine import PlainEngine
 from warifu.sharing.tracing.circuits import STORED_BOUND
+from warifu.tables.linking.options import Joining
 from warifu.tables.pooling.carding import Choices
-from warifu.tables.pooling.options import Pooling
 
 
 class Outcome(NamedTuple):
@@ -32,7 +32,7 @@ class ForeignJob:
     def __init__(self, question, frames, own=0, epsilon=None, **options):
         question = asked(question, options) if isinstance(question, str) else question
         assert not options
-        pooling = Pooling(sites_differ=tuple(frames[0].columns))
+        pooling = Joining(sites_differ=tuple(frames[0].columns))
         job = prepare_study([question], frames, Choices(None), None, pooling, Privacy.checked(epsilon=epsilon), None)
         self.program, self.constants = job.program, job.constants
         self.plan = job.plan.replace(policy=job.policy.replace(limited=own < len(frames)))

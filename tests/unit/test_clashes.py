@@ -6,7 +6,7 @@ import pytest
 
 from warifu.client import InputError
 from warifu.tables.pooling.carding import card_table
-from warifu.tables.pooling.pool import Pool
+from warifu.tables.pooling.pool import Pool, Wishes
 from warifu.tables.road import Choices
 
 ROWS = 120
@@ -20,7 +20,7 @@ def pooled(name, columns, target="y", sites_differ=()):
         table = pd.DataFrame({"noise": random.normal(5, 1, ROWS), "y": random.normal(5, 1, ROWS)})
         table[name] = np.resize(values, ROWS)
         cards[site] = card_table(table, Choices(), lambda _: {}, discreet=True).card
-    pool = Pool(cards, target, None, (), ())
+    pool = Pool(cards, Wishes(target))
     pool.check_agreement(sites_differ)
     return pool
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from ....schemas.jobs import MAX_ROWS_PER_PERSON
 from ....sharing import ops
+from ....sharing.blocks import BLOCK_BYTES, map_rows
 from ....sharing.engine import Engine, Stored
 from ....sharing.ops import Array, squared_length
 from ....sharing.ring import PRECISION
@@ -104,6 +105,39 @@ class RowLayout:
         )
 
 
+def _checked(inputs: dict[str, Array], bound: float, targets: int) -> dict[str, Array]:
+    """Return a block of one table after its range checks, with its cells in the job's scaling."""
+    checked = {
+        name: ops.within(values, MAX_RESCALING if name == "rescaling" else bound) for name, values in inputs.items()
+    }
+    ops.forbid_range_checks(checked["cells"])
+    if "rescaling" in checked:
+        checked["cells"] = ops.rounded(apply_rescaling(checked["cells"], checked["rescaling"], targets))
+    return checked
+
+
+def _claimed_bound(table: InputTable) -> float:
+    return 2.0 ** math.ceil(math.log2(table.bound))
+
+
+@dataclass(frozen=True)
+class _Clipper:
+    bound: float
+    targets: int
+
+    def clip(self, block: dict[str, Array], rescaling: Array) -> dict[str, Array]:
+        cells = _checked(block | {"rescaling": rescaling}, self.bound, self.targets)["cells"]
+        return {"cells": ops.known_within(ops.clip(cells, CELL_LIMIT), 1.001 * CELL_LIMIT)}
+
+
+def clipped_cells(engine: Engine, table: InputTable, targets: int) -> Stored:
+    """Return a table's rows in the job's scaling, and within `CELL_LIMIT`. Only the table itself can fail a check."""
+    clipper = _Clipper(_claimed_bound(table), targets)
+    row_bytes = BLOCK_BYTES // _PREPARED_CELLS * table.rows.shape[1]
+    cells = {"cells": _unchecked(engine, table.rows)}
+    return map_rows(engine, clipper.clip, cells, table.rescaling, row_bytes=row_bytes)["cells"]
+
+
 @dataclass(frozen=True)
 class _Preparer:
     layout: RowLayout
@@ -111,14 +145,8 @@ class _Preparer:
     """What the table's owner claims of its numbers."""
 
     def prepare(self, inputs: dict[str, Array]) -> dict[str, Array]:
-        checked = {
-            name: ops.within(values, MAX_RESCALING if name == "rescaling" else self.bound)
-            for name, values in inputs.items()
-        }
+        checked = _checked(inputs, self.bound, self.layout.outputs)
         cells = checked["cells"]
-        ops.forbid_range_checks(cells)
-        if "rescaling" in checked:
-            cells = ops.rounded(apply_rescaling(cells, checked["rescaling"], self.layout.outputs))
         weights = checked.get("weights")
         if "selected" in checked:
             is_selected = ops.negative(0.5 - checked["selected"], 0.25)
@@ -170,7 +198,7 @@ class PrivateRows:
         parts = []
         first_rows = np.cumsum([0, *(len(table.rows) for table in tables)]).tolist()
         for table, (first, end) in zip(tables, itertools.pairwise(first_rows), strict=True):
-            preparer = _Preparer(layout, 2.0 ** math.ceil(math.log2(table.bound)))
+            preparer = _Preparer(layout, _claimed_bound(table))
             for start in range(0, len(table.rows), block_rows):
                 block = slice(start, start + block_rows)
                 inputs = {"cells": _unchecked(engine, table.rows[block])}

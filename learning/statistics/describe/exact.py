@@ -45,6 +45,10 @@ class Tabulation(Statistic):
     def tables(self) -> tuple[Places, ...]:
         return *self.factors, *(number[:1] for number in self.numbers)
 
+    @property
+    def exclusive(self) -> tuple[Places, ...]:
+        return tuple(filter(None, (self.groups, *self.factors)))
+
     def check(self, width: int, rows: int) -> None:
         places = [place for each in (self.groups, *self.factors, *self.numbers) for place in each]
         if not self.tables or max(places) >= width:

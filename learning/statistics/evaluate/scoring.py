@@ -62,6 +62,10 @@ class Validation(Statistic, ABC):
     def has_two_classes(self) -> bool:
         return not self.is_number and self.learner.outputs == 2
 
+    @property
+    def exclusive(self) -> tuple[tuple[int, ...], ...]:
+        return (self.groups,) if self.groups else ()
+
     def check(self, width: int, rows: int) -> None:
         learner = self.learner
         learner.check()

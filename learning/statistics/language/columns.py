@@ -11,7 +11,7 @@ from ....schemas.wording import option, phrase
 from ..recipes import FINE, Recipe
 from .conditions import Conditions, is_condition
 from .designs import Design, Designer
-from .drafts import Draft, Form, Reads, Source
+from .drafts import Draft, Form, Reads, Source, linked
 from .factors import Factors
 from .formulas import Formula
 from .numbers import Numbers
@@ -87,6 +87,9 @@ class Columns:
         with blaming("where"):
             condition = parse(where) if where.strip() else None
             self._selected = None if condition is None else self._conditions.holds(condition)
+        inner = [side for side, link in enumerate(variables.links, 1) if not link.is_left]
+        if flags := [self.draft.linear(Form({linked(side): 1.0}), is_bit=True) for side in inner]:
+            self._selected = self.draft.all_of(flags if self._selected is None else [self._selected, *flags])
         self._factors = Factors(self._numbers, self._conditions, condition)
 
     def finish(self) -> Recipe:
@@ -121,8 +124,7 @@ class Columns:
     def fine(self, expression: Expression, optional: bool = False) -> Measure:
         """Return a column or a sum of columns with all its stored digits, to sort by. No value is beyond ±2^27.
 
-        One column's values are within ±2^25, and their root mean square over all rows is under 2.5 * FINE. An
-        `optional` column's are 0 where it is missing.
+        One column's values are within ±2^25. An `optional` column's are 0 where it is missing.
         """
         form = self._numbers.form(expression)
         scale = self._numbers.scale(form)

@@ -24,11 +24,17 @@ class Source(NamedTuple):
     is_rare          1 for a category that the table's card does not name
     rare, rare_rest  the code of such a category, with its remainder
     site             1 in the table of this number. Nothing is stored for it
+    linked           1 in a row that has a match in the joined table of this number. It is no column's
     """
 
-    kind: Literal["value", "remainder", "missing", "level", "is_rare", "rare", "rare_rest", "site"]
+    kind: Literal["value", "remainder", "missing", "level", "is_rare", "rare", "rare_rest", "site", "linked"]
     variable: str
     level: int = 0
+
+
+def linked(side: int) -> Source:
+    """Return the flag of a joined table."""
+    return Source("linked", "", side)
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,10 @@ class Reads:
     unnamed: dict[str, dict[str, float]] = field(default_factory=dict)
     """For some columns, categories that no card names and that the job looks for, with their codes."""
 
+    def side_of(self, source: Source) -> int:
+        """Return the number of the joined table that a source comes from, or 0."""
+        return source.level if source.kind == "linked" else self.variables[source.variable].side
+
 
 class Draft:
     """One analysis's steps so far. A step that is asked for twice is computed once."""
@@ -102,6 +112,7 @@ class Draft:
         self._terms += len(form.multiples) + 1
         if self._terms > _MAX_ASKED_TERMS:
             raise _too_large()
+        form = self._with_flags(form)
         stored = tuple(dict.fromkeys(each for source in form.multiples for each in self._stored(source, remainders)))
         places = tuple(self.reads.sources.setdefault(source, len(self.reads.sources)) for source in stored)
         count = len(self._steps)
@@ -109,6 +120,23 @@ class Draft:
         if number == count:
             self.reads.forms.append((form, stored))
         return number
+
+    def _with_flags(self, form: Form) -> Form:
+        """Return a form in which a joined table's numbers are missing where a row has no match there."""
+        if not any(source.kind != "linked" and self.reads.side_of(source) for source in form.multiples):
+            return form
+        result = Form(constant=form.constant)
+        for source, multiple in form.multiples.items():
+            variable = self.reads.variables.get(source.variable)
+            part = Form({source: 1.0})
+            if variable and variable.side:
+                unmatched = Form({linked(variable.side): -1.0}, 1.0)
+                if variable.is_flag:
+                    part = unmatched if (source.kind, source.level) == ("level", 0) else unmatched * -1 + 1
+                elif source.kind == "missing":
+                    part += unmatched
+            result += part * multiple
+        return result
 
     def _stored(self, source: Source, remainders: bool) -> list[Source]:
         """Return the stored columns that a source is computed from."""
@@ -120,6 +148,7 @@ class Draft:
             return [source]
         variable = self.reads.variables[source.variable]
         further = [source._replace(kind="remainder")] if remainders else []
+        further += [linked(variable.side)] if variable.side else []  # in which its shift is, so that no match gives 0
         return [source, *further, *([source._replace(kind="missing")] if variable.has_gaps else [])]
 
     def is_negative(self, form: Form, key: object = None) -> int:

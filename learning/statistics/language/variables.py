@@ -39,6 +39,27 @@ class Quantity(Record):
     unit_name: str | None = None
 
 
+class Link(Record):
+    """A joined table, as users know it."""
+
+    table: str
+    name: str
+    """A short one, from which its flag and its renamed columns have theirs."""
+    key: str
+    is_left: bool
+    renamed: dict[str, str] = Field(default_factory=dict)
+    """The job's names for those of its columns whose own are taken."""
+
+    @property
+    def flag(self) -> str:
+        """The name of the column that is 1 in a row with a match, and else 0."""
+        return f"in_{self.name}"
+
+    def flag_variable(self, side: int) -> "Variable":
+        quantity = Quantity(origin=0.0, unit=1.0, typical=0.5, low=0.0, high=1.0, has_remainders=True)
+        return Variable(name=self.flag, quantity=quantity, levels=("0", "1"), side=side, is_flag=True)
+
+
 class Variable(Record):
     """One column. One of codes, such as 0 and 1, has both a quantity and levels."""
 
@@ -56,6 +77,10 @@ class Variable(Record):
     is_site: bool = False
     why_no_levels: str = ""
     """Why a column of numbers cannot be used as categories."""
+    side: Index = 0
+    """The number of the joined table that it comes from, or 0."""
+    is_flag: bool = False
+    """Whether it says that a row has a match there."""
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -105,6 +130,9 @@ def as_number(value: float | str) -> float | None:
 class Variables(Protocol):
     """Finds the columns that a user names."""
 
+    @property
+    def links(self) -> tuple[Link, ...]: ...
+
     def find(self, name: str) -> Variable:
         """Return the column that a name means, or refuse with a hint."""
         ...
@@ -121,6 +149,7 @@ class KnownVariables(Record):
 
     by_name: dict[str, Variable]
     usual_names: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
 
     def find(self, name: str) -> Variable:
         if name not in self.by_name:

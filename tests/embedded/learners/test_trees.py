@@ -286,11 +286,11 @@ def test_commands_show_importance_effects_and_plots(warifu, tmp_path):
     assert "$a_{$, importance" in shown
 
 
-def test_second_cluster_of_far_values_is_split_too(plain):
+def test_second_cluster_of_far_values_is_split_too(client):
     random = np.random.default_rng(0)
     x = np.where(random.random(1000) < 0.3, random.uniform(1000, 3000, 1000), random.uniform(0, 0.5, 1000))
     table = pd.DataFrame({"x": x, "y": np.where(x > 2000, "high", "low")})
-    assert (grown(plain, table, "y").predict(table) == table.y).mean() > 0.98
+    assert (grown(client, table, "y").predict(table) == table.y).mean() > 0.98
 
 
 @pytest.mark.slow
@@ -302,15 +302,15 @@ def test_column_with_two_long_tails_is_binned_on_shares(client):
     assert r2_score(table.y, model.predict(table)) > 0.9
 
 
-def test_effect_of_a_category_has_its_blank_cells(plain):
+def test_effect_of_a_category_has_its_blank_cells(client):
     kinds = np.random.default_rng(0).choice(["a", "b", None], 600)
     table = pd.DataFrame({"kind": kinds, "y": 4.0 * pd.isna(kinds) + np.linspace(0, 0.1, 600)})
-    (effect,) = forest(grown(plain, table, "y")).effects()
+    (effect,) = forest(grown(client, table, "y")).effects()
     assert effect.values == ("a", "b", "missing or rare")
     assert effect.scores["y"] == pytest.approx([0.05, 0.05, 4.05], abs=0.1)
 
 
-def test_rate_that_would_overshoot_with_many_classes_is_refused(plain):
+def test_rate_that_would_overshoot_with_many_classes_is_refused(client):
     table = pd.DataFrame({"x": np.arange(90) + 0.5, "y": list("abc") * 30})
     with pytest.raises(InputError, match="overshoots"):
-        grown(plain, table, "y", learning_rate=0.8)
+        grown(client, table, "y", learning_rate=0.8)
