@@ -21,7 +21,8 @@ def test_tutorial(profile, repository, tmp_path):
     (starts_cluster,) = [block for block in blocks if "warifu up" in block]
     script = "".join(block for block in blocks if block != starts_cluster)
     script = script.replace("cluster/admin", str(profile)).replace("cp -r ", f"cp -r {repository}/")
-    script += "warifu --profile rita job wait $job --json > report.json"
+    script += "warifu --profile rita job wait $job --json > report.json\n"
+    script += "warifu --profile rita job wait $linked --json > linked.json"
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -33,3 +34,8 @@ def test_tutorial(profile, repository, tmp_path):
     terms = pd.DataFrame(cox["terms"]).set_index("term")
     for term, ratio in SIMULATED_HAZARD_RATIOS.items():
         assert terms.conf_low[term] < math.log(ratio) < terms.conf_high[term]
+
+    linked = json.loads((folder / "linked.json").read_text())
+    term = pd.DataFrame(linked["terms"]).set_index("term").loc["log2(creatinine)"]
+    assert term.conf_low < math.log(4) < term.conf_high
+    assert linked["matches"][0]["rows"] == (pd.read_csv(folder / "dialysis.csv").patient_id < 900_000).sum()

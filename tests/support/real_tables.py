@@ -25,7 +25,7 @@ FOR_EXACT_TREES = {
     "deliveries": ("modeldata", "time_to_delivery"),
     "ChickWeight": ("datasets", "weight", "Chick"),
 }
-"""None of these had a part in choosing the defaults."""
+"""The defaults were not tuned on these."""
 FOR_PRIVATE_TREES = {
     "flchain": ("survival", "death", "futime", "chapter"),
     "credit_data": ("modeldata", "Status"),
