@@ -15,7 +15,7 @@ from ...schemas.errors import InputError
 from ...schemas.jobs import KEY_WIDTH
 from ...sharing.linking import KEY_BOUND
 from ...sharing.ring import PRECISION, WORD
-from ..reading.dates import holds_dates, read_days
+from ..reading.dates import holds_dates, is_named_like_date, read_days
 from ..reading.sheet import Sheet, compute, flags, loose, quoted
 
 _HASH_BYTES = KEY_WIDTH * WORD.itemsize
@@ -26,6 +26,7 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", re.ASCII),
 }
 """For each decimal mark, a number whose thousands are set apart."""
+_SPACED = re.compile(r"[+-]?\d+([ '\u2019]\d+)+([.,]\d*)?", re.ASCII)
 _SHORTENED = r"^\d[.,]\d{1,5}E\+(1[1-9]|[2-9]\d)$"
 """How a spreadsheet saves a number of twelve digits or more that it shows in short."""
 _EVERY_DIGIT = Context(prec=1000)
@@ -73,27 +74,31 @@ def _tidied(sheet: Sheet, name: str) -> list[str]:
     cells = sheet.cells(name)
     _check_digits(sheet, name)
     texts = cells.cast(pa.string())
-    if pa.types.is_integer(cells.type):
-        return texts.fill_null("").to_pylist()
     if _holds_days(name, texts):
         seconds = np.rint(read_days(sheet, name) * _SECONDS_A_DAY).astype("datetime64[s]")
         texts = pa.array(np.datetime_as_string(seconds), mask=np.isnat(seconds))
+    elif pa.types.is_integer(cells.type):
+        return texts.fill_null("").to_pylist()
     is_text = cells.type == pa.string() and not sheet.spreadsheet
     decimal = (sheet.decimal or ("," if sheet.semicolons else ".")) if is_text else "."
     return [_one_spelling(text, decimal) for text in texts.fill_null("").to_pylist()]
 
 
 def _holds_days(name: str, texts: pa.ChunkedArray) -> bool:
-    """Return whether a column is one of dates that cannot be taken for record numbers."""
-    return holds_dates(name, texts) and not re.fullmatch(r"\d+(-\d+)?", texts.drop_null()[0].as_py())
+    """Return whether a column is one of dates. Those that could be record numbers need a name that says so."""
+    if not holds_dates(name, texts):
+        return False
+    return is_named_like_date(name) or not re.fullmatch(r"\d+(-\d+)?", texts.drop_null()[0].as_py())
 
 
 def _one_spelling(text: str, decimal: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if _SPACED.fullmatch(text):
+        text = re.sub("[ '\u2019]", "", text)
     if _GROUPED[decimal].fullmatch(text):
         text = text.replace("," if decimal == "." else ".", "")
     if _NUMBER.fullmatch(text):
-        return f"{Decimal(text.replace(',', '.')).normalize(_EVERY_DIGIT) or 0:f}".removesuffix(".000000")
+        return f"{Decimal(text.replace(',', '.')).normalize(_EVERY_DIGIT) or Decimal(0):f}"
     return _MIDNIGHT.sub("", text)
 
 

@@ -51,12 +51,17 @@ def _parts(text: str) -> dict[str, str] | None:
     return next((found.groupdict() for form in _FORMS if (found := form.fullmatch(text))), None)
 
 
+def is_named_like_date(name: str) -> bool:
+    """Return whether a column's name says that it holds dates."""
+    return _NAMED_LIKE_DATE.search(name) is not None
+
+
 def holds_dates(name: str, cells: Cells) -> bool:
     """Return whether nearly all of a column's first values are dates. A spreadsheet's serial numbers need its name."""
     if cells.type != pa.string() and not pa.types.is_integer(cells.type):
         return False
     head = (cells.drop_null() if cells.null_count else cells)[:_SAMPLED_CELLS]
-    may_be_serial = _NAMED_LIKE_DATE.search(name)
+    may_be_serial = is_named_like_date(name)
     misses = 0
     for cell in head:
         text = str(cell.as_py())

@@ -74,6 +74,7 @@ def keys_of(table, *names, tmp_path=None):
         ([7.0, 1e3, 2.5, 123456789012.0], ["+7", "1E3", "2,50", "123456789012"]),
         (["ab-12", "Straße", "x y", "é"], [" AB-12 ", "STRASSE", "X\u00a0 Y", "e\u0301"]),
         ([12, 9007199254740993], ["\uff11\uff12", "9007199254740993"]),
+        ([4857773456, 1000], ["485 777 3456", "1'000"]),
         (["2020-01-31", "1999-12-01"], ["31/01/2020", "1/12/1999"]),
         (pd.to_datetime(["2020-01-31", "1999-12-01"]), ["2020-01-31", "1999-12-01"]),
     ],
@@ -82,6 +83,11 @@ def test_spellings_of_one_key_have_one_hash(one, other):
     hashes = [keys_of(pd.DataFrame({"id": cells, "x": 1}), "id").hashes for cells in (one, other)]
     assert np.array_equal(*hashes)
     assert len(np.unique(hashes[0], axis=0)) == len(one)
+
+
+def test_dates_may_be_a_spreadsheets_numbers_if_the_name_says_so():
+    iso, serial = (keys_of(pd.DataFrame({"born": cells}), "born") for cells in (["2020-01-31"], [43861]))
+    assert np.array_equal(iso.hashes, serial.hashes)
 
 
 def test_columns_of_a_key_may_be_named_in_any_order_and_do_not_run_together():
