@@ -15,6 +15,15 @@ from .rabbit.broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
 
 _PASSWORD_BYTES = 24
 _SALT_BYTES = 4
+_SUFFIX_BYTES = 6
+
+
+class Login(NamedTuple):
+    """An account, as the broker knows it."""
+
+    user: str
+    password_hash: str
+    """RabbitMQ's salted hash of the password."""
 
 
 class Account(NamedTuple):
@@ -22,14 +31,13 @@ class Account(NamedTuple):
 
     address: str
     """The broker's URL, with the account's name and password in it."""
-    password_hash: str
-    """RabbitMQ's salted hash of the password."""
+    login: Login
 
 
-def account_of(name: str) -> str:
-    """Return the name of a party's account.
+def sender_of(name: str) -> str:
+    """Return the name under which a party sends.
 
-    All users have the same one. Each connection's queue is exclusive, and so closed to the others.
+    All users have the same one, and one account. Each connection's queue is exclusive, and so closed to the others.
     """
     return USERS if name == ADMIN else name
 
@@ -39,26 +47,30 @@ def new_account(url: str, name: str) -> Account:
     password = secrets.token_hex(_PASSWORD_BYTES)
     parts = urlsplit(url)
     host_and_port = parts.netloc.rpartition("@")[2]
-    address = parts._replace(netloc=f"{quote(account_of(name))}:{password}@{host_and_port}").geturl()
+    # Accounts are the whole broker's, so another cluster's party of this name must get another.
+    user = f"{sender_of(name)}-{secrets.token_hex(_SUFFIX_BYTES)}"
+    address = parts._replace(netloc=f"{quote(user)}:{password}@{host_and_port}").geturl()
     salt = os.urandom(_SALT_BYTES)
     salted_hash = salt + hashlib.sha256(salt + password.encode()).digest()
-    return Account(address, base64.b64encode(salted_hash).decode())
+    return Account(address, Login(user, base64.b64encode(salted_hash).decode()))
 
 
-def definitions(url: str, membership: Membership, password_hashes: Mapping[str, str]) -> dict[str, Any]:
+def definitions(url: str, membership: Membership, logins: Mapping[str, Login]) -> dict[str, Any]:
     """Return a cluster's accounts, rights and exchanges for `rabbitmqctl import_definitions`. They hold no password."""
     broker = Broker(url, membership.cluster, deadline_seconds=1)
     vhost = unquote(urlsplit(url).path[1:]) or "/"
-    accounts = {account_of(name): hashed for name, hashed in password_hashes.items()}
-    senders = [account_of(member.name) for member in membership.members]
+    senders = [sender_of(member.name) for member in membership.members]
     durable = {"vhost": vhost, "durable": True, "auto_delete": False}
     return {
         "vhosts": [{"name": vhost}],
         "users": [
             {"name": name, "password_hash": hashed, "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": []}
-            for name, hashed in accounts.items()
+            for name, hashed in logins.values()
         ],
-        "permissions": [{"user": name, "vhost": vhost, **_permissions(broker, name)} for name in accounts],
+        "permissions": [
+            {"user": login.user, "vhost": vhost, **_permissions(broker, sender_of(name))}
+            for name, login in logins.items()
+        ],
         "exchanges": [
             {**durable, "name": broker.exchange(name), "type": "direct", "arguments": {}} for name in senders
         ],

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ..schemas.errors import UnreachableError
+
 USERS = "users"
 """The name that all users send under."""
 ALL_WORKERS = "workers"
@@ -33,6 +35,11 @@ class Mailbox(Protocol):
 
     @property
     def connected(self) -> bool: ...
+
+    @property
+    def alarm(self) -> UnreachableError | None:
+        """Why the bus takes no messages, if it is connected and has said so."""
+        ...
 
     def depth(self) -> int:
         """Return how many messages wait in the mailbox."""

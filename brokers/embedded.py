@@ -47,6 +47,7 @@ class EmbeddedBus:
 
 class _Mailbox:
     connected = True
+    alarm = None
 
     def __init__(
         self, bus: EmbeddedBus, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool

@@ -1,7 +1,7 @@
 """The model store on Redis. A job is one hash, so one script changes it atomically, and one expiry ends it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +15,7 @@ from .model_store import KEPT_DAYS, MAX_VERSIONS, versions_kept
 
 _SOCKET_SECONDS = 30
 _CONNECT_SECONDS = 3
+_NEARLY_FULL = 0.9
 
 # The arguments are the version's number, its packed record, its model, and how many versions to keep.
 # Redis does not undo a script that fails, so all checks come before the first write.
@@ -64,6 +65,8 @@ class RedisStore:
         """Yield a job's key, and turn any failure of Redis in the block into `UnreachableError`."""
         try:
             yield f"warifu:{self._cluster}:{job}"
+        except redis.OutOfMemoryError:
+            raise UnreachableError("Redis is full.", remedy="Raise its maxmemory.") from None
         except redis.RedisError as error:
             raise UnreachableError(
                 f"Redis cannot be used ({type(error).__name__}).",
@@ -103,15 +106,30 @@ class RedisStore:
     def warnings(self) -> list[str]:
         try:
             with self._key(""):
-                facts = self._redis.info("persistence") | self._redis.info("memory")
+                facts = self._facts()
         except UnreachableError as error:
             return [f"{error} Federated jobs wait for it."]
+        if not facts:
+            return ["Redis does not say whether it persists. Allow its account the command INFO."]
         warnings = []
-        if not facts["aof_enabled"]:
+        if not facts.get("aof_enabled", True):
             warnings.append("Redis does not persist, so a crash loses models. Set appendonly yes, appendfsync always.")
-        if facts["maxmemory"] and facts["maxmemory_policy"] != "noeviction":
+        elif facts.get("appendfsync", "always") != "always":
+            warnings.append("Redis may lose its last writes in a crash. Set appendfsync always.")
+        limit = facts.get("maxmemory", 0)
+        if limit and facts.get("maxmemory_policy") != "noeviction":
             warnings.append("Redis may evict models. Set maxmemory-policy noeviction.")
+        if limit and facts.get("used_memory", 0) > _NEARLY_FULL * limit:
+            warnings.append("Redis is full, or nearly so, and federated jobs will wait for it. Raise maxmemory.")
         return warnings
+
+    def _facts(self) -> dict[str, Any]:
+        """Return what Redis says of itself. Hosted ones leave fields out, and refuse some of the commands."""
+        facts: dict[str, Any] = {}
+        with suppress(redis.ResponseError):
+            facts |= self._redis.info("persistence") | self._redis.info("memory")
+            facts |= self._redis.config_get("appendfsync")
+        return facts
 
     def close(self) -> None:
         self._redis.close()

@@ -119,6 +119,7 @@ LISTING = {
             "init", "cluster:init", "Write a trial cluster: a folder with keys for each party, and the profile `admin`."
         ),
         Listed("up", "cluster:up", "Run every party in a folder, each as its own process, until Ctrl-C."),
+        Listed("doctor", "cluster:doctor", "Check one party's set-up before it is served. Exits 0 when all is well."),
         Listed("serve", "cluster:serve", "Run the party that a folder holds."),
         Listed("status", "cluster:status", "Ask every party whether it is up. Exits 0 when all answer."),
         Listed("party", "parties:party", "Set up a party with keys of its own, and back it up."),

@@ -1,6 +1,8 @@
 """The `warifu` command. It imports neither numpy nor pydantic until a command needs them, so `--help` is quick."""
 
+import signal
 import sys
+import threading
 from typing import Annotated, NoReturn
 
 import typer
@@ -41,6 +43,9 @@ def _fail(error: WarifuError) -> NoReturn:
 def main() -> None:
     """Run the command, and turn any expected failure into a sentence and an exit status."""
     sys.stdout.reconfigure(encoding="utf-8")  # pyright: ignore[reportAttributeAccessIssue]
+    if threading.current_thread() is threading.main_thread():
+        # By default SIGTERM ends Python at once, and would leave an embedded cluster's keys and shares on disk.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="warifu")
     except WarifuError as error:

@@ -15,6 +15,7 @@ from ..learning.programs.train import Train
 from ..learning.statistics.registry import STATISTICS
 from ..learning.statistics.results import Result
 from ..schemas import control
+from ..schemas.cluster import ADMIN
 from ..schemas.control import PartyStatus
 from ..schemas.errors import InputError
 from ..schemas.jobs import JobStatus
@@ -340,14 +341,21 @@ class Client:
     def handle(self, job_id: str) -> JobHandle:
         """Return a way to look at or cancel a job, without reading what it is. The start of its id is enough."""
         if re.fullmatch(r"[0-9a-f]{1,15}", job_id):
-            job_id = full_id(job_id, (job.id for job in self.jobs()))
+            of_others = self.jobs(everyone=True) if self.connection.keyring.name == ADMIN else []
+            job_id = full_id(job_id, {job.id for job in (*self.jobs(), *of_others)})
         if not re.fullmatch(r"[0-9a-f]{16}", job_id):
             raise InputError(f"{job_id!r} is not a job's id.", remedy=phrase("{} shows the jobs.", action("job list")))
         return JobHandle(self.connection, job_id)
 
-    def jobs(self) -> list[JobStatus]:
-        """Return this user's jobs, newest first."""
-        return list(self.connection.ask(control.ListJobs(), control.JobList).jobs)
+    def jobs(self, everyone: bool = False) -> list[JobStatus]:
+        """Return this user's jobs, newest first. With `everyone`, the admin gets all users' unfinished ones."""
+        jobs: list[JobStatus] = []
+        while True:
+            after = jobs[-1].id if jobs else None
+            page = self.connection.ask(control.ListJobs(everyone=everyone, after=after), control.JobList)
+            jobs += page.jobs
+            if not page.more:
+                return jobs
 
     def log(self, last: int | None = None) -> list[Event]:
         """Return the events that concern this user, oldest first. It fails if the log has been rewritten."""

@@ -97,7 +97,7 @@ class Connection:
             if time.monotonic() + pause >= deadline:
                 break
             time.sleep(pause)
-        raise error
+        raise self.rpc.alarm or error
 
     def order(self, action: str, subject: str) -> Signed:
         """Sign an order, which the servers can check without trusting the coordinator."""
@@ -136,6 +136,8 @@ class Connection:
         membership = self.keyring.membership
         gateways = membership.names("gateway")
         pongs = self.rpc.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
+        if alarm := self.rpc.alarm:  # no party could answer, and none need be down
+            raise alarm
         silent = tuple(PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers))
         status = ClusterStatus(parties=silent)
         if pongs:

@@ -19,7 +19,12 @@ class Inbox:
 
     def list(self) -> tuple[Entry, ...]:
         """Return the entries that have not been answered or dismissed."""
-        return self._ask(catalogue.ListInbox(), catalogue.Inbox).entries
+        entries: list[Entry] = []
+        while True:
+            page = self._ask(catalogue.ListInbox(skip=len(entries)), catalogue.Inbox)
+            entries += page.entries
+            if not page.more:
+                return tuple({entry.id: entry for entry in entries}.values())  # a new one may have moved the pages
 
     def entry(self, entry: str) -> Entry:
         """Return the entry with this id."""

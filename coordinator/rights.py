@@ -11,6 +11,7 @@ class Right(Enum):
     """Something that a role allows. Each value completes the words "may not"."""
 
     MANAGE_USERS = "manage users and gateways"
+    MANAGE_JOBS = "list or cancel other users' jobs"
     MAKE_PUBLIC = "publish or confirm items"
     CREATE_SPACES = "create spaces"
     STORE_TABLES = "store secret tables"
@@ -26,9 +27,14 @@ _RIGHTS: dict[UserRole | None, set[Right]] = {
 }
 
 
+def has_right(user: Member, right: Right) -> bool:
+    """Return whether a user's role has a right."""
+    return right in _RIGHTS[user.user_role]
+
+
 def require(user: Member, right: Right) -> None:
     """Refuse a user whose role lacks the right, and name the roles that have it."""
-    if right not in _RIGHTS[user.user_role]:
+    if not has_right(user, right):
         roles = " or ".join(str(role) for role, rights in _RIGHTS.items() if right in rights)
         raise NotPermittedError(
             f"{user.name} has the role {user.user_role}, and may not {right.value}. That takes: {roles}."

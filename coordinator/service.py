@@ -46,13 +46,13 @@ from .running.dealers.base import Dealers
 from .running.dealers.in_process import ProcessDealers
 from .running.dealers.in_thread import ThreadDealers
 from .running.federated import FederatedRunner
-from .running.queue import MAX_RUNNING_JOBS, JobQueue
+from .running.queue import JobQueue
 from .stores.audit import AuditLog
 from .stores.consents import ConsentStore
 from .stores.files import FileStore
 from .stores.inboxes import InboxStore
 from .stores.items import ItemStore
-from .stores.jobs import JobStore
+from .stores.jobs import MAX_RUNNING_JOBS, JobStore
 from .stores.orders import OrderStore
 from .stores.replies import ReplyStore
 from .stores.schema import open_database

@@ -32,6 +32,8 @@ class PartyCard(Record):
     signing_key: str
     exchange_key: str
     password_hash: str
+    account: str | None = None
+    """Its user name at the broker. Without one, that is the name under which it sends."""
 
     @classmethod
     def read(cls, path: Path) -> "PartyCard":
@@ -42,6 +44,13 @@ class PartyCard(Record):
         except (OSError, ValueError):
             raise InputError(phrase("{} is not a {} that {} wrote.", path, CARD, action("party new"))) from None
         return card
+
+    def login(self) -> accounts.Login:
+        """Return its account at the broker. A card cannot claim one that is named for another party."""
+        sender = accounts.sender_of(self.name)
+        if self.account and not re.fullmatch(rf"{sender}-[0-9a-f]{{12}}", self.account):
+            raise InputError(f"The card of {self.name} names an account that is not its own.")
+        return accounts.Login(self.account or sender, self.password_hash)
 
     def member(self) -> Member:
         """Return the party's entry for a membership. Its role follows from its name."""
@@ -77,7 +86,8 @@ def new_party(path: Path, name: str, broker: str, redis: str | None, authority: 
         name=name,
         signing_key=public_bytes(keys.signing).hex(),
         exchange_key=public_bytes(keys.exchange).hex(),
-        password_hash=account.password_hash,
+        password_hash=account.login.password_hash,
+        account=account.login.user,
     )
     write_keys(path, keys)
     write_whole(path / _DRAFT, settings.model_dump_json().encode())
@@ -87,8 +97,8 @@ def new_party(path: Path, name: str, broker: str, redis: str | None, authority: 
 
 def write_definitions(path: Path, broker: str, membership: Membership, cards: Sequence[PartyCard]) -> None:
     """Write the file that the broker's operator imports, with an account for each card."""
-    hashes = {card.name: card.password_hash for card in cards}
-    write_whole(path, json.dumps(accounts.definitions(broker, membership, hashes), indent=2).encode())
+    logins = {card.name: card.login() for card in cards}
+    write_whole(path, json.dumps(accounts.definitions(broker, membership, logins), indent=2).encode())
 
 
 def found_cluster(admin: Path, card_files: Sequence[Path], out: Path, definitions: Path) -> tuple[Membership, str]:

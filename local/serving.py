@@ -115,7 +115,7 @@ def serve(path: Path) -> None:
                 stack.callback(metrics_server.shutdown)
             log.info("%s is ready.", folder.settings.name)
             while not stop.wait(_HEARTBEAT_SECONDS):
-                _update_heartbeat(path / HEARTBEAT, service.connected)
+                _update_heartbeat(path / HEARTBEAT, service.connected and not service.alarm)
             log.info("%s is stopping.", folder.settings.name)
 
 

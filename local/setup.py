@@ -71,6 +71,6 @@ def _make_accounts(broker: str, membership: Membership, definitions: Path) -> di
     from ..brokers import accounts  # it loads pika, which the embedded default does without
 
     made = {member.name: accounts.new_account(broker, member.name) for member in membership.members}
-    hashes = {name: account.password_hash for name, account in made.items()}
-    write_whole(definitions, json.dumps(accounts.definitions(broker, membership, hashes), indent=2).encode())
+    logins = {name: account.login for name, account in made.items()}
+    write_whole(definitions, json.dumps(accounts.definitions(broker, membership, logins), indent=2).encode())
     return {name: account.address for name, account in made.items()}

@@ -4,17 +4,23 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import InputError, WarifuError
+from ..schemas.wording import action, phrase
 
 Row = sqlite3.Row
+OLDEST_SQLITE = (3, 34)
 
 _MAX_LOCKED_SECONDS = 60.0
 """How long opening waits for another process, which may be migrating the same file."""
 _RETRY_SECONDS = 0.05
+_LOG_RETRY_SECONDS = 10.0
+_MAX_CHECKED_BYTES = 1 << 30
+_MADE = ".made"
+"""Ends the name of an empty file beside a store, which says that the store must not start as new again."""
 
 
 class Database:
@@ -35,14 +41,17 @@ class Database:
         self._lock = threading.RLock()
         self._on_commit: list[Callable[[], object]] | None = None
         """The callbacks of the transaction under way, or None between transactions."""
+        self._is_closed = False
+        self._is_log_awaited = False
         try:
+            check_store(path)
             self._connection = _open(path, migrations, fsync)
         except sqlite3.Error as error:
-            if _is_disk_fault(error):
-                raise _disk_error(path) from None
-            raise WarifuError(
+            raise _as_ours(error, path) or WarifuError(
                 f"{path} cannot be opened: {error}.", remedy="Check its permissions, or restore it from a backup."
             ) from None
+        if fsync:  # the others may be lost to a power cut
+            path.with_suffix(_MADE).touch()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -55,9 +64,9 @@ class Database:
             try:
                 with self._connection:
                     yield
-            except sqlite3.OperationalError as error:
-                if _is_disk_fault(error):
-                    raise _disk_error(self._path) from None
+            except sqlite3.DatabaseError as error:
+                if ours := _as_ours(error, self._path):
+                    raise ours from None
                 raise
             finally:
                 self._on_commit = None
@@ -98,13 +107,78 @@ class Database:
         """Insert one row, and return whether it was written."""
         names = ", ".join(values)
         placeholders = ", ".join("?" * len(values))
-        statement = f"INSERT OR {on_conflict} INTO {table} ({names}) VALUES ({placeholders}) RETURNING 1"
-        return bool(self.query(statement, *values.values()))
+        statement = f"INSERT OR {on_conflict} INTO {table} ({names}) VALUES ({placeholders})"
+        return self.change(statement, *values.values())
+
+    def change(self, statement: str, *values: Any) -> bool:
+        """Run an INSERT, UPDATE or DELETE, and return whether it changed a row. SQLite 3.34 cannot return rows."""
+        with self.transaction():
+            self.query(statement, *values)
+            return self.column("SELECT changes()")[0] > 0
+
+    def empty_log(self) -> None:
+        """Truncate the write-ahead log, which still holds what was deleted. While a backup reads it, try again."""
+        with self._lock:
+            if self._is_closed:
+                return
+            is_busy = self.column("PRAGMA wal_checkpoint(TRUNCATE)")[0]
+            if is_busy and not self._is_log_awaited:
+                self._is_log_awaited = True
+                timer = threading.Timer(_LOG_RETRY_SECONDS, self._empty_log_again)
+                timer.daemon = True
+                timer.start()
+
+    def _empty_log_again(self) -> None:
+        with self._lock, suppress(WarifuError):  # the next deletion tries again
+            self._is_log_awaited = False
+            self.empty_log()
 
     def close(self) -> None:
         """Close the file, once the transaction under way has ended."""
         with self._lock:
+            self._is_closed = True
             self._connection.close()
+
+
+def check_store(path: Path, max_bytes: float = _MAX_CHECKED_BYTES) -> None:
+    """Refuse a store that is gone, emptied or damaged. Of a file over `max_bytes`, only the start is read."""
+    was_made = path.with_suffix(_MADE).exists()
+    if not path.exists() or not path.stat().st_size:
+        if was_made:
+            raise damaged(path, "is empty or missing")
+        return
+    try:
+        with closing(sqlite3.connect(path, _MAX_LOCKED_SECONDS)) as connection:
+            (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+            is_whole = path.stat().st_size > max_bytes or connection.execute("PRAGMA quick_check(1)").fetchone() == (
+                "ok",
+            )
+    except sqlite3.Error as error:
+        if _result_code(error) == sqlite3.SQLITE_BUSY:  # another process is making it
+            return
+        raise _as_ours(error, path) or error from None
+    if not is_whole or (was_made and not tables):
+        raise damaged(path, "is damaged")
+
+
+def stores_in(folder: Path) -> list[Path]:
+    """Return the stores that a party's folder has, or should have."""
+    return sorted({path.with_suffix(".sqlite") for suffix in (".sqlite", _MADE) for path in folder.glob(f"*{suffix}")})
+
+
+def damaged(path: Path, problem: str) -> WarifuError:
+    """Return the error for a store that has lost what it held."""
+    return WarifuError(
+        f"{path} {problem}.",
+        remedy=phrase("Stop this party, and {} its latest backup in place of its folder.", action("serve")),
+    )
+
+
+def _as_ours(error: sqlite3.Error, path: Path) -> WarifuError | None:
+    """Return the error for a fault of the disk or the file, or None for any other."""
+    if _result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return damaged(path, "is damaged")
+    return _disk_error(path) if _is_disk_fault(error) else None
 
 
 def _open(path: Path, migrations: Sequence[str], fsync: bool) -> sqlite3.Connection:
@@ -172,8 +246,8 @@ def _migrate_once(connection: sqlite3.Connection, path: Path, migrations: Sequen
 def _run_script(connection: sqlite3.Connection, script: str) -> None:
     """Run a script inside the open transaction. `executescript` would commit that first."""
 
-    def forbid_transactions(action: int, *_: str | None) -> int:
-        return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
+    def forbid_transactions(kind: int, *_: str | None) -> int:
+        return sqlite3.SQLITE_DENY if kind == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
 
     connection.set_authorizer(forbid_transactions)
     try:

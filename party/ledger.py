@@ -42,8 +42,8 @@ class Ledger:
     def set_total(self, account: Account, rho: int, set_at: float) -> None:
         """Set an account's whole budget, unless it was set later than this."""
         self._database.query(
-            "INSERT INTO budgets VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET rho = ?3, set_at = ?4 "
-            "WHERE set_at <= ?4",
+            "INSERT INTO budgets VALUES (?1, ?2, ?3, ?4) ON CONFLICT (holder, name) DO UPDATE "
+            "SET rho = ?3, set_at = ?4 WHERE set_at <= ?4",
             *account,
             rho,
             set_at,
@@ -74,16 +74,13 @@ class Ledger:
 
     def count_draws(self, account: Account, job_digest: bytes, draws: int, limit: int) -> Charge | None:
         """Add to a job's draws of noise, up to a limit, and return its charge. Return None if it was at the limit."""
-        row = self._database.first(
-            f"UPDATE charges SET draws = min(draws + ?, ?) {_OF_ACCOUNT} AND job_digest = ? AND draws < ? "
-            f"RETURNING {_CHARGE_COLUMNS}",
-            draws,
-            limit,
-            *account,
-            job_digest,
-            limit,
-        )
-        return _charge_of(row) if row else None
+        of_job = f"{_OF_ACCOUNT} AND job_digest = ?"
+        statement = f"UPDATE charges SET draws = min(draws + ?, ?) {of_job} AND draws < ?"
+        with self._database.transaction():
+            if not self._database.change(statement, draws, limit, *account, job_digest, limit):
+                return None
+            (row,) = self._database.query(f"SELECT {_CHARGE_COLUMNS} FROM charges {of_job}", *account, job_digest)
+        return _charge_of(row)
 
     def merge(self, account: Account, charges: Iterable[Charge]) -> None:
         """Take in another server's copies of an account's charges."""

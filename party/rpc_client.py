@@ -86,6 +86,11 @@ class RpcClient:
     def connected(self) -> bool:
         return self._mailbox is not None and self._mailbox.connected
 
+    @property
+    def alarm(self) -> UnreachableError | None:
+        """Why the broker takes no messages, if it has said so."""
+        return self._mailbox.alarm if self._mailbox else None
+
     def start(self) -> None:
         """Open the mailbox."""
         role = self.folder.role
@@ -147,7 +152,7 @@ class RpcClient:
         for party in parties:
             if mismatch := self._mismatches.get(party):
                 return UnreachableError(mismatch.cause, remedy=mismatch.remedy)
-        return no_answer(" and ".join(parties), timeout_seconds)
+        return self.alarm or no_answer(" and ".join(parties), timeout_seconds)
 
     def gather(
         self,

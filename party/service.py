@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _HANDLER_THREADS = 128
 _MAX_STRANGERS_PER_MINUTE = 60
 _MAX_REASON_LENGTH = 1000
-_LOW_DISK_BYTES = 500 << 20
+LOW_DISK_BYTES = 500 << 20
 
 
 def log_unexpected(error: Exception) -> None:
@@ -103,6 +103,7 @@ class Service(RpcClient, ABC):
             waiting += self._mailbox.depth()
         return self._counts | {
             "connected": self.connected,
+            "broker_alarm": self.alarm is not None,
             "queue_depth": waiting,
             "disk_free_bytes": shutil.disk_usage(self.folder.path).free,
         }
@@ -118,7 +119,7 @@ class Service(RpcClient, ABC):
         return Pong(version=software_version(), queue_depth=int(metrics["queue_depth"]), health=health)
 
     def _health(self, free_bytes: int) -> str:
-        if free_bytes <= _LOW_DISK_BYTES:
+        if free_bytes <= LOW_DISK_BYTES:
             return f"only {free_bytes >> 20} MB of disk left"
         for member in self.keyring.membership.members:
             if mismatch := self._mismatches.get(member.name):

@@ -341,12 +341,15 @@ class ListInbox(Message, tag="list-inbox"):
     """Ask for the user's `Inbox`, or with the start of an id for only that entry."""
 
     id: Text | None = None
+    skip: Index = 0
+    """How many entries the pages before have had."""
 
 
 class Inbox(Message, tag="inbox"):
     """Entries of the user's inbox."""
 
     entries: tuple[Entry, ...]
+    more: bool = False
 
 
 class Answer(Message, tag="answer"):

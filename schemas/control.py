@@ -128,11 +128,17 @@ class SubmitJob(Message, tag="submit-job"):
 class ListJobs(Message, tag="list-jobs"):
     """Ask for a `JobList`."""
 
+    everyone: bool = False
+    """As the admin, ask for all users' unfinished jobs."""
+    after: Id | None = None
+    """The last job of the page before."""
+
 
 class JobList(Message, tag="job-list"):
-    """The user's latest jobs, newest first."""
+    """A page of jobs, newest first."""
 
     jobs: tuple[JobStatus, ...]
+    more: bool = False
 
 
 class ShowJob(Message, tag="show-job"):
@@ -146,7 +152,7 @@ class ShowJob(Message, tag="show-job"):
 
 
 class CancelJob(Message, tag="cancel-job"):
-    """Cancel one's own job. The reply is a `JobReport`."""
+    """Cancel one's own job, or as the admin any. The reply is a `JobReport`."""
 
     job: Id
 

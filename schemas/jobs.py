@@ -276,6 +276,9 @@ class JobStatus(Record):
     train_seconds: float
     refusal: Refusal | None = None
     """Why the job failed, for a front end to word. `note` has the same as plain text."""
+    submitter: str = ""
+    seconds_left: float | None = None
+    """Of a running job, how long its remaining steps would take at its present pace."""
 
     @property
     def is_federated(self) -> bool:

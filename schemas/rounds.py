@@ -93,6 +93,8 @@ class Released(Record):
     seconds: float
     """The time since the first round, so without agreeing on keys and reading the table."""
     sealed: bytes
+    is_saved: bool = False
+    """Whether the worker has just saved a checkpoint, so that the job could pause here."""
 
 
 Signal = Annotated[Credit | Decision | Released | Refusal, Field(discriminator="kind")]

@@ -39,6 +39,7 @@ class ChannelLink:
         self._spared_copies = len(self._peers) * (len(self._peers) - 1)
         """How many fewer copies of a round the broker delivers if one worker adds it up."""
         self._checkpoint = channel.keys.checkpoint
+        self._has_just_saved = False
         self._rounds = 0
         self._releases = 0
         self._used_bytes = 0
@@ -134,6 +135,7 @@ class ChannelLink:
         """Store a checkpoint."""
         transcript = self._channel.keys.transcript
         self._checkpoint = self._store.checkpoints.save(self._job, self._job_digest, transcript, progress)
+        self._has_just_saved = True
 
     def commit(self) -> None:
         """Record that the latest checkpoint is the job's answer."""
@@ -152,4 +154,6 @@ class ChannelLink:
         )
         self._releases += 1
         sealed = self._keyring.seal(self._job.submitter, contexts.release(self._job_digest), share.pack())
-        self.signal(Released(step=step, final=final, seconds=time.monotonic() - self._first_round_at, sealed=sealed))
+        seconds = time.monotonic() - self._first_round_at
+        self.signal(Released(step=step, final=final, seconds=seconds, sealed=sealed, is_saved=self._has_just_saved))
+        self._has_just_saved = False

@@ -83,7 +83,13 @@ class ShareStore:
         row = self._database.first("SELECT sealed FROM chunks WHERE table_id = ? AND position = ?", table.id, index)
         if row is None:
             raise WarifuError(f"{self._keyring.name} lacks part of table {table.id}.", remedy="Upload it again.")
-        return self._keyring.unseal(table.owner, contexts.chunk(version, index), row["sealed"])
+        try:
+            return self._keyring.unseal(table.owner, contexts.chunk(version, index), row["sealed"])
+        except BadMessageError:  # it was opened when it came, so it has changed here
+            raise WarifuError(
+                f"{self._keyring.name}'s share of table {table.path or table.id} is damaged.",
+                remedy="Its operator must restore it from a backup, or the table's owner add it again.",
+            ) from None
 
     def rows_without_target(self, table: Table, use: TableUse) -> np.ndarray:
         """Return the numbers of the rows that a job leaves out, as the table's owner sealed them."""
@@ -152,7 +158,7 @@ class ShareStore:
                 self._delete(each)
             if table_id is None:
                 self.models.delete(owner)
-                self._database.on_commit(self._empty_log)
+                self._database.on_commit(self._database.empty_log)
 
     def _delete(self, table_id: str) -> None:
         """Delete a table with all that depends on it, and leave its tombstone."""
@@ -161,28 +167,24 @@ class ShareStore:
         # The tombstone of a kept table stays for good, or old requests could bring it back with its grants.
         self._database.query(
             "INSERT INTO tables (id, deleted_at) VALUES (?1, ?2) "
-            "ON CONFLICT DO UPDATE SET owner = NULL, signed = NULL, deleted_at = ?2",
+            "ON CONFLICT (id) DO UPDATE SET owner = NULL, signed = NULL, deleted_at = ?2",
             table_id,
             time.time(),
         )
         self.checkpoints.delete_with(table_id)
         self.models.delete_with(table_id)
         self._database.query("DELETE FROM spent WHERE table_id = ?", table_id)
-        self._database.on_commit(self._empty_log)
-
-    def _empty_log(self) -> None:
-        """Truncate SQLite's write-ahead log, which still holds what was deleted."""
-        self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._database.on_commit(self._database.empty_log)
 
     def revoke(self, owner: str, consent: str | None = None) -> None:
         """Delete the models that rest on one of an owner's consents, or on any."""
         self.models.delete_under(owner, consent)
-        self._empty_log()
+        self._database.empty_log()
 
     def forget(self, job_id: str, owner: str) -> None:
         """Delete the model that an owner's job left here."""
         self.models.delete(owner, job_id)
-        self._empty_log()
+        self._database.empty_log()
 
 
 def _check_index(table: Table, index: int) -> None:

@@ -6,6 +6,7 @@ from ..bus import Line, Mailbox, Receiver
 from .broker import Broker
 from .line import RabbitLine
 from .mailbox import RabbitMailbox
+from .stream import AmqpStream, RefusedError
 
 
 class RabbitBus:
@@ -25,6 +26,13 @@ class RabbitBus:
         self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool = True
     ) -> Mailbox:
         return RabbitMailbox(self.broker, name, sends_as, hears_from, receiver, durable)
+
+    def sign_in(self) -> None:
+        """Connect and leave again, or raise `UnreachableError`. It declares nothing, so a running party is safe."""
+        try:
+            AmqpStream(self.broker.parameters(), self.broker.deadline_seconds).close()
+        except OSError as error:
+            raise self.broker.unreachable(str(error) if isinstance(error, RefusedError) else error) from None
 
     def line(self, attempt: str, name: str, hears_from: Sequence[str]) -> Line:
         return RabbitLine(self.broker, attempt, name, hears_from)

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import pika
+from pika.exceptions import ChannelClosedByBroker
+from pika.spec import RESOURCE_LOCKED
 
 from ...schemas.errors import InputError, UnreachableError
 
 SET_ASIDE = "set-aside"
 """The routing key for messages that their recipient could not use."""
 SET_ASIDE_LIMITS = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
+_HEARTBEAT_SECONDS = 15
+_CHECK_ALL = "Check that it runs, and the address, password and authority in settings.json."
 
 
 def tls_context(authority: str | None) -> ssl.SSLContext:
@@ -49,6 +53,8 @@ class Broker:
         parameters = pika.URLParameters(self.url)
         # By default pika waits for ever on a broker that has run out of disk or memory.
         parameters.blocked_connection_timeout = self.deadline_seconds
+        # RabbitMQ keeps a lost connection's exclusive queue until it misses two of these, and its party stays out.
+        parameters.heartbeat = parameters.heartbeat or _HEARTBEAT_SECONDS
         if urlsplit(self.url).scheme == "amqps":
             parameters.ssl_options = pika.SSLOptions(tls_context(self.authority), parameters.host)
         return parameters
@@ -69,10 +75,28 @@ class Broker:
     def unreachable(self, cause: BaseException | str) -> UnreachableError:
         """Return the error for a failed connection. An exception is only named, as its text may hold the password."""
         parameters = self.parameters()
-        reason = cause if isinstance(cause, str) else type(_root_cause(cause)).__name__
+        place = f"RabbitMQ at {parameters.host}:{parameters.port}"
+        root = cause if isinstance(cause, str) else _root_cause(cause)
+        if isinstance(root, ssl.SSLCertVerificationError):
+            return UnreachableError(
+                f"{place} has a certificate that cannot be trusted: {root.verify_message}.",
+                remedy="Check the authority in settings.json, and that the certificate names that host.",
+            )
+        if isinstance(root, ChannelClosedByBroker) and root.reply_code == RESOURCE_LOCKED:
+            return UnreachableError(
+                f"{place} has another connection of this party.",
+                remedy="Stop any copy of it that is served elsewhere. One that has lost its link ends within a minute.",
+            )
+        reason = (
+            root if isinstance(root, str) else (isinstance(root, ssl.SSLError) and root.reason) or type(root).__name__
+        )
+        return UnreachableError(f"{place} cannot be reached ({reason}).", remedy=_CHECK_ALL)
+
+    def blocked(self, reason: str) -> UnreachableError:
+        """Return the error for a broker that has raised an alarm, and said why."""
         return UnreachableError(
-            f"RabbitMQ at {parameters.host}:{parameters.port} cannot be reached ({reason}).",
-            remedy="Check that it runs, and the address, password and authority in settings.json.",
+            f"RabbitMQ takes no messages, because it has raised an alarm ({reason[:100]}).",
+            remedy="Its operator must free memory or disk. Jobs go on by themselves then.",
         )
 
 

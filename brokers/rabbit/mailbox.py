@@ -29,6 +29,8 @@ _FAILURES = (AMQPError, OSError)  # TimeoutError is an OSError
 _WATCH_SECONDS = 1.0
 _MAX_RECONNECT_PAUSE_SECONDS = 5.0
 _CONFIRM_SECONDS = 15
+_PROBE = "probe"
+"""The routing key of an empty message that no queue takes. RabbitMQ tells only those who publish of an alarm."""
 _ABORT_SECONDS = 2
 _KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
 
@@ -116,6 +118,7 @@ class RabbitMailbox:
         self._binding_channel: Any = None
         self._connections: list[pika.Connection] = []
         """The one that publishes and the one that consumes, or none while the broker is away."""
+        self.alarm: UnreachableError | None = None
         self._closed = threading.Event()
         self._connect()
         self._watcher = threading.Thread(target=self._stay_connected, name=f"{name} reconnect", daemon=True)
@@ -126,6 +129,8 @@ class RabbitMailbox:
         return bool(self._connections and self._consuming and self._channel.is_open and self._publisher.is_open)
 
     def send(self, to: str, body: bytes, confirm: bool = True) -> None:
+        if alarm := self.alarm:
+            raise UnreachableError(alarm.cause, remedy=alarm.remedy)
         try:
             if not confirm:
                 for fragment in fragments(body):
@@ -134,7 +139,7 @@ class RabbitMailbox:
             outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
             accepted = all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
         except _FAILURES as error:
-            raise self._broker.unreachable(error) from None
+            raise self.alarm or self._broker.unreachable(error) from None
         if not accepted:
             raise UnreachableError(f"{to} has no mailbox.", remedy=phrase("Start it with {}.", action("serve")))
 
@@ -182,11 +187,21 @@ class RabbitMailbox:
     def _on_cancel(self, _frame: Any) -> None:
         self._consuming = False
 
+    def _on_blocked(self, _connection: Any, frame: Any) -> None:
+        self.alarm = self._broker.blocked(str(frame.method.reason))
+        log.warning("%s", self.alarm)
+
+    def _on_unblocked(self, _connection: Any, _frame: Any) -> None:
+        self.alarm = None
+
     # Connecting.
 
     def _connect(self) -> None:
         try:
             publishing = self._new_connection()
+            self.alarm = None
+            publishing.add_on_connection_blocked_callback(self._on_blocked)
+            publishing.add_on_connection_unblocked_callback(self._on_unblocked)
             consuming = self._new_connection()
             self._publisher = _Publisher(publishing, self._broker.exchange(self._sends_as))
             self._channel = consuming.channel()
@@ -255,6 +270,8 @@ class RabbitMailbox:
             if self.connected:
                 with suppress(*_FAILURES):
                     self._acknowledger.flush()
+                    if self._sends_as != USERS and not self.alarm:
+                        self._publisher.publish_unconfirmed(_PROBE, b"")
                 self.hear_from(self._hears_from)  # this retries the bindings that failed
                 continue
             self._disconnect()

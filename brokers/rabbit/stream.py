@@ -56,6 +56,7 @@ class AmqpStream:
         self._publication = cache(_publication)
         self._socket = socket.create_connection((parameters.host, parameters.port), parameters.socket_timeout)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         tls = parameters.ssl_options
         if tls:
             self._socket = tls.context.wrap_socket(self._socket, server_hostname=tls.server_hostname)

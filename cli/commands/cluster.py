@@ -1,4 +1,4 @@
-"""The commands that create, run and watch a cluster: `init`, `serve`, `up` and `status`."""
+"""The commands that create, run and watch a cluster: `init`, `doctor`, `serve`, `up` and `status`."""
 
 import logging
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ...schemas.errors import WarifuError
-from ...schemas.wording import Phrase
+from ...schemas.wording import Phrase, for_command_line, worded
 from ..display import log_to_stderr, say, show_json, show_records
 from ..options import Json, cluster_client
 
@@ -58,6 +58,19 @@ def serve(folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_defau
         party_name = read_folder(folder).settings.name
         logging.getLogger().handlers[0].setFormatter(monitoring.JsonLines(party_name))
     serving.serve(folder)
+
+
+def doctor(
+    folder: Annotated[Path, typer.Argument(metavar="DIR/PARTY", show_default=False)], as_json: Json = False
+) -> None:
+    """Check one party's set-up before it is served. Exits 0 when all is well."""
+    from ...local.doctor import examine
+
+    findings = examine(folder)
+    records = [each._asdict() | {"text": worded(each.text, for_command_line)} for each in findings]
+    show_records(records, ["check", "passed", "text"], as_json)
+    if failed := [each.check for each in findings if not each.passed]:
+        raise WarifuError(f"These checks failed: {', '.join(failed)}.")
 
 
 def up(directory: Directory) -> None:

@@ -1,5 +1,7 @@
 """The command `job`, which lists, collects and cancels a user's jobs on a cluster."""
 
+import math
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,9 +19,12 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Follow, collect and cancel your jobs on a cluster.", no_args_is_help=True)
 
 JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
+_MAX_SECONDS = 1e9
 
 
 def _note(status: JobStatus) -> str:
+    if status.seconds_left is not None and not status.note:
+        return f"Likely to end in {timedelta(seconds=math.ceil(min(status.seconds_left, _MAX_SECONDS)))}."
     return worded(status.refusal.text, for_command_line) if status.refusal else status.note
 
 
@@ -27,12 +32,13 @@ def _as_json(status: JobStatus) -> dict[str, Any]:
     return status.model_dump(exclude={"refusal"}) | {"note": _note(status)}
 
 
-def _show_statuses(statuses: list[JobStatus]) -> None:
+def _show_statuses(statuses: list[JobStatus], everyone: bool = False) -> None:
     rows = [("id", "state", "learner", "rows", "step", "submitted", "")]
     for job in statuses:
         step = f"{job.step}/{job.steps}"
         rows.append((job.id, job.state, job.learner, f"{job.rows:,}", step, when(job.submitted_at), _note(job)))
-    show_table(rows)
+    submitters = ["user", *(job.submitter for job in statuses)]
+    show_table([(user, *row) for user, row in zip(submitters, rows, strict=True)] if everyone else rows)
 
 
 def _show_status(status: JobStatus, as_json: bool) -> None:
@@ -43,14 +49,18 @@ def _show_status(status: JobStatus, as_json: bool) -> None:
 
 
 @app.command("list")
-def list_jobs(context: typer.Context, as_json: Json = False) -> None:
+def list_jobs(
+    context: typer.Context,
+    everyone: Annotated[bool, typer.Option("--all", help="As the admin, all users' unfinished jobs.")] = False,
+    as_json: Json = False,
+) -> None:
     """List your jobs, newest first."""
     with cluster_client(context) as client:
-        statuses = client.jobs()
+        statuses = client.jobs(everyone)
     if as_json:
         show_json([_as_json(status) for status in statuses])
     else:
-        _show_statuses(statuses)
+        _show_statuses(statuses, everyone)
 
 
 @app.command()
@@ -122,7 +132,7 @@ def fetch(
 
 @app.command()
 def cancel(context: typer.Context, job: JobId, as_json: Json = False) -> None:
-    """Stop a job, and delete the table that was uploaded for it."""
+    """Stop a job, and delete the table that was uploaded for it. The admin can stop anyone's."""
     with cluster_client(context) as client:
         status = client.handle(job).cancel()
     if status.state is not JobState.CANCELLED:

@@ -36,8 +36,8 @@ def cautions_on_joins(job: JobRecord, own: Sequence[TableUse]) -> list[str]:
     cautions = []
     if any(use.side for use in tables) and any(use.owner is None for use in tables):
         cautions.append(
-            f"{job.submitter} chooses the keys in their own table. Beside enough people whom they know, the result can "
-            "show whether one more is in your table."
+            f"It joins a table of {job.submitter}'s own, whose keys and values nobody can check. With made-up values, "
+            "the result can show who of the people that it lists is in your table, and what the job reads of them."
         )
     if any(use.side for use in own) and any(use.owner and not use.side for use in tables):
         cautions.append("The limits on exact results count a row of yours once for each row that it matches.")

@@ -66,6 +66,13 @@ def verified_sources(
     with _refusing(job):
         check_variables(plan, card, use.path or "", use.side)
         expected = sourcing_of(reads, card, use.path or "", plan.sites, use.side)
+        has_own_rows = any(not each.side and each.owner is None for each in job.inputs.tables)
+        if (
+            use.side
+            and has_own_rows
+            and not (job.release.is_private or plan.variables.links[use.side - 1].needs_matches)
+        ):
+            raise InputError("It would let made-up rows stand for yours.")
         are_foreign = [each.owner is not None for each in job.inputs.tables if each.side]
         if are_foreign and job.release.is_private and weighs_by_key(job.release.limited, are_foreign):
             check_key_is_person(use.path or "", card)

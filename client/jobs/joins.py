@@ -86,7 +86,11 @@ def read_cards(
     if policy.is_private and weighs_by_key(policy.limited, [link.table in foreign for link in links]):
         for name, card in cards.items():
             sides.check_key_is_person(name, card)
-    return JobCards(local, cards, tuple(links))
+    has_own_rows = not foreign.issuperset(names[: len(sources)])
+    are_guarded = has_own_rows and not policy.is_private
+    return JobCards(
+        local, cards, tuple(each.replace(needs_matches=are_guarded and each.table in foreign) for each in links)
+    )
 
 
 def _key_names(joining: Joining, stored: Mapping[str, Card]) -> sides.KeyNames:

@@ -67,7 +67,7 @@ def _open_sdcd(shares: list[ReleasedShare]) -> Opened:
 def _failure(status: JobStatus) -> WarifuError:
     """Return the error for a job that has ended without a result."""
     if status.state is JobState.CANCELLED:
-        return WarifuError(f"Job {status.id} was cancelled.")
+        return WarifuError(f"Job {status.id} was cancelled. {status.note}".strip())
     reason = status.refusal.error() if status.refusal else WarifuError(status.note)
     kind = NotPermittedError if status.refused else WarifuError
     return kind(phrase("Job {} failed. {}", status.id, reason.cause), field=reason.field, remedy=reason.remedy)

@@ -37,7 +37,7 @@ class InboxHandler:
     def list_entries(self, request: UserRequest, message: ListInbox) -> Inbox:
         """Return the user's entries, or the one that they name."""
         if message.id is None:
-            return Inbox(entries=self._inboxes.entries(request.user.name))
+            return self._inboxes.page(request.user.name, message.skip)
         return Inbox(entries=(self._inboxes.get(request.user.name, message.id).entry,))
 
     @recorded("answer")

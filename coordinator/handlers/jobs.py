@@ -3,13 +3,14 @@
 from ...learning.programs.admission import check_job
 from ...party.keys import Keyring
 from ...schemas.control import CancelJob, JobList, JobReport, ListJobs, ShowJob, SubmitJob
-from ...schemas.errors import InputError, NotPermittedError
+from ...schemas.errors import InputError, NotPermittedError, WarifuError
 from ...schemas.jobs import JobRecord, JobState
 from ...schemas.people import ForgetModel, Ordered
+from ...schemas.refusals import Refusal
 from ..lifecycle.consents import ConsentSettler
 from ..lifecycle.jobs import JobLifecycle
 from ..orders.checking import checked_order
-from ..rights import Access, Right, require
+from ..rights import Access, Right, has_right, require
 from ..stores.items import ItemStore
 from ..stores.jobs import JobStore, UsedTable
 from ..stores.orders import OrderStore
@@ -73,7 +74,10 @@ class JobHandler:
 
     @repeatable("list jobs")
     def list_jobs(self, request: UserRequest, message: ListJobs) -> JobList:
-        return JobList(jobs=self._jobs.statuses(request.user.name))
+        """Return a page of the user's jobs, or for the admin of everyone's."""
+        if message.everyone:
+            require(request.user, Right.MANAGE_JOBS)
+        return self._jobs.page(None if message.everyone else request.user.name, message.after)
 
     @repeatable("show a job")
     def show(self, request: UserRequest, message: ShowJob) -> JobReport:
@@ -96,9 +100,13 @@ class JobHandler:
         """Cancel a job unless it has ended, and return its status."""
         user = request.user.name
         request.log_as(f"job {message.job}")
-        own_job = self._jobs.status(message.job, user)
-        self._job_lifecycle.move(own_job.id, JobState.CANCELLED)
-        return JobReport(status=self._jobs.status(message.job, user))
+        may_cancel_any = has_right(request.user, Right.MANAGE_JOBS)
+        submitter = (self._jobs.submitter_of(message.job) if may_cancel_any else None) or user
+        job = self._jobs.status(message.job, submitter)
+        request.concerns.add(submitter)
+        reason = None if submitter == user else Refusal.of(WarifuError(f"The {user} has cancelled it."))
+        self._job_lifecycle.move(job.id, JobState.CANCELLED, reason)
+        return JobReport(status=self._jobs.status(message.job, submitter))
 
     @recorded("forget")
     def forget_model(self, request: UserRequest, message: ForgetModel) -> Ordered:

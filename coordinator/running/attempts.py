@@ -7,6 +7,7 @@ the workers' last checkpoint.
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +18,7 @@ from ...party.rpc_client import RpcClient
 from ...schemas.control import AbandonAttempt, AttemptPrepared, BeginAttempt, Done, PrepareAttempt
 from ...schemas.errors import UnreachableError
 from ...schemas.jobs import JobRecord
+from ...schemas.rounds import Released
 from ...schemas.wire import Signed
 from ..lifecycle.jobs import JobLifecycle
 from ..lifecycle.stop_signals import StopSignals
@@ -31,9 +33,29 @@ log = logging.getLogger(__name__)
 
 MAX_DEADLINES_WITHOUT_PROGRESS = 10
 """A job fails when it has made no progress for this many deadlines, with the broker in reach."""
+MIN_TURN_SECONDS = 20.0
+_STARTS_PER_TURN = 3
 _FIRST_PAUSE_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5.0
 _MAX_ORDERS_WAIT_SECONDS = 2.5
+
+
+class _GaveWayError(Exception):
+    """The job is to wait in the queue again, and then go on from its checkpoint."""
+
+
+class _Turn:
+    """The time that an attempt has before it gives way. One that is slow to begin gets more, as it must begin again."""
+
+    def __init__(self) -> None:
+        self._began_at = time.monotonic()
+        self._seconds: float | None = None
+
+    def is_over(self) -> bool:
+        """Return whether the time is up. Call it at each checkpoint."""
+        elapsed = time.monotonic() - self._began_at
+        self._seconds = self._seconds or max(MIN_TURN_SECONDS, _STARTS_PER_TURN * elapsed)
+        return elapsed >= self._seconds
 
 
 class _Retries:
@@ -82,8 +104,8 @@ class AttemptRunner:
         self._stop_signals = stop_signals
         self._dealers = dealers
 
-    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> None:
-        """Make attempts until the job is done, has failed or is stopped."""
+    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> bool:
+        """Make attempts until the job is done, has failed or is stopped. Return True if it gives way instead."""
         retries = _Retries(MAX_DEADLINES_WITHOUT_PROGRESS * self._deadline_seconds)
         attempt = new_id()
         while not stopped.wait(retries.pause_seconds):
@@ -92,11 +114,14 @@ class AttemptRunner:
                 self._attempt(signed, attempt, stopped)
                 log.info("Job %s is done.", job_id, extra={"job": job_id})
                 break
+            except _GaveWayError:
+                log.info("Job %s gives way to another user's.", job_id, extra={"job": job_id})
+                return True
             except AbandonedError:
                 retries.pause_seconds = 0.0
             except UnreachableError as error:
                 self._note_interruption(job_id, error)
-                if not retries.allow_another(self._jobs.step(job_id), self._rpc.connected):
+                if not retries.allow_another(self._jobs.step(job_id), self._rpc.connected and not self._rpc.alarm):
                     fail_unless_stopped(self._job_lifecycle, job_id, stopped, error)
                     break
             except Exception as error:
@@ -105,10 +130,18 @@ class AttemptRunner:
         # The job of a coordinator that is closing will run again, so the workers must keep its checkpoints.
         if not self._rpc.closing.is_set():
             self._tell_workers(AbandonAttempt(attempt=attempt, ended=digest(signed.content)))
+        return False
+
+    def _on_release(self, job_id: str, turn: _Turn, parts: Mapping[str, Released]) -> None:
+        """Record a release. At a checkpoint, end the attempt if the job has had its turn and another needs one."""
+        self._job_lifecycle.record_release(job_id, parts)
+        can_pause = all(part.is_saved and not part.final for part in parts.values())
+        if can_pause and turn.is_over() and self._jobs.holds_others_up(job_id):
+            raise _GaveWayError
 
     def _note_interruption(self, job_id: str, error: UnreachableError) -> None:
         log.warning("Job %s was interrupted. %s", job_id, error, extra={"job": job_id})
-        self._jobs.set_note(job_id, error.message)
+        self._jobs.set_note(job_id, (self._rpc.alarm or error).message)
         self._delivery.recheck(self._workers)
 
     def _tell_workers(self, message: AbandonAttempt) -> None:
@@ -136,7 +169,7 @@ class AttemptRunner:
                 keys = handshake.finish(hellos)
                 ask_all(dict.fromkeys(self._workers, BeginAttempt(attempt=attempt, hellos=hellos)), Done)
                 _log_start(job.id, keys)
-                compute(job, keys, partial(self._job_lifecycle.record_release, job.id))
+                compute(job, keys, partial(self._on_release, job.id, _Turn()))
         except Exception:
             self._tell_workers(AbandonAttempt(attempt=attempt))
             raise

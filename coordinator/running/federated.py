@@ -37,8 +37,8 @@ class FederatedRunner:
         self._job_lifecycle = job_lifecycle
         self._running: dict[str, FederatedJob] = {}
 
-    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> None:
-        """Run a job until it is done, has failed or is stopped."""
+    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> bool:
+        """Run a job until it is done, has failed or is stopped. It never gives way."""
         try:
             self._run_to_end(FederatedJob(signed, stopped, self._rpc, self._jobs, self._models, self._job_lifecycle))
         except StoppedError:
@@ -49,6 +49,7 @@ class FederatedRunner:
         if not self._rpc.closing.is_set():
             with suppress(UnreachableError):
                 self._models.end(job_id)
+        return False
 
     def _run_to_end(self, running: FederatedJob) -> None:
         """Run a job and mark it as done. The model of the task `suggest` is put to use at the same moment."""

@@ -9,18 +9,16 @@ from ...schemas.jobs import JobState
 from ...schemas.wire import Signed
 from ..lifecycle.jobs import JobLifecycle
 from ..lifecycle.stop_signals import StopSignals
-from ..stores.jobs import JobStore
+from ..stores.jobs import MAX_RUNNING_FEDERATED_JOBS, MAX_RUNNING_JOBS, JobStore
 
-MAX_RUNNING_JOBS = 2
-MAX_RUNNING_FEDERATED_JOBS = 4
 _PAUSE_AFTER_ERROR_SECONDS = 1.0
 
 
 class Runner(Protocol):
     """Runs jobs of one kind."""
 
-    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> None:
-        """See a job through until it is done, has failed, or `stopped` is set."""
+    def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> bool:
+        """Work on a job until it has ended or `stopped` is set. Return True if it has only given way to another."""
         ...
 
 
@@ -84,5 +82,8 @@ class JobQueue:
 
     def _run(self, runner: Runner, claim: _Claim) -> None:
         job_id, stopped = claim
-        runner.run(job_id, self._jobs.signed_job(job_id), stopped)
-        self._stop_signals.unwatch_job(job_id)
+        has_given_way = runner.run(job_id, self._jobs.signed_job(job_id), stopped)
+        with self._jobs.changed:  # so that no other thread takes the job up while this one still watches it
+            if has_given_way:
+                self._job_lifecycle.move(job_id, JobState.QUEUED)
+            self._stop_signals.unwatch_job(job_id)

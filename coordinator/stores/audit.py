@@ -44,7 +44,8 @@ class AuditLog:
         event = Event(at=time.time(), actor=actor, action=action, subject=subject, refusal=refusal, witness=witness)
         packed = event.pack()
         with self._database.transaction():
-            (serial,) = self._database.column("INSERT INTO events (event) VALUES (?) RETURNING serial", packed)
+            self._database.insert("events", event=packed)
+            (serial,) = self._database.column("SELECT last_insert_rowid()")
             for user in {ADMIN, *concerns}:
                 head = self._head(user)
                 link = next_link(head.link, packed)

@@ -39,8 +39,10 @@ class ConsentStore:
 
     def revoke(self, owner: str, consent_id: str) -> RevokedConsent:
         """Mark a consent as revoked, or refuse unless the owner gave it."""
-        statement = "UPDATE consents SET revoked = 1 WHERE id = ? AND owner = ? RETURNING user, table_id"
-        row = self._database.first(statement, consent_id, owner)
+        statement = "SELECT user, table_id FROM consents WHERE id = ? AND owner = ?"
+        with self._database.transaction():
+            self._database.query("UPDATE consents SET revoked = 1 WHERE id = ? AND owner = ?", consent_id, owner)
+            row = self._database.first(statement, consent_id, owner)
         if row is None:
             raise InputError(
                 f"{owner} has given no grant {consent_id[:40]!r}.",

@@ -97,13 +97,17 @@ class FileStore:
 
     def delete_unused(self) -> None:
         """Delete the files that no item, no offer of a copy and no upload needs."""
-        statement = (
-            "UPDATE files SET open_since = NULL WHERE coalesce(open_since, 0) < ? "
+        unused = (
+            "WHERE coalesce(open_since, 0) < ? "
             "AND NOT EXISTS (SELECT 1 FROM items WHERE content = files.id AND NOT secret) "
-            "AND NOT EXISTS (SELECT 1 FROM inbox WHERE about = files.id AND kind = 'copy') RETURNING id"
+            "AND NOT EXISTS (SELECT 1 FROM inbox WHERE about = files.id AND kind = 'copy')"
         )
         with self._deleting:
-            for file_id in self._database.column(statement, time.time() - retention.UPLOAD_SECONDS):
+            abandoned_at = time.time() - retention.UPLOAD_SECONDS
+            with self._database.transaction():
+                self._database.query(f"UPDATE files SET open_since = NULL {unused}", abandoned_at)
+                file_ids = self._database.column(f"SELECT id FROM files {unused}", abandoned_at)
+            for file_id in file_ids:
                 folder = self._root / file_id
                 shutil.rmtree(folder, ignore_errors=True)
                 if not folder.exists():

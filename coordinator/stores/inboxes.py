@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...party.database import Database
 from ...party.keys import new_id
-from ...schemas.catalogue import Entry, EntryKind
+from ...schemas.catalogue import Entry, EntryKind, Inbox
 from ...schemas.errors import InputError
 from ...schemas.wire import full_id
 from ...schemas.wording import action, for_command_line, phrase, worded
@@ -60,13 +60,14 @@ class InboxStore:
         if user != sender:
             self.post(user, "notice", sender=sender, subject=subject, text=text)
 
-    def entries(self, user: str) -> tuple[Entry, ...]:
-        """Return a user's entries. Requests for consent come first and notices last, so that no flood hides one."""
+    def page(self, user: str, skip: int) -> Inbox:
+        """Return a page of a user's entries. Requests for consent come first, and notices last."""
         statement = (
             f"SELECT {_ENTRY_COLUMNS} FROM inbox WHERE user = ? "
-            "ORDER BY kind != 'consent', kind = 'notice', created_at LIMIT ?"
+            "ORDER BY kind != 'consent', kind = 'notice', created_at, id LIMIT ? OFFSET ?"
         )
-        return tuple(Entry(**row) for row in self._database.query(statement, user, _MAX_LISTED))
+        rows = self._database.query(statement, user, _MAX_LISTED + 1, skip)
+        return Inbox(entries=tuple(Entry(**row) for row in rows[:_MAX_LISTED]), more=len(rows) > _MAX_LISTED)
 
     def get(self, user: str, entry_id: str) -> StoredEntry:
         """Return the entry whose id is this or starts so, or refuse unless this user's inbox has exactly one."""

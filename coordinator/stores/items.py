@@ -184,7 +184,7 @@ class ItemStore:
 
     def take_access(self, item_id: str, user: str) -> bool:
         """Remove a user from those invited to an item, and return whether they were among them."""
-        return bool(self._database.query("DELETE FROM shares WHERE item = ? AND user = ? RETURNING 1", item_id, user))
+        return self._database.change("DELETE FROM shares WHERE item = ? AND user = ?", item_id, user)
 
     def inherit_access(self, item_id: str, old: StoredItem) -> None:
         """Give an item the readers whom its owner chose for the one that it replaces.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...party.database import Database, Row
-from ...schemas.control import Release
+from ...schemas.control import JobList, Release
 from ...schemas.errors import InputError
 from ...schemas.jobs import JobState, JobStatus
 from ...schemas.refusals import Refusal
@@ -18,12 +18,14 @@ from ...schemas.wording import action, for_command_line, phrase, worded
 from . import retention
 
 MAX_OPEN_JOBS_PER_USER = 100
+MAX_RUNNING_JOBS = 2
+MAX_RUNNING_FEDERATED_JOBS = 4
 _MAX_LISTED = 1000
 _MAX_RELEASES_PER_REPLY = 500
 
 _OPEN_STATES = tuple(state for state in JobState if not state.ended)
 _ENDED_STATES = tuple(state for state in JobState if state.ended)
-_SELECT_STATUS = f"SELECT {', '.join(JobStatus.model_fields)} FROM jobs"
+_SELECT_STATUS = f"SELECT {', '.join(name for name in JobStatus.model_fields if name != 'seconds_left')} FROM jobs"
 
 
 class JobSummary(NamedTuple):
@@ -74,6 +76,8 @@ class JobStore:
         self._database = database
         self.changed = database.condition()
         """Notified when a job changes its state."""
+        self._first_reports: dict[str, tuple[float, int]] = {}
+        """For each running job, the time and the step of its first report since it began to run."""
 
     # Jobs and their states.
 
@@ -109,12 +113,45 @@ class JobStore:
             raise InputError(
                 f"{submitter} has no job {job_id}.", remedy=phrase("{} shows the jobs.", action("job list"))
             )
-        return _status(row)
+        return self._status(row)
 
-    def statuses(self, submitter: str) -> tuple[JobStatus, ...]:
-        """Return the status of a user's latest jobs, newest first."""
-        statement = f"{_SELECT_STATUS} WHERE submitter = ? ORDER BY submitted_at DESC LIMIT ?"
-        return tuple(_status(row) for row in self._database.query(statement, submitter, _MAX_LISTED))
+    def page(self, submitter: str | None, after: str | None) -> JobList:
+        """Return a user's jobs, or without one all users' unfinished jobs, from the one after this on."""
+        whose = "submitter = ?" if submitter else "state IN (?, ?, ?)"
+        later = "AND (submitted_at, id) < (SELECT submitted_at, id FROM jobs WHERE id = ?)" if after else ""
+        values = [*([submitter] if submitter else _OPEN_STATES), *([after] if after else []), _MAX_LISTED + 1]
+        statement = f"{_SELECT_STATUS} WHERE {whose} {later} ORDER BY submitted_at DESC, id DESC LIMIT ?"
+        rows = self._database.query(statement, *values)
+        return JobList(jobs=tuple(map(self._status, rows[:_MAX_LISTED])), more=len(rows) > _MAX_LISTED)
+
+    def _status(self, row: Row) -> JobStatus:
+        fields = dict(row)
+        if fields["refusal"] is not None:
+            fields["refusal"] = Refusal.unpack(fields["refusal"])
+        status = JobStatus(**fields)
+        if status.state is JobState.QUEUED:
+            return status.replace(note=self._why_queued(status))
+        reported_at, first_step = self._first_reports.get(status.id, (0.0, status.step))
+        if status.step <= first_step:
+            return status
+        pace = (time.monotonic() - reported_at) / (status.step - first_step)
+        return status.replace(seconds_left=pace * max(status.steps - status.step, 0))
+
+    def _why_queued(self, status: JobStatus) -> str:
+        """Return what a queued job waits for, or nothing if it is about to start."""
+        statement = "SELECT count(*) FROM jobs WHERE state = ? AND federated = ?"
+        running, queued = (
+            self._database.column(statement, state, status.is_federated)[0]
+            for state in (JobState.RUNNING, JobState.QUEUED)
+        )
+        if running < (MAX_RUNNING_FEDERATED_JOBS if status.is_federated else MAX_RUNNING_JOBS):
+            return ""
+        begun = "It has given way to another user's job. " if status.step and not status.is_federated else ""
+        return f"{begun}Waits for a place: all {running} are taken, and the queue has {queued:,}."
+
+    def submitter_of(self, job_id: str) -> str | None:
+        """Return whose a job is, if there is such a job."""
+        return next(iter(self._database.column("SELECT submitter FROM jobs WHERE id = ?", job_id)), None)
 
     def current_state(self, job_id: str) -> CurrentState:
         (row,) = self._database.query("SELECT state, submitter FROM jobs WHERE id = ?", job_id)
@@ -128,6 +165,7 @@ class JobStore:
         statement = "UPDATE jobs SET state = ?, note = ?, refused = ?, refusal = ?, moved_at = ? WHERE id = ?"
         with self.changed:
             self._database.query(statement, state, note, refused, packed, time.time(), job_id)
+            self._first_reports.pop(job_id, None)
             self.changed.notify_all()
 
     def requeue_running(self) -> None:
@@ -175,10 +213,20 @@ class JobStore:
         statement = (
             "SELECT id FROM jobs AS queued WHERE state = ?1 AND federated = ?2 ORDER BY "
             "(SELECT count(*) FROM jobs WHERE submitter = queued.submitter AND state = ?3), "
-            "(SELECT max(moved_at) FROM jobs WHERE submitter = queued.submitter AND state != ?1), submitted_at LIMIT 1"
+            "(SELECT max(moved_at) FROM jobs WHERE submitter = queued.submitter AND (state != ?1 OR step)), "
+            "submitted_at LIMIT 1"
         )
         row = self._database.first(statement, JobState.QUEUED, federated, JobState.RUNNING)
         return row["id"] if row else None
+
+    def holds_others_up(self, job_id: str) -> bool:
+        """Return whether a job on shares is queued whose submitter has fewer running than this one's."""
+        running = "(SELECT count(*) FROM jobs WHERE state = ?1 AND NOT federated AND submitter = {}.submitter)"
+        statement = (
+            "SELECT 1 FROM jobs AS queued, jobs AS own WHERE queued.state = ?2 AND NOT queued.federated "
+            f"AND own.id = ?3 AND {running.format('queued')} < {running.format('own')} LIMIT 1"
+        )
+        return self._database.first(statement, JobState.RUNNING, JobState.QUEUED, job_id) is not None
 
     def counts(self) -> dict[JobState, int]:
         """Return how many jobs are in each state."""
@@ -198,7 +246,9 @@ class JobStore:
 
     def end_uses(self, job_id: str) -> list[UsedTable]:
         """Record that a job needs its tables no longer, and return them."""
-        rows = self._database.query("DELETE FROM uses WHERE job = ? RETURNING table_id, owner", job_id)
+        with self._database.transaction():
+            rows = self._database.query("SELECT table_id, owner FROM uses WHERE job = ?", job_id)
+            self._database.query("DELETE FROM uses WHERE job = ?", job_id)
         return [UsedTable(row["table_id"], row["owner"]) for row in rows]
 
     def foreign_uses(self) -> list[ForeignUse]:
@@ -226,13 +276,19 @@ class JobStore:
 
     def set_step(self, job_id: str, step: int, train_seconds: float) -> bool:
         """Record a job's progress if it is still running, and return whether it is."""
-        statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ? RETURNING 1"
-        return bool(self._database.query(statement, step, train_seconds, job_id, JobState.RUNNING))
+        statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ?"
+        with self._database.transaction():
+            is_running = self._database.change(statement, step, train_seconds, job_id, JobState.RUNNING)
+            if is_running:
+                self._first_reports.setdefault(job_id, (time.monotonic(), step))
+        return is_running
 
     def set_version(self, job_id: str, version: int) -> None:
         """Record the progress of a federated job, whose steps are the versions of its model."""
         statement = "UPDATE jobs SET step = ?, note = '', train_seconds = ? - moved_at WHERE id = ? AND state = ?"
-        self._database.query(statement, version, time.time(), job_id, JobState.RUNNING)
+        with self._database.transaction():
+            if self._database.change(statement, version, time.time(), job_id, JobState.RUNNING):
+                self._first_reports.setdefault(job_id, (time.monotonic(), version))
 
     def add_trouble(self, job_id: str, gateway: str, text: str) -> bool:
         """Record the first trouble that a gateway reports in a job, and return whether this was the first."""
@@ -258,10 +314,3 @@ class JobStore:
         statement = "SELECT serial, shares FROM releases WHERE job = ? AND serial > ? ORDER BY serial LIMIT ?"
         rows = self._database.query(statement, job_id, after, _MAX_RELEASES_PER_REPLY)
         return tuple(Release(serial=row["serial"], shares=unpack(dict[str, bytes], row["shares"])) for row in rows)
-
-
-def _status(row: Row) -> JobStatus:
-    fields = dict(row)
-    if fields["refusal"] is not None:
-        fields["refusal"] = Refusal.unpack(fields["refusal"])
-    return JobStatus(**fields)

@@ -36,11 +36,11 @@ class TableStore:
 
     def touch(self, table_id: str, owner: str) -> Signed:
         """Note that a table is in use and return its signed record, or refuse unless it exists and is the owner's."""
-        statement = "UPDATE tables SET touched_at = ? WHERE id = ? AND owner = ? AND NOT doomed RETURNING signed"
-        row = self._database.first(statement, time.time(), table_id, owner)
-        if row is None:
-            raise InputError(f"{owner} has no table {table_id}.", remedy="Upload it again.")
-        return Signed.unpack(row["signed"])
+        statement = "UPDATE tables SET touched_at = ? WHERE id = ? AND owner = ? AND NOT doomed"
+        with self._database.transaction():
+            if not self._database.change(statement, time.time(), table_id, owner):
+                raise InputError(f"{owner} has no table {table_id}.", remedy="Upload it again.")
+            return self.signed(table_id)
 
     def signed(self, table_id: str) -> Signed:
         """Return the record that a table's owner signed."""
@@ -59,11 +59,11 @@ class TableStore:
 
     def collect_discarded(self) -> list[str]:
         """Discard the abandoned uploads, and return every discarded table that no job still needs."""
-        statement = (
-            "UPDATE tables SET doomed = 1 WHERE temporary AND (doomed OR touched_at < ?) "
-            "AND id NOT IN (SELECT table_id FROM uses) RETURNING id"
-        )
-        return self._database.column(statement, time.time() - retention.UPLOAD_SECONDS)
+        unneeded = "WHERE temporary AND (doomed OR touched_at < ?) AND id NOT IN (SELECT table_id FROM uses)"
+        abandoned_at = time.time() - retention.UPLOAD_SECONDS
+        with self._database.transaction():
+            self._database.query(f"UPDATE tables SET doomed = 1 {unneeded}", abandoned_at)
+            return self._database.column(f"SELECT id FROM tables {unneeded}", abandoned_at)
 
     def forget(self, table_id: str) -> None:
         """Take a table off the list."""

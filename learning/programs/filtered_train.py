@@ -24,12 +24,13 @@ from ..privacy.gate import Gate
 from ..privacy.mechanisms.counting import NoisyCohort, noisy_size
 from ..privacy.mechanisms.rows import PrivateRows
 from ..privacy.thin_terms import TermCheck
-from ..statistics.cohorts import apply_recipe
-from ..statistics.language.columns import Columns
+from ..statistics.cohorts import Rows, apply_recipe, judge
+from ..statistics.language.columns import Columns, few_matches
 from ..statistics.language.drafts import Reads
 from ..statistics.options import CohortOptions
 from ..statistics.plans import Plan
 from ..statistics.recipes import Recipe
+from ..statistics.results import Match
 from ..training import loop
 from ..training.cohorts import gathering, preparing
 from ..training.cohorts.limits import SizeCheck
@@ -96,11 +97,15 @@ class _Filtered(Train):
         more = "a noisy count of the cohort" if self.is_private else "the cohort's size, means and standard deviations"
         return replace(description, facts=facts, result=f"{description.result}, with {more}"), reads
 
-    def _selected(self, engine: Engine, tables: Sequence[InputTable]) -> Stored:
-        """Return 1 for each row that passes the filter, as [rows, 1]."""
+    def _selected(self, engine: Engine, tables: Sequence[InputTable]) -> Rows:
+        """Return the weights, which are 1 for each row that passes the filter."""
         if not self.sources:  # it names only the site, and any column gives the number of rows
             tables = [table._replace(sources=table.rows[:, :1]) for table in tables]
-        return apply_recipe(engine, self.recipe, tables, exclusive=() if self.is_private else None).weights
+        return apply_recipe(engine, self.recipe, tables, exclusive=() if self.is_private else None)
+
+    def _matches(self, released: Released, units: Units) -> tuple[Match, ...]:
+        assert units.plan
+        return tuple(each.replace(with_target=self.target_count > 0) for each in read_matches(released, units.plan))
 
     def _joined(self, inputs: Inputs, gate: Gate) -> list[InputTable] | None:
         return joined(gate, inputs.tables(), self.linkage, [self.recipe], self.target_count)
@@ -133,13 +138,18 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
         tables = self._joined(inputs, gate)
         if tables is None:
             return
-        weights = preparing.true_bits(engine, self._selected(engine, tables))
+        selected = self._selected(engine, tables)
+        weights = preparing.true_bits(engine, selected.weights)
         table, _, foreign_rows = self._stacked(engine, tables)
         guarded = [np.flatnonzero(each) for each in guarded_rows(tables)]
+        verdict = judge(engine, self.recipe, selected, True, guarded_rows(tables)[:1]) if self.recipe.levels else None
         del tables
         shortfall = SizeCheck(learner, gate.policy.limited).shortfall(engine, weights, guarded[-1])
         if shortfall is not None:
             gate.result({"shortfall": shortfall})
+            return
+        if verdict and engine.decide(verdict["refused"]):
+            gate.result({"few_matches": verdict["flags"][1:]})
             return
 
         flags = inputs.constant("numbers", (2, self.column_count))
@@ -180,9 +190,12 @@ class FilteredTrain(_Filtered, tag="filtered-train/1"):
 
     def read(self, released: Released, units: Units) -> Fit:
         assert units.plan
-        matches = read_matches(released, units.plan)
+        matches = self._matches(released, units)
         if "shortfall" in released:
             raise SizeCheck(self.learner, units.plan.policy.limited).error(released["shortfall"])
+        if "few_matches" in released:
+            guarded = [link for link in units.plan.variables.links if link.needs_matches and link.is_left]
+            raise few_matches(guarded[int(np.argmax(released["few_matches"]))])
         if "thin" in released:
             self._refuse_thin_terms(released["thin"], units)
         if self.learner.task == "classification" and np.count_nonzero(released["train_sums"].round()) < 2:
@@ -228,7 +241,8 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
     def _trained(self, engine: Engine, inputs: Inputs, gate: Gate) -> tuple[PrivateRows, Stored, Values]:
         tables = self._joined(inputs, gate)
         assert tables  # a private job is never refused for its rows
-        rows = PrivateRows.of(engine, tables, self.learner.features, self.input_scale, self._selected(engine, tables))
+        selected = self._selected(engine, tables).weights
+        rows = PrivateRows.of(engine, tables, self.learner.features, self.input_scale, selected)
         del tables
         engine.begin_checkpoints()
         count, size = noisy_size(rows, gate, self.people, planning.COUNTING_PART)
@@ -238,5 +252,4 @@ class PrivateFilteredTrain(_Filtered, PrivateTrain, tag="private-filtered-train/
 
     def read(self, released: Released, units: Units) -> Fit:
         count = min(max(round(released["cohort_rows"].item()), 0), self.people)
-        assert units.plan
-        return replace(super().read(released, units), cohort_rows=count, matches=read_matches(released, units.plan))
+        return replace(super().read(released, units), cohort_rows=count, matches=self._matches(released, units))

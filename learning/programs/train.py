@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from ...schemas.consent import Span
 from ...schemas.errors import InputError, NotPermittedError, RangeError
-from ...schemas.jobs import MAX_COLUMNS, JobRecord, ReleasePolicy
+from ...schemas.jobs import MAX_COLUMNS, MAX_ROWS, JobRecord, ReleasePolicy
 from ...schemas.options import Help, given
 from ...schemas.wording import option, phrase
 from ...sharing.engine import Engine, Stored, Values
@@ -225,7 +225,9 @@ class Train(Analysis, tag="train/1"):
     def _stacked(self, engine: Engine, tables: Sequence[InputTable]) -> tuple[Stored, bool, np.ndarray]:
         """Return the job's rows, whether any come from a stored table, and the numbers of other people's."""
         has_stored_rows = any(table.rescaling is not None for table in tables)
-        stacked = stack_tables(engine, tables, self.learner.features, self.learner.input_limit)
+        # Joined columns have the scaling of a table that may be far larger.
+        rows = MAX_ROWS if tables[0].linked_owners else 0
+        stacked = stack_tables(engine, tables, self.learner.features, self.learner.input_limit, rows)
         return stacked, has_stored_rows, np.flatnonzero(guarded_rows(tables)[0])
 
     @property

@@ -96,6 +96,8 @@ class Match(Record):
     """How many of the stacked rows have a match, whatever the filter. None if all but 1 to 4 have."""
     noise: float | None = None
     """In a private job, the standard deviation of that count, which is then one of people."""
+    with_target: bool = False
+    """Whether rows that lack the target were left out first."""
 
     def in_words(self) -> str:
         count = "All but under 5 of the" if self.rows is None else f"{self.rows:,}"
@@ -103,7 +105,9 @@ class Match(Record):
             count = f"About {count} (± {NORMAL_QUANTILE * self.noise:,.0f})"
         unit = "rows" if self.noise is None else "people"
         others = "The others lack its columns" if self.is_left else "The others are left out"
-        return f"{count} {unit} have a match in {self.table}, by {self.key}. {others}."
+        return (
+            f"{count} {unit} have {'a target and ' * self.with_target}a match in {self.table}, by {self.key}. {others}."
+        )
 
 
 @dataclass(frozen=True)

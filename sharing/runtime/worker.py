@@ -190,12 +190,12 @@ class WorkerEngine(SecureEngine):
         return opened
 
     def _release(self, step: int, values: Mapping[str, Shared], final: bool) -> None:
+        if not final and (point := self._resumer.due()):
+            self._save(point)
         shares = {name: self._refreshed(values[name].words, self._workers_stream) for name in sorted(values)}
         self._link.release(step, shares, final)
         if self._observed:
             self._observer.see(SharesReleased(step, _copies(shares), final))
-        if not final and (point := self._resumer.due()):
-            self._save(point)
 
     def _save(self, point: ResumePoint) -> None:
         """Store a checkpoint, with the fault word, which may not have been tested yet."""

@@ -20,7 +20,9 @@ from ..reading.sheet import Sheet, compute, flags, loose, quoted
 
 _HASH_BYTES = KEY_WIDTH * WORD.itemsize
 _KEPT_BITS = round(np.log2(2 * KEY_BOUND)) + PRECISION
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)", re.ASCII)
+_NUMBER = re.compile(rf"{_PLAIN_NUMBER.pattern}(e[+-]?\d{{1,2}})?", re.ASCII)
+_FRACTION = re.compile(r"\d+[.,](0*[1-9]\d*)", re.ASCII)
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", re.ASCII),
@@ -29,6 +31,10 @@ _GROUPED = {
 _SPACED = re.compile(r"[+-]?\d+([ '\u2019]\d+)+([.,]\d*)?", re.ASCII)
 _SHORTENED = r"^\d[.,]\d{1,5}E\+(1[1-9]|[2-9]\d)$"
 """How a spreadsheet saves a number of twelve digits or more that it shows in short."""
+_LONG = r"^[1-9]\d{15,}$"
+_PADDED = r"^[1-9]\d{14}0+$"
+"""A spreadsheet keeps 15 digits of a longer number. A few keys may end in zeros by chance, but not all of many."""
+_MIN_PADDED_KEYS = 8
 _EVERY_DIGIT = Context(prec=1000)
 _EXACT_IN_FLOATS = {pa.float32(): 2.0**24, pa.float64(): 2.0**53}
 _MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00:00(\.0+)?$")
@@ -81,7 +87,11 @@ def _tidied(sheet: Sheet, name: str) -> list[str]:
         return texts.fill_null("").to_pylist()
     is_text = cells.type == pa.string() and not sheet.spreadsheet
     decimal = (sheet.decimal or ("," if sheet.semicolons else ".")) if is_text else "."
-    return [_one_spelling(text, decimal) for text in texts.fill_null("").to_pylist()]
+    tidied = [_tidy(text, decimal) for text in texts.fill_null("").to_pylist()]
+    # Among codes such as 1f3a, 12e3 is no number.
+    is_numeric = all(_NUMBER.fullmatch(text) for text in tidied if text)
+    _check_fractions(sheet, name, tidied)
+    return [_as_number(text) if (_NUMBER if is_numeric else _PLAIN_NUMBER).fullmatch(text) else text for text in tidied]
 
 
 def _holds_days(name: str, texts: pa.ChunkedArray) -> bool:
@@ -91,15 +101,28 @@ def _holds_days(name: str, texts: pa.ChunkedArray) -> bool:
     return is_named_like_date(name) or not re.fullmatch(r"\d+(-\d+)?", texts.drop_null()[0].as_py())
 
 
-def _one_spelling(text: str, decimal: str) -> str:
+def _tidy(text: str, decimal: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     if _SPACED.fullmatch(text):
         text = re.sub("[ '\u2019]", "", text)
     if _GROUPED[decimal].fullmatch(text):
         text = text.replace("," if decimal == "." else ".", "")
-    if _NUMBER.fullmatch(text):
-        return f"{Decimal(text.replace(',', '.')).normalize(_EVERY_DIGIT) or Decimal(0):f}"
     return _MIDNIGHT.sub("", text)
+
+
+def _as_number(text: str) -> str:
+    return f"{Decimal(text.replace(',', '.')).normalize(_EVERY_DIGIT) or Decimal(0):f}"
+
+
+def _check_fractions(sheet: Sheet, name: str, texts: Sequence[str]) -> None:
+    """Refuse a column such as 1.1, 1.2 and 1.10, in which a last zero may tell two people apart."""
+    fractions = [found for found in map(_FRACTION.fullmatch, texts) if found]
+    with_zero = next((each[0] for each in fractions if each[0].endswith("0")), None)
+    if with_zero and len({len(each[1]) for each in fractions}) > 1:
+        raise InputError(
+            f"{sheet.source}, column {quoted(name)}: {quoted(with_zero)} may be a code whose last 0 counts.",
+            remedy="Give all numbers as many decimals. Or write codes with another mark, as in 1-10.",
+        )
 
 
 def _check_digits(sheet: Sheet, name: str) -> None:
@@ -107,10 +130,13 @@ def _check_digits(sheet: Sheet, name: str) -> None:
     cells = sheet.cells(name)
     if cells.type in _EXACT_IN_FLOATS:
         is_rounded = flags(compute.greater_equal(compute.abs(cells), _EXACT_IN_FLOATS[cells.type]))
-    elif cells.type == pa.string():
-        is_rounded = flags(compute.match_substring_regex(cells, _SHORTENED))
     else:
-        return
+        texts = cells.cast(pa.string())
+        is_rounded, is_long, is_padded = (
+            flags(compute.match_substring_regex(texts, pattern)) for pattern in (_SHORTENED, _LONG, _PADDED)
+        )
+        if is_long.sum() == is_padded.sum() >= _MIN_PADDED_KEYS:
+            is_rounded = is_padded
     if is_rounded.any():
         raise InputError(
             f"{sheet.describe_first(name, is_rounded)} has lost its last digits, so it cannot serve as a key.",

@@ -97,12 +97,12 @@ def card_table(
     if earlier and earlier.key and not choices.key:
         choices = replace(choices, key=earlier.key.columns)
     table = type_table(source, choices, type_target=True, in_pool=in_pool)
-    weights = weights_of(table, choices.person) if discreet else None
+    keys = read_keys(table.sheet, choices.key) if choices.key else None
+    weights = weights_of(table, choices.person, keys) if discreet else None
     entries = {entry.name: entry for entry in earlier.columns} if earlier else {}
     rare_allowed = set(map(loose, choices.allow_rare))
     # Others do not even see the name of an ignored column.
     names = [name for name, kind in table.kinds.items() if in_pool or kind != IGNORED]
-    keys = read_keys(table.sheet, choices.key) if choices.key else None
     unstored = [*([weights.column] if weights else []), *(keys.columns if keys else [])]
     names = [name for name in names if name not in unstored]
     builder = _CardBuilder(table, seal_rows, discreet, weights.persons if weights else None, choices.for_studies)
@@ -122,9 +122,10 @@ def card_table(
     key = None
     if keys:
         key = builder.add_key(keys)
-        empty = f". It is empty in {keys.empty_rows:,} rows, which match nothing" if keys.empty_rows else ""
+        if keys.empty_rows:
+            table.sheet.notes.append(f"The key is missing in {keys.empty_rows:,} rows, which match nothing.")
         people_note = f". Private jobs count {weights.people:,} people" if weights else ""
-        notes |= dict.fromkeys(keys.columns, f"the key, which only a join can use{empty}{people_note}")
+        notes |= dict.fromkeys(keys.columns, f"the key, which only a join can use{people_note}")
     columns = tuple(offered[name] for name in names)
     card = Card(rows=len(table.sheet), columns=columns, person=weights and weights.column, key=key)
     changed = [

@@ -9,6 +9,7 @@ from ...schemas.jobs import MAX_ROWS_PER_PERSON
 from ...schemas.wording import phrase
 from ...sharing.ring import PRECISION
 from ..columns import Texts, likeness_key
+from ..linking.keys import Keys
 from ..reading.identifiers import MAX_NAMED_CATEGORIES, is_named_like_person
 from ..reading.sheet import compute, present
 from ..road import TypedTable
@@ -37,8 +38,11 @@ def person_column(table: TypedTable, named: str | None) -> str | None:
     return None
 
 
-def weights_of(table: TypedTable, named: str | None) -> Weights | None:
-    """Return the rows' weights, or None if each row is a person. Rows beyond a person's first few get none."""
+def weights_of(table: TypedTable, named: str | None, keys: Keys | None = None) -> Weights | None:
+    """Return the rows' weights, or None if each row is a person. Rows beyond a person's first few get none.
+
+    If the column is the table's key too, people are told apart just as a join tells them.
+    """
     name = person_column(table, named)
     if name is None:
         return None
@@ -49,9 +53,12 @@ def weights_of(table: TypedTable, named: str | None) -> Weights | None:
             field="person",
             remedy=phrase("Every row must say whose it is. Fill it in, or name another column with {person}."),
         )
-    texts = Texts.of(cells)
-    _, person_of_spelling = np.unique([likeness_key(text) for text in texts.spellings], return_inverse=True)
-    persons = person_of_spelling[texts.codes]
+    if keys and keys.columns == (name,):
+        persons = np.unique(keys.hashes, axis=0, return_inverse=True)[1].ravel()
+    else:
+        texts = Texts.of(cells)
+        _, person_of_spelling = np.unique([likeness_key(text) for text in texts.spellings], return_inverse=True)
+        persons = person_of_spelling[texts.codes]
     rows_of_person = np.bincount(persons)
     by_person = np.argsort(persons, kind="stable")
     places = np.empty(len(persons), int)

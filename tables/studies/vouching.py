@@ -4,6 +4,8 @@ The submitter wrote those descriptions, and a filter's meaning turns on them. A 
 gave it a coarse scaling, would select other rows than its words say.
 """
 
+import re
+
 from ...learning.statistics.language.variables import SITE, Quantity, Variable
 from ...learning.statistics.plans import Plan
 from ...schemas.errors import InputError
@@ -21,6 +23,9 @@ def check_variables(plan: Plan, card: Card, table: str, side: int) -> None:
     links = plan.variables.links
     if len(entries) < len(card.columns):
         raise InputError("Its plan gives two of your columns one name.")
+    for old, new in links[side - 1].renamed.items() if side else ():
+        if not re.fullmatch(rf"{re.escape(old)}_{links[side - 1].name}\d*", new):
+            raise InputError(f"Its plan calls your {quoted(old)} {quoted(new)}.")
     for written, variable in plan.variables.by_name.items():
         if variable.side > len(links) or (variable.is_flag and not variable.side):
             is_true = False

@@ -143,6 +143,15 @@ def test_absence_can_be_the_target_and_a_list_of_keys_an_input(client, protocol)
         assert answer(model, whole) == pytest.approx(answer(expected, whole), abs=0.01)
 
 
+def test_small_cohort_may_be_far_out_in_a_large_registry(client):
+    random = np.random.default_rng(0)
+    registry = pd.DataFrame({"record": np.arange(20_000), "days": np.zeros(20_000)})
+    registry.loc[:99, "days"] = random.lognormal(2, 1, 100)
+    hospital = pd.DataFrame({"record": np.arange(100), "cost": 3 * registry.days[:100] + random.normal(size=100)})
+    model = client.train(hospital, "cost", join=registry, on="record", learner="linear", protocol="plain").result()
+    assert model.metrics["train_r2"] > 0.99
+
+
 def test_model_is_evaluated_over_a_join(client):
     hospital, registry = tables()
     whole = merged(hospital, registry).drop(columns="in_table_2")
@@ -180,7 +189,7 @@ def test_commands_and_plans_join_files(warifu, tmp_path):
     count = len(merged(hospital, registry))
     joins = ["--join", "deaths.csv", "--on", "record", "--protocol", "plain"]
     done = warifu("train", "hospital.csv", "--target", "died", "--learner", "linear", *joins)
-    assert f"{count} rows have a match in deaths.csv, by record." in done.stdout
+    assert f"{count} rows have a target and a match in deaths.csv, by record." in done.stdout
     assert "'age' of deaths.csv is called 'age_deaths' here." in done.stderr
     assert (
         "deaths.csv"

@@ -109,7 +109,16 @@ def test_long_numbers_in_a_file_keep_every_digit(tmp_path):
     assert from_file.repeat is None
 
 
-@pytest.mark.parametrize("table", ["id,x\n1.23457E+12,1\n17,2\n", pd.DataFrame({"id": [2.0**60, 1.0]})])
+def test_codes_that_look_like_numbers_stay_apart_or_are_refused():
+    assert keys_of(pd.DataFrame({"id": ["12e3", "12000", "0e12", "0", "1f3a"]}), "id").repeat is None
+    with pytest.raises(InputError, match="a code whose last 0 counts"):
+        keys_of(pd.DataFrame({"id": ["1.1", "1.2", "1.10"]}), "id")
+
+
+PADDED = pd.DataFrame({"id": (np.arange(10) + 123_456_789_012_345) * 1000})
+
+
+@pytest.mark.parametrize("table", ["id,x\n1.23457E+12,1\n17,2\n", pd.DataFrame({"id": [2.0**60, 1.0]}), PADDED])
 def test_numbers_that_have_lost_digits_are_refused(table, tmp_path):
     with pytest.raises(InputError, match="lost its last digits"):
         keys_of(table, "id", tmp_path=tmp_path)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ....schemas.errors import InputError, WarifuError
+from ....schemas.errors import InputError, NotPermittedError, WarifuError
 from ....schemas.jobs import ReleasePolicy
 from ....schemas.wording import option, phrase
+from ...privacy.disclosure import MIN_GROUP_ROWS
 from ..recipes import FINE, Recipe
 from .conditions import Conditions, is_condition
 from .designs import Design, Designer
@@ -16,7 +17,7 @@ from .factors import Factors
 from .formulas import Formula
 from .numbers import Numbers
 from .syntax import Chain, Expression, Literal, Name, parse, shown, unwrapped
-from .variables import Variable, Variables, as_number
+from .variables import Link, Variable, Variables, as_number
 
 
 class Measure(NamedTuple):
@@ -66,6 +67,12 @@ def blaming(field: str) -> Iterator[None]:
         raise InputError(phrase("In {}: {}", option(field), error.cause), field=field, remedy=error.remedy) from None
 
 
+def few_matches(link: Link) -> NotPermittedError:
+    """Return the error for a cohort that rests on too few rows of a joined table."""
+    cause = f"Under {MIN_GROUP_ROWS} of the cohort's rows have a match in {link.table}, or none has."
+    return NotPermittedError(cause, field="where", remedy=phrase("Widen {where}."))
+
+
 def _equality(variable: Variable, value: float) -> Expression:
     return Chain((Name(variable.name), Literal(value, f"{value:g}")), ("==",))
 
@@ -90,6 +97,9 @@ class Columns:
         inner = [side for side, link in enumerate(variables.links, 1) if not link.is_left]
         if flags := [self.draft.linear(Form({linked(side): 1.0}), is_bit=True) for side in inner]:
             self._selected = self.draft.all_of(flags if self._selected is None else [self._selected, *flags])
+        for side, link in enumerate(variables.links, 1):
+            if link.needs_matches and link.is_left:
+                self.draft.refuse_none((self.draft.linear(Form({linked(side): 1.0}), is_bit=True),), few_matches(link))
         self._factors = Factors(self._numbers, self._conditions, condition)
 
     def finish(self) -> Recipe:

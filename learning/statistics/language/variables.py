@@ -43,12 +43,14 @@ class Link(Record):
     """A joined table, as users know it."""
 
     table: str
-    name: str
+    name: Annotated[str, Field(pattern=r"^\w+$")]
     """A short one, from which its flag and its renamed columns have theirs."""
     key: str
     is_left: bool
     renamed: dict[str, str] = Field(default_factory=dict)
     """The job's names for those of its columns whose own are taken."""
+    needs_matches: bool = False
+    """Whether each cohort must have some rows with a match, since the others could be made up."""
 
     @property
     def flag(self) -> str:

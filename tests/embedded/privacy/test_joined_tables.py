@@ -130,7 +130,7 @@ def test_own_table_cannot_single_anybody_out(reg, rex, registry, kind, is_joined
     for own, message in probes():
         first, second = (registry, own) if is_joined else (own, registry)
         job = rex.describe(first, columns=["marker"], exact=True, **{kind: second})
-        assert "chooses the keys in their own table" in str(facts_for(reg))
+        assert "whose keys and values nobody can check" in str(facts_for(reg))
         with pytest.raises(NotPermittedError, match=message):
             exactly(job, reg)
 
@@ -149,6 +149,32 @@ def test_own_column_cannot_pick_one_joined_row_beside_another_hospitals(ann, reg
         exactly(rex.glm([hospital, own], "marker ~ arm", **options), ann, reg)
     result = exactly(rex.describe([hospital, own], by="arm", columns=["marker"], **options), ann, reg)
     assert [each["mean"] for each in result.records() if each["group"] == "aim"] == [None]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threshold", [0, 1000])
+def test_made_up_rows_cannot_fill_a_cohort_around_one_person(reg, rex, registry, threshold):
+    own = pd.concat(
+        [patients(100, 25).assign(arm="a"), pd.concat([patients(150, 1), patients(1000, 30)]).assign(arm="b")]
+    )
+    options = {
+        "left_join": registry,
+        "exact": True,
+        "where": f"arm == 'b' and (is_missing(marker) or marker > {threshold})",
+    }
+    for job in (rex.describe(own, columns=["age"], **options), rex.train(own, "age", learner="linear", **options)):
+        with pytest.raises(NotPermittedError, match="Under 5 of the cohort's rows have a match"):
+            exactly(job, reg)
+
+
+def test_people_are_told_apart_as_their_keys_are(community, ann):
+    table = pd.concat([patients(), patients(0, 1).assign(patient_id="P0."), patients(1, 1).assign(patient_id=" p1")])
+    assert (
+        "201 people"
+        in ann.data.add(table, "ann/t", secret=True, key="patient_id", person="patient_id").summary.columns[
+            "patient_id"
+        ]
+    )
 
 
 def test_count_is_withheld_where_few_rows_lack_a_match(reg, rex, registry):
@@ -184,15 +210,16 @@ def test_workers_refuse_to_read_a_key_as_a_column(ann, hospital, monkeypatch):
         ann.describe(hospital, columns=["age"]).result()
 
 
-def test_owner_refuses_a_plan_that_hides_a_left_join(reg, rex, registry, monkeypatch):
+@pytest.mark.parametrize("change", [{"is_left": False}, {"needs_matches": False}, {"renamed": {"died": "height"}}])
+def test_owner_refuses_a_plan_that_misstates_a_join(reg, rex, registry, monkeypatch, change):
     attach = prepared.with_plan
 
-    def as_inner(inputs, keyring, job_id, plan, owners):
-        links = tuple(link.replace(is_left=False) for link in plan.variables.links)
+    def altered(inputs, keyring, job_id, plan, owners):
+        links = tuple(link.replace(**change) for link in plan.variables.links)
         return attach(inputs, keyring, job_id, plan.replace(variables=plan.variables.replace(links=links)), owners)
 
-    monkeypatch.setattr(prepared, "with_plan", as_inner)
-    rex.describe(patients(), columns=["age"], left_join=registry)
+    monkeypatch.setattr(prepared, "with_plan", altered)
+    rex.describe(patients(), columns=["age"], left_join=registry, exact=True)
     with pytest.raises(BadMessageError, match="cannot be verified"):
         facts_for(reg)
 
