@@ -13,6 +13,9 @@ from .signatures import with_options
 if TYPE_CHECKING:
     from ..client import Client
 
+Certificate = Annotated[
+    Path | None, typer.Option(metavar="PEM", help="Your certificate with its key, if the broker asks for one.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 ModelOut = Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this safetensors file.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file that --out wrote.", show_default=False)]

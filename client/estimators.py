@@ -10,7 +10,14 @@ from inspect import Parameter, Signature
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin, RegressorMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.metrics import euclidean_distances
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -231,7 +238,7 @@ class FuzzyRegressor(_Regressor):
     """Gaussian fuzzy rules. With `stop_at`, a mean squared error, they grow in number until it is reached."""
 
 
-class _Clusterer(ClusterMixin, TransformerMixin, _Estimator):
+class _Clusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, _Estimator):
     """Clusters by the distances of the columns as given, as in scikit-learn."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -241,6 +248,7 @@ class _Clusterer(ClusterMixin, TransformerMixin, _Estimator):
         usual = {name: np.median(column) for name, column in _as_table(x).items()}
         centres = explaining.centres(self.model_)
         self.cluster_centers_ = np.array([list((usual | centre).values()) for centre in centres])
+        self._n_features_out = len(self.cluster_centers_)
         self.labels_ = self.model_.predict(_as_table(x), extrapolate=True)
         self.inertia_ = float(np.square(x - self.cluster_centers_[self.labels_]).sum())
         return self

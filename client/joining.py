@@ -8,6 +8,7 @@ import base64
 import os
 import random
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -66,8 +67,17 @@ def _fingerprint(membership: Membership) -> bytes:
     return digest(membership.without_gateways().pack())
 
 
-def join(directory: str | os.PathLike[str], token: str, bus: Bus | None = None) -> User:
-    """Make keys, enrol them, and write a profile. If the answer gets lost, the same call can be made again."""
+def join(
+    directory: str | os.PathLike[str],
+    token: str,
+    bus: Bus | None = None,
+    *,
+    certificate: str | os.PathLike[str] | None = None,
+) -> User:
+    """Make keys, enrol them, and write a profile. If the answer gets lost, the same call can be made again.
+
+    `certificate` is a PEM file with a certificate and its key, for a broker that asks for one.
+    """
     path = Path(directory)
     contents, invitation = _read_token(token)
     if path.is_file() or any(file.name != KEYS for file in path.glob("*")):
@@ -77,6 +87,8 @@ def join(directory: str | os.PathLike[str], token: str, bus: Bus | None = None) 
         write_keys(path, PrivateKeys.generate())
 
     folder, credential = _provisional_profile(path, contents, invitation)
+    if certificate:
+        folder = replace(folder, settings=folder.settings.replace(certificate=str(Path(certificate).resolve())))
     try:
         membership = _enrol(folder, credential, bus).membership
     except NotPermittedError:

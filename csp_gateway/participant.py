@@ -143,6 +143,8 @@ class Participant:
         if problem := arrays.difference(layout, layout_of(trainer)):
             raise BadUpdateError(f"{problem}.")
         self._spending.charge()
+        job = self.job
+        log.info("%s takes part in job %s of %s.", self._keyring.name, job.id, job.submitter, extra={"job": job.id})
         self._first_model = arrays.to_bytes(layout, arrays.validated(layout, trainer.parameters()))
         self._start_thread(partial(self._train, trainer))
         if scorer is not None:

@@ -18,6 +18,7 @@ from ..party.service import LOW_DISK_BYTES
 from ..schemas.cluster import EMBEDDED
 from ..schemas.errors import WarifuError
 from ..schemas.wire import software_version
+from .serving import open_rabbit_bus
 
 _MAX_SECONDS_AHEAD = 60
 
@@ -82,12 +83,10 @@ def _stores(folder: Folder) -> str:
 
 
 def _broker(folder: Folder) -> str:
-    from ..brokers.rabbit import RabbitBus
-
     settings = folder.settings
     if settings.broker == EMBEDDED:
         return "It needs none."
-    RabbitBus(settings.broker, folder.keyring.cluster, settings.deadline_seconds, settings.authority).sign_in()
+    open_rabbit_bus(settings, folder.keyring.cluster).sign_in()
     return f"It signs in, {'over' if settings.broker.startswith('amqps:') else 'without'} TLS."
 
 

@@ -66,7 +66,9 @@ class PartyCard(Record):
         )
 
 
-def new_party(path: Path, name: str, broker: str, redis: str | None, authority: Path | None) -> str:
+def new_party(
+    path: Path, name: str, broker: str, redis: str | None, authority: Path | None, certificate: Path | None = None
+) -> str:
     """Write a new party's keys, card and draft settings, and return the fingerprint of its keys."""
     if not re.fullmatch(_PARTY_NAME, name):
         raise InputError(phrase("{name} must be admin, coordinator, worker-N or gateway-N."), field="name")
@@ -76,11 +78,18 @@ def new_party(path: Path, name: str, broker: str, redis: str | None, authority: 
         raise InputError(f"{path} is not empty, and its keys must not be lost.", remedy="Choose a new folder.")
     check_url(broker)
     certificates = authority.read_text("utf-8-sig") if authority else None
-    tls_context(certificates)  # this refuses what is not a certificate
+    own_certificate = str(certificate.resolve()) if certificate else None
+    tls_context(certificates, own_certificate)  # this refuses what is not a certificate
     keys = PrivateKeys.generate()
     account = accounts.new_account(broker, name)
     settings = PartySettings(
-        name=name, admin_key="", broker=account.address, redis=redis, authority=certificates, own_account=True
+        name=name,
+        admin_key="",
+        broker=account.address,
+        redis=redis,
+        authority=certificates,
+        certificate=own_certificate,
+        own_account=True,
     )
     card = PartyCard(
         name=name,

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..brokers.bus import Bus
 from ..party.folders import HEARTBEAT, Folder, read_folder
@@ -20,6 +21,9 @@ from ..schemas.wording import phrase
 from .allocator import tune_allocator
 from .monitoring import serve_metrics
 
+if TYPE_CHECKING:
+    from ..brokers.rabbit import RabbitBus
+
 log = logging.getLogger(__name__)
 
 DEALER_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.dealer")
@@ -30,11 +34,18 @@ _FIRST_RETRY_SECONDS = 1.0
 _MAX_RETRY_SECONDS = 8.0
 
 
-def open_rabbit_bus(settings: PartySettings, cluster: str) -> Bus:
+def open_rabbit_bus(settings: PartySettings, cluster: str) -> "RabbitBus":
     """Return the bus that some settings name, for the cluster with this id."""
     from ..brokers.rabbit import RabbitBus
 
-    return RabbitBus(settings.broker, cluster, settings.deadline_seconds, settings.authority, settings.own_account)
+    return RabbitBus(
+        settings.broker,
+        cluster,
+        settings.deadline_seconds,
+        settings.authority,
+        settings.own_account,
+        settings.certificate,
+    )
 
 
 def rabbit_bus(folder: Folder) -> Bus:

@@ -148,7 +148,7 @@ def check_store(path: Path, max_bytes: float = _MAX_CHECKED_BYTES) -> None:
             raise damaged(path, "is empty or missing")
         return
     try:
-        with closing(sqlite3.connect(path, _MAX_LOCKED_SECONDS)) as connection:
+        with closing(sqlite3.connect(path)) as connection:
             (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             is_whole = path.stat().st_size > max_bytes or connection.execute("PRAGMA quick_check(1)").fetchone() == (
                 "ok",

@@ -85,6 +85,8 @@ class PartySettings(Record):
     redis: str | None = None
     authority: str | None = None
     """Certificates in PEM, to verify the broker and Redis with. Default: the system's."""
+    certificate: str | None = None
+    """The path of a PEM file with this party's certificate and its key, for a broker that asks for one."""
     own_account: bool = False
     """Whether the broker has the cluster's definitions, and lets this party declare only its own queues."""
     metrics: str | None = None

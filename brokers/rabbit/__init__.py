@@ -19,8 +19,9 @@ class RabbitBus:
         deadline_seconds: float = 60,
         authority: str | None = None,
         has_definitions: bool = False,
+        certificate: str | None = None,
     ) -> None:
-        self.broker = Broker(url, cluster, deadline_seconds, authority, has_definitions)
+        self.broker = Broker(url, cluster, deadline_seconds, authority, has_definitions, certificate)
 
     def mailbox(
         self, name: str, sends_as: str, hears_from: Sequence[str], receiver: Receiver, durable: bool = True

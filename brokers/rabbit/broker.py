@@ -15,15 +15,21 @@ SET_ASIDE = "set-aside"
 """The routing key for messages that their recipient could not use."""
 SET_ASIDE_LIMITS = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
 _HEARTBEAT_SECONDS = 15
-_CHECK_ALL = "Check that it runs, and the address, password and authority in settings.json."
+_CHECK_ALL = "Check that it runs, and the address, password, authority and certificate in settings.json."
 
 
-def tls_context(authority: str | None) -> ssl.SSLContext:
-    """Return a TLS context that verifies the broker's certificate and its host's name."""
+def tls_context(authority: str | None, certificate: str | None = None) -> ssl.SSLContext:
+    """Return a TLS context that verifies the broker's certificate and its host's name, and shows any own."""
     try:
-        return ssl.create_default_context(cadata=authority)
+        context = ssl.create_default_context(cadata=authority)
     except (ssl.SSLError, TypeError, ValueError):
         raise InputError("The authority is not a certificate in PEM.") from None
+    try:
+        if certificate:
+            context.load_cert_chain(certificate, password="")  # without one, OpenSSL would ask at the terminal
+    except OSError:
+        raise InputError(f"{certificate} is not a PEM file with a certificate and its unencrypted key.") from None
+    return context
 
 
 def check_url(url: str) -> None:
@@ -44,6 +50,7 @@ class Broker:
     authority: str | None = None
     has_definitions: bool = False
     """Whether the exchanges exist already, and this account may not declare them."""
+    certificate: str | None = None
 
     def __post_init__(self) -> None:
         check_url(self.url)
@@ -56,7 +63,7 @@ class Broker:
         # RabbitMQ keeps a lost connection's exclusive queue until it misses two of these, and its party stays out.
         parameters.heartbeat = parameters.heartbeat or _HEARTBEAT_SECONDS
         if urlsplit(self.url).scheme == "amqps":
-            parameters.ssl_options = pika.SSLOptions(tls_context(self.authority), parameters.host)
+            parameters.ssl_options = pika.SSLOptions(tls_context(self.authority, self.certificate), parameters.host)
         return parameters
 
     def exchange(self, sender: str) -> str:

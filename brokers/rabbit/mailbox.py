@@ -238,8 +238,11 @@ class RabbitMailbox:
         transient = transient_address(self._name) if self._durable else self._name
         channel.queue_declare(broker.queue(transient), exclusive=True)
         if self._sends_as != USERS and not broker.has_definitions:
-            channel.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
-            channel.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
+            # This queue is not replicated. With its node down the channel closes, and a party must do without.
+            with suppress(ChannelClosedByBroker):
+                spare = self._connections[1].channel()
+                spare.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
+                spare.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
 
     def _bind(self) -> None:
         """Bind the queues to the exchange of each sender that is not bound yet.

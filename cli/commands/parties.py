@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..display import say, show
-from ..options import cluster_client
+from ..options import Certificate, cluster_client
 
 if TYPE_CHECKING:
     from ...schemas.cluster import Membership
@@ -36,11 +36,12 @@ def new(
     authority: Annotated[
         Path | None, typer.Option(metavar="PEM", help="Trust this, not the system's authorities.")
     ] = None,
+    certificate: Certificate = None,
 ) -> None:
     """Make a party's keys and broker password, and a public card for the admin."""
     from ...local.organisations import CARD, new_party
 
-    fingerprint = new_party(directory, name, broker, redis, authority)
+    fingerprint = new_party(directory, name, broker, redis, authority, certificate)
     show(fingerprint)
     say(f"That is the fingerprint of {name}'s keys. Send the admin {directory / CARD}, and nothing else.")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..display import say, show, show_json, show_records
-from ..options import Json, cluster_client
+from ..options import Certificate, Json, cluster_client
 
 users = typer.Typer(help="Invite, list and remove users.", no_args_is_help=True)
 spaces = typer.Typer(help="Spaces that several users work in.", no_args_is_help=True)
@@ -36,12 +36,13 @@ def invite(
 def join(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.", show_default=False)],
     token: Annotated[str, typer.Option("--token", metavar="TOKEN", envvar="WARIFU_TOKEN", help="From the admin.")],
+    certificate: Certificate = None,
     as_json: Json = False,
 ) -> None:
     """Make your keys, enrol them, and write your profile."""
     from ...client import joining
 
-    user = joining.join(directory, token)
+    user = joining.join(directory, token, certificate=certificate)
     if as_json:
         show_json({"name": user.name, "role": user.role, "profile": str(directory)})
     say(f"You are {user.name}, with the role {user.role}. Put `--profile {directory}` before a command.")

@@ -52,7 +52,7 @@ class Selecting(NamedTuple):
 
     recipe: Recipe
     sources: int
-    linkage: Linkage
+    linking: Linkage
 
 
 class _Filtered(Train):
@@ -60,7 +60,7 @@ class _Filtered(Train):
 
     recipe: Recipe
     sources: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
-    linkage: Linkage = NO_LINKAGE
+    linking: Linkage = NO_LINKAGE
 
     @classmethod
     def of(cls, whole: Train, options: TrainOptions, policy: ReleasePolicy, selecting: Selecting) -> Self:
@@ -69,7 +69,7 @@ class _Filtered(Train):
 
     @property
     def joins(self) -> Linkage:
-        return self.linkage
+        return self.linking
 
     @property
     def source_count(self) -> int:
@@ -89,8 +89,8 @@ class _Filtered(Train):
         where = plan.questions[0].read_options(CohortOptions).where
         reads = Reads()
         recipe = Columns(plan.variables, reads, where, plan.rows, plan.policy).finish()
-        linkage = linkage_of(plan.variables.links, reads, self.linkage.columns)
-        if (recipe, len(reads.sources), linkage) != (self.recipe, self.sources, self.linkage):
+        linkage = linkage_of(plan.variables.links, reads, self.linking.columns)
+        if (recipe, len(reads.sources), linkage) != (self.recipe, self.sources, self.linking):
             raise InputError(f"Job {job.id} is not the one that its plan describes.", remedy="Reject it.")
         description = self.describe(job)
         facts = description.facts | ({"cohort": f"the rows where {' '.join(where.split())}"} if where else {})
@@ -108,7 +108,7 @@ class _Filtered(Train):
         return tuple(each.replace(with_target=self.target_count > 0) for each in read_matches(released, units.plan))
 
     def _joined(self, inputs: Inputs, gate: Gate) -> list[InputTable] | None:
-        return joined(gate, inputs.tables(), self.linkage, [self.recipe], self.target_count)
+        return joined(gate, inputs.tables(), self.linking, [self.recipe], self.target_count)
 
 
 def _numbers_and_terms(is_number: Array, is_no_term: PublicArray) -> dict[str, Array]:

@@ -57,7 +57,7 @@ class Study(SecureProgram, tag="study/1"):
 
     parts: Annotated[tuple[Part, ...], Field(min_length=1, max_length=MAX_ANALYSES)]
     sources: Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
-    linkage: Linkage = NO_LINKAGE
+    linking: Linkage = NO_LINKAGE
 
     @staticmethod
     def of(analyses: Sequence[WorkedOut], reads: Reads, links: Sequence[Link]) -> "Study":
@@ -69,7 +69,7 @@ class Study(SecureProgram, tag="study/1"):
             statistic = each.planned.statistic
             parts.append(Part(spec=Spec(program=statistic.tag, content=statistic.pack()), recipe=each.recipe))
         kind = PrivateStudy if analyses[0].planned.statistic.is_private else Study
-        return kind(parts=tuple(parts), sources=len(reads.sources), linkage=linkage_of(links, reads))
+        return kind(parts=tuple(parts), sources=len(reads.sources), linking=linkage_of(links, reads))
 
     @property
     def label(self) -> str:
@@ -93,7 +93,7 @@ class Study(SecureProgram, tag="study/1"):
 
     @property
     def joins(self) -> Linkage:
-        return self.linkage
+        return self.linking
 
     def check(self, job: JobRecord) -> None:
         if job.release.keep_shared or any(use.without for use in job.inputs.tables):
@@ -128,7 +128,7 @@ class Study(SecureProgram, tag="study/1"):
         return Description(facts, gives, cautions=cautions), reads
 
     def run(self, engine: Engine, inputs: Inputs, gate: Gate) -> None:
-        tables = joined(gate, inputs.tables(), self.linkage, [part.recipe for part in self.parts])
+        tables = joined(gate, inputs.tables(), self.linking, [part.recipe for part in self.parts])
         if tables is None:
             return
         engine.begin_checkpoints()
@@ -149,7 +149,7 @@ class Study(SecureProgram, tag="study/1"):
         exclusive = part.statistic.exclusive if self.is_private else None
         rows = cohorts.apply_recipe(engine, part.recipe, tables, first_factor, exclusive)
         guarded = guarded_rows(tables)
-        if gate.policy.limited and not (self.is_private and self.linkage):
+        if gate.policy.limited and not (self.is_private and self.linking):
             cohorts.check_own_rows(engine, part.recipe, rows, tables)
         about_cohort: Values = {}
         if not self.is_private:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import redis
-from servers import Proxy, free_ports
+from servers import Proxy, free_ports, private_redis
 
 from warifu.brokers import model_store
 from warifu.brokers.model_store import MemoryStore
@@ -104,4 +104,19 @@ def test_warnings_name_a_redis_that_is_away_or_does_not_persist(servers):
         raw.config_set("appendonly", "no")
         assert "does not persist" in store.warnings()[0]
         raw.config_set("appendonly", "yes")
+        raw.config_set("appendfsync", "always")
         assert store.warnings() == []
+
+
+def test_warnings_name_a_redis_that_is_full_forgetful_or_secretive(own_servers, tmp_path):
+    (port,) = free_ports(1)
+    url = f"redis://127.0.0.1:{port}"
+    with private_redis(tmp_path, port), closing(RedisStore(url, "c")) as store, redis.from_url(url) as raw:
+        raw.config_set("appendonly", "yes", "appendfsync", "everysec", "maxmemory", 1000)
+        forgetful, full = store.warnings()
+        assert "appendfsync always" in forgetful
+        assert "Redis is full" in full
+        with pytest.raises(UnreachableError, match="Redis is full"):
+            store.set_bases("a", {"gateway-1": 0})
+        raw.execute_command("ACL", "SETUSER", "default", "-info")
+        assert store.warnings() == ["Redis does not say whether it persists. Allow its account the command INFO."]

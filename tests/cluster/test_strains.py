@@ -5,9 +5,10 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
+from certificates import write_authority, write_certificate
 from command_line import run_command
 from samples import dataset
-from servers import rabbit_node, serving_all, wait_for_cluster, wait_until
+from servers import free_ports, listens, rabbit_node, serving_all, wait_for_cluster, wait_until
 
 from warifu.brokers.rabbit import RabbitBus
 from warifu.client import connect
@@ -32,6 +33,27 @@ def broker(own_servers, tmp_path_factory):
         wait_until(lambda: node.control("list_users").count("users-") == 2)
         stack.enter_context(serving_all(folder / "first"))
         yield node, folder
+
+
+def test_broker_may_ask_for_a_certificate_and_each_fault_of_tls_is_named(own_servers, tmp_path):
+    authority, both = tmp_path / "authority.pem", tmp_path / "client.pem"
+    key = write_certificate(authority)
+    (port,) = free_ports(1)
+    url = f"amqps://guest:guest@localhost:{port}/%2F"
+    tls = {"certfile": authority, "keyfile": key, "cacertfile": write_authority(tmp_path / "clients.pem", both)}
+    tls |= {"verify": "verify_peer", "fail_if_no_peer_cert": "true"}
+    configuration = f"listeners.ssl.1 = 127.0.0.1:{port}\n" + "".join(
+        f"ssl_options.{a} = {b}\n" for a, b in tls.items()
+    )
+    with rabbit_node(tmp_path / "rabbit", configuration) as node, node.run():
+        wait_until(lambda: listens(port))
+        bus = RabbitBus(url, "0" * 16, authority=authority.read_text(), certificate=str(both))
+        bus.sign_in()
+        bus.mailbox("a", "a", [], print).close()
+        with pytest.raises(UnreachableError, match="certificate in settings"):
+            RabbitBus(url, "0" * 16, authority=authority.read_text()).sign_in()
+        with pytest.raises(UnreachableError, match=r"certificate that cannot be trusted: self.signed"):
+            RabbitBus(url, "0" * 16, certificate=str(both)).mailbox("a", "a", [], print)
 
 
 def test_second_cluster_takes_no_account_of_the_first(broker):

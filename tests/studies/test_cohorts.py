@@ -147,9 +147,9 @@ def test_owner_refuses_constants_that_the_plan_does_not_give(consortium, submit,
 def test_owner_refuses_a_recipe_without_the_plan_s_checks(consortium, submit, monkeypatch):
     honest = Study.of
 
-    def unchecked(analyses, reads):
+    def unchecked(analyses, reads, links):
         monkeypatch.setattr(Study, "of", honest)
-        (part,) = honest(analyses, reads).parts
+        (part,) = honest(analyses, reads, links).parts
         return Study(parts=(part.replace(recipe=part.recipe.replace(levels=())),), sources=len(reads.sources))
 
     monkeypatch.setattr(Study, "of", unchecked)

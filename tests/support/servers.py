@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,8 +105,11 @@ def _rabbit_script():
 class RabbitNode:
     """A private RabbitMQ on loopback, which keeps its data in a folder between runs."""
 
-    def __init__(self, folder, configuration):
+    def __init__(self, folder, configuration, beside=None):
+        """A node `beside` another has its port mapper and its secret, and so can join it."""
         self.port, distribution_port, self.epmd_port = free_ports(3)
+        self.epmd_port = beside.epmd_port if beside else self.epmd_port
+        self.name = f"warifu{self.port}@localhost"
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
         self._folder = folder
         self._script = Path(_rabbit_script())
@@ -117,11 +121,11 @@ class RabbitNode:
         )
         self.environment = os.environ | {
             "PATH": f"{self._script.parent}{os.pathsep}{os.environ['PATH']}",
-            "HOME": str(folder),
+            "HOME": beside.environment["HOME"] if beside else str(folder),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": str(self.epmd_port),
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-            "RABBITMQ_NODENAME": f"warifu{self.port}@localhost",
+            "RABBITMQ_NODENAME": self.name,
             "RABBITMQ_DIST_PORT": str(distribution_port),
             "RABBITMQ_CONF_ENV_FILE": str(folder / "env.conf"),
             "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
@@ -214,11 +218,14 @@ class Proxy:
         self._listener.close()
         self.cut()
 
+    def _connect(self):
+        return socket.create_connection(self._address)
+
     def _accept(self):
         while self._listener.fileno() >= 0:
             with suppress(OSError), ExitStack() as stack:
                 client = stack.enter_context(self._listener.accept()[0])
-                server = socket.create_connection(self._address)
+                server = self._connect()
                 stack.pop_all()
                 for source, target in ((client, server), (server, client)):
                     target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -250,6 +257,21 @@ class Proxy:
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
+
+
+class Balancer(Proxy):
+    """A relay that hands each connection to the next of some ports that takes it."""
+
+    def __init__(self, ports):
+        self._ports = deque(ports)
+        super().__init__(None)
+
+    def _connect(self):
+        for _ in range(len(self._ports)):
+            self._ports.rotate()
+            with suppress(OSError):
+                return socket.create_connection(("127.0.0.1", self._ports[0]))
+        raise ConnectionRefusedError
 
 
 def has_own_servers():

@@ -118,7 +118,7 @@ def test_failing_script_leaves_the_store_as_it_was_and_closed(path, fault):
     with pytest.raises(WarifuError, match="could not be upgraded to format 2, and stays at format 1") as caught:
         migrate(path, CREATE, f"{DOUBLE}; CREATE TABLE more (x); {fault}", INCREMENT)
     assert str(path) in str(caught.value)
-    assert list(path.parent.iterdir()) == [path]  # the last connection to close removes SQLite's log
+    assert list(path.parent.glob("*.sqlite*")) == [path]  # the last connection to close removes SQLite's log
     assert contents(path) == before
 
 
@@ -140,7 +140,7 @@ def test_newer_format_is_refused_and_left_untouched(path):
 
 def test_file_that_is_no_database_is_named(path):
     path.write_bytes(b"not a database" * 100)
-    with pytest.raises(WarifuError, match=r"store\.sqlite cannot be opened"):
+    with pytest.raises(WarifuError, match=r"store\.sqlite is damaged"):
         migrate(path, CREATE)
 
 

@@ -104,3 +104,9 @@ def test_export_command(warifu, iris_csv, tmp_path):
     assert (
         onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["prediction"], feed)[0] == iris.target
     ).mean() > 0.95
+
+
+def test_clusterer_takes_numpy_integers_and_names_its_outputs():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    clusterer = estimators.KMeans(n_clusters=np.int64(2), protocol="plain").set_output(transform="pandas")
+    assert list(clusterer.fit_transform(x).columns) == ["kmeans0", "kmeans1"]

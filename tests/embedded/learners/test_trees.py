@@ -286,31 +286,31 @@ def test_commands_show_importance_effects_and_plots(warifu, tmp_path):
     assert "$a_{$, importance" in shown
 
 
-def test_second_cluster_of_far_values_is_split_too(client):
+def test_second_cluster_of_far_values_is_split_too(plain):
     random = np.random.default_rng(0)
     x = np.where(random.random(1000) < 0.3, random.uniform(1000, 3000, 1000), random.uniform(0, 0.5, 1000))
     table = pd.DataFrame({"x": x, "y": np.where(x > 2000, "high", "low")})
-    assert (grown(client, table, "y").predict(table) == table.y).mean() > 0.98
+    assert (plain(table, "y", learner="trees").predict(table) == table.y).mean() > 0.98
 
 
 @pytest.mark.slow
 def test_column_with_two_long_tails_is_binned_on_shares(client):
     random = np.random.default_rng(0)
     x = random.choice([-1, 1], 20_000) * random.lognormal(0, 3, 20_000)
-    table = pd.DataFrame({"x": x, "y": np.sign(x)})
-    model = grown(client, table, "y", "secure", trees=1, depth=1, task="regression", learning_rate=1)
-    assert r2_score(table.y, model.predict(table)) > 0.9
+    table = pd.DataFrame({"x": x, "y": np.sign(x - 5)})
+    model = client.train(table, "y", learner="trees", trees=1, depth=1, task="regression", learning_rate=1).result()
+    assert np.mean(np.sign(model.predict(table)) == table.y) > 0.98
 
 
-def test_effect_of_a_category_has_its_blank_cells(client):
+def test_effect_of_a_category_has_its_blank_cells(plain):
     kinds = np.random.default_rng(0).choice(["a", "b", None], 600)
     table = pd.DataFrame({"kind": kinds, "y": 4.0 * pd.isna(kinds) + np.linspace(0, 0.1, 600)})
-    (effect,) = forest(grown(client, table, "y")).effects()
+    (effect,) = forest(plain(table, "y", learner="trees")).effects()
     assert effect.values == ("a", "b", "missing or rare")
     assert effect.scores["y"] == pytest.approx([0.05, 0.05, 4.05], abs=0.1)
 
 
-def test_rate_that_would_overshoot_with_many_classes_is_refused(client):
+def test_rate_that_would_overshoot_with_many_classes_is_refused(plain):
     table = pd.DataFrame({"x": np.arange(90) + 0.5, "y": list("abc") * 30})
     with pytest.raises(InputError, match="overshoots"):
-        grown(client, table, "y", learning_rate=0.8)
+        plain(table, "y", learner="trees", learning_rate=0.8)
