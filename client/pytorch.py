@@ -32,14 +32,22 @@ class TorchTrainer:
         self._held_out = held_out
         self._loss = loss
         self._device = next(module.parameters()).device
+        # Infinity cannot be averaged, so a constant buffer that holds it, such as a causal mask, stays here.
+        self._masks = {
+            name: tensor.clone()
+            for name, tensor in module.state_dict().items()
+            if name in self.averaged and tensor.isinf().any()
+        }
 
     def parameters(self) -> Arrays:
-        """Return a copy of the module's state."""
-        return {name: _as_array(tensor) for name, tensor in self.module.state_dict().items()}
+        """Return a copy of the module's state, without its masks."""
+        state = self.module.state_dict()
+        constant = {name for name, mask in self._masks.items() if torch.equal(state[name], mask)}
+        return {name: _as_array(tensor) for name, tensor in state.items() if name not in constant}
 
     def load(self, arrays: Arrays) -> None:
         """Set the module's state."""
-        self.module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+        self.module.load_state_dict(self._masks | {name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def fit(self, arrays: Arrays, lesson: Lesson) -> Arrays:
         """Train from the given state for one lesson, and return the new state."""

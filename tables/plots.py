@@ -26,7 +26,8 @@ Curve = tuple[Sequence[float], Sequence[float]]
 _MAX_PANELS = 12
 _MAX_CATEGORIES = 16
 _MAX_OUTPUTS = 10
-_MAX_LABEL = 24
+MAX_LABEL = 45
+_MAX_TICK_LABEL = 24
 
 
 def _figure(width: float, height: float) -> "Figure":
@@ -58,8 +59,8 @@ def plot_curves(panels: dict[str, dict[str, Curve]], score: str, path: Path) -> 
     figure = _figure(2 + 4.5 * len(panels), 4)
     (row,) = figure.subplots(1, len(panels), squeeze=False, sharey=True)
     for axes, (x_label, curves) in zip(row, panels.items(), strict=True):
-        for label, curve in curves.items():
-            axes.plot(*curve, label=label)
+        for name, curve in curves.items():
+            axes.plot(*curve, label=name)
         axes.set(xlabel=x_label, ylabel=score.replace("_", " "))
         axes.grid(alpha=0.3)
         axes.legend()
@@ -94,7 +95,7 @@ def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
         x = np.linspace(low - margin, high + margin, 200)
         for condition, alpha in zip(conditions, darkness, strict=True):
             axes.plot(x, np.exp(-np.square((x - condition.centre) / condition.width) / 2), "C0", alpha=alpha)
-        axes.set_xlabel(conditions[0].feature, parse_math=False)
+        axes.set_xlabel(label(conditions[0].feature), parse_math=False)
         axes.set(ylabel="Membership", ylim=(0, 1.05))
     _save(figure, path)
 
@@ -107,27 +108,30 @@ def plot_effects(effects: Sequence[Effect], score: str, path: Path) -> None:
     figure = _figure(4 * across, 3 * down)
     ranking = figure.add_subplot(down, across, 1)
     ranking.barh(range(len(shown)), [100 * effect.importance for effect in shown])
-    ranking.set_yticks(range(len(shown)), [_label(effect.column) for effect in shown], parse_math=False)
+    columns = [label(effect.column, _MAX_TICK_LABEL) for effect in shown]
+    ranking.set_yticks(range(len(shown)), columns, parse_math=False)
     ranking.set(xlabel="Importance, %", ylim=(len(shown) - 0.4, -0.6))
     first = None
     for place, effect in enumerate(shown, 1):
         axes = figure.add_subplot(down, across, place + 1, sharey=first)
         (_draw_steps if effect.is_number else _draw_categories)(axes, effect)
-        axes.set_xlabel(effect.column, parse_math=False)
+        axes.set_xlabel(label(effect.column), parse_math=False)
         axes.grid(alpha=0.3)
         if first is None or place % across == 0:
-            axes.set_ylabel(score, parse_math=False)
+            axes.set_ylabel(label(score), parse_math=False)
         first = first or axes
     if first and len(shown[0].scores) > 1:
-        outputs = list(shown[0].scores)[:_MAX_OUTPUTS]
-        legend = figure.legend(first.lines[: len(outputs)], map(_label, outputs), loc="outside upper center", ncols=5)
+        outputs = [label(output, _MAX_TICK_LABEL) for output in list(shown[0].scores)[:_MAX_OUTPUTS]]
+        legend = figure.legend(first.lines[: len(outputs)], outputs, loc="outside upper center", ncols=5)
         for text in legend.get_texts():
             text.set_parse_math(False)
     _save(figure, path)
 
 
-def _label(text: str) -> str:
-    return text if len(text) <= _MAX_LABEL else f"{text[: _MAX_LABEL - 1]}…"
+def label(text: str, length: int = MAX_LABEL) -> str:
+    """Return a label that fits, without control characters. XML allows none, and matplotlib's warnings print them."""
+    text = "".join(char if char.isprintable() else " " for char in text)
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _draw_steps(axes: "Axes", effect: Effect) -> None:
@@ -153,5 +157,5 @@ def _draw_categories(axes: "Axes", effect: Effect) -> None:
     distances = np.abs(scores - np.median(scores, axis=1, keepdims=True)).max(0)
     places = np.sort(np.argsort(-distances, kind="stable")[:_MAX_CATEGORIES])
     axes.plot(scores[:, places].T, "o")
-    labels = [_label(effect.values[place]) for place in places]
+    labels = [label(effect.values[place], _MAX_TICK_LABEL) for place in places]
     axes.set_xticks(range(len(places)), labels, rotation=45, ha="right", parse_math=False)

@@ -207,13 +207,13 @@ def check_plan(plan: FederatedPlan) -> None:
                 gateways,
             )
             raise InputError(cause, field="least_age" if plan.least_age >= gateways else "most_age")
-    elif min(gateways, plan.per_merge) < MIN_SUM_MEMBERS:
-        cause = phrase(
-            "A sum hides an update only among at least {} gateways. {} take part, with {}.",
-            MIN_SUM_MEMBERS,
-            gateways,
-            option("per_merge", plan.per_merge),
+    elif gateways < MIN_SUM_MEMBERS:
+        raise InputError(
+            f"A sum hides an update only among at least {MIN_SUM_MEMBERS} gateways, and this job has {gateways}.",
+            remedy="Have another gateway offer data for it, or pool the tables and train on shares.",
         )
+    elif plan.per_merge < MIN_SUM_MEMBERS:
+        cause = phrase("A sum hides an update only among at least {} gateways. Raise {per_merge}.", MIN_SUM_MEMBERS)
         raise InputError(cause, field="per_merge")
     elif plan.most_age < plan.least_age:
         raise InputError(

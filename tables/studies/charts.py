@@ -13,6 +13,7 @@ import numpy as np
 from ...learning.statistics.results import Chart, Curves, Forest, Result, figure
 from ...schemas.errors import InputError
 from ..files import write_whole
+from ..plots import MAX_LABEL, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,6 @@ _INK = "#1d5fa8"
 _STYLES = ("-", "--", "-.", ":")
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
-_MAX_LABEL_CHARACTERS = 45
 _MAX_MARKED_POINTS = 12
 _SETTINGS = {
     "text.parse_math": False,  # a label with dollar signs stays text
@@ -69,12 +69,6 @@ def _size(chart: Chart) -> tuple[float, float]:
     return (4.6, 4.4) if chart.diagonal else (7.5, 4.2)
 
 
-def _label(text: str, length: int = _MAX_LABEL_CHARACTERS) -> str:
-    """Return a label that fits, and that has only characters which XML allows."""
-    text = "".join(char if char.isprintable() else " " for char in text)
-    return text if len(text) <= length else f"{text[: length - 3]}..."
-
-
 def _draw_forest(axes: "Axes", chart: Forest) -> None:
     from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -93,8 +87,8 @@ def _draw_forest(axes: "Axes", chart: Forest) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5]))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.set_yticks(places, map(_label, chart.labels))
-    axes.set(xlabel=_label(chart.axis_label), ylim=(len(places) - 0.5, -0.5))
+    axes.set_yticks(places, map(label, chart.labels))
+    axes.set(xlabel=label(chart.axis_label), ylim=(len(places) - 0.5, -0.5))
     intervals = [f"{figure(estimate)} ({figure(low)} to {figure(high)})" for estimate, low, high in ends.T]
     beside = axes.secondary_yaxis("right")
     beside.set_yticks(places, intervals)
@@ -124,8 +118,8 @@ def _draw_curves(axes: "Axes", chart: Curves) -> None:
         axes.set(xlim=(0, top), ylim=(0, top), aspect="equal")
     else:
         axes.set(xlim=(0, None), ylim=(0, 1.01))
-    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
-    axes.set_title(_label(chart.title, _MAX_LABEL_CHARACTERS * (1 if chart.diagonal else 2)), fontsize="medium")
+    axes.set(xlabel=label(chart.x_label), ylabel=label(chart.y_label))
+    axes.set_title(label(chart.title, MAX_LABEL * (1 if chart.diagonal else 2)), fontsize="medium")
     axes.grid(alpha=0.25)
     if len(chart.lines) > 1:
-        axes.legend(drawn, [_label(line.label) for line in chart.lines], frameon=False)
+        axes.legend(drawn, [label(line.label) for line in chart.lines], frameon=False)

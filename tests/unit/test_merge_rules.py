@@ -94,6 +94,14 @@ def test_settings_that_cannot_work_are_refused(count, options, reason):
         plan_for(count, **options)
 
 
+def test_too_small_a_sum_is_refused_with_its_cause():
+    with pytest.raises(InputError, match="this job has 2") as refusal:
+        plan_for(2)
+    assert "per_merge" not in str(refusal.value)
+    with pytest.raises(InputError, match="per_merge"):
+        plan_for(5, per_merge=2)
+
+
 def test_large_gateway_trains_and_counts_as_ten_small_ones():
     plan = planning.plan(FederatedOptions.checked(epochs=1), {"gateway-1": 4000, "gateway-2": 50, "gateway-3": 40})
     assert (plan.most_rows, rules.full_steps(plan, 4000), rules.full_steps(plan, 50)) == (400, 20, 3)

@@ -94,6 +94,14 @@ def test_rules_in_the_users_units_give_the_models_answers(plain):
     assert sum(rule.share for rule in (*found, default)) == pytest.approx(1)
 
 
+def test_rules_plot_prints_no_escape_from_a_columns_name(warifu, tmp_path):
+    dataset("iris").rename(columns={"petal length (cm)": "petal\x1b[2J"}).to_csv(tmp_path / "odd.csv", index=False)
+    warifu("train", "odd.csv", "--target", "target", "--learner", "fuzzy", "--protocol", "plain", "--out", "model")
+    done = warifu("rules", "model", "--plot", "sets.png")
+    assert "petal\\x1b[2J" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
 def test_rules_command(warifu, iris_csv, tmp_path):
     warifu("train", iris_csv, "--target", "target", "--learner", "fuzzy", "--protocol", "plain", "--out", "model")
     words = warifu("rules", "model", "--plot", "sets.png").stdout
