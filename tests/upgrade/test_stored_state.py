@@ -72,9 +72,16 @@ def without_added_keys(result):
     as_released = {
         key: value
         for key, value in json.loads(result).items()
-        if key not in ("positive", "warnings", "notes", "privacy")
+        if key not in ("positive", "warnings", "notes", "privacy", "matches")
     }
     return json.dumps(as_released, indent=2) + "\n"
+
+
+def without_added_fields(listing, user):
+    """Return the JSON of a user's `job list` without the fields that were added after the release."""
+    jobs = json.loads(listing)
+    assert {(job.pop("submitter"), job.pop("seconds_left")) for job in jobs} == {(user, None)}
+    return json.dumps(jobs, indent=2) + "\n"
 
 
 def assert_same_answers(rows, released_rows):
@@ -99,6 +106,8 @@ def test_cluster_answers_byte_for_byte_as_the_release_did(answers, recorded, que
     answer = answers[question]
     if question.startswith("result-of-") and answer["output"]:
         answer = answer | {"output": without_added_keys(answer["output"])}
+    if question == "jobs":
+        answer = answer | {"output": without_added_fields(answer["output"], "rita")}
     assert answer == recorded["cluster_answers"][question]
 
 
