@@ -130,7 +130,7 @@ def test_certificates_are_verified(cluster, tmp_path):
         ("localhost", None),
         ("127.0.0.1", cluster.authority.read_text()),  # the certificate does not name this host
     ]:
-        with pytest.raises(WarifuError, match="SSLCertVerificationError"):
+        with pytest.raises(WarifuError, match="certificate that cannot be trusted"):
             open_mailbox(RabbitBus(broker_url.replace("localhost", host), cluster.id, 5, authority))
         store = RedisStore(cluster.redis_url.replace("localhost", host), cluster.id, authority)
         assert "cannot be used" in store.warnings()[0]
