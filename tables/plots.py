@@ -36,6 +36,12 @@ def _figure(width: float, height: float) -> "Figure":
     return Figure(figsize=(width, height), layout="constrained")
 
 
+def _grid(panels: int) -> tuple[int, int]:
+    """Return the rows and columns of a nearly square grid that holds this many panels."""
+    across = math.ceil(math.sqrt(panels))
+    return math.ceil(panels / across), across
+
+
 def _save(figure: "Figure", path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
@@ -85,8 +91,7 @@ def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
     by_input = list(zip(*(rule.conditions for rule in rules), strict=True))
     weights = [fractions @ [condition.weight for condition in conditions] for conditions in by_input]
     shown = [by_input[index] for index in sorted(np.argsort(weights)[-_MAX_PANELS:])]
-    across = math.ceil(math.sqrt(len(shown)))
-    down = math.ceil(len(shown) / across)
+    down, across = _grid(len(shown))
     figure = _figure(4 * across, 2.6 * down)
     for place, conditions in enumerate(shown):
         axes = figure.add_subplot(down, across, place + 1)
@@ -103,8 +108,7 @@ def plot_memberships(rules: Sequence[Rule], path: Path) -> None:
 def plot_effects(effects: Sequence[Effect], score: str, path: Path) -> None:
     """Draw the columns' importance, and the effect of each of the most important, all on one scale."""
     shown = effects[: _MAX_PANELS - 1]
-    across = math.ceil(math.sqrt(len(shown) + 1))
-    down = math.ceil((len(shown) + 1) / across)
+    down, across = _grid(len(shown) + 1)
     figure = _figure(4 * across, 3 * down)
     ranking = figure.add_subplot(down, across, 1)
     ranking.barh(range(len(shown)), [100 * effect.importance for effect in shown])
