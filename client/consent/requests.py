@@ -223,7 +223,7 @@ def _own_part(program: Program, description: Description, side: int) -> tuple[in
     if not program.joins:
         return program.target_count, description.levels
     own = program.joins.columns.stored_at(side)
-    targets = sum(place >= program.column_count - program.target_count for place in own)
+    targets = program.joins.columns.targets_at(side, program.target_count)
     if description.levels is None:
         return targets, None
     spans = ((bisect_left(own, start), bisect_left(own, end)) for start, end in description.levels)

@@ -92,7 +92,7 @@ class _Rescaler:
     def cells(self, tables: Sequence[InputTable]) -> list[Stored]:
         """Return the rescaled columns of one side's tables, or nothing if it has none."""
         places = self.columns.stored_at(tables[0].side)
-        targets = sum(place >= len(self.columns.sides) - self.targets for place in places)
+        targets = self.columns.targets_at(tables[0].side, self.targets)
         if not places:
             return []
         if self.gate.policy.is_private:

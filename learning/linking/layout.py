@@ -31,6 +31,10 @@ class Origins(Record):
         flags = set(self.flags)
         return [place for place, own in enumerate(self.sides) if own == side and place not in flags]
 
+    def targets_at(self, side: int, targets: int) -> int:
+        """Return how many of a job's targets, which are its last columns, one side's tables store."""
+        return sum(place >= len(self.sides) - targets for place in self.stored_at(side))
+
     def fits(self, columns: int, links: int) -> bool:
         """Return whether it describes this many columns, of which only a link's depend on a match."""
         are_linked = all(place < len(self.sides) and self.sides[place] for place in (*self.flags, *self.fills))

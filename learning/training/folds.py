@@ -77,9 +77,9 @@ class Folds:
     weights: Stored | None = None
     """If set, [rows, 1]: only the rows with a 1 count."""
     counted: Stored | None = None
-    """Where the submitter's rows stand beside other people's, [rows, 1] for the `originals`: 1 for the latter."""
+    """[rows, 1]: which of the `originals` are other people's. Set only if the submitter has rows too."""
     others: "Folds | None" = None
-    """There, for a learner that `has_quantiles`, the latter alone. Beside a known row, a quantile shows a value."""
+    """Other people's rows alone, for a learner that `has_quantiles`. Beside a known row, a quantile shows a value."""
     _counted: list[SecretSize] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:

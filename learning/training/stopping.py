@@ -107,10 +107,10 @@ class Stopper:
         return self._engine.run(_below_threshold, losses, self._threshold, scale)["bit"]
 
     def _has_stalled(self, held_out: Folds, parameters: Stored, known: Losses | None) -> Stored:
-        current: Values = {}
         if known and known.held_out is not None:
             current = {"parameters": parameters, "losses": known.held_out}
-        current = current or self._best_copy(held_out, parameters)
+        else:
+            current = self._best_copy(held_out, parameters)
         if not self._best:
             shape = current["losses"].shape
             self._best = {
