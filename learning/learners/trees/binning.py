@@ -16,10 +16,12 @@ import numpy as np
 
 from ....sharing import ops, precise
 from ....sharing.blocks import map_rows
-from ....sharing.engine import Stored
+from ....sharing.engine import Engine, Stored
 from ....sharing.ops import Array
-from ....sharing.sorting import sort_rows
+from ....sharing.sorting import arrange, sort_order, sort_rows
+from ....sharing.tracing.range_checks import SLACK
 from ...privacy.disclosure import MIN_GROUP_ROWS
+from ...training.cohorts.gathering import is_out
 from ...training.folds import Folds
 from ...training.resolution import FINEST_GAP
 from ...training.stacking import carded_cell_bound
@@ -35,11 +37,26 @@ _CLAIM_SHIFT = 8
 
 
 def _knot_places(rows: int) -> np.ndarray:
-    """Return places in a sorted column. Where there are rows enough, none is among the outermost four."""
+    """Return places in a sorted column, with repeats. Where there are rows enough, none is among the outermost four."""
     first = min(MIN_GROUP_ROWS - 1, (rows - 2) // 2)
     even = np.arange(_GAPS + 1)
     # 3t² - 2t³, in whole numbers so that every party gets the same.
-    return np.unique(first + (rows - 1 - 2 * first) * even * even * (3 * _GAPS - 2 * even) // _GAPS**3)
+    return first + (rows - 1 - 2 * first) * even * even * (3 * _GAPS - 2 * even) // _GAPS**3
+
+
+def _sizes_to_reach(rows: int) -> np.ndarray:
+    """Return [knots, rows + 1]: the smallest cohort in which each knot is at least at each place, or else rows + 1."""
+    by_size = np.stack([_knot_places(max(size, 2)) for size in range(rows + 1)], axis=1)
+    return np.stack([np.searchsorted(places, np.arange(rows + 1)) for places in by_size])
+
+
+@dataclass(frozen=True)
+class _KnotPicker:
+    bound: float
+
+    def pick(self, columns: Array, is_reached: Array) -> dict[str, Array]:
+        is_at = precise.whole(is_reached[:, :-1] - is_reached[:, 1:], 1)
+        return {"knots": precise.matmul(ops.known_within(columns, self.bound), is_at.mT, self.bound)}
 
 
 @dataclass(frozen=True)
@@ -71,11 +88,25 @@ class Binner:
         if not self._numbers:
             return engine.constant(np.zeros(1))
         count = min(max(_SORTED_CELLS // len(self._numbers), _SORTED_ROWS.start), _SORTED_ROWS[-1])
-        (rows,) = data.sample(count, random).row_numbers
-        columns = engine.join([data.table[rows[None, :], np.array(self._numbers)[:, None]]], 0)
-        knots = sort_rows(engine, columns, columns, self._cell_bound)[:, _knot_places(len(rows))]
+        sample = data.originals().sample(count, random)
+        (rows,) = sample.row_numbers
+        columns = engine.join([sample.table[rows[None, :], np.array(self._numbers)[:, None]]], 0)
+        if sample.weights is None:
+            knots = sort_rows(engine, columns, columns, self._cell_bound)[:, np.unique(_knot_places(len(rows)))]
+        else:
+            knots = self._knots_of_cohort(engine, columns, sample.weights[rows, 0])
         row_bytes = _COMPARISON_BYTES * _GAPS * self.learner.bins
         return map_rows(engine, self._edges_between, {"knots": knots}, row_bytes=row_bytes)["edges"]
+
+    def _knots_of_cohort(self, engine: Engine, columns: Stored, weights: Stored) -> Stored:
+        """Return the knots that a cohort would have as a table by itself. Its rows come first, and have weight 1."""
+        numbers, rows = columns.shape
+        groups = engine.run(is_out, weights)["bits"][np.tile(np.arange(rows), (numbers, 1))]
+        order = sort_order(engine, columns, self._cell_bound, groups=groups, group_count=2)
+        # Entry n says whether the cohort has n rows or more, so the secret size needs no comparison.
+        has_size = engine.join([engine.constant(np.ones(1)), weights, engine.constant(np.zeros(1))], 0, bound=1)
+        picker = _KnotPicker(SLACK * self._cell_bound)
+        return engine.run(picker.pick, arrange(engine, order, columns), has_size[_sizes_to_reach(rows)])["knots"]
 
     def _edges_between(self, block: dict[str, Array]) -> dict[str, Array]:
         knots = ops.within(block["knots"], self._cell_bound)

@@ -28,7 +28,8 @@ _BLOCK_PLACES = 1 << 16
 _BLOCK_CELLS = 1 << 21
 
 
-def _is_out(weights: Array) -> dict[str, Array]:
+def is_out(weights: Array) -> dict[str, Array]:
+    """Return the "bits" of the rows outside a cohort."""
     return {"bits": 1 - weights}
 
 
@@ -37,7 +38,7 @@ def gather(
 ) -> tuple[Stored, Stored]:
     """Return the table and its weights with the cohort first, in a random order. Rows of zeros even the strands out."""
     shuffled = np.random.RandomState([seed, 2]).permutation(len(table))
-    order = partition_order(engine, engine.run(_is_out, weights[shuffled, 0])["bits"])
+    order = partition_order(engine, engine.run(is_out, weights[shuffled, 0])["bits"])
     moved = arrange(engine, order, engine.join([table, weights], axis=1)[shuffled])
     padding = engine.constant(np.zeros((-len(table) % strands, moved.shape[1])))
     padded = engine.join([moved, padding], axis=0, bound=bound)

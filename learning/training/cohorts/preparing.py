@@ -56,16 +56,13 @@ def prepare_cohort(
         filled = prepare_table(engine, learner, filled)
     copies = Copies(gathered, gathered_weights, learner.folds or 1)
     others = None
-    if counted is not None and learner.has_quantiles:
-        of_others = gather(engine, table[foreign_rows], weights[foreign_rows], bound, learner.seed)
-        others = Folds(engine, fill(engine, *of_others, 1, bound), [np.arange(len(of_others[0]))])
+    if counted is not None and (learner.has_quantiles or learner.centre_count):
+        of_others, others_weights = gather(engine, table[foreign_rows], weights[foreign_rows], bound, learner.seed)
+        others = Folds(engine, of_others, [np.arange(len(of_others))], weights=others_weights)
     rows = Folds(engine, filled, [np.arange(len(filled))], copies=copies, counted=counted, others=others)
     if not (len(foreign_rows) and learner.centre_count):
         return PreparedCohort(rows, None)
-    if len(foreign_rows) == len(table):
-        return PreparedCohort(rows, rows.originals())
-    foreign, foreign_weights = gather(engine, table[foreign_rows], weights[foreign_rows], bound, learner.seed)
-    return PreparedCohort(rows, Folds(engine, foreign, [np.arange(len(foreign))], weights=foreign_weights))
+    return PreparedCohort(rows, others or rows.originals())
 
 
 def _unmagnified(rows: Array, undo: Array) -> dict[str, Array]:

@@ -121,6 +121,19 @@ def test_filter_gives_the_cohorts_model_and_its_folds_and_patience(client, proto
 
 
 @pytest.mark.parametrize("protocol", ON_BOTH)
+@pytest.mark.parametrize("age", [30, 68, 77])
+def test_filter_gives_the_thresholds_of_the_cohort_by_itself(client, protocol, age):
+    table = people(1500)
+    options = {"trees": 4, "depth": 3, "bins": 16}
+    model = grown(client, halves(table), "value", protocol, f"age >= {age}", **options)
+    alone = grown(client, table.query(f"age >= {age}"), "value", **options)
+    found, expected = (forest(each).thresholds() for each in (model, alone))
+    assert found.keys() == expected.keys()
+    for column in expected:
+        assert found[column] == pytest.approx(expected[column], abs=0.01)
+
+
+@pytest.mark.parametrize("protocol", ON_BOTH)
 def test_folds_estimate_the_test_score_and_leave_the_model_alone(client, protocol):
     table, test = people(1500), people(5000, seed=1)
     options = {"trees": 12, "depth": 3}
