@@ -10,7 +10,7 @@ import numpy as np
 from ....schemas.errors import InputError
 from ....schemas.jobs import ReleasePolicy
 from ....schemas.wording import phrase
-from ....sharing import ops
+from ....sharing import ops, precise
 from ....sharing.engine import Stored, Values
 from ....sharing.ops import Array, PublicArray
 from ...columns import TableShape, Units
@@ -30,9 +30,9 @@ from .algebra import (
     sum_gain,
 )
 from .base import Linear, LinearOptions
-from .design import Design, dependency_flags, moments_whitener, with_constant
+from .design import Design, dependency_flags, moments_whitener
 from .findings import Findings, as_released
-from .row_space import RowSpace
+from .row_space import LIFT, RowSpace
 
 if TYPE_CHECKING:
     from ...training.stepping import Stepper
@@ -50,13 +50,15 @@ _LARGE_SLOPE = 0.25
 @dataclass(frozen=True)
 class _Residuals:
     gain: int
+    lift: int = 1
+    """The power of two that the table has been multiplied by. It divides the gain."""
 
     def add(self, totals: dict[str, Array], weights: Array, rows: Array, is_real: Array) -> dict[str, Array]:
-        x = with_constant(rows[..., :-1])
+        x = ops.concatenate([rows[..., :-1], rows[..., :1] * 0 + self.lift])
         residuals = (rows[..., -1:] - x @ ops.within(weights, MAX_SOLUTION)) * is_real
-        residuals = ops.within(residuals, MAX_SOLUTION)
+        residuals = ops.within(precise.shifted(residuals, 1 - self.lift.bit_length()), MAX_SOLUTION)
         return {
-            "gradient": totals["gradient"] + (x.mT @ residuals) * self.gain,
+            "gradient": totals["gradient"] + (x.mT @ residuals) * (self.gain // self.lift),
             "squares": totals["squares"] + ops.gram(residuals)[..., 0, 0] * self.gain,
         }
 
@@ -170,7 +172,11 @@ class LeastSquares(Linear[DescentState]):
         if self.works_in_row_space:
             space = RowSpace.of(data, self.features)
             state, flags = self.in_row_space(space)._solve(
-                stepper, space.data, lambda reduced: should_stop(space.expand(reduced)), diagnose=False
+                stepper,
+                space.data,
+                lambda reduced: should_stop(space.expand(reduced)),
+                diagnose=False,
+                lifted=space.lifted,
             )
             state["weights"] = space.expand(state["weights"][..., 0])[..., None]
             flags = space.flags(flags)
@@ -181,9 +187,17 @@ class LeastSquares(Linear[DescentState]):
         return {"parameters": state["weights"][..., 0]} | as_released(data.engine, self.features, flags)
 
     def _solve(
-        self, stepper: "Stepper", data: Folds, should_stop: Callable[[Stored], bool], diagnose: bool
+        self,
+        stepper: "Stepper",
+        data: Folds,
+        should_stop: Callable[[Stored], bool],
+        diagnose: bool,
+        lifted: Folds | None = None,
     ) -> tuple[Values, Values]:
-        """Return the last step's state, and flags for `Findings`. `diagnose` adds those of collinearity."""
+        """Return the last step's state, and flags for `Findings`. `diagnose` adds those of collinearity.
+
+        The residuals come from `lifted`, if there is such a finer copy of the table.
+        """
         engine = data.engine
         needs_projection = diagnose or not self.decay
         design = Design.of(data, self.features, [0.0 if needs_projection else self.decay])
@@ -203,7 +217,7 @@ class LeastSquares(Linear[DescentState]):
         state = {"weights": engine.constant(np.zeros((len(data), 1, self.size, 1)))}
         stopped = False
         for step in range(self.max_steps):
-            totals = _Residuals(gain).sums(data, state["weights"])
+            totals = _Residuals(gain, LIFT if lifted else 1).sums(lifted or data, state["weights"])
             to_fine_mean = FINE / gain / data.sizes[..., None, None]
             state = engine.run(refinement.step, state["weights"], totals, solved, to_fine_mean)
             stepper.report(1, state["loss"], rows)

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from ....sharing import ops
+from ....sharing import ops, precise
 from ....sharing.engine import Engine, Stored, Values
 from ....sharing.ops import Array, PublicArray
 from ....sharing.tracing.range_checks import SLACK
@@ -26,6 +26,8 @@ _SECOND_RIDGE = 2.0**-16
 _MAX_BASIS = 2
 _WHITENING_UNIT = 4  # in these units, its product with the rows fits the ring
 _MIN_DEPENDENCE = 2.0**-7
+_LIFT_BITS = 4
+LIFT = 1 << _LIFT_BITS
 
 
 def _fine_products(vectors: Array, factor: PublicArray) -> dict[str, Array]:
@@ -74,10 +76,11 @@ def _orthonormal_basis(engine: Engine, x: Stored) -> Stored:
 class _Reducer:
     max_cell: float
 
-    def reduce(self, table: Array, basis: Array, shrink: PublicArray) -> dict[str, Array]:
+    def reduce(self, table: Array, basis: Array, factor: PublicArray) -> dict[str, Array]:
         features = basis.shape[0]
-        coordinates = (table[:, :features] @ ops.within(basis, _MAX_BASIS)) * shrink
-        return {"table": ops.within(ops.concatenate([coordinates, table[:, features:]]), self.max_cell)}
+        coordinates = (table[:, :features] @ ops.within(basis, _MAX_BASIS)) * factor
+        lifted = ops.within(ops.concatenate([coordinates, table[:, features:] * LIFT]), self.max_cell * LIFT)
+        return {"lifted": lifted, "table": precise.shifted(lifted, -_LIFT_BITS)}
 
 
 def _expanded(parameters: Array, basis: Array, shrink: PublicArray) -> dict[str, Array]:
@@ -105,6 +108,8 @@ class RowSpace:
 
     data: Folds
     """The same folds and targets, with X Q times `shrink` for the features."""
+    lifted: Folds
+    """That table times `LIFT`, with as many more bits. A light penalty magnifies the rounding of its small cells."""
     basis: Stored
     shrink: float
     """It keeps the coordinates within the limits of standardised columns. A penalty takes its square."""
@@ -116,8 +121,10 @@ class RowSpace:
         basis = _orthonormal_basis(engine, data.table[:, :features])
         shrink = math.sqrt(2 / features)
         max_cell = 2 * carded_cell_bound(len(data.table))
-        table = engine.run(_Reducer(max_cell).reduce, data.table, basis, shrink)["table"]
-        return cls(replace(data, table=engine.join([table], axis=0, bound=max_cell * SLACK)), basis, shrink)
+        reduced = engine.run(_Reducer(max_cell).reduce, data.table, basis, shrink * LIFT)
+        table = engine.join([reduced["table"]], axis=0, bound=max_cell * SLACK)
+        lifted = engine.join([reduced["lifted"]], axis=0, bound=max_cell * SLACK * LIFT)
+        return cls(replace(data, table=table), replace(data, table=lifted), basis, shrink)
 
     def expand(self, parameters: Stored) -> Stored:
         """Return the flat parameters of the original features."""
