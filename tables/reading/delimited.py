@@ -4,12 +4,15 @@ pyarrow parses the rows. Python's own parser reads only the first rows, to find 
 few that pyarrow hands back for their length.
 """
 
+import atexit
 import codecs
 import csv
 import io
 import itertools
+import time
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,8 +47,18 @@ _SAMPLE_CHARACTERS = 1 << 20
 _MIN_SAMPLE_LINES = 8
 _BLOCK_BYTES_PER_COLUMN = 8 << 10  # each block makes an array for every column, and tiny arrays are slow
 _BLOCKS_PER_CHUNK = 8  # small arrays of all columns lie on the same pages, which could not be freed column by column
+_MAX_EXIT_WAIT = 1.0
 
 _arrow_csv: Any = pyarrow.csv
+_held_by_pyarrow: weakref.WeakSet[Callable[[Any], str]] = weakref.WeakSet()
+
+
+@atexit.register
+def _await_pyarrow() -> None:
+    """Wait until pyarrow has dropped our callbacks. Its own thread may do that, and aborts a Python that is exiting."""
+    deadline = time.monotonic() + _MAX_EXIT_WAIT
+    while _held_by_pyarrow and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def read_delimited(path: Path, request: Request) -> Sheet:
@@ -265,7 +278,7 @@ class _BodyParser:
         self._request = request
         self._odd_rows: dict[int, list[str]] = {}
         """The rows that pyarrow handed back, padded or cut to the width, by their numbers."""
-        self._error: InputError | None = None
+        self._errors: list[InputError] = []
         self._spans_lines = False
 
     def parse(self) -> tuple[list[Cells], np.ndarray]:
@@ -273,8 +286,8 @@ class _BodyParser:
         try:
             columns = self._regular_columns()
         except pa.ArrowInvalid as error:
-            if self._error:
-                raise self._error from None
+            if self._errors:  # one that stayed here would keep the reader alive for good, through its traceback
+                raise self._errors.pop() from None
             self._line_numbers()  # finds a bad byte, a long row or an open quote, and says where
             if any(itertools.islice(self._file.lines(), self._layout.first_row - 1, None)):
                 raise InputError(f"{self._source} cannot be read as a table: {quoted(error)}.") from None
@@ -320,6 +333,8 @@ class _BodyParser:
 
     def _reader(self, stream: Any) -> Any:
         names = [str(place) for place in range(self._width)]
+        on_odd_row = self._on_odd_row
+        _held_by_pyarrow.add(on_odd_row)
         return _arrow_csv.open_csv(
             stream,
             _arrow_csv.ReadOptions(
@@ -333,7 +348,7 @@ class _BodyParser:
                 delimiter=self._delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=self._on_odd_row,
+                invalid_row_handler=on_odd_row,
             ),
             _arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
@@ -352,7 +367,7 @@ class _BodyParser:
         try:
             self._odd_rows[row.number] = self._fitted(row.number, row.text)
         except InputError as error:
-            self._error = error
+            self._errors.append(error)
             return "error"
         return "skip"
 
