@@ -14,6 +14,16 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 # Each has its package, its target, and the columns that identify a row or give the target away.
 FOR_EXACT_TREES = {
+    "Benefits": ("Ecdat", "ui"),
+    "k401ksubs": ("wooldridge", "e401k", "p401k"),
+    "nassCDS": ("DAAG", "dead", "injSeverity", "caseid"),
+    "ad_data": ("modeldata", "Class"),
+    "ncbirths": ("openintro", "lowbirthweight", "weight"),
+    "CollegeDistance": ("AER", "score"),
+    "Sacramento": ("modeldata", "price"),
+    "Star": ("Ecdat", "tmathssk"),
+    "Hedonic": ("Ecdat", "mv"),
+    "GSSvocab": ("carData", "vocab"),
     "attrition": ("modeldata", "Attrition"),
     "rotterdam": ("survival", "death", "pid", "rtime", "recur", "dtime"),
     "HMDA": ("AER", "deny"),
@@ -25,7 +35,7 @@ FOR_EXACT_TREES = {
     "deliveries": ("modeldata", "time_to_delivery"),
     "ChickWeight": ("datasets", "weight", "Chick"),
 }
-"""The defaults were not tuned on these."""
+"""The first ten were chosen once the defaults were fixed, and the others before."""
 FOR_PRIVATE_TREES = {
     "flchain": ("survival", "death", "futime", "chapter"),
     "credit_data": ("modeldata", "Status"),
