@@ -37,16 +37,19 @@ class Inbox:
         """Return the job behind an entry of the kind "consent"."""
         return JobRequest.read(self._connection, self.entry(entry).id)
 
-    def approve(self, entry: str, *, exact: bool = False) -> str:
+    def approve(self, entry: str, *, exact: bool = False, reveal_rows: bool = False) -> str:
         """Say yes to an entry, and return a sentence on what follows.
 
-        For a job, this signs the consent. A job that asks for an exact result needs `exact`.
+        For a job, this signs the consent. A job that asks for an exact result needs `exact`. If it also joins a table
+        of its submitter's own, it could show them your rows, and needs `reveal_rows` too.
         """
         found = self.entry(entry)
         if found.kind == "columns":
             DataCatalogue(self._connection).share(found.subject, found.sender)
             return f"{found.subject} is shared with {found.sender}, who can now ask to train on it."
-        consents = JobRequest.read(self._connection, found.id).consents(exact) if found.kind == "consent" else ()
+        consents = ()
+        if found.kind == "consent":
+            consents = JobRequest.read(self._connection, found.id).consents(exact, reveal_rows)
         return self._ask(Answer(id=found.id, yes=True, consents=consents), Answered).text
 
     def reject(self, entry: str, reason: str = "") -> str:

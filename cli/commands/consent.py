@@ -74,6 +74,10 @@ def approve(
     entry: Id,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask again.")] = False,
     exact: Annotated[bool, typer.Option("--exact", help="Allow a result without noise.")] = False,
+    reveal_rows: Annotated[
+        bool,
+        typer.Option("--reveal-rows", help="Allow an exact join to the submitter's own table, which can show rows."),
+    ] = False,
 ) -> None:
     """Say yes to an entry of your inbox. For a job, that signs your consent to exactly that job."""
     with cluster_client(context) as client:
@@ -85,7 +89,7 @@ def approve(
             must_confirm = not yes and sys.stdin.isatty()
             if must_confirm and not ask("Sign your consent?"):
                 raise InputError("Nothing was signed. The request stays in your inbox.")
-        say(client.inbox.approve(found.id, exact=exact))
+        say(client.inbox.approve(found.id, exact=exact, reveal_rows=reveal_rows))
 
 
 def reject(

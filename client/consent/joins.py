@@ -30,11 +30,17 @@ def joins_in_words(job: JobRecord, links: Sequence[Link], own_cards: Mapping[str
     return facts
 
 
+def joins_unchecked_table(job: JobRecord) -> bool:
+    """Return whether a job has a join and a table of its submitter's, whose values could mark single people."""
+    tables = job.inputs.tables
+    return any(use.side for use in tables) and any(use.owner in (None, job.submitter) for use in tables)
+
+
 def cautions_on_joins(job: JobRecord, own: Sequence[TableUse]) -> list[str]:
     """Return what an owner should weigh before they allow an exact result of a job's joins."""
     tables = job.inputs.tables
     cautions = []
-    if any(use.side for use in tables) and any(use.owner is None for use in tables):
+    if joins_unchecked_table(job):
         cautions.append(
             f"It joins a table of {job.submitter}'s own, whose keys and values nobody can check. With made-up values, "
             "the result can show who of the people that it lists is in your table, and what the job reads of them."

@@ -16,7 +16,7 @@ from ...schemas import consent
 from ...schemas.budgets import Charge
 from ...schemas.cluster import Member
 from ...schemas.consent import Span, request_suffix
-from ...schemas.errors import BadMessageError, InputError
+from ...schemas.errors import BadMessageError, InputError, NotPermittedError
 from ...schemas.jobs import JobRecord, TableUse
 from ...schemas.wire import Signed
 from ...schemas.wording import phrase
@@ -27,7 +27,7 @@ from ..budgets import budget_of, jobs_on
 from ..connection import Connection
 from ..stored import StoredTable
 from .grants import new_consent
-from .joins import cautions_on_joins, joins_in_words, table_in_words
+from .joins import cautions_on_joins, joins_in_words, joins_unchecked_table, table_in_words
 from .plans import described, shown_plan, verified_sources
 from .rescalings import ColumnsRead, constant_columns, read_columns, shown_rescaling
 
@@ -115,8 +115,20 @@ class JobRequest:
     def is_exact(self) -> bool:
         return not self.job.release.is_private
 
-    def consents(self, exact: bool) -> tuple[Signed, ...]:
-        """Sign consent to this job, for each of the owner's tables in it. An exact job must be approved as `exact`."""
+    def consents(self, exact: bool, reveal_rows: bool = False) -> tuple[Signed, ...]:
+        """Sign consent to this job, for each of the owner's tables in it. See `Inbox.approve` for the options."""
+        if self.is_exact and joins_unchecked_table(self.job) and not reveal_rows:
+            name = self.submitter.name
+            raise NotPermittedError(
+                f"Job {self.job.id} joins a table of {name}'s own. No limit can keep its exact result from showing "
+                f"{name} your rows.",
+                field="reveal_rows",
+                remedy=phrase(
+                    "Reject it, and ask for a private job. Only if {} may see those rows, approve it with {exact} and "
+                    "{reveal_rows}.",
+                    name,
+                ),
+            )
         if self.is_exact and not exact:
             raise InputError(
                 f"Job {self.job.id} asks for an exact result, which no noise protects.",

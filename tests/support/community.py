@@ -135,11 +135,11 @@ def entries(user, kind):
     return [entry for entry in user.inbox.list() if entry.kind == kind]
 
 
-def approve_all(*users, kind="consent", exact=False):
+def approve_all(*users, kind="consent", **options):
     """Have these users approve every question of one kind."""
     for user in users:
         for entry in entries(user, kind):
-            user.inbox.approve(entry.id, exact=exact)
+            user.inbox.approve(entry.id, **options)
 
 
 def train_exactly(submitter, owners, *arguments, **options):

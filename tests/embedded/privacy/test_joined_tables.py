@@ -50,7 +50,7 @@ def registry(community, reg, rex):
 
 
 def exactly(job, *owners):
-    approve_all(*owners, exact=True)
+    approve_all(*owners, exact=True, reveal_rows=True)
     return job.result()
 
 
@@ -111,6 +111,24 @@ def test_no_grant_covers_a_join(reg, rex, registry):
     job = rex.train(patients(), "died", join=registry, learner="linear")
     assert job.status().state == "awaiting-consent"
     assert reg.data.budget(registry).spent == 0
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_exact_join_to_an_own_table_is_not_approved_as_other_exact_jobs_are(
+    community, reg, registry, is_stored, is_joined
+):
+    mallory = community.user()
+    reg.data.share(registry, mallory.name)
+    # With enough true matches beside it, this column's mean would say whether the first person is in the registry.
+    own = patients(100, 60).assign(mark=np.r_[1000.5, np.linspace(0, 1, 59)])
+    own = community.table(mallory, own, key="patient_id") if is_stored else own
+    first, second = (registry, own) if is_joined else (own, registry)
+    job = mallory.describe(first, columns=["mark"], join=second, exact=True)
+    with pytest.raises(NotPermittedError, match="ask for a private job"):
+        approve_all(reg, exact=True)
+    assert job.status().state == "awaiting-consent"
+    job.cancel()
 
 
 def probes():
