@@ -43,7 +43,8 @@ services:
 
   rabbitmq:
     <<: *server
-    image: rabbitmq:4
+    # RabbitMQ's data cannot skip a minor version, or go back one.
+    image: rabbitmq:${RABBITMQ_VERSION:-4.2}
     hostname: rabbitmq
     user: "999:999"
     networks: [bus]
@@ -56,7 +57,7 @@ services:
 
   redis:
     <<: *server
-    image: redis:7
+    image: redis:${REDIS_VERSION:-7.4}
     user: "999:999"
     networks: [store]
     command: [redis-server, /data/redis.conf]

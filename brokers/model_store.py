@@ -48,8 +48,8 @@ class ModelStore(Protocol):
         """Return the version that each gateway starts from."""
         ...
 
-    def end(self, job: str) -> None:
-        """Mark a job as ended, so that its versions expire."""
+    def end(self, job: str, ended_at: float) -> None:
+        """Mark a job as ended, so that its versions expire. Doing so again changes nothing."""
         ...
 
     def warnings(self) -> list[str]:
@@ -103,7 +103,7 @@ class MemoryStore:
     def bases(self, job: str) -> dict[str, int]:
         return dict(self._job(job).bases)
 
-    def end(self, job: str) -> None:
+    def end(self, job: str, ended_at: float) -> None:
         pass
 
     def warnings(self) -> list[str]:

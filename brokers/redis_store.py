@@ -1,21 +1,26 @@
 """The model store on Redis. A job is one hash, so one script changes it atomically, and one expiry ends it."""
 
+import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import Encoder, PythonRespSerializer
 from redis.retry import Retry
 
 from ..schemas.errors import InputError, UnreachableError
 from ..schemas.federation import Version
 from .model_store import KEPT_DAYS, MAX_VERSIONS, versions_kept
+from .tls import tls_context, untrusted
 
 _SOCKET_SECONDS = 30
 _CONNECT_SECONDS = 3
 _NEARLY_FULL = 0.9
+_SLICE_BYTES = 1 << 16
+_DAY_SECONDS = 86_400
 
 # The arguments are the version's number, its packed record, its model, and how many versions to keep.
 # Redis does not undo a script that fails, so all checks come before the first write.
@@ -32,20 +37,39 @@ return 1
 """
 
 
+class _SlicingPacker(PythonRespSerializer):
+    """Packs a command in slices. redis-py gives each one timeout, which a whole model could exceed on a slow link."""
+
+    def __init__(self) -> None:
+        super().__init__(_SLICE_BYTES, Encoder("utf-8", "strict", decode_responses=False).encode)
+
+    def pack(self, *arguments: Any) -> list[memoryview]:
+        parts = map(memoryview, super().pack(*arguments))
+        return [part[start : start + _SLICE_BYTES] for part in parts for start in range(0, len(part), _SLICE_BYTES)]
+
+
+class _AuthorityConnection(redis.SSLConnection):
+    """Trusts the authority alone, as for RabbitMQ. redis-py would add it to the system's."""
+
+    def _wrap_socket_with_ssl(self, sock: socket.socket) -> socket.socket:
+        return tls_context(self.ca_data, self.certfile, self.keyfile).wrap_socket(sock, server_hostname=self.host)
+
+
 def client_for(url: str, authority: str | None = None) -> Any:
     """Return a client that does not retry by itself, since it cannot know whether a lost command ran.
 
     It is typed loosely because redis-py declares every result as possibly awaitable.
     """
     tls: dict[str, Any] = {}
-    if url.startswith("rediss:"):
-        tls = {"ssl_ca_data": authority, "ssl_check_hostname": True}
+    if authority and url.startswith("rediss:"):
+        tls = {"ssl_ca_data": authority, "connection_class": _AuthorityConnection}
     try:
         return redis.Redis.from_url(
             url,
             retry=Retry(NoBackoff(), 0),
             socket_timeout=_SOCKET_SECONDS,
             socket_connect_timeout=_CONNECT_SECONDS,
+            command_packer=_SlicingPacker(),
             **tls,
         )
     except ValueError:
@@ -68,6 +92,8 @@ class RedisStore:
         except redis.OutOfMemoryError:
             raise UnreachableError("Redis is full.", remedy="Raise its maxmemory.") from None
         except redis.RedisError as error:
+            if isinstance(error.__context__, ssl.SSLCertVerificationError):
+                raise untrusted("Redis", error.__context__) from None
             raise UnreachableError(
                 f"Redis cannot be used ({type(error).__name__}).",
                 remedy="Check that it runs and has room, and its address in the coordinator's settings.json.",
@@ -98,10 +124,11 @@ class RedisStore:
         with self._key(job) as key:
             return {name.decode(): int(base) for name, base in self._redis.hgetall(f"{key}:bases").items()}
 
-    def end(self, job: str) -> None:
+    def end(self, job: str, ended_at: float) -> None:
+        expires_at = round(ended_at + KEPT_DAYS * _DAY_SECONDS)
         with self._key(job) as key:
-            self._redis.expire(key, timedelta(days=KEPT_DAYS))
-            self._redis.expire(f"{key}:bases", timedelta(days=KEPT_DAYS))
+            self._redis.expireat(key, expires_at)
+            self._redis.expireat(f"{key}:bases", expires_at)
 
     def warnings(self) -> list[str]:
         try:

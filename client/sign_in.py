@@ -101,7 +101,7 @@ class UserRpcClient(RpcClient):
 
     def send_copy(self, call: Call) -> None:
         if call.to != COORDINATOR:
-            self.post(call.to, self.next_copy(call, self._credential))
+            self.post(call.to, self.next_copy(call, seal_letter(self.keyring, call.to, call.letter, self._credential)))
             return
         # No reply to the last copy may mean that the gateway is gone, or has restarted without the session's key.
         session = self._signed_in(newer_than=call.sent_at if call.copies else 0.0)
@@ -125,7 +125,9 @@ class UserRpcClient(RpcClient):
 
     def _relay(self, session: _Session, call: Call) -> None:
         session.used_at = call.sent_at = time.monotonic()
-        self._in_session(session, Relay(envelope=self.next_copy(call), to=COORDINATOR))
+        # On its way there, the gateway's keys cover it. The reply travels on its own, and so is sealed to a fresh key.
+        envelope = seal_letter(self.keyring, COORDINATOR, call.letter, sender_key=self.fresh_keys.own())
+        self._in_session(session, Relay(envelope=self.next_copy(call, envelope), to=COORDINATOR))
 
     def _in_session(self, session: _Session, message: Message) -> None:
         """Send a message to a session's gateway, under the session's key."""

@@ -136,6 +136,7 @@ class Coordinator(Service):
         self._queue = JobQueue(jobs, job_lifecycle, stop_signals, attempt_runner, self._federated_runner)
         expiries = [
             replies.expire,
+            self._federated_runner.expire_models,
             jobs.expire,
             inboxes.expire,
             settler.expire,
@@ -166,7 +167,7 @@ class Coordinator(Service):
 
         # Take up where the last run stopped, before any request can arrive.
         user_lifecycle.load()
-        fail_outdated_jobs(jobs, job_lifecycle, models)
+        fail_outdated_jobs(jobs, job_lifecycle)
         jobs.requeue_running()
 
     def start(self) -> None:

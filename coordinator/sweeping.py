@@ -13,7 +13,7 @@ _PAUSE_AFTER_ERROR_SECONDS = 1.0
 
 
 class Sweeper:
-    """Has discarded tables deleted at once, and runs each of the `expiries` once a minute."""
+    """Has discarded tables deleted at once, and runs each of the `expiries` at the start and once a minute."""
 
     def __init__(self, rpc: RpcClient, tables: TableStore, expiries: Sequence[Callable[[], None]]) -> None:
         self._rpc = rpc
@@ -37,11 +37,12 @@ class Sweeper:
             self._tables.changed.notify_all()
 
     def _keep_expiring(self) -> None:
-        while not self._closing.wait(_SWEEP_SECONDS):
+        while not self._closing.is_set():
             try:
                 self.sweep()
             except Exception as error:
                 log_unexpected(error)
+            self._closing.wait(_SWEEP_SECONDS)
 
     def _keep_deleting_tables(self) -> None:
         def has_work() -> bool:

@@ -53,7 +53,7 @@ class Gateway(OrderFollower):
             self._accesses.forget(order.subject)
 
     def keyring_for(self, envelope: Envelope) -> Keyring:
-        """Return the keyring of the envelope's session or credential, or else the gateway's own."""
+        """Return the keyring of the envelope's session or credential, or else that of any server."""
         if envelope.session:
             return self._sessions.keyring(envelope.session, envelope.sender)
         if len(envelope.credential) > _MAX_CREDENTIAL_BYTES:
@@ -61,7 +61,7 @@ class Gateway(OrderFollower):
         if envelope.credential:
             user = self.keyring.credential_holder(Signed.unpack(envelope.credential))
             return self.keyring.for_peer(user)
-        return self.keyring
+        return super().keyring_for(envelope)
 
     def handle(self, request: Request) -> Message | None:
         if request.envelope.credential:

@@ -9,7 +9,8 @@ from typing import Literal
 from pydantic import ValidationError
 
 from ..brokers import accounts
-from ..brokers.rabbit.broker import check_url, tls_context
+from ..brokers.rabbit.broker import check_url
+from ..brokers.tls import tls_context
 from ..party.folders import KEYS, SETTINGS, read_keys, write_folder, write_keys
 from ..party.keys import PrivateKeys, fingerprint, new_id, public_bytes, sign, verify
 from ..schemas.cluster import ADMIN, COORDINATOR, Member, Membership, PartySettings, check_membership

@@ -17,11 +17,19 @@ _MIGRATIONS = ["CREATE TABLE seen (id TEXT PRIMARY KEY, sent_at REAL); CREATE IN
 
 
 def _context(envelope: Envelope) -> Context:
-    return "letter", envelope.version, envelope.id, envelope.sent_at, envelope.credential, envelope.session or ""
+    fields = "letter", envelope.version, envelope.id, envelope.sent_at, envelope.credential, envelope.session or ""
+    fresh_keys = envelope.sender_key or b"", envelope.recipient_key or b""
+    return (*fields, *fresh_keys) if any(fresh_keys) else fields
 
 
 def seal_letter(
-    keyring: Keyring, recipient: str, letter: Letter, credential: bytes = b"", session: str | None = None
+    keyring: Keyring,
+    recipient: str,
+    letter: Letter,
+    credential: bytes = b"",
+    session: str | None = None,
+    sender_key: bytes | None = None,
+    recipient_key: bytes | None = None,
 ) -> Envelope:
     """Seal a letter into a new envelope, which has an id of its own and the present time."""
     empty = Envelope(
@@ -33,6 +41,8 @@ def seal_letter(
         sealed=b"",
         credential=credential,
         session=session,
+        sender_key=sender_key,
+        recipient_key=recipient_key,
     )
     return empty.model_copy(update={"sealed": keyring.seal(recipient, _context(empty), letter.view())})
 

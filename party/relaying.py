@@ -15,6 +15,7 @@ from .rpc_client import RpcClient
 _BATCH_BYTES = 1 << 20
 _MAX_RELAYS_PER_BATCH = 1000
 _MAX_WAITING_BYTES = 128 << 20
+_GREETING_SECONDS = 2.0
 
 
 class Relayer:
@@ -42,7 +43,7 @@ class Relayer:
             self._is_sending = True
         while batch := self._next_batch():
             with suppress(WarifuError):
-                self._rpc.tell(self._to, Relays(relays=batch), may_be_lost=True)
+                self._rpc.pass_on(self._to, Relays(relays=batch), _GREETING_SECONDS)
 
     def _next_batch(self) -> tuple[Relay, ...]:
         """Take a batch off the queue. An empty one ends this thread's turn at sending."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ..brokers.bus import USERS, Bus, Mailbox, transient_address
 from ..schemas.cluster import COORDINATOR, Role
+from ..schemas.control import Greeting
 from ..schemas.errors import BadMessageError, InputError, UnreachableError
 from ..schemas.letters import Envelope, Letter
 from ..schemas.refusals import Refusal
@@ -16,7 +17,8 @@ from ..schemas.wire import WIRE_VERSION, Message, Signed
 from ..schemas.wording import action, phrase
 from ..tables.files import write_whole
 from .folders import MEMBERSHIP, Folder
-from .keys import new_id
+from .fresh_keys import FreshKeys
+from .keys import Keyring, new_id
 from .letters import open_any_version, open_letter, seal_letter, version_error
 
 M = TypeVar("M", bound=Message)
@@ -35,7 +37,7 @@ _POLL_SECONDS = 0.2
 """How soon a waiting caller notices its `stop` event."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """One request to one party, while its reply is awaited."""
 
@@ -46,6 +48,10 @@ class Call:
     copies: list[str] = field(default_factory=list)
     """The ids of the envelopes in which it was sent."""
     sent_at: float = 0.0
+    sealed_to: bytes | None = None
+    """The recipient's fresh key in the last copy."""
+    is_due: bool = False
+    """Whether the recipient has named another key since, so that a new copy need not wait."""
     reply: Message | None = None
 
 
@@ -71,11 +77,13 @@ class RpcClient:
     def __init__(self, folder: Folder, bus: Bus) -> None:
         self.folder = folder
         self.keyring = folder.keyring
+        self.fresh_keys = FreshKeys(self.keyring)
         self.membership = folder.membership
         self.bus = bus
         self.address = f"user-{new_id()}" if folder.role == "user" else self.keyring.name
         self.closing = threading.Event()
         self._adopting = threading.Lock()
+        self._under_way: set[Call] = set()
         self._calls: dict[str, Call] = {}
         """The calls under way, by the id of each envelope that a reply may answer."""
         self._mismatches: dict[str, BadMessageError] = {}
@@ -102,7 +110,7 @@ class RpcClient:
     def close(self) -> None:
         """Close the mailbox, and end every wait for a reply."""
         self.closing.set()
-        for call in list(self._calls.values()):
+        for call in list(self._under_way):
             call.settled.set()
         if self._mailbox:
             self._mailbox.close()
@@ -121,10 +129,14 @@ class RpcClient:
 
     def _senders(self) -> list[str]:
         """Return the names that this party takes messages from."""
-        senders: list[str] = []
-        for role in _HEARS_FROM[self.folder.role]:
-            senders += [USERS] if role == "user" else self.keyring.membership.names(role)
-        return senders
+        return [USERS, *self.servers()] if "user" in _HEARS_FROM[self.folder.role] else self.servers()
+
+    def servers(self) -> list[str]:
+        """Return the servers that this party talks to."""
+        roles = _HEARS_FROM[self.folder.role]
+        return [
+            member.name for member in self.keyring.membership.members if member.role in roles and member.role != "user"
+        ]
 
     # Requests.
 
@@ -173,9 +185,11 @@ class RpcClient:
             Call(to, Letter(message, request, reply_to=self._address(self.address, message)), settled)
             for to, message in messages.items()
         ]
+        self._under_way.update(calls)
         try:
             self._await_replies(calls, settled, timeout_seconds, grace_seconds, stop)
         finally:
+            self._under_way.difference_update(calls)
             for call in calls:
                 for envelope_id in call.copies:
                     del self._calls[envelope_id]
@@ -209,12 +223,14 @@ class RpcClient:
                 self._send_unanswered(calls)
                 resend_at = time.monotonic() + pause
                 pause = min(_RESEND_BACKOFF * pause, _MAX_RESEND_SECONDS)
+            self._send_unanswered([call for call in calls if call.is_due])
             wake_at = min(resend_at, deadline)
             settled.wait(min(wake_at - time.monotonic(), max_wait))
 
     def _send_unanswered(self, calls: Sequence[Call]) -> None:
         unanswered = [call for call in calls if not call.reply]
         for call in unanswered:
+            call.is_due = False
             with suppress(UnreachableError):
                 self.send_copy(call)
 
@@ -227,23 +243,59 @@ class RpcClient:
         return address == COORDINATOR or address in self.keyring.workers
 
     def send_copy(self, call: Call) -> None:
-        """Send a call's request once more."""
+        """Send a call's request once more, or first ask for its recipient's fresh key."""
+        call.sealed_to = self.fresh_keys.of(call.to)
+        if not call.sealed_to:
+            self.greet(call.to, wants_yours=True)
+            return
         address = self._address(call.to, call.letter.message)
-        body = self.next_copy(call)
+        body = self.next_copy(call, self.sealed_freshly(call.to, call.letter, call.sealed_to))
         # The pause before the next copy must not begin while this one is still on a slow link.
         self.post(address, body, confirm=self.is_durable(address) or len(body) > _MAX_UNCONFIRMED_BYTES)
 
-    def next_copy(self, call: Call, credential: bytes = b"") -> bytes:
-        """Return a call's request in a new envelope, since the recipient drops one that it has seen."""
-        envelope = seal_letter(self.keyring, call.to, call.letter, credential)
+    def next_copy(self, call: Call, envelope: Envelope) -> bytes:
+        """Await a reply to an envelope, and return it packed. Each copy needs a new one, or it counts as a replay."""
         call.copies.append(envelope.id)
         self._calls[envelope.id] = call
         return envelope.pack()
 
-    def tell(self, to: str, message: Message, may_be_lost: bool = False) -> None:
-        """Send a message once, and wait for no reply. One that `may_be_lost` goes to disk only if its party is away."""
-        body = seal_letter(self.keyring, to, Letter(message)).pack()
-        if may_be_lost and self.is_durable(to):
+    def sealed_freshly(self, to: str, letter: Letter, recipient_key: bytes) -> Envelope:
+        """Seal a letter under this party's fresh key and the recipient's."""
+        own_key = self.fresh_keys.own()
+        keyring = self.fresh_keys.keyring(to, own_key, recipient_key)
+        return seal_letter(keyring, to, letter, sender_key=own_key, recipient_key=recipient_key)
+
+    def greet(self, server: str, wants_yours: bool) -> None:
+        """Send a server this party's fresh key, if it is there to take it."""
+        greeting = Greeting(key=self.fresh_keys.own(), wants_yours=wants_yours)
+        envelope = seal_letter(self.keyring, server, Letter(greeting, reply_to=self._address(self.address, greeting)))
+        with suppress(UnreachableError):
+            self.post(self._address(server, greeting), envelope.pack(), confirm=False)
+
+    def take_greeting(self, envelope: Envelope, greeting: Greeting) -> None:
+        """Note a server's fresh key, and have the calls that lacked it sent at once."""
+        self.fresh_keys.note(envelope.sender, greeting.key, envelope.sent_at, is_greeting=True)
+        for call in list(self._under_way):
+            if call.to == envelope.sender and call.sealed_to != greeting.key:
+                call.is_due = True
+                call.settled.set()
+
+    def tell(self, to: str, message: Message) -> None:
+        """Send a notice that outlasts its recipient's restart. It has no fresh keys, so it must hold no data."""
+        self.post(to, seal_letter(self.keyring, to, Letter(message)).pack())
+
+    def pass_on(self, to: str, message: Message, wait_seconds: float = 0) -> None:
+        """Send a message once, under fresh keys, waiting so long for the recipient's.
+
+        It goes to the durable queue only if its recipient is away.
+        """
+        if not self.fresh_keys.of(to):
+            self.greet(to, wants_yours=True)
+        recipient_key = self.fresh_keys.of(to, wait_seconds)
+        if not recipient_key:
+            raise no_answer(to, wait_seconds)
+        body = self.sealed_freshly(to, Letter(message), recipient_key).pack()
+        if self.is_durable(to):
             with suppress(UnreachableError):
                 return self.post(transient_address(to), body)
         return self.post(to, body)
@@ -263,7 +315,13 @@ class RpcClient:
             answers = open_any_version(self.keyring, envelope).answers
             self.take_reply(envelope.sender, Letter(Refusal.of(version_error(envelope)), answers=answers))
             return
-        self.take_reply(envelope.sender, open_letter(self.keyring, envelope))
+        self.take_reply(envelope.sender, open_letter(self.keyring_for(envelope), envelope))
+
+    def keyring_for(self, envelope: Envelope) -> Keyring:
+        """Return the keyring that should open an envelope."""
+        if envelope.sender_key and envelope.recipient_key:
+            return self.fresh_keys.keyring(envelope.sender, envelope.recipient_key, envelope.sender_key)
+        return self.keyring
 
     def take_reply(self, sender: str, letter: Letter) -> None:
         """Settle the call that a letter answers, if it comes from the party that was asked."""

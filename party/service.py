@@ -19,7 +19,7 @@ from functools import partial
 
 from ..brokers.bus import Bus
 from ..schemas.cluster import Member
-from ..schemas.control import Later, Ping, Pong
+from ..schemas.control import Greeting, Later, Ping, Pong
 from ..schemas.errors import BadMessageError, InputError, NotPermittedError, UnreachableError, WarifuError
 from ..schemas.letters import Envelope, Letter, title_of
 from ..schemas.people import Incident
@@ -27,6 +27,7 @@ from ..schemas.refusals import Refusal
 from ..schemas.wire import WIRE_VERSION, Message, software_version
 from ..schemas.wording import for_command_line, worded
 from .folders import Folder
+from .fresh_keys import LapsedKeyError
 from .keys import Keyring
 from .letters import ReplayFilter, open_any_version, open_letter, seal_letter, version_error
 from .reputation import Reputation
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 _HANDLER_THREADS = 128
 _MAX_STRANGERS_PER_MINUTE = 60
 _MAX_REASON_LENGTH = 1000
+_REMINDER_SECONDS = 0.5
 LOW_DISK_BYTES = 500 << 20
 
 
@@ -59,7 +61,7 @@ class Request:
     envelope: Envelope
     letter: Letter
     keyring: Keyring
-    """The keyring that opened it, which also seals the reply."""
+    """The keyring that opened it, which also seals the reply, unless that is to have fresh keys."""
     gateway: str | None = None
     """The gateway that relayed it, if any."""
 
@@ -76,10 +78,13 @@ class Service(RpcClient, ABC):
         self._created_at = time.time()
         self._started = threading.Event()
         self._turned_away_at: deque[float] = deque(maxlen=_MAX_STRANGERS_PER_MINUTE)
+        self._reminded_at: dict[str, float] = {}
 
     def start(self) -> None:
         super().start()
         self._started.set()
+        for server in self.servers():
+            self.greet(server, wants_yours=True)
 
     def close(self) -> None:
         self.closing.set()
@@ -140,18 +145,31 @@ class Service(RpcClient, ABC):
             self._check_version(envelope, is_relayed=gateway is not None)
             keyring = self.keyring_for(envelope)
             letter = open_letter(keyring, envelope)
+        except LapsedKeyError:
+            self._remind(claimed)
+            return
         except (BadMessageError, NotPermittedError) as error:
             self.turn_away(claimed, error)
             raise BadMessageError(error.cause, remedy=error.remedy) from None
         self._mismatches.pop(claimed, None)
-        if letter.answers:
+        is_server = claimed in self.servers()
+        if is_server and envelope.sender_key:
+            self.fresh_keys.note(claimed, envelope.sender_key, envelope.sent_at)
+        if is_server and isinstance(letter.message, Greeting):
+            self.take_greeting(envelope, letter.message)
+            if letter.message.wants_yours:
+                self._in_background(partial(self.greet, claimed, wants_yours=False))
+        elif letter.answers:
             self.take_reply(claimed, letter)
         else:
             self.dispatch(Request(keyring.member(claimed), envelope, letter, keyring, gateway))
 
-    def keyring_for(self, envelope: Envelope) -> Keyring:
-        """Return the keyring that should open an envelope."""
-        return self.keyring
+    def _remind(self, server: str) -> None:
+        """Greet a server that still seals to an earlier key. Anyone can claim its name, so this is paced."""
+        now = time.monotonic()
+        if server in self.servers() and now >= self._reminded_at.get(server, 0) + _REMINDER_SECONDS:
+            self._reminded_at[server] = now
+            self._in_background(partial(self.greet, server, wants_yours=False))
 
     def _check_version(self, envelope: Envelope, is_relayed: bool) -> None:
         """Refuse an envelope of another wire version, and see to it that both sides can tell why."""
@@ -247,8 +265,13 @@ class Service(RpcClient, ABC):
         # A service that is stopping stays silent, so that the caller asks its successor.
         if reply and address and not self.closing.is_set():
             with suppress(UnreachableError, NotPermittedError):  # a gateway may have been removed by now
-                letter = Letter(reply, answers=request.envelope.id)
-                self.reply(request, address, seal_letter(request.keyring, request.sender.name, letter).pack())
+                self.reply(request, address, self._sealed_reply(request, reply).pack())
+
+    def _sealed_reply(self, request: Request, reply: Message) -> Envelope:
+        letter = Letter(reply, answers=request.envelope.id)
+        if request.envelope.sender_key:
+            return self.sealed_freshly(request.sender.name, letter, request.envelope.sender_key)
+        return seal_letter(request.keyring, request.sender.name, letter)
 
     def reply(self, request: Request, address: str, body: bytes) -> None:
         """Send the packed envelope that answers a request. If it is lost, the caller asks again."""

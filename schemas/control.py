@@ -6,6 +6,7 @@ another is named.
 
 from typing import Self
 
+from .cluster import PublicKey
 from .jobs import JobStatus
 from .wire import Id, Index, Message, Name, Record, Signed
 
@@ -32,6 +33,15 @@ class Relays(Message, tag="relays"):
     """Several envelopes that travel together between a gateway and the coordinator."""
 
     relays: tuple[Relay, ...]
+
+
+class Greeting(Message, tag="greeting"):
+    """A server's fresh key, for another to seal its letters to."""
+
+    transient = True
+
+    key: PublicKey
+    wants_yours: bool
 
 
 class Ping(Message, tag="ping"):

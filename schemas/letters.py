@@ -1,14 +1,16 @@
 """How a control message travels: in a letter, sealed in an envelope.
 
-The fields of both are the same in every wire version. So two parties can at least tell that their versions differ.
+Without fresh keys, the fields of both are the same in every wire version, and a first letter has none. So two parties
+can at least tell that their versions differ.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from . import budgets, catalogue, consent, control, federation, log, people, refusals
+from .cluster import PublicKey
 from .errors import BadMessageError
-from .wire import Id, Message, Name, Record, pack_view, unpack
+from .wire import Id, Message, Name, Record, pack, pack_view, unpack
 
 MESSAGES_BY_TAG = {
     kind.tag: kind
@@ -36,6 +38,13 @@ class Envelope(Record):
     """The packed credential of a user who signs in or enrols."""
     session: Id | None = None
     """The session whose key sealed it, in place of the two members' own keys."""
+    sender_key: PublicKey | None = None
+    """The sender's fresh key, to which a reply is sealed."""
+    recipient_key: PublicKey | None = None
+    """If set, the two fresh keys have sealed it."""
+
+    def pack(self) -> bytes:
+        return pack(self.model_dump(exclude=None if self.sender_key else {"sender_key", "recipient_key"}))
 
     @classmethod
     def unpack(cls, data: bytes | memoryview) -> Self:

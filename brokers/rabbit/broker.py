@@ -10,26 +10,13 @@ from pika.exceptions import ChannelClosedByBroker
 from pika.spec import RESOURCE_LOCKED
 
 from ...schemas.errors import InputError, UnreachableError
+from ..tls import tls_context, untrusted
 
 SET_ASIDE = "set-aside"
 """The routing key for messages that their recipient could not use."""
 SET_ASIDE_LIMITS = {"x-queue-type": "classic", "x-max-length": 1000, "x-max-length-bytes": 64 << 20}
 _HEARTBEAT_SECONDS = 15
 _CHECK_ALL = "Check that it runs, and the address, password, authority and certificate in settings.json."
-
-
-def tls_context(authority: str | None, certificate: str | None = None) -> ssl.SSLContext:
-    """Return a TLS context that verifies the broker's certificate and its host's name, and shows any own."""
-    try:
-        context = ssl.create_default_context(cadata=authority)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise InputError("The authority is not a certificate in PEM.") from None
-    try:
-        if certificate:
-            context.load_cert_chain(certificate, password="")  # without one, OpenSSL would ask at the terminal
-    except OSError:
-        raise InputError(f"{certificate} is not a PEM file with a certificate and its unencrypted key.") from None
-    return context
 
 
 def check_url(url: str) -> None:
@@ -85,19 +72,13 @@ class Broker:
         place = f"RabbitMQ at {parameters.host}:{parameters.port}"
         root = cause if isinstance(cause, str) else _root_cause(cause)
         if isinstance(root, ssl.SSLCertVerificationError):
-            return UnreachableError(
-                f"{place} has a certificate that cannot be trusted: {root.verify_message}.",
-                remedy="Check the authority in settings.json, and that the certificate names that host.",
-            )
+            return untrusted(place, root)
         if isinstance(root, ChannelClosedByBroker) and root.reply_code == RESOURCE_LOCKED:
             return UnreachableError(
                 f"{place} has another connection of this party.",
                 remedy="Stop any copy of it that is served elsewhere. One that has lost its link ends within a minute.",
             )
-        reason = (
-            root if isinstance(root, str) else (isinstance(root, ssl.SSLError) and root.reason) or type(root).__name__
-        )
-        return UnreachableError(f"{place} cannot be reached ({reason}).", remedy=_CHECK_ALL)
+        return UnreachableError(f"{place} cannot be reached ({_reason(root)}).", remedy=_CHECK_ALL)
 
     def blocked(self, reason: str) -> UnreachableError:
         """Return the error for a broker that has raised an alarm, and said why."""
@@ -105,6 +86,14 @@ class Broker:
             f"RabbitMQ takes no messages, because it has raised an alarm ({reason[:100]}).",
             remedy="Its operator must free memory or disk. Jobs go on by themselves then.",
         )
+
+
+def _reason(cause: BaseException | str) -> str:
+    if isinstance(cause, str):
+        return cause
+    if isinstance(cause, ssl.SSLError) and cause.reason:
+        return cause.reason
+    return type(cause).__name__
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -1,24 +1,16 @@
 """Ends the jobs that an earlier version of warifu left unfinished, whose format this version cannot run."""
 
-from contextlib import suppress
-
-from ...brokers.model_store import ModelStore
-from ...schemas.errors import UnreachableError, WarifuError
+from ...schemas.errors import WarifuError
 from ..stores.jobs import JobStore
 from .jobs import JobLifecycle
 
 
-def fail_outdated_jobs(jobs: JobStore, job_lifecycle: JobLifecycle, models: ModelStore) -> None:
+def fail_outdated_jobs(jobs: JobStore, job_lifecycle: JobLifecycle) -> None:
     """Fail each unfinished job that a migration has marked, and ask its submitter to submit it again.
 
     Each job ends in a transaction of its own, and the mark stays. So a start that is interrupted leaves the rest to
     the next one. The workers need not be told, because their checkpoints expire.
     """
-    outdated = jobs.outdated()
-    with suppress(UnreachableError):  # Redis must not keep the coordinator from starting
-        for job in outdated:
-            if job.federated:
-                models.end(job.id)
     error = WarifuError("warifu was upgraded before this job had finished.", remedy="Submit the job again.")
-    for job in outdated:
-        job_lifecycle.fail(job.id, error)
+    for job_id in jobs.outdated():
+        job_lifecycle.fail(job_id, error)

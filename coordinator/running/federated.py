@@ -36,6 +36,7 @@ class FederatedRunner:
         self._models = models
         self._job_lifecycle = job_lifecycle
         self._running: dict[str, FederatedJob] = {}
+        self._expiring: set[str] = set()
 
     def run(self, job_id: str, signed: Signed, stopped: threading.Event) -> bool:
         """Run a job until it is done, has failed or is stopped. It never gives way."""
@@ -45,11 +46,17 @@ class FederatedRunner:
             pass
         except Exception as error:
             fail_unless_stopped(self._job_lifecycle, job_id, stopped, error)
-        # The job of a coordinator that is closing will run again, so its versions must not begin to expire.
-        if not self._rpc.closing.is_set():
-            with suppress(UnreachableError):
-                self._models.end(job_id)
+        self.expire_models()
         return False
+
+    def expire_models(self) -> None:
+        """Have the models of all finished jobs expire. If their store is away, the next call does it."""
+        with suppress(UnreachableError):
+            for job_id, ended_at in self._jobs.ended_federated().items():
+                # A job that was stopped may still be storing its first version.
+                if job_id not in self._expiring and job_id not in self._running:
+                    self._models.end(job_id, ended_at)
+                    self._expiring.add(job_id)
 
     def _run_to_end(self, running: FederatedJob) -> None:
         """Run a job and mark it as done. The model of the task `suggest` is put to use at the same moment."""

@@ -199,7 +199,8 @@ class FederatedJob:
             self._scores.stop()
             scoring.join()
             for party in (*self._plan.gateways, *self._rpc.keyring.workers):
-                self._tell(party, EndFederation(job=self.job.id))
+                with suppress(UnreachableError, NotPermittedError):  # a gateway may have been removed
+                    self._rpc.tell(party, EndFederation(job=self.job.id))
 
     def _start(self) -> None:
         """Resume from the latest stored version, or else get version 0 from a gateway and store it."""
@@ -344,8 +345,5 @@ class FederatedJob:
         if now - self._enlisted_at > _ENLIST_SECONDS:
             self._enlisted_at = now
             for gateway in absent:
-                self._tell(gateway, Enlist(job=self._signed))
-
-    def _tell(self, party: str, message: Message) -> None:
-        with suppress(UnreachableError, NotPermittedError):  # a gateway may have been removed
-            self._rpc.tell(party, message)
+                with suppress(UnreachableError, NotPermittedError):
+                    self._rpc.pass_on(gateway, Enlist(job=self._signed))

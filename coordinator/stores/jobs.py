@@ -62,13 +62,6 @@ class ForeignUse(NamedTuple):
     consent_revoked: bool
 
 
-class OutdatedJob(NamedTuple):
-    """A job that an earlier version of warifu left unfinished, in a format that this one cannot run."""
-
-    id: str
-    federated: bool
-
-
 class JobStore:
     """Owns the tables `jobs`, `uses`, `troubles` and `releases`. Only `JobLifecycle` changes a job's state."""
 
@@ -197,12 +190,15 @@ class JobStore:
         statement = "SELECT id FROM jobs WHERE state = ? AND submitted_at < ? ORDER BY submitted_at"
         return self._database.column(statement, JobState.AWAITING_CONSENT, submitted_before)
 
-    def outdated(self) -> list[OutdatedJob]:
-        """Return the unfinished jobs that a migration has marked as being in an older format."""
-        statement = "SELECT id, federated FROM jobs WHERE state IN (?, ?, ?) AND outdated ORDER BY submitted_at"
-        return [
-            OutdatedJob(row["id"], bool(row["federated"])) for row in self._database.query(statement, *_OPEN_STATES)
-        ]
+    def outdated(self) -> list[str]:
+        """Return the ids of the unfinished jobs that a migration has marked as being in an older format."""
+        statement = "SELECT id FROM jobs WHERE state IN (?, ?, ?) AND outdated ORDER BY submitted_at"
+        return self._database.column(statement, *_OPEN_STATES)
+
+    def ended_federated(self) -> dict[str, float]:
+        """Return when each finished federated job ended, by its id."""
+        statement = "SELECT id, moved_at FROM jobs WHERE federated AND state IN (?, ?, ?)"
+        return {row["id"]: row["moved_at"] for row in self._database.query(statement, *_ENDED_STATES)}
 
     def next_queued(self, federated: bool) -> str | None:
         """Return the id of the queued job whose turn it is.
@@ -277,18 +273,19 @@ class JobStore:
     def set_step(self, job_id: str, step: int, train_seconds: float) -> bool:
         """Record a job's progress if it is still running, and return whether it is."""
         statement = "UPDATE jobs SET step = ?, train_seconds = ?, note = '' WHERE id = ? AND state = ?"
-        with self._database.transaction():
-            is_running = self._database.change(statement, step, train_seconds, job_id, JobState.RUNNING)
-            if is_running:
-                self._first_reports.setdefault(job_id, (time.monotonic(), step))
-        return is_running
+        return self._report(job_id, statement, step, train_seconds)
 
     def set_version(self, job_id: str, version: int) -> None:
         """Record the progress of a federated job, whose steps are the versions of its model."""
         statement = "UPDATE jobs SET step = ?, note = '', train_seconds = ? - moved_at WHERE id = ? AND state = ?"
+        self._report(job_id, statement, version, time.time())
+
+    def _report(self, job_id: str, statement: str, step: int, seconds: float) -> bool:
         with self._database.transaction():
-            if self._database.change(statement, version, time.time(), job_id, JobState.RUNNING):
-                self._first_reports.setdefault(job_id, (time.monotonic(), version))
+            is_running = self._database.change(statement, step, seconds, job_id, JobState.RUNNING)
+            if is_running:
+                self._first_reports.setdefault(job_id, (time.monotonic(), step))
+        return is_running
 
     def add_trouble(self, job_id: str, gateway: str, text: str) -> bool:
         """Record the first trouble that a gateway reports in a job, and return whether this was the first."""

@@ -69,6 +69,8 @@ class Recording:
     keyrings: dict[str, Keyring]
     sessions: dict[str | None, Keyring]
     """The gateway's keyring for each session."""
+    openers: dict[str, Callable[[Envelope], Keyring]]
+    """Gives each server's keyring for an envelope, with its fresh keys."""
     attempts: dict[str, list[RecordedAttempt]]
     """Of the coordinator and of each worker."""
     disks: dict[str, bytes]
@@ -100,7 +102,8 @@ class Recording:
     def letters(self, party: str) -> list[Message]:
         """Return every control message that the party can open."""
         sessions = self.sessions if party == GATEWAY else {}
-        return readable_messages(lambda envelope: sessions.get(envelope.session, self.keyrings[party]), self.bus)
+        opener = self.openers[party]
+        return readable_messages(lambda envelope: sessions.get(envelope.session) or opener(envelope), self.bus)
 
     def chunks(self, party: str) -> list[np.ndarray]:
         """Return every share of the table's first chunk that the party is sent and can open."""
@@ -260,10 +263,11 @@ def record(
     with closing(EmbeddedCluster(_WORKERS, bus, recorder.observe)) as cluster, client_on(cluster) as client:
         recorder.folders = cluster.folders
         sessions = _follow_sessions(cluster, bus)
+        openers = {name: service.keyring_for for name, service in cluster.services.items()}
         result = run(client)
         recorder.read_disks()
     keyrings = {name: folder.keyring for name, folder in cluster.folders.items()}
-    return Recording(bus, keyrings, sessions, recorder.attempts, recorder.disks, result)
+    return Recording(bus, keyrings, sessions, openers, recorder.attempts, recorder.disks, result)
 
 
 def _follow_sessions(cluster: EmbeddedCluster, bus: TappedBus) -> dict[str | None, Keyring]:

@@ -14,7 +14,7 @@ from ...party.handshake import AttemptKeys
 from ...party.keys import Keyring, derive
 from ...party.letters import open_letter
 from ...schemas.control import Relay, Relays
-from ...schemas.errors import BadMessageError
+from ...schemas.errors import BadMessageError, NotPermittedError
 from ...schemas.letters import Envelope
 from ...schemas.rounds import Frame
 from ...schemas.wire import Message, unpack
@@ -96,7 +96,7 @@ def readable_messages(keyring_for: Callable[[Envelope], Keyring], bus: TappedBus
     opened = []
     pending = [body for _, body in bus.letters]
     while pending:
-        with suppress(BadMessageError):
+        with suppress(BadMessageError, NotPermittedError):
             envelope = Envelope.unpack(pending.pop())
             message = open_letter(keyring_for(envelope), envelope).message
             opened.append(message)

@@ -1,14 +1,16 @@
 """One contract for both model stores, and what is particular to Redis."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 import redis
+from certificates import write_certificate
 from servers import Proxy, free_ports, private_redis
 
-from warifu.brokers import model_store
+from warifu.brokers import model_store, redis_store
 from warifu.brokers.model_store import MemoryStore
 from warifu.brokers.redis_store import RedisStore
 from warifu.party.keys import new_id
@@ -66,7 +68,7 @@ def test_retention_is_bounded_by_number_and_by_size(store, monkeypatch, size, ke
 def test_bases_are_kept_for_each_gateway(store):
     store.set_bases("a", {"gateway-1": 0, "gateway-2": 0})
     store.set_bases("a", {"gateway-2": 7})
-    store.end("a")
+    store.end("a", time.time())
     assert store.bases("a") == {"gateway-1": 0, "gateway-2": 7}
 
 
@@ -75,7 +77,7 @@ def test_every_key_of_an_ended_job_expires(servers):
     with closing(RedisStore(servers.redis_url, cluster)) as store, redis.from_url(servers.redis_url) as raw:
         store.commit("a", version(0), b"x")
         store.set_bases("a", {"gateway-1": 0})
-        store.end("a")
+        store.end("a", time.time())
         assert [raw.ttl(key) > 29 * 86400 for key in raw.keys(f"*{cluster}*")] == [True, True]
 
 
@@ -120,3 +122,30 @@ def test_warnings_name_a_redis_that_is_full_forgetful_or_secretive(own_servers, 
             store.set_bases("a", {"gateway-1": 0})
         raw.execute_command("ACL", "SETUSER", "default", "-info")
         assert store.warnings() == ["Redis does not say whether it persists. Allow its account the command INFO."]
+
+
+@pytest.mark.slow
+def test_model_that_takes_longer_than_the_timeout_to_send_is_stored(servers, monkeypatch):
+    monkeypatch.setattr(redis_store, "_SOCKET_SECONDS", 3)
+    address = urlsplit(servers.redis_url)
+    model = bytes(60 << 20)
+    with (
+        closing(Proxy((address.hostname, address.port), megabits_a_second=100)) as proxy,
+        closing(RedisStore(f"redis://127.0.0.1:{proxy.port}", new_id())) as store,
+    ):
+        assert store.commit("a", version(0), model)
+        assert store.versions("a") == [version(0)]
+        store.end("a", 0)
+
+
+def test_authority_replaces_the_systems_and_a_refused_certificate_is_named(own_servers, tmp_path, monkeypatch):
+    own, other = tmp_path / "own.pem", tmp_path / "other.pem"
+    key, _ = write_certificate(own), write_certificate(other)
+    monkeypatch.setenv("SSL_CERT_FILE", str(own))
+    (port,) = free_ports(1)
+    tls = ["--port", 0, "--tls-port", port, "--tls-cert-file", own, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    url = f"rediss://localhost:{port}"
+    with private_redis(tmp_path, port, *map(str, tls)):
+        assert RedisStore(url, "c").bases("a") == RedisStore(url, "c", own.read_text()).bases("a") == {}
+        with pytest.raises(UnreachableError, match=r"Redis has a certificate that cannot be trusted: self.signed"):
+            RedisStore(url, "c", other.read_text()).bases("a")

@@ -26,7 +26,6 @@ from warifu.party.channel import Channel
 from warifu.party.folders import read_folder
 from warifu.party.handshake import AttemptKeys, Handshake
 from warifu.party.keys import Keyring, PrivateKeys, digest, new_id
-from warifu.party.rpc_client import RpcClient
 from warifu.party.service import Service
 from warifu.research.leaks.recording import client_on, record_job
 from warifu.research.leaks.tapping import TappedBus
@@ -110,12 +109,14 @@ def test_replayed_request_is_not_handled_again_even_after_a_restart(tmp_path):
         party.start()
         return closing(party)
 
-    with started(RpcClient, "coordinator") as coordinator:
+    with started(Listener, "coordinator") as coordinator:
+        # One under fresh keys could not even be opened after the restart.
+        request = letters.seal_letter(coordinator.keyring, "worker-1", Letter(control.GetStatus())).pack()
         with started(Listener, "worker-1"):
-            coordinator.request("worker-1", control.GetStatus(), control.Done, 20)
-        request = bus.letters[0]
+            coordinator.post("worker-1", request)
+            wait_until(lambda: handled)
         with started(Listener, "worker-1"):
-            coordinator.post(*request)
+            coordinator.post("worker-1", request)
             coordinator.request("worker-1", control.ListJobs(), control.Done, 20)
             assert wait_until(lambda: reported) == ["A request was replayed."]
     assert handled == [control.GetStatus(), control.ListJobs()]
@@ -239,7 +240,7 @@ def test_uploaded_table_is_gone_from_every_worker_after_its_job(cluster):
     with client_on(cluster) as client:
         client.train(IRIS, "target", **QUICK).result()
     to_workers = [
-        letters.open_letter(cluster.folders[envelope.recipient].keyring, envelope).message
+        letters.open_letter(cluster.services[envelope.recipient].keyring_for(envelope), envelope).message
         for envelope in (Envelope.unpack(body) for _, body in list(cluster.bus.letters))
         if envelope.recipient.startswith("worker")
     ]

@@ -257,9 +257,7 @@ def test_no_name_label_figure_or_row_of_a_pooled_job_reaches_a_server(community,
         assert opened
         view = b"".join([*(message.pack() for message in opened), community.disk(name), caplog.text.encode()])
         assert not [telltale for telltale in telltales if telltale in view]
-    own_view = b"".join(
-        message.pack() for message in readable_messages(lambda _: rex.connection.keyring, community.bus)
-    )
+    own_view = b"".join(message.pack() for message in readable_messages(rex.connection.rpc.keyring_for, community.bus))
     assert not [line for line in content.splitlines() if line in own_view]
 
 

@@ -112,8 +112,8 @@ def test_relayed_request_goes_to_the_brokers_disk_only_while_the_coordinator_is_
         sent = len(community.bus.letters)
         assert ann.inbox.list() == ()
         durable = [Envelope.unpack(body) for to, body in community.bus.letters[sent:] if to == "coordinator"]
-        keyring = community.services["coordinator"].keyring
-        return sum(isinstance(open_letter(keyring, envelope).message, control.Relays) for envelope in durable)
+        keyring_for = community.coordinator.keyring_for
+        return sum(isinstance(open_letter(keyring_for(each), each).message, control.Relays) for each in durable)
 
     ann = community.user(name="ann")
     assert durable_copies() == 0
