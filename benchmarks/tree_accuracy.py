@@ -14,7 +14,15 @@ import numpy as np
 from warifu.client import Client, connect
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "support"))
-from real_tables import FOR_EXACT_TREES, FOR_PRIVATE_TREES, hist_gradient_boosting, logistic_regression, score, splits
+from real_tables import (
+    FOR_EXACT_TREES,
+    FOR_PRIVATE_TREES,
+    hist_gradient_boosting,
+    logistic_regression,
+    score,
+    splits,
+    task_of,
+)
 
 SPLITS = 3
 
@@ -24,10 +32,11 @@ def exact(client: Client, names: list[str]) -> None:
     for name in names or FOR_EXACT_TREES:
         pairs = list(splits(name, SPLITS))
         theirs = [score(hist_gradient_boosting(training), test) for training, test in pairs]
-        models = [client.train(training, "target", learner="trees", protocol="plain").result() for training, _ in pairs]
+        options = {"learner": "trees", "task": task_of(pairs[0][0])}
+        models = [client.train(training, "target", protocol="plain", **options).result() for training, _ in pairs]
         ours = [score(model, test) for model, (_, test) in zip(models, pairs, strict=True)]
         training, test = pairs[0]
-        secure = client.train(training, "target", learner="trees").result()
+        secure = client.train(training, "target", **options).result()
         gaps.append(np.mean(ours) - np.mean(theirs))
         print(
             f"{name}, {len(training) + len(test):,} rows: theirs {np.mean(theirs):.3f}, ours {np.mean(ours):.3f}, "

@@ -62,12 +62,16 @@ class Connection:
 
     @classmethod
     def embedded(cls, workers_or_directory: int | Path) -> Self:
-        """Start every party in this process, and connect as their admin."""
+        """Start every party in this process, and connect as their admin. Jobs end with the process that ran them."""
         from ..local.embedded import EmbeddedCluster
 
         stack = ExitStack()
         cluster = stack.enter_context(closing(EmbeddedCluster(workers_or_directory)))
-        return cls(cluster.admin, cluster.bus, stack)
+        connection = cls(cluster.admin, cluster.bus, stack)
+        if isinstance(workers_or_directory, Path):
+            for interrupted in connection.ask(control.ListJobs(everyone=True), control.JobList).jobs:
+                connection.ask(control.CancelJob(job=interrupted.id), control.JobReport)
+        return connection
 
     def close(self) -> None:
         """Sign out, and stop the parties if they are embedded."""

@@ -101,8 +101,14 @@ def new_party(
     )
     write_keys(path, keys)
     write_whole(path / _DRAFT, settings.model_dump_json().encode())
-    write_whole(path / CARD, card.model_dump_json(indent=2).encode() + b"\n")
+    for file in (path / CARD, card_to_send(path, name)):
+        write_whole(file, card.model_dump_json(indent=2).encode() + b"\n")
     return fingerprint(card.member().pack())
+
+
+def card_to_send(path: Path, name: str) -> Path:
+    """Return the copy of a party's card that has its name, so that the admin can keep all cards in one folder."""
+    return path / f"{name}.{CARD}"
 
 
 def write_definitions(path: Path, broker: str, membership: Membership, cards: Sequence[PartyCard]) -> None:

@@ -151,7 +151,7 @@ def check_store(path: Path, max_bytes: float = _MAX_CHECKED_BYTES) -> None:
         with closing(sqlite3.connect(path)) as connection:
             (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             is_too_large = path.stat().st_size > max_bytes
-            is_whole = is_too_large or connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            is_whole = is_too_large or connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
     except sqlite3.Error as error:
         if _result_code(error) == sqlite3.SQLITE_BUSY:  # another process is making it
             return

@@ -39,11 +39,11 @@ def new(
     certificate: Certificate = None,
 ) -> None:
     """Make a party's keys and broker password, and a public card for the admin."""
-    from ...local.organisations import CARD, new_party
+    from ...local.organisations import card_to_send, new_party
 
     fingerprint = new_party(directory, name, broker, redis, authority, certificate)
     show(fingerprint)
-    say(f"That is the fingerprint of {name}'s keys. Send the admin {directory / CARD}, and nothing else.")
+    say(f"That is the fingerprint of {name}'s keys. Send the admin {card_to_send(directory, name)}, and nothing else.")
 
 
 @party.command()

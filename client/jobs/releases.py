@@ -1,5 +1,6 @@
 """Follows a job on a cluster, and opens what its workers release."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from ...party import contexts
 from ...party.keys import Keyring, digest
 from ...schemas import control
 from ...schemas.control import Release
-from ...schemas.errors import BadMessageError, NotPermittedError, WarifuError
+from ...schemas.errors import BadMessageError, NotPermittedError, UnreachableError, WarifuError
 from ...schemas.jobs import JobState, JobStatus
 from ...schemas.rounds import ReleasedShare
 from ...schemas.wire import Signed
 from ...schemas.wording import phrase
 from ...sharing.ring import WORD, decode
 from ..connection import Connection
+
+_MAX_SILENT_DEADLINES = 10
+"""How long a user waits on for a job while the cluster is out of reach. The coordinator is as patient."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +86,26 @@ class Follower:
         self._connection = connection
         self._job_id = job_id
         self._last_serial = 0
+        self._status: JobStatus | None = None
+
+    def _next_report(self, give_up_at: float, on_status: Callable[[JobStatus], None]) -> control.JobReport:
+        """Ask for the job's news. Once it has had some, it waits through an outage, and says so in the job's note."""
+        request = control.ShowJob(job=self._job_id, releases_after=self._last_serial)
+        give_up_at = min(give_up_at, time.monotonic() + _MAX_SILENT_DEADLINES * self._connection.deadline_seconds)
+        while True:
+            try:
+                return self._connection.ask(request, control.JobReport)
+            except UnreachableError as error:
+                if not self._status or self._connection.rpc.closing.is_set() or time.monotonic() > give_up_at:
+                    raise
+                on_status(self._status.replace(note=f"{error.cause} Still waiting."))
 
     def releases(self, timeout: float | None, on_status: Callable[[JobStatus], None]) -> Iterator[Opened]:
         """Yield the releases up to the final one. After a `TimeoutError` a new call goes on from there."""
         started = time.monotonic()
         while True:
-            request = control.ShowJob(job=self._job_id, releases_after=self._last_serial)
-            report = self._connection.ask(request, control.JobReport)
-            status = report.status
+            report = self._next_report(math.inf if timeout is None else started + timeout, on_status)
+            status = self._status = report.status
             self.train_seconds = status.train_seconds
             for release in report.releases:
                 opened = open_release(self._connection.keyring, self.digest, release)

@@ -116,6 +116,8 @@ class FileStore:
 
 def _sync_folder(folder: Path) -> None:
     """Flush a folder's entries to the disk, or a power cut could lose the names of its files."""
+    if os.name == "nt":  # Windows cannot open a folder
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -69,7 +69,7 @@ def found_cluster(folder, broker_url, redis_url):
     for name in ["admin", *SERVERS]:
         options = ["--redis", redis_url] if name == "coordinator" else []
         new_party(folder, name, broker_url, *options)
-    fingerprint = run(folder, "party", "found", "admin", *(f"{name}/card.json" for name in SERVERS))
+    fingerprint = run(folder, "party", "found", "admin", *(f"{name}/{name}.card.json" for name in SERVERS))
     run(folder, "party", "accept", "worker-1", "membership", "--fingerprint", fingerprint[::-1], status=3)
     for name in SERVERS:
         run(folder, "party", "accept", name, "membership", "--fingerprint", fingerprint.upper())

@@ -67,6 +67,11 @@ def has_classes(table):
     return table.target.nunique() == 2
 
 
+def task_of(table):
+    """Return the task that scikit-learn is given too. Left to itself, warifu takes a score of 0 to 10 for classes."""
+    return "classification" if has_classes(table) else "regression"
+
+
 def score(model, test):
     """Return the AUC or the R² of one of our models, or of scikit-learn's."""
     options = {"extrapolate": True} if hasattr(model, "report") else {}

@@ -192,7 +192,7 @@ class Wire:
 
 
 class Proxy:
-    """A TCP relay on loopback, whose connections can be slow or be cut.
+    """A TCP relay on loopback, whose connections can be slow, be cut or go silent.
 
     The delay and the rate hold each way. All connections share the rate, as those of one site do.
     """
@@ -204,6 +204,7 @@ class Proxy:
         self._read_bytes = _READ_BYTES if megabits_a_second == math.inf else _TURN_BYTES
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open_sockets = set()
+        self._silent_sockets = set()
         self.port = self._listener.getsockname()[1]
         self.drops_replies = False
         threading.Thread(target=self._accept, daemon=True).start()
@@ -214,7 +215,12 @@ class Proxy:
             with suppress(OSError):
                 open_socket.shutdown(socket.SHUT_RDWR)
 
+    def silence(self):
+        """Drop all that the open connections carry, their closing too, as a lost link does. New ones work."""
+        self._silent_sockets |= self._open_sockets
+
     def close(self):
+        self._silent_sockets = set()
         self._listener.close()
         self.cut()
 
@@ -241,6 +247,8 @@ class Proxy:
             while data := source.recv(self._read_bytes):
                 if carries_replies and self.drops_replies:
                     break
+                if source in self._silent_sockets:
+                    continue
                 now = time.monotonic()
                 left_at = wire.book(len(data), now)
                 under_way.put((left_at + self._delay_seconds, data))
@@ -255,8 +263,9 @@ class Proxy:
             for due, data in iter(under_way.get, None):
                 time.sleep(max(0, due - time.monotonic()))
                 target.sendall(data)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
+        if target not in self._silent_sockets:
+            with suppress(OSError):
+                target.shutdown(socket.SHUT_RDWR)
 
 
 class Balancer(Proxy):

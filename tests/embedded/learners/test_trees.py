@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from cohorts import INPUTS, halves, people, train, without_others
 from forests import leaf_numbers, rows_behind_leaves
-from real_tables import FOR_EXACT_TREES, hist_gradient_boosting, score, splits
+from real_tables import FOR_EXACT_TREES, hist_gradient_boosting, score, splits, task_of
 from samples import dataset
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
@@ -54,7 +54,7 @@ def test_defaults_match_scikit_learn_on_real_tables(plain):
     gaps = []
     for name in FOR_EXACT_TREES:
         pairs = list(splits(name, 3))
-        ours = [score(plain(training, "target", learner="trees"), test) for training, test in pairs]
+        ours = [score(plain(training, "target", learner="trees", task=task_of(test)), test) for training, test in pairs]
         gaps.append(
             np.mean(ours) - np.mean([score(hist_gradient_boosting(training), test) for training, test in pairs])
         )
