@@ -8,7 +8,7 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import Encoder, PythonRespSerializer
+from redis.connection import PythonRespSerializer
 from redis.retry import Retry
 
 from ..schemas.errors import InputError, UnreachableError
@@ -41,7 +41,7 @@ class _SlicingPacker(PythonRespSerializer):
     """Packs a command in slices. redis-py gives each one timeout, which a whole model could exceed on a slow link."""
 
     def __init__(self) -> None:
-        super().__init__(_SLICE_BYTES, Encoder("utf-8", "strict", decode_responses=False).encode)
+        super().__init__(_SLICE_BYTES, redis.ConnectionPool().get_encoder().encode)
 
     def pack(self, *arguments: Any) -> list[memoryview]:
         parts = map(memoryview, super().pack(*arguments))
@@ -51,7 +51,7 @@ class _SlicingPacker(PythonRespSerializer):
 class _AuthorityConnection(redis.SSLConnection):
     """Trusts the authority alone, as for RabbitMQ. redis-py would add it to the system's."""
 
-    def _wrap_socket_with_ssl(self, sock: socket.socket) -> socket.socket:
+    def _wrap_socket_with_ssl(self, sock: socket.socket) -> ssl.SSLSocket:
         return tls_context(self.ca_data, self.certfile, self.keyfile).wrap_socket(sock, server_hostname=self.host)
 
 

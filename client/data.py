@@ -277,6 +277,7 @@ class DataCatalogue:
         readers = [keyring.name, *(self._connection.trust(user).name for user in others)]
 
         transfers.send_table(self._connection, signed, carded.matrix, file, on_transfer)
+        self._ask(control.CheckTable(table=table.id), control.Done)
         return request.replace(
             checksum=keyring.seal(keyring.name, contexts.checksum(table.id), file.checksum),
             keep=self._connection.order("keep", table.id),

@@ -103,6 +103,12 @@ class PutChunk(Message, tag="put-chunk"):
     shares: dict[Name, bytes]
 
 
+class CheckTable(Message, tag="check-table"):
+    """End an upload. It is refused unless every worker holds all its chunks."""
+
+    table: Id
+
+
 class DeleteTable(Message, tag="delete-table"):
     """Delete a table that its owner has not ordered kept."""
 

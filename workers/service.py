@@ -67,6 +67,8 @@ class Worker(OrderFollower):
                 self._store.create(message.table)
             case control.PutChunk():
                 self._store.put(message.table, message.index, message.shares.get(self.keyring.name, b""))
+            case control.CheckTable():
+                self._store.check_whole(message.table)
             case GetChunk():
                 return Chunk(shares={self.keyring.name: self._hand_back(message)})
             case GetStatement():

@@ -78,11 +78,21 @@ class ShareStore:
             table_id,
         )
 
+    def check_whole(self, table_id: str) -> None:
+        """Refuse a table that lacks a chunk."""
+        table, _ = self.find(table_id)
+        if self._database.column("SELECT count(*) FROM chunks WHERE table_id = ?", table_id) != [table.chunks]:
+            raise self._lacking(table)
+
+    def _lacking(self, table: Table) -> WarifuError:
+        cause = f"{self._keyring.name} lacks part of table {table.path or table.id}."
+        return WarifuError(cause, remedy="Upload it again.")
+
     def _chunk(self, table: Table, version: bytes, index: int) -> bytes:
         """Return this worker's share of a chunk, as a seed or as words."""
         row = self._database.first("SELECT sealed FROM chunks WHERE table_id = ? AND position = ?", table.id, index)
         if row is None:
-            raise WarifuError(f"{self._keyring.name} lacks part of table {table.id}.", remedy="Upload it again.")
+            raise self._lacking(table)
         try:
             return self._keyring.unseal(table.owner, contexts.chunk(version, index), row["sealed"])
         except BadMessageError:  # it was opened when it came, so it has changed here

@@ -112,6 +112,8 @@ class RabbitMailbox:
         self._receiver = receiver
         self._durable = durable
         self._addresses = [name, transient_address(name)] if durable else [name]
+        self._queues: dict[str, str] = {}
+        """The queue of each address."""
         self._joiner = Joiner()
         self._unbound: set[str] = set()
         """The senders whose exchanges are not bound to the queues yet."""
@@ -151,9 +153,8 @@ class RabbitMailbox:
             self._bind()
 
     def depth(self) -> int:
-        names = [self._broker.queue(address) for address in self._addresses]
         try:
-            queues = [self._channel.queue_declare(name, passive=True) for name in names]
+            queues = [self._channel.queue_declare(name, passive=True) for name in self._queues.values()]
         except _FAILURES:
             return 0
         return sum(queue.method.message_count or 0 for queue in queues)
@@ -216,7 +217,7 @@ class RabbitMailbox:
             for address in self._addresses:
                 is_durable = self._durable and address == self._name
                 on_delivery = partial(self._on_delivery, self._acknowledger, is_durable)
-                self._channel.basic_consume(self._broker.queue(address), on_delivery)
+                self._channel.basic_consume(self._queues[address], on_delivery)
         except Exception as error:  # pika's errors while connecting have no common base class
             self._disconnect()
             raise self._broker.unreachable(error) from None
@@ -230,13 +231,16 @@ class RabbitMailbox:
         """Declare this party's queues, and whatever else the broker's definitions do not provide."""
         broker = self._broker
         channel = self._channel
+        # A lost connection holds its queue for a while. A server waits for that, since it cannot tell it from a copy's.
+        suffix = uuid.uuid4().hex if self._sends_as == USERS else ""
+        self._queues = {address: broker.queue(address + suffix) for address in self._addresses}
         if not broker.has_definitions:
             channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
         if self._durable:
             arguments = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
-            channel.queue_declare(broker.queue(self._name), durable=True, arguments=arguments)
+            channel.queue_declare(self._queues[self._name], durable=True, arguments=arguments)
         transient = transient_address(self._name) if self._durable else self._name
-        channel.queue_declare(broker.queue(transient), exclusive=True)
+        channel.queue_declare(self._queues[transient], exclusive=True)
         if self._sends_as != USERS and not broker.has_definitions:
             # This queue is not replicated. With its node down the channel closes, and a party must do without.
             with suppress(ChannelClosedByBroker):
@@ -260,7 +264,7 @@ class RabbitMailbox:
                 if not self._broker.has_definitions:
                     channel.exchange_declare(exchange, "direct", durable=True)
                 for address in self._addresses:
-                    channel.queue_bind(self._broker.queue(address), exchange, address)
+                    channel.queue_bind(self._queues[address], exchange, address)
                 self._unbound = self._unbound - {sender}  # a new set, since this loop and other threads read the old
 
     def _disconnect(self) -> None:

@@ -1,7 +1,7 @@
 """Requests to upload a table in shares, and to get one back."""
 
 from ...party.rpc_client import RpcClient
-from ...schemas.control import Chunk, CreateTable, DeleteTable, Done, GetChunk, PutChunk
+from ...schemas.control import CheckTable, Chunk, CreateTable, DeleteTable, Done, GetChunk, PutChunk
 from ...schemas.errors import InputError, NotPermittedError
 from ...schemas.jobs import Table, check_table
 from ..orders.delivery import OrderDelivery
@@ -43,6 +43,12 @@ class TableHandler:
         self._tables.touch(message.table, request.user.name)
         messages = {worker: message.replace(shares={worker: share}) for worker, share in message.shares.items()}
         self._rpc.request_all(messages, Done, self._patience_seconds)
+
+    @repeatable("upload")
+    def check(self, request: UserRequest, message: CheckTable) -> None:
+        """Refuse a table of which a worker has lost chunks, as one does that is restored during the upload."""
+        self._tables.touch(message.table, request.user.name)
+        self._rpc.request_all(dict.fromkeys(self._workers, message), Done, self._patience_seconds)
 
     @repeatable("upload")
     def discard(self, request: UserRequest, message: DeleteTable) -> None:

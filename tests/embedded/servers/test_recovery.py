@@ -5,14 +5,16 @@ from contextlib import closing
 
 import pytest
 from community import Community, deliver_orders, entries
+from gateway_offers import offer_small_movers
 from samples import dataset
 from servers import edit_settings, wait_until
 
-from warifu.client import InputError, NotPermittedError, WarifuError
+from warifu.client import InputError, NotPermittedError, WarifuError, transfers
 from warifu.coordinator.lifecycle.jobs import JobLifecycle
 from warifu.coordinator.stores import retention
 from warifu.coordinator.stores.schema import open_database
 from warifu.party.folders import read_folder
+from warifu.schemas.errors import UnreachableError
 from warifu.schemas.wire import Signed
 from warifu.schemas.wording import for_command_line, phrase, worded
 
@@ -232,3 +234,66 @@ def test_old_jobs_lapse(community, monkeypatch):
     community.sweep()
     assert [job.id for job in community.admin.jobs()] == [waiting.id]
     assert set(community.database.column("SELECT job FROM releases")) <= {waiting.id}
+
+
+def test_replacement_is_refused_if_a_restored_worker_has_lost_part_of_it(community, monkeypatch):
+    ann = community.user(name="ann")
+    path = community.table(ann, IRIS).removeprefix("warifu://")
+    before = community.read(ann, path)
+    send_all = transfers._send_all
+
+    def send_around_a_restore(*arguments):
+        community.back_up("worker-2")
+        send_all(*arguments)
+        community.restore("worker-2")
+
+    monkeypatch.setattr(transfers, "_send_all", send_around_a_restore)
+    with pytest.raises(WarifuError, match=f"worker-2 lacks part of table {path}"):
+        ann.data.add(community.file(IRIS[::-1]), path, secret=True, replace=True)
+    assert community.read(ann, path) == before
+
+
+def test_client_waits_for_its_job_through_an_outage_and_says_so(community):
+    community.admin.connection.deadline_seconds = 1
+    job = community.admin.train(IRIS, "target", steps=300, hidden=2)
+    notes = []
+
+    def on_progress(progress):
+        if not notes:
+            community.stop("coordinator")
+        notes.append(progress.note)
+        if "Still waiting" in progress.note and "coordinator" not in community.services:
+            community.start("coordinator")
+
+    assert job.result(on_progress=on_progress).report.steps == 300
+    assert "No answer from coordinator through any gateway within 1 s. Still waiting." in notes
+
+
+@pytest.fixture
+def federation(tmp_path):
+    with closing(Community(tmp_path, gateways=3)) as community:
+        offer_small_movers(tmp_path)
+        yield community
+
+
+def test_models_of_a_job_that_ended_while_their_store_was_away_expire_later(federation, monkeypatch):
+    ended = []
+
+    def refuse(*_):
+        raise UnreachableError("Redis cannot be used.")
+
+    monkeypatch.setattr(federation.coordinator._models, "end", refuse)
+    job = federation.admin.federate("task", merges=1000, exact=True)
+    job.cancel()
+    wait_until(lambda: not federation.coordinator._stop_signals.running_jobs())
+    monkeypatch.setattr(federation.coordinator._models, "end", lambda job_id, _: ended.append(job_id))
+    federation.sweep()
+    federation.sweep()
+    assert ended == [job.id]
+
+
+def test_each_gateway_logs_that_it_takes_part(federation, caplog):
+    caplog.set_level("INFO", "warifu")
+    job = federation.admin.federate("task", merges=1, exact=True)
+    job.result()
+    assert {f"gateway-{number} takes part in job {job.id} of admin." for number in (1, 2, 3)} <= set(caplog.messages)
