@@ -117,6 +117,8 @@ class Follower:
             if status.state.ended and not report.releases:
                 if status.state is JobState.DONE and status.is_federated:  # it has no final release
                     return
-                raise _failure(status)
+                if status.state is not JobState.DONE or not self._last_serial:
+                    raise _failure(status)
+                self._last_serial = 0  # a coordinator that was restored has used some serials again
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"Job {status.id} is {status.state}, at step {status.step} of {status.steps}.")

@@ -297,3 +297,10 @@ def test_each_gateway_logs_that_it_takes_part(federation, caplog):
     job = federation.admin.federate("task", merges=1, exact=True)
     job.result()
     assert {f"gateway-{number} takes part in job {job.id} of admin." for number in (1, 2, 3)} <= set(caplog.messages)
+
+
+def test_client_gets_the_result_from_a_restored_coordinator_that_numbers_its_releases_anew(community):
+    job = community.admin.train(IRIS, "target", steps=20, hidden=2)
+    expected = community.admin.job(job.id).result().parameters
+    job._follower._last_serial = 1000
+    assert (job.result().parameters == expected).all()
