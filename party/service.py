@@ -39,6 +39,7 @@ _HANDLER_THREADS = 128
 _MAX_STRANGERS_PER_MINUTE = 60
 _MAX_REASON_LENGTH = 1000
 _REMINDER_SECONDS = 0.5
+_REMEMBERED_GREETINGS = 10_000
 LOW_DISK_BYTES = 500 << 20
 
 
@@ -78,6 +79,7 @@ class Service(RpcClient, ABC):
         self._created_at = time.time()
         self._started = threading.Event()
         self._turned_away_at: deque[float] = deque(maxlen=_MAX_STRANGERS_PER_MINUTE)
+        self._greetings: deque[str] = deque(maxlen=_REMEMBERED_GREETINGS)
         self._reminded_at: dict[str, float] = {}
 
     def start(self) -> None:
@@ -156,13 +158,20 @@ class Service(RpcClient, ABC):
         if is_server and envelope.sender_key:
             self.fresh_keys.note(claimed, envelope.sender_key, envelope.sent_at)
         if is_server and isinstance(letter.message, Greeting):
-            self.take_greeting(envelope, letter.message)
-            if letter.message.wants_yours:
-                self._in_background(partial(self.greet, claimed, wants_yours=False))
+            self._answer_greeting(envelope, letter.message)
         elif letter.answers:
             self.take_reply(claimed, letter)
         else:
             self.dispatch(Request(keyring.member(claimed), envelope, letter, keyring, gateway))
+
+    def _answer_greeting(self, envelope: Envelope, greeting: Greeting) -> None:
+        """Take a greeting once. The replay filter would drop it for a wrong clock, and no request could name that."""
+        if envelope.id in self._greetings:
+            return
+        self._greetings.append(envelope.id)
+        self.take_greeting(envelope, greeting)
+        if greeting.wants_yours:
+            self._in_background(partial(self.greet, envelope.sender, wants_yours=False))
 
     def _remind(self, server: str) -> None:
         """Greet a server that still seals to an earlier key. Anyone can claim its name, so this is paced."""

@@ -45,6 +45,12 @@ def cautions_on_joins(job: JobRecord, own: Sequence[TableUse]) -> list[str]:
             f"It joins a table of {job.submitter}'s own, whose keys and values nobody can check. With made-up values, "
             "the result can show who of the people that it lists is in your table, and what the job reads of them."
         )
+    partners = sorted({use.owner for use in tables if use.owner and use not in own} - {job.submitter})
+    if partners and any(use.side for use in tables):
+        cautions.append(
+            f"Nobody can check the tables of {', '.join(partners)}. With made-up values there, their owner and "
+            f"{job.submitter} together could work out your rows."
+        )
     if any(use.side for use in own) and any(use.owner and not use.side for use in tables):
         cautions.append("The limits on exact results count a row of yours once for each row that it matches.")
     return cautions

@@ -131,6 +131,12 @@ def test_exact_join_to_an_own_table_is_not_approved_as_other_exact_jobs_are(
     job.cancel()
 
 
+def test_exact_join_names_the_other_owner_whom_it_takes_trust_in(reg, rex, hospital, registry):
+    job = rex.describe(hospital, columns=["age"], join=registry, exact=True)
+    assert "Nobody can check the tables of ann." in str(facts_for(reg))
+    job.cancel()
+
+
 def probes():
     """Return tables of the submitter's that aim at P150, with the refusal that each meets."""
     made_up = patients(1000, 40)

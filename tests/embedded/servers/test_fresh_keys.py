@@ -95,3 +95,22 @@ def test_letter_without_fresh_keys_has_the_fields_of_every_version(community):
     packed = seal_letter(community.coordinator.keyring, "worker-1", Letter(control.Ping())).pack()
     assert b"_key" not in packed
     assert Envelope.unpack(packed).sender_key is None
+
+
+def test_replayed_greeting_does_not_bring_an_old_key_back(community):
+    coordinator = community.coordinator
+    coordinator.request("worker-1", control.Ping(), control.Pong, 20)
+    envelopes = [Envelope.unpack(body) for _, body in community.bus.letters]
+    static = [
+        each
+        for each in envelopes
+        if each.sender == "worker-1" and each.recipient == "coordinator" and not each.sender_key
+    ]
+    greetings = [each for each in static if each.id in coordinator._greetings]
+    assert greetings
+    community.stop("worker-1")
+    community.start("worker-1")
+    coordinator.request("worker-1", control.Ping(), control.Pong, 20)
+    for greeting in greetings:
+        coordinator.receive(greeting.pack())
+    assert coordinator.fresh_keys.of("worker-1") == community.services["worker-1"].fresh_keys.own()
