@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..learning.privacy.accounting import epsilon_of
-from .display import aligned, cell, say, show_records
+from ..schemas.showing import cell
+from .display import aligned, say, show_records
 
 if TYPE_CHECKING:
     from ..schemas.budgets import Charge

@@ -5,24 +5,20 @@ Users' text is shown, never obeyed, so whatever is printed here has its control 
 
 import json
 import logging
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import typer
 
+from ..schemas.showing import cell
 from ..schemas.wording import for_command_line, worded
 
 if TYPE_CHECKING:
     from ..client.jobs.handles import OnProgress, Progress
     from ..client.transfers import OnTransfer
 
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.,]*$|\d+(\.\d*)?[eE][-+]?\d+$)")
-"""The start of a cell that a spreadsheet would run. A signed number is none."""
-_SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
 _LOGGED_STAGES = 10
 """In place of a bar, a log file gets a line for each tenth of the way."""
 
@@ -33,24 +29,6 @@ _LOGGED_STAGES = 10
 def printable(text: object) -> str:
     """Escape control characters, with which a cell of a file could steer the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
-
-
-def spreadsheet_text(text: str) -> str:
-    """Put an apostrophe before a label such as =1+1, which a spreadsheet would run otherwise."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def when(seconds: float) -> str:
-    """Return a Unix time as a local date and time."""
-    return datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
-
-
-def in_words(size: int) -> str:
-    """Return a number of bytes in a unit that suits it, such as "1.5 MB"."""
-    for unit, unit_bytes in _SIZE_UNITS:
-        if size >= unit_bytes:
-            return f"{size / unit_bytes:.1f} {unit}"
-    return f"{size} bytes"
 
 
 def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
@@ -86,23 +64,6 @@ def show_records(records: Sequence[Mapping[str, object]], columns: Sequence[str]
     header = [name.replace("_", " ") for name in columns]
     rows = [[cell(name, record[name]) for name in columns] for record in records]
     show_table([header, *rows])
-
-
-def cell(name: str, value: object) -> str:
-    """Return a field's value as a table shows it."""
-    match value:
-        case None:
-            return ""
-        case dict():
-            return "; ".join(f"{key.replace('_', ' ')} {cell(key, inner)}" for key, inner in value.items())
-        case tuple():
-            return ", ".join(value)
-        case float() if name == "at" or name.endswith("_at"):
-            return when(value)
-        case float():
-            return f"{value:.4g}"
-        case _:
-            return str(value)
 
 
 # Standard error.

@@ -29,6 +29,7 @@ class Listed(NamedTuple):
 LISTING = {
     "Commands": [
         Listed("demo", "training:demo", "Train on a real medical table in shares, and compare with plain training."),
+        Listed("console", "console:console", "Open warifu in your browser. Without a profile, a practice consortium."),
         Listed("train", "training:train", "Train a model on tables that no server can read. Several are pooled."),
         Listed(
             "codebook",

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..schemas.showing import spreadsheet_text
 from ..tables.reading.sheet import Cells, compute, text_bytes
-from .display import printable, spreadsheet_text
+from .display import printable
 
 Column = Sequence[str] | np.ndarray
 """Texts, or an array of numbers."""

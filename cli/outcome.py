@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from ..client import FederatedJob, Figures, Job, Model, Result, StudyReport
-from ..learning.learners.base import Explanation
-from ..learning.learners.trees import Trees
 from ..learning.privacy.accounting import Guarantee
 from ..schemas.errors import InputError, WarifuError
 from ..schemas.wording import Phrase
@@ -107,13 +105,10 @@ def _save_model(model: Model, out: Path | None, plot: Path | None) -> None:
     if out:
         model.save(out)
     say(f"Wrote {out}." if out else "The model was not saved. Use --out to keep one.")
-    if plot and isinstance(model.learner, Trees) and model.parameters is not None:
-        forest = explaining.forest(model)
-        plots.plot_effects(forest.effects(), forest.score_name, plot)
-    elif plot and not model.report.losses:
-        say(f"{plot} was not drawn, because only an exact job on your own rows releases its losses.")
+    if plot and plots.model_subject(model):
+        plots.plot_model(model, plot)
     elif plot:
-        plots.plot_losses(model, plot)
+        say(f"{plot} was not drawn, because only an exact job on your own rows releases its losses.")
 
 
 def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
@@ -129,32 +124,17 @@ def _show_model(model: Model, summary: Summary, as_json: bool) -> None:
         show(match.in_words())
     if report.rows != summary.rows:
         show(f"The cohort has {'about ' if report.privacy else ''}{report.rows:,} of the {summary.rows:,} rows.")
-    _show_metrics(report.metrics)
+    show_table(explaining.metrics_table(report.metrics).rows)
     _show_privacy(report.privacy)
     if explanation.table:
         show()
-        _show_explanation(explanation)
+        table = explaining.explanation_table(explanation)
+        show_table([table.header, *table.rows])
 
 
 def _show_privacy(privacy: Guarantee | None) -> None:
     if privacy:
         show(f"Differentially private, with {privacy}. Each error above is that of the noise.")
-
-
-def _show_metrics(metrics: dict[str, float]) -> None:
-    show_table((name.replace("_", " "), _figure(name, value)) for name, value in metrics.items())
-
-
-def _figure(name: str, value: float) -> str:
-    return f"{value:,.0f}" if name.endswith("_rows") else f"{value:.4g}"
-
-
-def _show_explanation(explanation: Explanation) -> None:
-    columns = explanation.table
-    rows = [(explanation.title, *columns)]
-    for name in next(iter(columns.values())):
-        rows.append((name, *(f"{column[name]:.5g}" for column in columns.values())))
-    show_table(rows)
 
 
 def _show_figures(figures: Figures, job: Job[Any], as_json: bool) -> None:
@@ -185,7 +165,7 @@ def collect_federated(job: FederatedJob, out: Path | None, plot: Path | None, as
         show_json(report.model_dump() | details)
         return
     show(f"Job {report.job}: {report.steps:,} merges in {report.train_seconds:.1f} s")
-    _show_metrics(report.metrics)
+    show_table(explaining.metrics_table(report.metrics).rows)
     _show_privacy(report.privacy)
 
 

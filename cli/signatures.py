@@ -3,13 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
-from ..schemas.options import given, help_of
+from ..schemas.options import given, help_of, type_to_parse
 from ..schemas.wording import for_command_line, option
 
 Command = Callable[..., None]
@@ -30,7 +29,7 @@ def with_options(declared: Mapping[str, FieldInfo], into: str = "options") -> Ca
         parameters = []
         for parameter in inspect.signature(command).parameters.values():
             if parameter.name == into:
-                parameters += [_flag(name, field) for name, field in declared.items()]
+                parameters += [_parameter(name, declared) for name in declared]
             else:
                 parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
         vars(with_flags)["__signature__"] = inspect.Signature(parameters)
@@ -51,26 +50,25 @@ def without_parameter(command: Command, name: str) -> Command:
     return shortened
 
 
-def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
-    """Return the parameter from which typer makes an option's flag."""
-    presentation = help_of(field)
-    flag = typer.Option(
+def flag_for(name: str, declared: Mapping[str, FieldInfo]) -> Any:
+    """Return the flag of a declared option."""
+    presentation = help_of(declared[name])
+    return typer.Option(
         for_command_line(option(name)),
         metavar=presentation.metavar,
         help=presentation.text,
         rich_help_panel=presentation.group or None,
         show_default=False,
     )
-    kind: Any = list[str] if presentation.repeats else _type_to_parse(field.annotation)
+
+
+def _parameter(name: str, declared: Mapping[str, FieldInfo]) -> inspect.Parameter:
+    """Return the parameter from which typer makes an option's flag."""
+    field = declared[name]
+    flag = flag_for(name, declared)
+    kind: Any = list[str] if help_of(field).repeats else type_to_parse(field.annotation)
     if kind is bool:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, flag])
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
     )
-
-
-def _type_to_parse(annotation: Any) -> type:
-    """Return bool, int or float where that is an option's type. Any other reaches its model as text."""
-    if get_origin(annotation) in (Annotated, Union, UnionType):
-        return _type_to_parse(next(each for each in get_args(annotation) if each is not NoneType))
-    return annotation if annotation in (bool, int, float) else str

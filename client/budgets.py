@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from ..learning.privacy.accounting import epsilon_of, over_budget
+from ..learning.privacy.accounting import DEFAULT_EPSILON, epsilon_of, over_budget, rho_of
 from ..learning.privacy.options import budget_rho
 from ..party import contexts
 from ..schemas.budgets import CHARGES_PER_PAGE, Charge, SetBudget, ShowBudget, Statement, Statements
@@ -29,6 +29,11 @@ class Budget:
     @property
     def spent(self) -> float:
         return epsilon_of(self.spent_rho)
+
+    @property
+    def usual_jobs_left(self) -> int:
+        """How many more jobs of the default epsilon fit."""
+        return max(0, self.total_rho - self.spent_rho) // rho_of(DEFAULT_EPSILON)
 
     def check_room(self, path: str, rho: int) -> None:
         """Refuse a job that the workers would refuse for its cost."""

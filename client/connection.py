@@ -1,5 +1,6 @@
 """A user's connection to a cluster: requests to the coordinator, and other users' keys."""
 
+import copy
 import os
 import time
 from contextlib import ExitStack, closing, suppress
@@ -72,6 +73,12 @@ class Connection:
             for interrupted in connection.ask(control.ListJobs(everyone=True), control.JobList).jobs:
                 connection.ask(control.CancelJob(job=interrupted.id), control.JobReport)
         return connection
+
+    def with_deadline(self, seconds: float) -> Self:
+        """Return the same connection for requests that are given another time. Closing one closes both."""
+        other = copy.copy(self)
+        other.deadline_seconds = seconds
+        return other
 
     def close(self) -> None:
         """Sign out, and stop the parties if they are embedded."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..learning.privacy.options import budget_rho
 from ..learning.training.stacking import carded_cell_bound
 from ..party import contexts
 from ..party.keys import digest, new_id
@@ -55,6 +56,17 @@ class Addition:
 
 
 @dataclass(frozen=True)
+class Review:
+    """What adding a secret table would store and show."""
+
+    path: str
+    summary: Summary
+    card: Card
+    readers: tuple[str, ...]
+    """The other users who would see the card at once."""
+
+
+@dataclass(frozen=True)
 class Deletion:
     """What came of deleting an item."""
 
@@ -83,6 +95,25 @@ def _check_kind(source: Source, secret: bool, readable: bool) -> None:
         )
 
 
+def _choices(
+    target: str | None = None,
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    allow_rare: Sequence[str] = (),
+    person: str | None = None,
+    key: str | Sequence[str] = (),
+    **reading: Any,
+) -> Choices:
+    choices = Choices(target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading), person)
+    return dataclasses.replace(choices, key=(key,) if isinstance(key, str) else tuple(key))
+
+
+def _measured(file: Source) -> LocalFile:
+    if isinstance(file, str | os.PathLike):
+        return LocalFile.measure(Path(file), MAX_FILE_BYTES)
+    return LocalFile.of_bytes(as_parquet(file))
+
+
 def _paths(items: Sequence[Item]) -> tuple[str, ...]:
     return tuple(item.path for item in items)
 
@@ -100,6 +131,10 @@ class DataCatalogue:
     def list(self) -> tuple[Item, ...]:
         """Return every item that the user can see."""
         return tuple(self._items())
+
+    def item(self, path: str) -> Item:
+        """Return one item."""
+        return self._with_plain_checksum(self._ask(catalogue.ShowItem(path=path), ItemView).item)
 
     def suggest(self, count: int = 10) -> tuple[Item, ...]:
         """Return the items that the user is likeliest to want next."""
@@ -179,10 +214,7 @@ class DataCatalogue:
         `new_card`.
         `copies` is as in `delete`, for the item that is replaced. The options after it say how to read a secret table.
         """
-        choices = Choices(
-            target, tuple(ignore), tuple(categorical), tuple(allow_rare), Reading.checked(**reading), person
-        )
-        choices = dataclasses.replace(choices, key=(key,) if isinstance(key, str) else tuple(key))
+        choices = _choices(target, ignore, categorical, allow_rare, person, key, **reading)
         _check_kind(file, secret, readable)
         if not secret and (choices != Choices() or budget is not None or new_card):
             raise InputError(
@@ -190,8 +222,7 @@ class DataCatalogue:
                 field="secret",
             )
         preview = self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
-        is_path = isinstance(file, str | os.PathLike)
-        local = LocalFile.measure(Path(file), MAX_FILE_BYTES) if is_path else LocalFile.of_bytes(as_parquet(file))
+        local = _measured(file)
         old = self._with_plain_checksum(preview.existing) if preview.existing else None
         if old:
             self._check_replacement(preview, old, local.checksum, replace)
@@ -232,6 +263,26 @@ class DataCatalogue:
             waiting=added.waiting,
             summary=carded.summary if carded else None,
         )
+
+    def review(
+        self,
+        file: Source,
+        path: str,
+        *,
+        budget: float | None = None,
+        new_card: bool = False,
+        replace: bool = False,
+        **options: Any,
+    ) -> Review:
+        """Read a table as `add` would with `secret` and the same options, and send nothing of it."""
+        if budget is not None:
+            budget_rho(budget)
+        preview = self._ask(catalogue.PreviewAddition(path=path, secret=True), ChangePreview)
+        old = preview.existing and self._with_plain_checksum(preview.existing)
+        if old:
+            self._check_replacement(preview, old, _measured(file).checksum, replace)
+        carded = self._carded(new_id(), file, _choices(**options), old, new_card)
+        return Review(preview.path, carded.summary, carded.card, tuple(user.name for user in preview.others))
 
     def _check_replacement(self, preview: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
         """Refuse to replace an item, unless the user agrees now or has given standing approval."""

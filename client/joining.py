@@ -49,7 +49,8 @@ def write_token(admin: Folder, invitation: Signed, one_time_key: Ed25519PrivateK
     return _TOKEN_PREFIX + base64.urlsafe_b64encode(token.pack()).decode().rstrip("=")
 
 
-def _read_token(text: str) -> tuple[Token, Invitation]:
+def read_token(text: str) -> tuple[Token, Invitation]:
+    """Return what a token holds, or refuse one that is not whole."""
     unwrapped = "".join(text.split())  # a mail program may have broken it into lines
     try:
         token = Token.unpack(base64.urlsafe_b64decode(unwrapped.removeprefix(_TOKEN_PREFIX) + "=="))
@@ -79,7 +80,7 @@ def join(
     `certificate` is a PEM file with a certificate and its key, for a broker that asks for one.
     """
     path = Path(directory)
-    contents, invitation = _read_token(token)
+    contents, invitation = read_token(token)
     if path.is_file() or any(file.name != KEYS for file in path.glob("*")):
         raise InputError(f"{path} is not empty.", field="directory", remedy="Choose a new folder for the profile.")
     is_first_try = not (path / KEYS).exists()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from ..party.keys import public_bytes
+from ..party.keys import fingerprint, public_bytes
 from ..schemas import catalogue, people
 from ..schemas.catalogue import Space
 from ..schemas.cluster import Member, check_membership
@@ -43,6 +43,11 @@ class Users:
     def list(self) -> tuple[User, ...]:
         """Return every user, with their role and state."""
         return self._connection.ask(people.ListUsers(), people.UserList).users
+
+    def fingerprint(self, user: User) -> str | None:
+        """Return the fingerprint of a user's verified key, or None if they have not joined."""
+        has_joined = user.credential is not None or user.role == "admin"
+        return fingerprint(self._connection.trust(user).signing_key) if has_joined else None
 
     def remove(self, name: str, purge: bool = False) -> None:
         """End a user's access for good.

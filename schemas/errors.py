@@ -18,6 +18,8 @@ class WarifuError(Exception):
         self.remedy = remedy
         """What the user can do about it."""
         self.owner: str | None = None
+        self.analysis: int | None = None
+        """The number of a study's analysis that has the `field`."""
         super().__init__(str(self.message))
 
     @property

@@ -5,6 +5,8 @@ A job is its inputs, a spec and a release policy. The spec says what to compute.
 """
 
 import math
+from collections.abc import Callable
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -13,6 +15,7 @@ from pydantic import Field
 from .errors import InputError
 from .refusals import Refusal
 from .wire import Id, Index, Name, Record, Text
+from .wording import Reference, worded
 
 MAX_ROWS = 10_000_000
 MAX_READ_COLUMNS = 25_000
@@ -256,6 +259,9 @@ NEXT_STATES: dict[JobState, set[JobState]] = {
 }
 
 
+_MAX_SECONDS_LEFT = 1e9
+
+
 class JobStatus(Record):
     """What the coordinator tells a submitter about their job."""
 
@@ -279,6 +285,12 @@ class JobStatus(Record):
     submitter: str = ""
     seconds_left: float | None = None
     """Of a running job, how long its remaining steps would take at its present pace."""
+
+    def news(self, spelling: Callable[[Reference], str]) -> str:
+        """Return what the job waits for, why it has failed, or when it is likely to end."""
+        if self.seconds_left is not None and not self.note:
+            return f"Likely to end in {timedelta(seconds=math.ceil(min(self.seconds_left, _MAX_SECONDS_LEFT)))}."
+        return worded(self.refusal.text, spelling) if self.refusal else self.note
 
     @property
     def is_federated(self) -> bool:

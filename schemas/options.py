@@ -5,7 +5,8 @@ their parameters.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
@@ -34,6 +35,25 @@ def help_of(field: FieldInfo) -> Help:
     return next(each for each in field.metadata if isinstance(each, Help))
 
 
+def _first_type(annotation: Any) -> Any:
+    """Return an option's type without its annotations, and without None."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return _first_type(next(each for each in get_args(annotation) if each is not NoneType))
+    return annotation
+
+
+def type_to_parse(annotation: Any) -> type:
+    """Return bool, int or float where that is an option's type. Any other reaches its model as text."""
+    kind = _first_type(annotation)
+    return kind if kind in (bool, int, float) else str
+
+
+def choices_of(annotation: Any) -> tuple[str, ...]:
+    """Return the only values that an option can have, or none if it has no such list."""
+    kind = _first_type(annotation)
+    return tuple(map(str, get_args(kind))) if get_origin(kind) is Literal else ()
+
+
 class Options(BaseModel):
     """What a user chose. An option that is None leaves the choice to warifu.
 
@@ -46,6 +66,17 @@ class Options(BaseModel):
     def checked(cls, **keywords: Any) -> Self:
         """Validate a user's keywords, or raise an `InputError` that names the one at fault."""
         return checked(cls, **given(keywords))
+
+    @classmethod
+    def taken_from(cls, keywords: dict[str, Any]) -> Self:
+        """Remove these options from a user's keywords, and return them validated."""
+        return cls.checked(**{name: keywords.pop(name) for name in cls.model_fields if name in keywords})
+
+    @classmethod
+    def offered(cls) -> dict[str, FieldInfo]:
+        """Return the options that a front end presents, which are those with a `Help`."""
+        fields = cls.model_fields.items()
+        return {name: field for name, field in fields if any(isinstance(each, Help) for each in field.metadata)}
 
 
 def given(keywords: dict[str, Any]) -> dict[str, Any]:

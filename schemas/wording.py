@@ -28,7 +28,7 @@ class Reference(NamedTuple):
 
 Part = str | Reference
 
-_FLAGS = {"sure": "yes"}
+_FLAGS = {"sure": "yes", "learners": "learner"}
 """The options whose flag is not their keyword."""
 _PYTHON_CALLS = {
     "data get": "client.data.get",

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from ..learning.learners.base import Learner
+from ..learning.learners.base import Explanation, Learner
 from ..learning.learners.fuzzy import Fuzzy, Rule
 from ..learning.learners.kmeans import KMeans
 from ..learning.learners.linear import Coefficients, Linear
 from ..learning.learners.registry import learners
 from ..learning.learners.trees import Trees
 from ..learning.learners.trees.effects import Forest
+from ..learning.statistics.results import Table
 from ..schemas.errors import InputError
 from ..schemas.wording import phrase
 from .model import Model
@@ -45,3 +46,20 @@ def forest(model: Model) -> Forest:
     """Return trained trees, which give their `importance`, `effects` and `questions`."""
     units = replace(units_of(model.encoding), positive=model.report.positive)
     return Forest(_learner_of(model, Trees), model.open_parameters(), units)
+
+
+def metrics_table(metrics: dict[str, float]) -> Table:
+    """Return a model's metrics as they are printed."""
+    rows = [
+        (name.replace("_", " "), f"{value:,.0f}" if name.endswith("_rows") else f"{value:.4g}")
+        for name, value in metrics.items()
+    ]
+    return Table(("metric", "value"), rows)
+
+
+def explanation_table(explanation: Explanation) -> Table:
+    """Return a model's coefficients, importances or centres as they are printed."""
+    columns = explanation.table
+    names = next(iter(columns.values()))
+    rows = [(name, *(f"{column[name]:.5g}" for column in columns.values())) for name in names]
+    return Table((explanation.title, *columns), rows)

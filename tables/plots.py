@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..learning.learners.fuzzy import Rule
+from ..learning.learners.trees import Trees
 from ..learning.learners.trees.effects import Effect
+from .explaining import forest
 from .files import write_whole
 from .model import Model
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 Curve = tuple[Sequence[float], Sequence[float]]
 """The x and the y of each point."""
 
+_EFFECTS = "The effects of the leading columns"
 _MAX_PANELS = 12
 _MAX_CATEGORIES = 16
 _MAX_OUTPUTS = 10
@@ -46,6 +49,22 @@ def _save(figure: "Figure", path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     write_whole(path, picture.getvalue())
+
+
+def model_subject(model: Model) -> str:
+    """Return what `plot_model` draws of a model, or nothing if it has nothing to draw."""
+    if isinstance(model.learner, Trees) and model.parameters is not None:
+        return _EFFECTS
+    return "The loss against the steps" if model.report.losses else ""
+
+
+def plot_model(model: Model, path: Path) -> None:
+    """Draw the effects of trees, or any other model's losses."""
+    if model_subject(model) == _EFFECTS:
+        trees = forest(model)
+        plot_effects(trees.effects(), trees.score_name, path)
+    else:
+        plot_losses(model, path)
 
 
 def plot_losses(model: Model, path: Path) -> None:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...learning.learners.options import RUNNING, TABLE
+from ...learning.learners.options import RUNNING
 from ...learning.privacy.options import Privacy
 from ...learning.programs.base import Analysis
 from ...schemas.errors import InputError
 from ...tables.pooling.options import Pooling
+from ...tables.pooling.storing import ColumnOptions
 from ..display import say, show, show_json
 from ..options import Json, option, profile_of, with_reading
-from ..signatures import Command, with_options
+from ..signatures import Command, flag_for, with_options
 from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 Tables = Annotated[
     list[str], typer.Argument(help="CSV, TSV, xlsx or Parquet files, or warifu://SPACE/NAME.", show_default=False)
 ]
-Ignore = Annotated[list[str] | None, option(TABLE, "COLUMN", "Leave a column out. Repeatable.")]
-Categorical = Annotated[list[str] | None, option(TABLE, "COLUMN", "Read as categories. Repeatable.")]
-AllowRare = Annotated[list[str] | None, option(TABLE, "COLUMN", "Name even its rare categories. Repeatable.")]
+_OF_COLUMNS = ColumnOptions.model_fields
+Ignore = Annotated[list[str] | None, flag_for("ignore", _OF_COLUMNS)]
+Categorical = Annotated[list[str] | None, flag_for("categorical", _OF_COLUMNS)]
+AllowRare = Annotated[list[str] | None, flag_for("allow_rare", _OF_COLUMNS)]
 Workers = Annotated[int | None, option(RUNNING, "Q", "Workers of the embedded default, 2 to 10. Default: 3.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Only submit, and print the job's id.", rich_help_panel=RUNNING)]
 

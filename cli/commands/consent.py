@@ -2,14 +2,17 @@
 
 import sys
 import textwrap
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...learning.privacy.options import GrantOptions
 from ...schemas.errors import BadMessageError, InputError
+from ...schemas.showing import when
 from ...schemas.wording import for_command_line, worded
-from ..display import aligned, ask, say, show, show_json, show_records, when
+from ..display import aligned, ask, say, show, show_json, show_records
 from ..options import ItemPath, Json, cluster_client
+from ..signatures import with_options
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -121,39 +124,22 @@ def always(
 
 
 @grants.command("add")
+@with_options(GrantOptions.model_fields)
 def add_grant(
     context: typer.Context,
     path: ItemPath,
     user: Annotated[str, typer.Option("--to", metavar="USER", show_default=False)],
-    jobs: Annotated[int, typer.Option(metavar="N", help="How many jobs it covers.")] = 10,
-    days: Annotated[float, typer.Option(metavar="N", help="How long it lasts.")] = 30,
-    learner: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this learner. Repeatable.")] = None,
-    most_steps: Annotated[int | None, typer.Option(metavar="N", help="Of a job.")] = None,
-    least_batch_size: Annotated[int | None, typer.Option(metavar="N")] = None,
-    only_kept: Annotated[bool, typer.Option("--only-kept", help="Only models that stay in shares.")] = False,
-    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Only these columns.")] = None,
-    outcome: Annotated[str | None, typer.Option(metavar="COLUMN", help="Only to predict this column.")] = None,
+    options: dict[str, Any],
     as_json: Json = False,
 ) -> None:
     """Let a user run private jobs on a secret table without asking each time."""
     with cluster_client(context) as client:
-        grant = client.grants.add(
-            path,
-            user,
-            jobs=jobs,
-            days=days,
-            learners=learner or (),
-            most_steps=most_steps,
-            least_batch_size=least_batch_size,
-            only_kept=only_kept,
-            columns=columns,
-            outcome=outcome,
-        )
+        grant = client.grants.add(path, user, **options)
     if as_json:
         show_json({"id": grant.id})
     else:
         show(grant.id)
-    say(f"It covers {jobs:,} private jobs until {when(grant.expires_at)}, as far as the table's budget allows.")
+    say(f"It covers {grant.jobs:,} private jobs until {when(grant.expires_at)}, as far as the table's budget allows.")
     say(f"An exact result still needs your approval. `warifu grant revoke {grant.id}` ends it.")
 
 

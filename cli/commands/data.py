@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...schemas.showing import in_words, when
+from ...tables.pooling.storing import StoringOptions
 from ..cards import CARD_FIELDS, say_card, say_key, show_jobs
-from ..display import ask, in_words, say, show, show_json, show_records, show_table, transfer_bar, when
+from ..display import ask, say, show, show_json, show_records, show_table, transfer_bar
 from ..options import ItemPath, Json, cluster_client, with_reading
+from ..signatures import with_options
 from ..tuning import tuned_for_tables
 
 if TYPE_CHECKING:
@@ -23,7 +26,6 @@ app = typer.Typer(help="Repository files and secret tables.", no_args_is_help=Tr
 With = Annotated[str, typer.Option("--with", metavar="USER", show_default=False)]
 Undo = Annotated[bool, typer.Option("--undo", help="Take it back.")]
 NoCopies = Annotated[bool, typer.Option("--no-copies", help="Offer nobody a copy of the file that goes.")]
-_SECRET = "Reading a secret table"
 
 
 def _item_record(item: "Item") -> Mapping[str, object]:
@@ -70,6 +72,7 @@ def _review_card(card: "Card", readers: Sequence[str]) -> bool:
 
 
 @app.command()
+@with_options(StoringOptions.model_fields)
 @with_reading
 @tuned_for_tables()
 def add(
@@ -83,33 +86,9 @@ def add(
     readable: Annotated[
         bool, typer.Option("--readable", help="Store a table as a file, which the coordinator can read.")
     ] = False,
-    budget: Annotated[
-        float | None,
-        typer.Option(metavar="E", help="The epsilon for its whole life. Default: 8.", rich_help_panel=_SECRET),
-    ] = None,
-    person: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Says whose each row is.", rich_help_panel=_SECRET)
-    ] = None,
-    key: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Joins go by it. Repeatable.", rich_help_panel=_SECRET)
-    ] = None,
-    new_card: Annotated[
-        bool, typer.Option("--new-card", help="Let a replacement change the card.", rich_help_panel=_SECRET)
-    ] = False,
     replace: Annotated[bool, typer.Option("--replace", "--yes", help="Replace an item of that name.")] = False,
     no_copies: NoCopies = False,
-    target: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Leave out rows that lack it.", rich_help_panel=_SECRET)
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Keep it from every job.", rich_help_panel=_SECRET)
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories.", rich_help_panel=_SECRET)
-    ] = None,
-    allow_rare: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Name even its rare values.", rich_help_panel=_SECRET)
-    ] = None,
+    options: dict[str, Any],
     reading: dict[str, Any],
     as_json: Json = False,
 ) -> None:
@@ -120,18 +99,11 @@ def add(
             path,
             secret=secret,
             readable=readable,
-            budget=budget,
-            person=person,
-            key=key or (),
-            new_card=new_card,
             on_card=_review_card,
             replace=True if replace else ask,
             copies=not no_copies,
-            target=target,
-            ignore=ignore or (),
-            categorical=categorical or (),
-            allow_rare=allow_rare or (),
             on_transfer=on_transfer,
+            **options,
             **reading,
         )
     _say_addition(added)

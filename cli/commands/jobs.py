@@ -1,7 +1,5 @@
 """The command `job`, which lists, collects and cancels a user's jobs on a cluster."""
 
-import math
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,8 +7,9 @@ import typer
 
 from ...schemas.errors import InputError, WarifuError
 from ...schemas.jobs import JobState, JobStatus
-from ...schemas.wording import for_command_line, worded
-from ..display import say, show_json, show_records, show_table, when
+from ...schemas.showing import when
+from ...schemas.wording import for_command_line
+from ..display import say, show_json, show_records, show_table
 from ..options import Json, cluster_client
 
 if TYPE_CHECKING:
@@ -19,24 +18,19 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Follow, collect and cancel your jobs on a cluster.", no_args_is_help=True)
 
 JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
-_MAX_SECONDS = 1e9
-
-
-def _note(status: JobStatus) -> str:
-    if status.seconds_left is not None and not status.note:
-        return f"Likely to end in {timedelta(seconds=math.ceil(min(status.seconds_left, _MAX_SECONDS)))}."
-    return worded(status.refusal.text, for_command_line) if status.refusal else status.note
 
 
 def _as_json(status: JobStatus) -> dict[str, Any]:
-    return status.model_dump(exclude={"refusal"}) | {"note": _note(status)}
+    return status.model_dump(exclude={"refusal"}) | {"note": status.news(for_command_line)}
 
 
 def _show_statuses(statuses: list[JobStatus], everyone: bool = False) -> None:
     rows = [("id", "state", "learner", "rows", "step", "submitted", "")]
     for job in statuses:
         step = f"{job.step}/{job.steps}"
-        rows.append((job.id, job.state, job.learner, f"{job.rows:,}", step, when(job.submitted_at), _note(job)))
+        rows.append(
+            (job.id, job.state, job.learner, f"{job.rows:,}", step, when(job.submitted_at), job.news(for_command_line))
+        )
     submitters = ["user", *(job.submitter for job in statuses)]
     show_table([(user, *row) for user, row in zip(submitters, rows, strict=True)] if everyone else rows)
 

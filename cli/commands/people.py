@@ -52,14 +52,8 @@ def join(
 @users.command("list")
 def list_users(context: typer.Context, as_json: Json = False) -> None:
     """Every user, with the fingerprint of their key."""
-    from ...party.keys import fingerprint
-
-    records = []
     with cluster_client(context) as client:
-        for user in client.users.list():
-            has_joined = user.credential is not None or user.role == "admin"
-            key = fingerprint(client.connection.trust(user).signing_key) if has_joined else None
-            records.append(user.model_dump() | {"key": key})
+        records = [user.model_dump() | {"key": client.users.fingerprint(user)} for user in client.users.list()]
     show_records(records, ["name", "role", "state", "key"], as_json)
 
 

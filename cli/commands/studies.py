@@ -11,7 +11,6 @@ from pydantic.fields import FieldInfo
 from ...learning.privacy.options import Privacy
 from ...learning.statistics.options import CohortOptions
 from ...learning.statistics.registry import STATISTICS, statistic_named
-from ...schemas.options import Help
 from ...tables.linking.options import Joining
 from ...tables.reading.options import Reading
 from ..display import say
@@ -40,8 +39,7 @@ Charts = Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the resul
 
 def _declared(command: str) -> Mapping[str, FieldInfo]:
     """Return an analysis's flags: its own, and then those for its tables and its privacy."""
-    own = statistic_named(command).options.model_fields
-    flags = {name: field for name, field in own.items() if any(isinstance(each, Help) for each in field.metadata)}
+    flags = statistic_named(command).options.offered()
     return flags | Reading.model_fields | Joining.model_fields | Privacy.model_fields | flags
 
 

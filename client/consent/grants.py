@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from ...learning.learners.registry import learner_named
+from ...learning.privacy.options import GRANT_DAYS, GRANT_JOBS
 from ...party.keys import new_id
 from ...schemas import consent
 from ...schemas.catalogue import GiveAccess
@@ -84,8 +85,8 @@ class Grants:
         path: str,
         user: str,
         *,
-        jobs: int = 10,
-        days: float = 30,
+        jobs: int = GRANT_JOBS,
+        days: float = GRANT_DAYS,
         learners: Sequence[str] = (),
         most_steps: int | None = None,
         least_batch_size: int | None = None,

@@ -115,9 +115,14 @@ class JobRequest:
     def is_exact(self) -> bool:
         return not self.job.release.is_private
 
+    @property
+    def can_reveal_rows(self) -> bool:
+        """Whether no limit keeps the result from showing the submitter this owner's rows."""
+        return self.is_exact and joins_unchecked_table(self.job)
+
     def consents(self, exact: bool, reveal_rows: bool = False) -> tuple[Signed, ...]:
         """Sign consent to this job, for each of the owner's tables in it. See `Inbox.approve` for the options."""
-        if self.is_exact and joins_unchecked_table(self.job) and not reveal_rows:
+        if self.can_reveal_rows and not reveal_rows:
             name = self.submitter.name
             raise NotPermittedError(
                 f"Job {self.job.id} joins a table of {name}'s own. No limit can keep its exact result from showing "

@@ -121,7 +121,9 @@ def prepare_study(
 
 def in_analysis(number: int, error: InputError) -> InputError:
     """Return an error that says which of a study's analyses it is about."""
-    return InputError(phrase("Analysis {}: {}", number, error.cause), field=error.field, remedy=error.remedy)
+    placed = InputError(phrase("Analysis {}: {}", number, error.cause), field=error.field, remedy=error.remedy)
+    placed.analysis = number
+    return placed
 
 
 def _own_input(table: CardedTable, sourcing: Sourcing, side: int) -> OwnInput:

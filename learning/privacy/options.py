@@ -1,6 +1,6 @@
 """The options that choose between a private result and an exact one, declared once for every kind of job."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,9 @@ from ...schemas.wording import phrase
 from .accounting import DEFAULT_EPSILON, MAX_EPSILON, MIN_EPSILON, rho_of
 
 _PRIVACY = "Privacy"
+_LIMITS = "Further limits"
+GRANT_JOBS = 10
+GRANT_DAYS = 30
 
 Budget = Annotated[float, Field(ge=0, le=MAX_EPSILON)]
 
@@ -31,11 +34,6 @@ class Privacy(Options):
             raise InputError(phrase("Give {epsilon} or {exact}, not both."), field="exact")
         return self
 
-    @classmethod
-    def taken_from(cls, keywords: dict[str, Any]) -> Self:
-        """Remove the options for privacy from a user's keywords, and return them validated."""
-        return cls.checked(**{name: keywords.pop(name) for name in cls.model_fields if name in keywords})
-
     def rho(self, uses_others_rows: bool) -> int:
         """Return what the job will spend, which is 0 if it is exact."""
         if self.epsilon:
@@ -50,6 +48,19 @@ class BudgetOptions(Options):
     """An owner's choice of a budget."""
 
     budget: Budget
+
+
+class GrantOptions(Options):
+    """The limits of a grant."""
+
+    jobs: Annotated[int, Help("", "N", f"How many jobs it covers. Default: {GRANT_JOBS}.")] = GRANT_JOBS
+    days: Annotated[float, Help("", "N", f"How long it lasts. Default: {GRANT_DAYS}.")] = GRANT_DAYS
+    learners: Annotated[tuple[str, ...], Help(_LIMITS, "NAME", "Only this learner. Repeatable.", repeats=True)] = ()
+    most_steps: Annotated[int | None, Help(_LIMITS, "N", "No job may take more steps.")] = None
+    least_batch_size: Annotated[int | None, Help(_LIMITS, "N", "No job may take fewer rows a step.")] = None
+    only_kept: Annotated[bool, Help(_LIMITS, None, "Only models that stay in shares.")] = False
+    columns: Annotated[str | None, Help(_LIMITS, "A,B,...", "Only these columns.")] = None
+    outcome: Annotated[str | None, Help(_LIMITS, "COLUMN", "Only to predict this column.")] = None
 
 
 def budget_rho(epsilon: float) -> int:

@@ -1,6 +1,6 @@
 """The options for combining tables, declared once for pooling and for federating."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -20,11 +20,6 @@ class Pooling(Options):
         BeforeValidator(_names),
         Help("Several tables", "COLUMN", "What looks like a clash in this column is real. Repeatable.", repeats=True),
     ] = ()
-
-    @classmethod
-    def taken_from(cls, keywords: dict[str, Any]) -> Self:
-        """Remove the options for pooling from a user's keywords, and return them validated."""
-        return cls.checked(**{name: keywords.pop(name) for name in cls.model_fields if name in keywords})
 
 
 DEFAULT_POOLING = Pooling()

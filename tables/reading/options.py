@@ -1,7 +1,7 @@
 """The options that say how to read a table, declared once for every command and method that reads one."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
@@ -48,11 +48,6 @@ class Reading(Options):
         bool, Help(READING, None, "The first row is data. The columns are then column1, column2, ...")
     ] = False
     sheet: Annotated[str | None, Help(READING, "NAME", "The sheet of a workbook.")] = None
-
-    @classmethod
-    def taken_from(cls, keywords: dict[str, Any]) -> Self:
-        """Remove the options for reading from a user's keywords, and return them validated."""
-        return cls.checked(**{name: keywords.pop(name) for name in cls.model_fields if name in keywords})
 
 
 DEFAULT_READING = Reading()

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from warifu.cli import long_tables
-from warifu.cli.display import spreadsheet_text
 from warifu.cli.long_tables import csv_blocks, json_blocks
 from warifu.client import Figures
+from warifu.schemas.showing import spreadsheet_text
 
 EDGES = [
     0.0,
