@@ -108,7 +108,7 @@ class Connection:
             if time.monotonic() + pause >= deadline:
                 break
             time.sleep(pause)
-        raise self.rpc.alarm or error
+        raise self.rpc.outage or error
 
     def order(self, action: str, subject: str) -> Signed:
         """Sign an order, which the servers can check without trusting the coordinator."""
@@ -147,8 +147,8 @@ class Connection:
         membership = self.keyring.membership
         gateways = membership.names("gateway")
         pongs = self.rpc.gather(dict.fromkeys(gateways, control.Ping()), _PING_SECONDS)
-        if alarm := self.rpc.alarm:  # no party could answer, and none need be down
-            raise alarm
+        if outage := self.rpc.outage:  # no party could answer, and none need be down
+            raise outage
         silent = tuple(PartyStatus.of(name, None) for name in (COORDINATOR, *self.keyring.workers))
         status = ClusterStatus(parties=silent)
         if pongs:

@@ -40,7 +40,10 @@ class Seat:
 
     def reader(self) -> Client:
         """Return the client for pages, which soon say that the cluster is away."""
-        return self._client(_READING_SECONDS)
+        client = self._client(_READING_SECONDS)
+        if outage := client.connection.rpc.outage:
+            raise outage
+        return client
 
     def actor(self) -> Client:
         """Return the client for forms."""
@@ -53,7 +56,7 @@ class Seat:
 
     def _fetch_result(self, job_id: str) -> Any:
         # A model's warnings are in its report too, which its page shows.
-        return self.reader().job(job_id, warn=lambda _: None).result(timeout=_READING_SECONDS)
+        return self._client(_READING_SECONDS).job(job_id, warn=lambda _: None).result(timeout=_READING_SECONDS)
 
     def close(self) -> None:
         if self._connection:

@@ -105,6 +105,7 @@ class Tasks:
         try:
             task.outcome = self._act(task, files)
         except WarifuError as error:
+            error.field = error.field or task.form.field_with(error.text, task.typed)
             task.problem = Problem.of(error, by_names)
         except Exception as error:
             log_unexpected(error)

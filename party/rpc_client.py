@@ -99,6 +99,13 @@ class RpcClient:
         """Why the broker takes no messages, if it has said so."""
         return self._mailbox.alarm if self._mailbox else None
 
+    @property
+    def outage(self) -> UnreachableError | None:
+        """Why no party could answer, if the cause is the broker."""
+        if self.connected:
+            return self.alarm
+        return UnreachableError("The connection to RabbitMQ is lost.", remedy="Check that it runs, and the way to it.")
+
     def start(self) -> None:
         """Open the mailbox."""
         role = self.folder.role
@@ -164,7 +171,7 @@ class RpcClient:
         for party in parties:
             if mismatch := self._mismatches.get(party):
                 return UnreachableError(mismatch.cause, remedy=mismatch.remedy)
-        return self.alarm or no_answer(" and ".join(parties), timeout_seconds)
+        return self.outage or no_answer(" and ".join(parties), timeout_seconds)
 
     def gather(
         self,

@@ -38,6 +38,7 @@ def split_path(path: str) -> tuple[str, str]:
         raise InputError(
             f"{path[:80]!r} is not SPACE/NAME.",
             remedy=f"A name has up to {MAX_NAME_BYTES} bytes, holds no slash or colon, and starts with no dot or dash.",
+            text=path,
         )
     return space, name
 

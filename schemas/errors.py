@@ -10,11 +10,13 @@ class WarifuError(Exception):
 
     exit_status: ClassVar[int] = 1
 
-    def __init__(self, cause: str, *, field: str | None = None, remedy: str = "") -> None:
+    def __init__(self, cause: str, *, field: str | None = None, remedy: str = "", text: str | None = None) -> None:
         self.cause = cause
         """What went wrong, in whole sentences."""
         self.field = field
         """The Python keyword of the option at fault, so that a form can point at its input."""
+        self.text = text
+        """What the user wrote, where the code cannot know in which field."""
         self.remedy = remedy
         """What the user can do about it."""
         self.owner: str | None = None

@@ -37,7 +37,9 @@ def check_name(name: str) -> str:
     """Return the name of a user, a party, a space or a task, or refuse it."""
     if not re.fullmatch(_NAME, name):
         raise InputError(
-            f"{name[:70]!r} cannot be a name.", remedy="Use up to 64 small letters, digits, dashes and underscores."
+            f"{name[:70]!r} cannot be a name.",
+            remedy="Use up to 64 small letters, digits, dashes and underscores.",
+            text=name,
         )
     return name
 

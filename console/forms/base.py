@@ -54,6 +54,14 @@ class Form:
         """Return the fields, which for a study depend on its analyses."""
         return list(self.fields)
 
+    def field_with(self, text: str | None, typed: Typed) -> str | None:
+        """Return the name of the first field that holds a text, alone or in a list."""
+        for each in self.fields_for(typed):
+            given = each.texts(typed)
+            if text in given or text in (part.strip() for whole in given for part in whole.split(",")):
+                return each.name
+        return None
+
     def edited(self, typed: Typed) -> Typed | None:
         """Return the values after a button that only changes the form, or None if the form is to act."""
         return None

@@ -19,7 +19,7 @@ from ..seats import Seat, Seats
 from ..tasks import Problem, Task, Tasks
 
 CONSOLE = "warifu"
-PAGE_ROWS = 50
+_PAGE_ROWS = 50
 T = TypeVar("T")
 
 
@@ -145,23 +145,21 @@ class Page(Generic[T]):
     name: str
     rows: Sequence[T]
     number: int
+    last: int
     found: int
     total: int
     search: str
-
-    @property
-    def last(self) -> int:
-        return max(1, math.ceil(self.found / PAGE_ROWS))
 
     def address(self, number: int) -> str:
         arguments = {name: value for name, value in request.args.items() if name != "task"}
         return f"?{urlencode(arguments | {f'{self.name}_page': number})}#{self.name}"
 
 
-def page_of(name: str, rows: Sequence[T], words: Callable[[T], str]) -> Page[T]:
+def page_of(name: str, rows: Sequence[T], words: Callable[[T], str], size: int = _PAGE_ROWS) -> Page[T]:
     """Return the page of a list that the request asks for. A search looks through each row's `words`."""
     search = request.args.get(f"{name}_search", "").strip()
     found = [row for row in rows if search.casefold() in words(row).casefold()] if search else rows
     asked = request.args.get(f"{name}_page", 1, type=int)
-    number = max(1, min(asked, math.ceil(len(found) / PAGE_ROWS)))
-    return Page(name, found[(number - 1) * PAGE_ROWS : number * PAGE_ROWS], number, len(found), len(rows), search)
+    last = max(1, math.ceil(len(found) / size))
+    number = max(1, min(asked, last))
+    return Page(name, found[(number - 1) * size : number * size], number, last, len(found), len(rows), search)

@@ -10,6 +10,9 @@ from .common import page_of, reader, seat, seated_blueprint
 
 blueprint = seated_blueprint("tables")
 
+_SHORT_PAGE = 15
+"""The rows of a list that has more below it."""
+
 
 @blueprint.get("/tables")
 def listing() -> str:
@@ -38,7 +41,7 @@ def table(path: str) -> str:
             shown["sealed"] = Problem.of(error)
         else:
             facts = [column.facts() for column in card.columns]
-            shown |= {"card": card, "columns": page_of("columns", facts, lambda each: str(each["name"]))}
+            shown |= {"card": card, "columns": page_of("columns", facts, lambda each: str(each["name"]), _SHORT_PAGE)}
         grants = [grant for grant in client.grants.list() if grant.path == item.path]
         shown["grants"] = [(grant, client.grants.terms(grant)) for grant in grants]
     return render_template("table.html", **shown)
@@ -55,7 +58,7 @@ def budget(path: str) -> str:
 @blueprint.get("/uses/<path:path>")
 def uses(path: str) -> str:
     charges = reader().data.history(path)[::-1]
-    page = page_of("uses", charges, lambda charge: f"{charge.submitter} {charge.kind} {charge.purpose}")
+    page = page_of("uses", charges, lambda charge: f"{charge.submitter} {charge.kind} {charge.purpose}", _SHORT_PAGE)
     return render_template("uses.html", page=page, epsilon_of=epsilon_of)
 
 

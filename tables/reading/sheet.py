@@ -123,7 +123,7 @@ def find_column(source: str, names: Collection[str], wanted: str) -> str:
     key = loose(wanted)
     alike = [name for name in names if loose(name) == key]
     if len(alike) != 1:
-        raise InputError(f"{source} has no column {quoted(wanted)}.", remedy=_hint(list(names), wanted))
+        raise InputError(f"{source} has no column {quoted(wanted)}.", remedy=_hint(list(names), wanted), text=wanted)
     return alike[0]
 
 

@@ -124,10 +124,10 @@ def test_table_of_500_columns_is_reviewed_paged_and_searched(visitor, tmp_path):
     visitor.send("review", ignore=["gene_499"])
     visitor.inspect("add-500")
     visitor.send("add")
-    visitor.sees("499 in all", "Page 1 of 10")
+    visitor.sees("499 in all", "Page 1 of 34")
     visitor.inspect("table-500")
     visitor.follow("Next")
-    visitor.sees("Page 2 of 10", "gene_50")
+    visitor.sees("Page 2 of 34", "gene_15")
     visitor.main.get_by_role("searchbox").fill("GENE_49")
     visitor.page.keyboard.press("Enter")
     visitor.sees("10 of 499 in all")
@@ -142,7 +142,7 @@ def test_file_that_is_too_large_is_refused_before_it_is_sent(visitor, tmp_path):
     visitor.open("north", "add")
     visitor.fill("review", file=tmp_path / "huge.csv", path="north/huge")
     visitor.form("review").get_by_role("button", name="Read the table").click()
-    assert "Use the command" in visitor.form("review").locator("[type=file]").evaluate(
+    assert "Use the command" in visitor.form("review").locator("[name=file]").evaluate(
         "input => input.validationMessage"
     )
     assert visitor.page.url.endswith("/add")

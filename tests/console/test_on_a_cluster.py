@@ -79,7 +79,7 @@ def test_broker_that_is_away_loses_nothing_and_doubles_nothing(browser, profile,
             link.is_down = True
             link.cut()
             visitor.form("describe").get_by_role("button", name="Submit").click()
-            visitor.sees("Working on it", "goes on by itself")
+            visitor.sees("Working on it", "The connection to RabbitMQ is lost", "goes on by itself")
             visitor.inspect("working")
             visitor.page.reload()
             link.is_down = False

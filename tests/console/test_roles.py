@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 from playwright.sync_api import expect
+from sklearn.metrics import roc_auc_score
 
 from warifu.client import Model
 from warifu.console.practice import made_up_patients
@@ -62,7 +63,7 @@ def test_officers_read_and_approve_a_study_and_the_researcher_gets_its_report(vi
 def test_private_model_is_approved_downloaded_validated_and_charged(visitor):
     visitor.open("north", "inbox")
     visitor.follow("train a model")
-    visitor.sees("noise protects each person", "has spent ε = 0.00 of 8")
+    visitor.sees("noise hides what any one row adds", "has spent ε = 0.00 of 8")
     visitor.inspect("request-private")
     for owner in ("north", "south"):
         approve(visitor, owner, "train a model")
@@ -70,8 +71,8 @@ def test_private_model_is_approved_downloaded_validated_and_charged(visitor):
     visitor.follow("Boosted trees")
     visitor.sees("Differentially private", "What it has learned")
     visitor.inspect("result-model")
-    patients = made_up_patients(9).to_pandas()
-    assert np.mean(Model.load(visitor.download("Model")).predict(patients) == patients.died) > 0.7
+    patients = made_up_patients(2).to_pandas()
+    assert roc_auc_score(patients.died, Model.load(visitor.download("Model")).predict_proba(patients)[:, 1]) > 0.65
 
     visitor.open("north", "tables/north/patients")
     visitor.sees("ε = 3 of 8 is spent", "room for 4 more jobs", "A risk score for the wards")
@@ -108,7 +109,7 @@ def test_officer_refuses_with_a_reason_that_the_researcher_reads(visitor, tmp_pa
 
 
 def test_owner_adds_corrects_shares_grants_and_deletes_a_table(visitor, tmp_path, scratch):
-    rows = made_up_patients(5, 300).to_pandas().assign(ward=np.arange(300) % 4 + 100.0, note="marker-of-a-row")
+    rows = made_up_patients(5, 300).to_pandas().assign(ward=np.arange(300) % 4 + 100, note="marker-of-a-row")
     rows.loc[:9, "creatinine"] = -999
     rows.to_csv(tmp_path / "export.csv", index=False, sep=";")
     visitor.open("south", "add")

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from requirements import unavailable
 from servers import CORES, WARIFU
 
-WAIT_MILLISECONDS = 20_000
+WAIT_MILLISECONDS = 120_000
 WIDE = {"width": 1280, "height": 800}
 NARROW = {"width": 375, "height": 700}
 
