@@ -91,6 +91,8 @@ def _chart(chart: Chart) -> Picture:
 def _model_view(model: Model | ArrayModel) -> View:
     report = model.report
     remarks = [f"It took {report.steps:,} steps.", *(match.in_words() for match in report.matches)]
+    if report.privacy:
+        remarks.append("Each error above is that of the noise.")
     warnings = [worded(warning, for_console) for warning in report.warnings]
     parts = [Part("How well it fits", [explaining.metrics_table(report.metrics)], remarks, warnings=warnings)]
     records: list[dict[str, Any]] = [{"figure": name, "value": value} for name, value in report.metrics.items()]

@@ -50,13 +50,20 @@ class JobHandle:
 
     def signed(self) -> Signed:
         """Fetch the job as this user signed it."""
+        return self._fetch()[0]
+
+    def record(self) -> JobRecord | Federation:
+        """Fetch what this user asked for, such as the job's tables and its purpose."""
+        return self._fetch()[1]
+
+    def _fetch(self) -> tuple[Signed, JobRecord | Federation]:
         keyring = self._connection.keyring
         report = self._connection.ask(control.ShowJob(job=self.id, with_job=True), control.JobReport)
         signed = report.job
         if signed and signed.signer == keyring.name:
             job = keyring.verify(Federation, signed) if report.status.is_federated else verified_job(keyring, signed)
             if job.id == self.id:
-                return signed
+                return signed, job
         raise BadMessageError(f"The coordinator answered with another job than {self.id}.")
 
     def cancel(self) -> JobStatus:

@@ -64,7 +64,9 @@ def _training_fields() -> dict[str, Field]:
     for name, field in fields.items():
         takers = tuple(kind.name for kind in learners().values() if name in kind.options.model_fields)
         fields[name] = field.but(learners=takers, required=False)
-    fields["learner"] = fields["learner"].but(kind="choice", choices=tuple(learners()))
+    fields["learner"] = fields["learner"].but(
+        kind="choice", choices=tuple(learners()), help="Default: a neural network."
+    )
     fields["where"] = fields.pop("where").but(group=MODEL)
     fields["task"] = fields["task"].but(group="Learning")
     fields["keep_shared"] = fields["keep_shared"].but(group="Privacy")
@@ -91,7 +93,7 @@ def take_model(sent: Submission, keywords: dict[str, Any], prefix: str = "") -> 
 
 def started(job: Any, warnings: list[str] | None = None) -> Outcome:
     """Return the way to a new job's page, which then shows how its tables were read."""
-    message = " ".join(["Submitted. The job goes on if you leave.", *(warnings or ())])
+    message = " ".join(["Submitted.", *(warnings or ())])
     return Outcome(message, "jobs.job", {"job_id": job.id}, shown=job.summary)
 
 

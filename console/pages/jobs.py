@@ -30,7 +30,8 @@ def job_words(job: JobStatus) -> str:
 
 @blueprint.get("/jobs/<job_id>")
 def job(job_id: str) -> str:
-    status = reader().handle(job_id).status()
+    handle = reader().handle(job_id)
+    status = handle.status()
     shown = problem = None
     if status.state is JobState.DONE:
         try:
@@ -39,7 +40,7 @@ def job(job_id: str) -> str:
             raise
         except WarifuError as error:  # the job has ended well, and its result says why there are no figures
             problem = Problem.of(error)
-    return render_template("job.html", job=status, result=shown, problem=problem)
+    return render_template("job.html", job=status, asked=handle.record(), result=shown, problem=problem)
 
 
 @blueprint.get("/jobs/<job_id>/progress")
