@@ -40,12 +40,18 @@ def _fail(error: WarifuError) -> NoReturn:
     sys.exit(error.exit_status)
 
 
+def _unwind_on_signals() -> None:
+    """Clean up when told to stop, or when the terminal closes. Python would leave keys, shares and uploads on disk."""
+    for ending in signal.Signals:
+        if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+
+
 def main() -> None:
     """Run the command, and turn any expected failure into a sentence and an exit status."""
     sys.stdout.reconfigure(encoding="utf-8")  # pyright: ignore[reportAttributeAccessIssue]
     if threading.current_thread() is threading.main_thread():
-        # By default SIGTERM ends Python at once, and would leave an embedded cluster's keys and shares on disk.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        _unwind_on_signals()
     try:
         app(prog_name="warifu")
     except WarifuError as error:

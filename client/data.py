@@ -221,7 +221,7 @@ class DataCatalogue:
                 phrase("Options for reading a table need {secret}. A repository file is stored as it is."),
                 field="secret",
             )
-        preview = self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
+        preview = self._preview_addition(path, secret)
         local = _measured(file)
         old = self._with_plain_checksum(preview.existing) if preview.existing else None
         if old:
@@ -277,12 +277,19 @@ class DataCatalogue:
         """Read a table as `add` would with `secret` and the same options, and send nothing of it."""
         if budget is not None:
             budget_rho(budget)
-        preview = self._ask(catalogue.PreviewAddition(path=path, secret=True), ChangePreview)
+        preview = self._preview_addition(path, secret=True)
         old = preview.existing and self._with_plain_checksum(preview.existing)
         if old:
             self._check_replacement(preview, old, _measured(file).checksum, replace)
         carded = self._carded(new_id(), file, _choices(**options), old, new_card)
         return Review(preview.path, carded.summary, carded.card, tuple(user.name for user in preview.others))
+
+    def _preview_addition(self, path: str, secret: bool) -> ChangePreview:
+        try:
+            return self._ask(catalogue.PreviewAddition(path=path, secret=secret), ChangePreview)
+        except (InputError, NotPermittedError) as error:
+            error.text = path
+            raise
 
     def _check_replacement(self, preview: ChangePreview, old: Item, checksum: bytes, replace: Decision) -> None:
         """Refuse to replace an item, unless the user agrees now or has given standing approval."""

@@ -83,7 +83,8 @@ class Tasks:
             if task_id in self._tasks:
                 return self._tasks[task_id]
             typed = MultiDict(sent)
-            for name in {name for name, _, _ in chosen}:  # a new choice takes the place of the held files
+            single = {each.name for each in form.fields_for(sent) if each.kind == "file"}
+            for name in single.intersection(name for name, _, _ in chosen):
                 self.uploads.drop(typed.poplist(name))
             for name, file_name, content in chosen:
                 typed.add(name, self.uploads.add(file_name, content))
@@ -105,7 +106,8 @@ class Tasks:
         try:
             task.outcome = self._act(task, files)
         except WarifuError as error:
-            error.field = error.field or task.form.field_with(error.text, task.typed)
+            if error.text and not error.field:
+                error.field = task.form.field_with(error.text, task.typed)
             task.problem = Problem.of(error, by_names)
         except Exception as error:
             log_unexpected(error)

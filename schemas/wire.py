@@ -101,7 +101,7 @@ class Message(Record):
     """A request or a reply. Its tag tells the recipient which."""
 
     transient: ClassVar[bool] = False
-    """Whether it and its reply bypass the broker's disk, being large or frequent and of no use after a restart."""
+    """Whether it and its reply skip the durable queue, being large or frequent and of no use after a restart."""
 
 
 def as_input_error(error: ValidationError) -> InputError:

@@ -1,5 +1,6 @@
 """The command `console`."""
 
+import logging
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -20,6 +21,9 @@ def console(
     """Open warifu in your browser. Without a profile, a practice consortium."""
     from ...console.serving import running_console
 
+    errors = logging.StreamHandler()
+    errors.setLevel(logging.ERROR)
+    logging.getLogger("warifu").addHandler(errors)
     with running_console(profile_of(context), port) as running:
         show(running.address)
         sys.stdout.flush()

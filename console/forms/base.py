@@ -17,6 +17,7 @@ class Outcome:
     page: str | None = None
     """The endpoint to go to. By default the user returns to the form's page."""
     arguments: dict[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
     shown: Any = None
     """What that page shows this once."""
     keeps_values: bool = False
@@ -54,7 +55,7 @@ class Form:
         """Return the fields, which for a study depend on its analyses."""
         return list(self.fields)
 
-    def field_with(self, text: str | None, typed: Typed) -> str | None:
+    def field_with(self, text: str, typed: Typed) -> str | None:
         """Return the name of the first field that holds a text, alone or in a list."""
         for each in self.fields_for(typed):
             given = each.texts(typed)

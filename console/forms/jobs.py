@@ -1,5 +1,6 @@
 """The forms that start a single analysis or a model, and the one that cancels a job."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,12 +13,13 @@ from ...learning.privacy.options import Privacy
 from ...learning.programs.train import Train
 from ...learning.statistics.registry import STATISTICS, statistic_named
 from ...schemas.errors import InputError
+from ...schemas.wording import worded
 from ...tables.linking.options import Joining
 from ...tables.pooling.options import Pooling
 from ...tables.pooling.storing import ColumnOptions
 from ...tables.reading.options import Reading
 from .base import Form, Outcome, Submission
-from .fields import ARGUMENT, NO_FLAG, Field, FileName, Typed, fields_of
+from .fields import ARGUMENT, NO_FLAG, Field, FileName, Typed, fields_of, for_console
 
 TABLES = "Tables"
 ANALYSIS = "The analysis"
@@ -91,10 +93,10 @@ def take_model(sent: Submission, keywords: dict[str, Any], prefix: str = "") -> 
     return sent.user.result_of(job_id) if job_id else Model.load(file)
 
 
-def started(job: Any, warnings: list[str] | None = None) -> Outcome:
+def started(job: Any, warnings: Sequence[str] = ()) -> Outcome:
     """Return the way to a new job's page, which then shows how its tables were read."""
-    message = " ".join(["Submitted.", *(warnings or ())])
-    return Outcome(message, "jobs.job", {"job_id": job.id}, shown=job.summary)
+    texts = [worded(warning, for_console) for warning in warnings]
+    return Outcome("Submitted.", "jobs.job", {"job_id": job.id}, texts, shown=job.summary)
 
 
 def _analyse(kind: str, sent: Submission) -> Outcome:

@@ -1,14 +1,20 @@
 """The forms of a table's owner: adding, sharing, granting, budgets and deleting."""
 
+from collections.abc import Sequence
+
 from ...learning.learners.registry import learners
 from ...learning.privacy.options import GrantOptions
+from ...schemas.errors import InputError
+from ...tables.pooling.cards import Card
 from ...tables.pooling.storing import StoringOptions
 from ...tables.reading.options import Reading
 from .base import Form, Outcome, Submission
-from .fields import ARGUMENT, Field, fields_of
+from .fields import ARGUMENT, NO_FLAG, Field, fields_of
 
 COLUMNS = "Columns"
 _PATH = Field("path", "hidden", required=True, flag=ARGUMENT)
+_READERS = Field("readers", "checks", flag=NO_FLAG)
+"""Those whom the review has named as seeing the card at once."""
 _STORING = fields_of(StoringOptions.model_fields, COLUMNS)
 _REPLACING = "Replacing a table"
 _OF_NEW_TABLE = [
@@ -29,7 +35,15 @@ def _review(sent: Submission) -> Outcome:
 
 
 def _add(sent: Submission) -> Outcome:
-    added = sent.user.actor().data.add(secret=True, **sent.keywords)
+    reviewed = set(sent.keywords.pop(_READERS.name, ()))
+
+    def check_readers(_card: Card, readers: Sequence[str]) -> bool:
+        if others := sorted(set(readers) - reviewed):
+            cause = f"Since the table was read, {', '.join(others)} got access, and would see its card at once."
+            raise InputError(cause, remedy="Read it again.")
+        return True
+
+    added = sent.user.actor().data.add(secret=True, on_card=check_readers, **sent.keywords)
     if added.waiting:
         return Outcome(f"{added.path} will be added once {', '.join(added.waiting)} agree.", "tables.listing")
     message = f"{added.path} is stored as shares. No server can read it, and only you can get it back."
@@ -76,7 +90,7 @@ _GRANT["learners"] = _GRANT["learners"].but(kind="checks", choices=tuple(learner
 
 FORMS = [
     Form("review", "data add --secret", "Read the table", _OF_NEW_TABLE, _review),
-    Form("add", "data add --secret", "Store it as shares", _OF_NEW_TABLE, _add),
+    Form("add", "data add --secret", "Store it as shares", [*_OF_NEW_TABLE, _READERS], _add),
     Form(
         "share",
         "data share",

@@ -25,7 +25,7 @@ async function follow(element) {
     await pause(FOLLOW_MILLISECONDS);
     await load(element, element.dataset.follow);
   }
-  location.replace(location.pathname);
+  location.reload();
 }
 
 // Stay on a page that says that work goes on, until its address leads elsewhere.
@@ -105,7 +105,7 @@ function checkSize(form) {
   return inputs.every((input) => input.reportValidity());
 }
 
-// What was typed stays in this tab until the form is sent, so that a reload keeps it. A token does not.
+// What was typed stays in this tab, for a reload and for the way back. A token does not.
 const draftKey = (form) => `${location.pathname}${location.search} ${form.dataset.form}`;
 const draftInputs = (form) => all("input[type=text], input[type=checkbox], select, textarea", form);
 
@@ -115,6 +115,7 @@ function saveDraft(form) {
 }
 
 function restoreDraft(form) {
+  if (performance.getEntriesByType("navigation")[0].type === "navigate") sessionStorage.removeItem(draftKey(form));
   const saved = sessionStorage.getItem(draftKey(form));
   if (!saved) return false;
   const draft = new URLSearchParams(JSON.parse(saved));
@@ -141,12 +142,14 @@ function prepare(form) {
   showColumns(form);
   form.addEventListener("input", ({ target }) => {
     if (target.matches("[data-filter]")) return filterBoxes(target);
+    if (target.matches("[type=file]:not([multiple])")) {
+      for (const held of all(".held input", target.parentElement)) held.checked = !target.files.length;
+    }
     onChange(form);
     saveDraft(form);
   });
   form.addEventListener("submit", (event) => {
     if (!checkSize(form)) return event.preventDefault();
-    sessionStorage.removeItem(draftKey(form));
     event.submitter?.classList.add("busy");
   });
 }

@@ -1,8 +1,11 @@
 """What forms do with wrong input, reloads, second clicks, the keyboard, markup and long lists."""
 
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
+from browsing import Visitor
 from playwright.sync_api import expect
 
 from warifu.console import uploads
@@ -146,3 +149,44 @@ def test_file_that_is_too_large_is_refused_before_it_is_sent(visitor, tmp_path):
         "input => input.validationMessage"
     )
     assert visitor.page.url.endswith("/add")
+
+
+def test_table_is_stored_only_as_it_was_last_read_and_for_the_readers_who_were_named(visitor, browser, tmp_path):
+    made_up_patients(7, 200).to_pandas().to_csv(tmp_path / "rows.csv", index=False)
+    visitor.open("north", "add")
+    visitor.send("review", file=tmp_path / "rows.csv")
+    assert "SPACE/NAME" in visitor.fault_at("review", "path")
+    visitor.send("review", path="south/rows")
+    assert "south" in visitor.fault_at("review", "path")
+    visitor.send("review", path="north/rows")
+    visitor.send("review", ignore=["creatinine"])
+    visitor.page.go_back()
+    expect(visitor.form("review").get_by_label("Leave out: creatinine")).to_be_checked()
+    expect(visitor.form("add").get_by_role("button")).to_be_disabled()
+    visitor.send("review")
+    visitor.send("add")
+
+    visitor.open("north", "add")
+    visitor.send("review", file=tmp_path / "rows.csv", path="north/rows", replace=True, new_card=True)
+    visitor.sees("Nobody sees it until you share")
+    with closing(Visitor(browser, visitor.address)) as other:
+        other.open("north", "tables/north/rows")
+        other.send("share", user="researcher")
+    visitor.send("add")
+    visitor.sees("researcher got access")
+    visitor.send("review")
+    visitor.sees("researcher will see it at once")
+    visitor.send("add")
+    visitor.sees("north/rows is stored")
+
+
+def test_kept_file_stays_in_a_job_beside_a_new_one_and_back_keeps_the_form(visitor, tmp_path):
+    for name, rows in (("a", 400), ("b", 300)):
+        made_up_patients(8, rows).to_pandas().to_csv(tmp_path / f"{name}.csv", index=False)
+    visitor.open("south", "new/describe")
+    visitor.send("describe", files=tmp_path / "a.csv", by="sx")
+    visitor.page.go_back()
+    expect(visitor.form("describe").locator("[name=by]")).to_have_value("sx")
+    visitor.page.go_forward()
+    visitor.send("describe", files=tmp_path / "b.csv", by="sex")
+    visitor.sees("This result is exact", "700 rows", "How its tables were read")

@@ -1,6 +1,7 @@
 """The console answers only its own user, and leaves nothing behind."""
 
 import http.client
+import signal
 import socket
 from contextlib import closing
 from urllib.parse import urlencode, urlsplit
@@ -84,8 +85,9 @@ def test_upload_beyond_the_limit_is_refused_before_it_has_come(address):
     assert ask(address, "send/review?user=north", "POST", Content_Length=str(MAX_REQUEST_BYTES + 1)).status == 413
 
 
-def test_it_listens_on_loopback_under_a_new_token_and_leaves_no_file(address, tmp_path):
-    with console_process(TMPDIR=str(tmp_path)) as other:
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_it_listens_on_loopback_under_a_new_token_and_leaves_no_file(address, tmp_path, ending):
+    with console_process(ending=ending, TMPDIR=str(tmp_path)) as other:
         assert urlsplit(other).path != urlsplit(address).path
         wait_until(lambda: ask(other).status == 302, 120)
         # One that listened on all addresses would hold this one too.

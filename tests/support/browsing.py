@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from axe_playwright_python.sync_playwright import Axe
@@ -19,16 +21,20 @@ expect.set_options(timeout=WAIT_MILLISECONDS)
 
 
 @contextmanager
-def console_process(profile=None, **environment):
+def console_process(profile=None, ending=signal.SIGTERM, **environment):
     """Run the console, and yield its address."""
     command = [*WARIFU, *(["--profile", str(profile)] if profile else []), "console", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
+    # A test run under nohup would pass on that the signal is ignored.
+    heed = partial(signal.signal, ending, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, preexec_fn=heed, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    ) as process:
         try:
             if CORES:
                 os.sched_setaffinity(process.pid, CORES)
             yield process.stdout.readline().strip()
         finally:
-            process.terminate()
+            process.send_signal(ending)
 
 
 @contextmanager
