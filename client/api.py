@@ -145,13 +145,13 @@ class Client:
         those of `Reading`, `Joining` and `Privacy`.
         """
         reading = Reading.taken_from(settings)
-        pooling = Joining.taken_from(settings)
+        joining = Joining.taken_from(settings)
         privacy = Privacy.taken_from(settings)
         options = Train.parse_options(settings | {"target": target})
         keep_shared = options.of_learner.keep_shared
-        sources = self._sources(data, pooling, protocol, ("secure", "sdcd", "plain"))
+        sources = self._sources(data, joining, protocol, ("secure", "sdcd", "plain"))
         has_test_file = test is not None and not is_stored(test)
-        reading, test_reading = split_reading(reading, [*sources, *pooling.tables], has_test_file)
+        reading, test_reading = split_reading(reading, [*sources, *joining.tables], has_test_file)
         choices = _choices(ignore, categorical, reading, allow_rare)
         if keep_shared and protocol != "secure":
             raise InputError(phrase("{keep_shared} needs the secure protocol."), field="keep_shared")
@@ -161,13 +161,13 @@ class Client:
             prepared = prepare_sdcd(options, sources[0], choices)
             warn(WHAT_SERVERS_LEARN)
         else:
-            prepared = prepare(Train, options, sources, choices, lambda: self.connection, pooling, privacy)
+            prepared = prepare(Train, options, sources, choices, lambda: self.connection, joining, privacy)
 
         test_rows = evaluate = None
         if test is not None and is_stored(test) and isinstance(prepared.program, Train | Sdcd):
-            self._sources(test, pooling, "secure", ("secure",))
+            self._sources(test, joining, "secure", ("secure",))
             learner = prepared.program.learner
-            joins = pooling.model_copy(update={"sites_differ": ()})
+            joins = joining.model_copy(update={"sites_differ": ()})
             evaluate = stored_test(test, learner, prepared.encoding, options.where, joins, privacy, self.connection)
         elif test is not None and isinstance(prepared.program, Train | Sdcd):
             if keep_shared and not prepared.encoding.target:
@@ -205,14 +205,14 @@ class Client:
             raise InputError(f"There is no job {command!r}.", remedy=f"Choose one of: {commands}.")
         analysis = analyses()[command]
         reading = Reading.taken_from(settings)
-        pooling = Joining.taken_from(settings)
+        joining = Joining.taken_from(settings)
         privacy = Privacy.taken_from(settings)
         options = analysis.parse_options(settings)
-        sources = self._sources(data, pooling, protocol, ("secure", "plain"))
-        reading, _ = split_reading(reading, [*sources, *pooling.tables], has_test=False)
+        sources = self._sources(data, joining, protocol, ("secure", "plain"))
+        reading, _ = split_reading(reading, [*sources, *joining.tables], has_test=False)
         choices = _choices(ignore, categorical, reading, allow_rare)
         return self._start(
-            prepare(analysis, options, sources, choices, lambda: self.connection, pooling, privacy), protocol
+            prepare(analysis, options, sources, choices, lambda: self.connection, joining, privacy), protocol
         )
 
     def describe(self, data: Source, by: str | None = None, **settings: Any) -> Job[Result]:
@@ -270,12 +270,12 @@ class Client:
     ) -> Job[Any]:
         """Start some analyses as one job. With a `title` it gives a report, and without one the only result."""
         reading = Reading.taken_from(settings)
-        pooling = Joining.taken_from(settings)
+        joining = Joining.taken_from(settings)
         privacy = Privacy.checked(**settings)
-        sources = self._sources(data, pooling, protocol, ("secure", "plain"))
-        reading, _ = split_reading(reading, [*sources, *pooling.tables], has_test=False)
+        sources = self._sources(data, joining, protocol, ("secure", "plain"))
+        reading, _ = split_reading(reading, [*sources, *joining.tables], has_test=False)
         choices = _choices(ignore, categorical, reading, allow_rare)
-        prepared = prepare_study(questions, sources, choices, lambda: self.connection, pooling, privacy, title)
+        prepared = prepare_study(questions, sources, choices, lambda: self.connection, joining, privacy, title)
         return self._start(prepared, protocol)
 
     def _sources(self, data: Source, joining: Joining, protocol: str, protocols: Sequence[str]) -> list[Source]:

@@ -79,20 +79,20 @@ def prepare(
     sources: Sequence[Source],
     choices: Choices,
     connect: Callable[[], Connection],
-    pooling: Joining = NO_JOINS,
+    joining: Joining = NO_JOINS,
     privacy: Privacy = DEFAULT_PRIVACY,
 ) -> PreparedJob:
     """Plan a job on one or several tables. `connect` is called only if one of them is stored."""
     selection = analysis.select(options)
-    if pooling.tables and not issubclass(analysis, Train):
+    if joining.tables and not issubclass(analysis, Train):
         raise InputError(f"A {analysis.command} job cannot join tables.", field="join")
-    is_one_file = len(sources) == 1 and not is_stored(sources[0]) and not pooling.tables
+    is_one_file = len(sources) == 1 and not is_stored(sources[0]) and not joining.tables
     if is_one_file:
         sources = [filtered(sources[0], choices, selection)]
         selection = replace(selection, where="")
     # A private model must not hold a table's exact figures either, so even one file goes by its card.
     if not is_one_file or privacy.epsilon:
-        return _prepare_pooled(analysis, options, sources, choices, selection, connect, pooling, privacy)
+        return _prepare_pooled(analysis, options, sources, choices, selection, connect, joining, privacy)
     table = read_file(sources[0], choices, selection)
     policy = analysis.policy(options, limited=False, rho=0)
     program = analysis.plan(options, shape_of(table.encoding, table.summary.rows), policy)
@@ -108,17 +108,17 @@ def _prepare_pooled(
     choices: Choices,
     selection: Selection,
     connect: Callable[[], Connection],
-    pooling: Joining,
+    joining: Joining,
     privacy: Privacy,
 ) -> PreparedJob:
     choices = replace(choices, target=selection.target, ignore=[*choices.ignore, *selection.leave_out])
-    stored, foreign = stored_tables([*sources, *pooling.tables], connect)
+    stored, foreign = stored_tables([*sources, *joining.tables], connect)
     policy = analysis.policy(options, limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     if policy.is_private:
         analysis = analysis.private_form()
     where = selection.where
-    local_choices = for_filter(choices, where) if where or pooling.tables else choices
-    tables = read_cards(sources, pooling, stored, local_choices, connect, policy)
+    local_choices = for_filter(choices, where) if where or joining.tables else choices
+    tables = read_cards(sources, joining, stored, local_choices, connect, policy)
     tables = tables._replace(links=with_target_needed(tables.cards, tables.links, selection.target))
     local, cards, links = tables
 
@@ -133,7 +133,7 @@ def _prepare_pooled(
         policy.is_private,
     )
     pool = LinkedPool(cards, links, wishes) if links else Pool(cards, wishes)
-    pool.check_agreement(pooling.sites_differ)
+    pool.check_agreement(joining.sites_differ)
     without_target = {name: pool.gaps(name) for name in cards}
     encoding = pool.encoding.remembering(choices.reading)
     dropped = sum(gaps.count for name, gaps in without_target.items() if not tables.side(name))
@@ -173,7 +173,7 @@ def _prepare_pooled(
         return prepared
     variables = _variables(tables, choices)
     found = plan_filter(where, variables, cards, summary.rows, policy)
-    variables.check_agreement(pooling.sites_differ)
+    variables.check_agreement(joining.sites_differ)
     bound = carded_cell_bound(sum(card.rows for card in cards.values()))
     own = []
     for (name, table), matrix in zip(local.items(), matrices, strict=True):

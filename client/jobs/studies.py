@@ -59,12 +59,12 @@ def prepare_study(
     sources: Sequence[Source],
     choices: Choices,
     connect: Callable[[], Connection],
-    pooling: Joining,
+    joining: Joining,
     privacy: Privacy,
     title: str | None,
 ) -> PreparedJob:
     """Plan one job for some analyses. `connect` is called only if a table is stored."""
-    stored, foreign = stored_tables([*sources, *pooling.tables], connect)
+    stored, foreign = stored_tables([*sources, *joining.tables], connect)
     policy = ReleasePolicy(limited=bool(foreign), rho=privacy.rho(bool(foreign)))
     for each in analyses if policy.is_private else ():
         statistic_named(each.command).private_form()
@@ -73,7 +73,7 @@ def prepare_study(
     missing = (*choices.reading.missing, *(mark for each in analyses for mark in each.missing))
     reading = choices.reading.model_copy(update={"missing": missing})
     choices = replace(choices, for_studies=True, mentioned=mentioned, reading=reading)
-    tables = read_cards(sources, pooling, stored, choices, connect, policy)
+    tables = read_cards(sources, joining, stored, choices, connect, policy)
     local, cards, links = tables
 
     variables = CardVariables(cards, local.keys(), choices.ignore, choices.categorical, links)
@@ -86,7 +86,7 @@ def prepare_study(
             worked_out.append(work_out(question, variables, reads, rows, policy))
         except InputError as error:
             raise error if title is None else in_analysis(number, error) from None
-    variables.check_agreement(pooling.sites_differ)
+    variables.check_agreement(joining.sites_differ)
     program = Study.of(worked_out, reads, links)
     plan = Plan(
         questions=questions,

@@ -40,7 +40,15 @@ class JobLifecycle:
     def submit(self, job: JobRecord, signed: Signed, tables: Iterable[UsedTable]) -> None:
         """Record a job on shares. It starts by awaiting consent."""
         program = program_of(job.spec)
-        summary = JobSummary(job.id, job.submitter, program.label, job.rows, program.max_steps, federated=False)
+        summary = JobSummary(
+            job.id,
+            job.submitter,
+            program.label,
+            job.rows,
+            program.max_steps,
+            federated=False,
+            gives_way=program.gives_way,
+        )
         self._jobs.add(summary, signed)
         for table in tables:
             self._jobs.add_use(job.id, table)

@@ -26,6 +26,10 @@ _MAX_RELEASES_PER_REPLY = 500
 _OPEN_STATES = tuple(state for state in JobState if not state.ended)
 _ENDED_STATES = tuple(state for state in JobState if state.ended)
 _SELECT_STATUS = f"SELECT {', '.join(name for name in JobStatus.model_fields if name != 'seconds_left')} FROM jobs"
+_MAY_START = (
+    f"(queued.gives_way OR NOT EXISTS (SELECT 1 FROM jobs WHERE state = '{JobState.RUNNING}' AND NOT gives_way))"
+)
+"""Jobs that never give way may hold only one place between them."""
 
 
 class JobSummary(NamedTuple):
@@ -37,6 +41,7 @@ class JobSummary(NamedTuple):
     rows: int
     steps: int
     federated: bool
+    gives_way: bool = True
 
 
 class CurrentState(NamedTuple):
@@ -93,6 +98,7 @@ class JobStore:
             steps=job.steps,
             submitted_at=time.time(),
             federated=job.federated,
+            gives_way=job.gives_way,
         )
 
     def signed_job(self, job_id: str) -> Signed:
@@ -132,6 +138,8 @@ class JobStore:
 
     def _why_queued(self, status: JobStatus) -> str:
         """Return what a queued job waits for, or nothing if it is about to start."""
+        if not self._database.first(f"SELECT 1 FROM jobs AS queued WHERE id = ? AND {_MAY_START}", status.id):
+            return "Waits for another job under the papers' protocol. Only one runs at a time."
         statement = "SELECT count(*) FROM jobs WHERE state = ? AND federated = ?"
         running, queued = (
             self._database.column(statement, state, status.is_federated)[0]
@@ -207,7 +215,7 @@ class JobStore:
         since their last turn. Of that submitter's jobs, the oldest goes first.
         """
         statement = (
-            "SELECT id FROM jobs AS queued WHERE state = ?1 AND federated = ?2 ORDER BY "
+            f"SELECT id FROM jobs AS queued WHERE state = ?1 AND federated = ?2 AND {_MAY_START} ORDER BY "
             "(SELECT count(*) FROM jobs WHERE submitter = queued.submitter AND state = ?3), "
             "(SELECT max(moved_at) FROM jobs WHERE submitter = queued.submitter AND (state != ?1 OR step)), "
             "submitted_at LIMIT 1"
@@ -220,7 +228,7 @@ class JobStore:
         running = "(SELECT count(*) FROM jobs WHERE state = ?1 AND NOT federated AND submitter = {}.submitter)"
         statement = (
             "SELECT 1 FROM jobs AS queued, jobs AS own WHERE queued.state = ?2 AND NOT queued.federated "
-            f"AND own.id = ?3 AND {running.format('queued')} < {running.format('own')} LIMIT 1"
+            f"AND {_MAY_START} AND own.id = ?3 AND {running.format('queued')} < {running.format('own')} LIMIT 1"
         )
         return self._database.first(statement, JobState.RUNNING, JobState.QUEUED, job_id) is not None
 

@@ -63,6 +63,7 @@ CREATE INDEX releases_by_job ON releases (job, serial)
 _VERSION_2 = """
 ALTER TABLE jobs ADD COLUMN refusal BLOB;
 ALTER TABLE jobs ADD COLUMN outdated INTEGER DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN gives_way INTEGER DEFAULT 1;
 UPDATE jobs SET outdated = 1 WHERE state IN ('awaiting-consent', 'queued', 'running')
 """
 

@@ -82,6 +82,8 @@ class Program(Record, ABC):
 
     is_private: ClassVar[bool] = False
     """Whether all that it releases comes from `Gate.noisy`. Only such a program runs under a private policy."""
+    gives_way: ClassVar[bool] = True
+    """Whether it has checkpoints, however long it runs. Of the jobs that have none, only one runs at a time."""
 
     def spec(self) -> Spec:
         """Return the program as it goes into a job."""

@@ -89,6 +89,8 @@ def _own_settings(options: TrainOptions, shape: TableShape) -> dict[str, Any]:
 class Sdcd(Program, tag="sdcd/1"):
     """Securely distributed computation with divided data, on one file of the submitter's own."""
 
+    gives_way = False
+
     learner: AnyLearner
     threshold: Annotated[float, Field(ge=0)] = 0.0
     """Training stops once the papers' E is below this."""

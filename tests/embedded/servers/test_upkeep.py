@@ -45,6 +45,16 @@ def test_long_jobs_give_way_and_go_on_from_their_checkpoints(community, ann, rex
     wait_until(have_gone_on, 120)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_jobs_without_checkpoints_leave_a_place_to_others(ann, rex):
+    first, second = (ann.train(IRIS, TARGET, protocol="sdcd", steps=10_000_000, hidden=2) for _ in range(2))
+    wait_until(lambda: first.status().state == "running")
+    assert "Only one runs at a time" in second.status().note
+    assert rex.describe(IRIS).result(timeout=120).rows == len(IRIS)
+    first.cancel()
+    wait_until(lambda: second.status().state == "running")
+
+
 def test_only_the_admin_lists_and_cancels_other_users_jobs(community, ann, rex):
     job = endless(ann)
     with pytest.raises(NotPermittedError):
