@@ -15,7 +15,7 @@ Receiver = Callable[[bytes | memoryview], None]
 
 
 def transient_address(name: str) -> str:
-    """Return a durable mailbox's second address. What is sent there is never written to disk, and may be lost."""
+    """Return a durable mailbox's second address. What is sent there may be lost, and ends with its connection."""
     return f"{name}-fleeting"
 
 

@@ -7,14 +7,13 @@ import logging
 import threading
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pika
 from pika.exceptions import AMQPError, ChannelClosedByBroker
-from pika.spec import Basic
+from pika.spec import RESOURCE_LOCKED
 
 from ...schemas.errors import BadMessageError, UnreachableError
 from ...schemas.wording import action, phrase
@@ -22,6 +21,7 @@ from ..bus import USERS, Receiver, transient_address
 from ..fragments import Joiner, fragments
 from .acknowledging import PREFETCH, Acknowledger
 from .broker import SET_ASIDE, SET_ASIDE_LIMITS, Broker
+from .publishing import Fate, Publisher
 
 log = logging.getLogger(__name__)
 
@@ -33,70 +33,6 @@ _PROBE = "probe"
 """The routing key of an empty message that no queue takes. RabbitMQ tells only those who publish of an alarm."""
 _ABORT_SECONDS = 2
 _KEPT_MILLISECONDS = 600_000  # receivers refuse older messages anyway
-
-
-class _Unconfirmed(NamedTuple):
-    message_id: str
-    accepted: Future[bool]
-
-
-class _Publisher:
-    """Publishes to one exchange, and tracks the broker's confirms.
-
-    It needs its own connection, because a broker short of resources stops reading from one that publishes.
-    """
-
-    def __init__(self, connection: pika.Connection, exchange: str) -> None:
-        self._channel = connection.channel()
-        self._unconfirmed_channel = connection.channel()
-        """Confirms are a mode of a whole channel, and cost both sides about as much as a small message."""
-        self._exchange = exchange
-        self._unconfirmed: dict[int, _Unconfirmed] = {}
-        """By delivery tag."""
-        self._returned: set[str] = set()
-        self._channel.add_on_return_callback(self._on_return)
-        self._channel.confirm_delivery(self._on_confirm)
-
-    @property
-    def is_open(self) -> bool:
-        return self._channel.is_open and self._unconfirmed_channel.is_open
-
-    def publish_unconfirmed(self, key: str, body: bytes) -> None:
-        """Send a transient message. If no queue takes it, it is dropped."""
-        self._unconfirmed_channel.basic_publish(self._exchange, key, body)
-
-    def publish(self, key: str, body: bytes) -> Future[bool]:
-        """Send a persistent message. The future tells whether a queue accepted it."""
-        message = _Unconfirmed(uuid.uuid4().hex, Future())
-        properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent, message_id=message.message_id)
-
-        def remember(tag: int) -> None:
-            self._unconfirmed[tag] = message
-
-        self._channel.basic_publish(self._exchange, key, body, properties, mandatory=True, on_publish=remember)
-        return message.accepted
-
-    def give_up(self) -> None:
-        """Fail every wait for a confirm, since the connection is gone."""
-        for tag in list(self._unconfirmed):
-            if message := self._unconfirmed.pop(tag, None):
-                message.accepted.set_exception(ConnectionError())
-
-    def _on_return(self, _channel: Any, _method: Any, properties: Any, _body: bytes) -> None:
-        self._returned.add(properties.message_id)
-
-    def _on_confirm(self, frame: Any) -> None:
-        confirm = frame.method
-        if confirm.multiple:
-            tags = [tag for tag in list(self._unconfirmed) if tag <= confirm.delivery_tag]
-        else:
-            tags = [confirm.delivery_tag]
-        for tag in tags:
-            if message := self._unconfirmed.pop(tag, None):
-                # An unroutable message is returned first, and then confirmed like any other.
-                was_routed = message.message_id not in self._returned
-                self._returned.discard(message.message_id)
-                message.accepted.set_result(isinstance(confirm, Basic.Ack) and was_routed)
 
 
 class RabbitMailbox:
@@ -114,6 +50,8 @@ class RabbitMailbox:
         self._addresses = [name, transient_address(name)] if durable else [name]
         self._queues: dict[str, str] = {}
         """The queue of each address."""
+        self._roll_call = f"{name}.roll-call"
+        """The routing key of an empty message that a server sends to any other connection of its own."""
         self._joiner = Joiner()
         self._unbound: set[str] = set()
         """The senders whose exchanges are not bound to the queues yet."""
@@ -139,10 +77,10 @@ class RabbitMailbox:
                     self._publisher.publish_unconfirmed(to, fragment)
                 return
             outcomes = [self._publisher.publish(to, fragment) for fragment in fragments(body)]
-            accepted = all(outcome.result(_CONFIRM_SECONDS) for outcome in outcomes)
+            fates = [outcome.result(_CONFIRM_SECONDS) for outcome in outcomes]
         except _FAILURES as error:
             raise self.alarm or self._broker.unreachable(error) from None
-        if not accepted:
+        if Fate.UNROUTED in fates:  # a message that was refused is like one that is lost, and is sent again
             raise UnreachableError(f"{to} has no mailbox.", remedy=phrase("Start it with {}.", action("serve")))
 
     def hear_from(self, senders: Sequence[str]) -> None:
@@ -174,7 +112,7 @@ class RabbitMailbox:
         fragment: bytes,
     ) -> None:
         try:
-            body = self._joiner.add(memoryview(fragment))
+            body = None if method.routing_key == self._roll_call else self._joiner.add(memoryview(fragment))
             if body is not None:
                 self._receiver(body)
         except BadMessageError as error:
@@ -204,7 +142,7 @@ class RabbitMailbox:
             publishing.add_on_connection_blocked_callback(self._on_blocked)
             publishing.add_on_connection_unblocked_callback(self._on_unblocked)
             consuming = self._new_connection()
-            self._publisher = _Publisher(publishing, self._broker.exchange(self._sends_as))
+            self._publisher = Publisher(publishing, self._broker.exchange(self._sends_as))
             self._channel = consuming.channel()
             self._acknowledger = Acknowledger(self._channel)
             self._consuming = True
@@ -218,6 +156,7 @@ class RabbitMailbox:
                 is_durable = self._durable and address == self._name
                 on_delivery = partial(self._on_delivery, self._acknowledger, is_durable)
                 self._channel.basic_consume(self._queues[address], on_delivery)
+            self._declare_set_aside()
         except Exception as error:  # pika's errors while connecting have no common base class
             self._disconnect()
             raise self._broker.unreachable(error) from None
@@ -228,22 +167,53 @@ class RabbitMailbox:
         return connection
 
     def _declare(self) -> None:
-        """Declare this party's queues, and whatever else the broker's definitions do not provide."""
+        """Declare this party's queues, and its exchange unless the broker's definitions provide that."""
         broker = self._broker
         channel = self._channel
-        # A lost connection holds its queue for a while. A server waits for that, since it cannot tell it from a copy's.
-        suffix = uuid.uuid4().hex if self._sends_as == USERS else ""
-        self._queues = {address: broker.queue(address + suffix) for address in self._addresses}
+        exchange = broker.exchange(self._sends_as)
         if not broker.has_definitions:
-            channel.exchange_declare(broker.exchange(self._sends_as), "direct", durable=True)
+            channel.exchange_declare(exchange, "direct", durable=True)
+        queues = {}
         if self._durable:
+            queues[self._name] = broker.queue(self._name)
             arguments = {"x-queue-type": "quorum", "x-message-ttl": _KEPT_MILLISECONDS}
-            channel.queue_declare(self._queues[self._name], durable=True, arguments=arguments)
-        transient = transient_address(self._name) if self._durable else self._name
-        channel.queue_declare(self._queues[transient], exclusive=True)
+            channel.queue_declare(queues[self._name], durable=True, arguments=arguments)
+        transient = self._addresses[-1]
+        queues[transient] = self._declare_exclusive(transient)
+        if self._sends_as != USERS:
+            channel.queue_bind(queues[transient], exchange, self._roll_call)
+        self._queues = queues
+
+    def _declare_exclusive(self, address: str) -> str:
+        """Declare the queue that ends with this connection, and return its name.
+
+        A lost connection holds its queue for a while, so a user takes a new name each time. A server keeps one name,
+        which locks any copy of it out. But under Khepri a queue stays locked for as long as its node is down.
+        """
+        broker = self._broker
+        if self._sends_as == USERS:
+            name = broker.queue(address + uuid.uuid4().hex)
+            self._channel.queue_declare(name, exclusive=True)
+            return name
+        name = broker.queue(address)
+        try:
+            self._connections[1].channel().queue_declare(name, exclusive=True)
+        except ChannelClosedByBroker as error:
+            if error.reply_code != RESOURCE_LOCKED or self._is_held_by_live_queue():
+                raise
+            name = broker.queue(f"{self._name}.{uuid.uuid4().hex}")
+            self._channel.queue_declare(name, exclusive=True)
+        return name
+
+    def _is_held_by_live_queue(self) -> bool:
+        """Call the roll. The broker refuses a message for a queue whose node is down."""
+        return self._publisher.publish(self._roll_call, b"").result(_CONFIRM_SECONDS) is not Fate.REFUSED
+
+    def _declare_set_aside(self) -> None:
+        """Declare the queue for unusable messages. It is not replicated, so with its node down a party does without."""
+        broker = self._broker
         if self._sends_as != USERS and not broker.has_definitions:
-            # This queue is not replicated. With its node down the channel closes, and a party must do without.
-            with suppress(ChannelClosedByBroker):
+            with suppress(ChannelClosedByBroker, TimeoutError):
                 spare = self._connections[1].channel()
                 spare.queue_declare(broker.set_aside, durable=True, arguments=SET_ASIDE_LIMITS)
                 spare.queue_bind(broker.set_aside, broker.exchange(self._sends_as), SET_ASIDE)
