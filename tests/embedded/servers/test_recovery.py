@@ -174,6 +174,7 @@ def downgrade_to_version_1(folder):
         database.query("UPDATE jobs SET signed = ?", unreadable_job)
         database.query("ALTER TABLE jobs DROP COLUMN refusal")
         database.query("ALTER TABLE jobs DROP COLUMN outdated")
+        database.query("ALTER TABLE jobs DROP COLUMN gives_way")
         database.query("PRAGMA user_version = 1")
 
 
