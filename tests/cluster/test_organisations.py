@@ -133,7 +133,7 @@ def test_certificates_are_verified(cluster, tmp_path):
         with pytest.raises(WarifuError, match="certificate that cannot be trusted"):
             open_mailbox(RabbitBus(broker_url.replace("localhost", host), cluster.id, 5, authority))
         store = RedisStore(cluster.redis_url.replace("localhost", host), cluster.id, authority)
-        assert "cannot be used" in store.warnings()[0]
+        assert "certificate that cannot be trusted" in store.warnings()[0]
 
 
 def test_account_reaches_only_what_is_its_own(cluster, caplog):
